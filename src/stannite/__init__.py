@@ -1,0 +1,1 @@
+"""Bayesian regression and Stan programs on any GPU, with no C++ toolchain."""

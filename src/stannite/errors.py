@@ -1,0 +1,105 @@
+"""Errors that a user can mend: where, what is wrong, and what to try."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A Stan program, an included file or a formula."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The characters `start` up to `end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def line_text(self) -> str:
+        return self.source.text[self.start - self.column + 1 :].partition("\n")[0].rstrip()
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def excerpt(self) -> str:
+        """The location, its source line, and carets under the span."""
+        shown = self.line_text.replace("\t", " ")
+        width = max(1, min(self.end - self.start, len(shown) - self.column + 1))
+        margin = " " * len(str(self.line))
+        return (
+            f"{margin}--> {self.source.name}, line {self.line}, column {self.column}\n"
+            f"{self.line} | {shown}\n"
+            f"{margin} | {' ' * (self.column - 1)}{'^' * width}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A second place that explains an error."""
+
+    span: Span
+    text: str
+
+
+class StanniteError(Exception):
+    """Base of every error that the user can mend."""
+
+    def __init__(
+        self, message: str, span: Span | None = None, hint: str | None = None, labels: tuple[Label, ...] = ()
+    ) -> None:
+        super().__init__(message, span, hint, labels)
+        self.message = message
+        self.span = span
+        self.hint = hint
+        self.labels = labels
+
+    def __str__(self) -> str:
+        parts = [self.message]
+        if self.span:
+            parts.append(self.span.excerpt())
+        parts.extend(f"{label.span.excerpt()} {label.text}" for label in self.labels)
+        if self.hint:
+            parts.append(f"Hint: {self.hint}")
+        return "\n".join(parts)
+
+
+class CompileError(StanniteError):
+    """A Stan program is invalid, or uses something that is not supported yet."""
+
+
+class FormulaError(StanniteError):
+    """A formula, family or prior is invalid, or is not supported yet."""
+
+
+class DataError(StanniteError):
+    """Data, initial values or a file do not fit the model."""
+
+
+class DeviceError(StanniteError):
+    """A device is absent or unsuitable, or its driver failed."""
+
+
+class SamplingError(StanniteError):
+    """Sampler settings are invalid, or a chain could not start or go on."""
+
+
+class StanniteWarning(UserWarning):
+    """A result may be untrustworthy, or an input was not used as given."""
+
+
+class InternalError(Exception):
+    """A broken invariant of the compiler: our bug, never the user's."""
