@@ -1,0 +1,486 @@
+"""The tree of a Stan program. The parser builds it, and the checker rebuilds it with types.
+
+In a checked program:
+
+- Every expression has its `type`. Parentheses leave no node.
+- `Promote` makes each conversion explicit in plain assignments, initial values, returns, arguments of user
+  functions, the branches of `?:`, and array, row vector and matrix literals. Arguments of built-in
+  functions, operands, and the right side of a compound assignment are left as they were written.
+- A variable never shadows another, so a name and the enclosing scopes identify it.
+- `function` fields are indexes into `Program.functions`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TypeAlias
+
+from stannite.errors import Label, Source, Span
+from stannite.language.types import UNCHECKED, Primitive, Type
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    span: Span = field(compare=False, repr=False, kw_only=True)
+
+
+# Expressions
+
+
+@dataclass(frozen=True, slots=True)
+class Typed(Node):
+    type: Type = field(default=UNCHECKED, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class IntLiteral(Typed):
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class RealLiteral(Typed):
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class ImaginaryLiteral(Typed):
+    """`2.5i` has the value 2.5."""
+
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Variable(Typed):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unary(Typed):
+    """`operator` is `-`, `+`, `!`, or `'` for a transpose."""
+
+    operator: str
+    operand: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Binary(Typed):
+    r"""`operator` is one of `+ - * / % %/% \ .* ./ ^ .^ < <= > >= == != && ||`.
+
+    `/` on two ints has type int and truncates. `&&` and `||` short-circuit.
+    """
+
+    operator: str
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Conditional(Typed):
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Typed):
+    """A call of a built-in function under Stan's name, `normal_lupdf` and `target()` included.
+
+    The parser writes every call this way; `has_bar` says that `|` follows the first argument.
+    """
+
+    name: str
+    arguments: tuple[Expr, ...]
+    has_bar: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class UserCall(Typed):
+    """`name` is as written, so it may be `foo_lupdf` where the definition is `foo_lpdf`."""
+
+    name: str
+    function: int
+    arguments: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionReference(Typed):
+    """A user function as the argument of a higher-order function.
+
+    The arguments that are passed on to it are promoted to its parameters' types.
+    """
+
+    name: str
+    function: int
+
+
+@dataclass(frozen=True, slots=True)
+class Promote(Typed):
+    """`operand` converted to `type`: int to real or complex, real to complex, element by element."""
+
+    operand: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayLiteral(Typed):
+    elements: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RowLiteral(Typed):
+    """`[a, b]`: a row vector of scalars (perhaps of none), or a matrix of row vectors."""
+
+    elements: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TupleLiteral(Typed):
+    elements: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Projection(Typed):
+    """`base.position`, counted from 1."""
+
+    base: Expr
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Indexed(Typed):
+    """One pair of brackets: `a[i][j]` is two nodes, and `a[i, j]` one."""
+
+    base: Expr
+    indexes: tuple[Index, ...]
+
+
+Expr: TypeAlias = (
+    IntLiteral
+    | RealLiteral
+    | ImaginaryLiteral
+    | Variable
+    | Unary
+    | Binary
+    | Conditional
+    | Call
+    | UserCall
+    | FunctionReference
+    | Promote
+    | ArrayLiteral
+    | RowLiteral
+    | TupleLiteral
+    | Projection
+    | Indexed
+)
+
+
+# Indexes
+
+
+@dataclass(frozen=True, slots=True)
+class SingleIndex(Node):
+    """An int, which drops the dimension."""
+
+    position: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class MultiIndex(Node):
+    """An `array[] int`."""
+
+    positions: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class AllIndex(Node):
+    """`:`, or nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class FromIndex(Node):
+    lower: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class UptoIndex(Node):
+    upper: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class BetweenIndex(Node):
+    lower: Expr
+    upper: Expr
+
+
+Index: TypeAlias = SingleIndex | MultiIndex | AllIndex | FromIndex | UptoIndex | BetweenIndex
+
+
+# Declared types
+
+
+class ConstraintKind(Enum):
+    NONE = "none"
+    BOUNDS = "bounds"  # lower, upper or both
+    AFFINE = "affine"  # offset, multiplier or both
+    SIMPLEX = "simplex"
+    UNIT_VECTOR = "unit_vector"
+    SUM_TO_ZERO_VECTOR = "sum_to_zero_vector"
+    SUM_TO_ZERO_MATRIX = "sum_to_zero_matrix"
+    ORDERED = "ordered"
+    POSITIVE_ORDERED = "positive_ordered"
+    CHOLESKY_FACTOR_CORR = "cholesky_factor_corr"
+    CHOLESKY_FACTOR_COV = "cholesky_factor_cov"
+    CORR_MATRIX = "corr_matrix"
+    COV_MATRIX = "cov_matrix"
+    ROW_STOCHASTIC_MATRIX = "row_stochastic_matrix"
+    COLUMN_STOCHASTIC_MATRIX = "column_stochastic_matrix"
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    """Each expression is a scalar, or has the shape of the variable or of its elements. None is promoted."""
+
+    kind: ConstraintKind = ConstraintKind.NONE
+    lower: Expr | None = None
+    upper: Expr | None = None
+    offset: Expr | None = None
+    multiplier: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SizedPrimitive:
+    """`sizes` is empty for a scalar, has one entry for a vector, and two for any matrix, square ones too.
+
+    The constraint lives here because each slot of a tuple has its own.
+    """
+
+    type: Primitive
+    sizes: tuple[Expr, ...]
+    constraint: Constraint
+
+
+@dataclass(frozen=True, slots=True)
+class SizedArray:
+    """All the dimensions of an array at once: `element` is never itself an array."""
+
+    sizes: tuple[Expr, ...]
+    element: SizedPrimitive | SizedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class SizedTuple:
+    elements: tuple[SizedType, ...]
+
+
+SizedType: TypeAlias = SizedPrimitive | SizedArray | SizedTuple
+
+
+# Statements
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration(Node):
+    """One variable. Its span is that of its name."""
+
+    name: str
+    type: Type
+    sized_type: SizedType
+    initial: Expr | None
+
+
+@dataclass(frozen=True, slots=True)
+class Assign(Node):
+    """`target` is a variable under any `Indexed` and `Projection`, or a `TupleLiteral` of such to unpack.
+
+    `operator` is None, or the binary operator of a compound assignment: `+` for `+=`.
+    """
+
+    target: Expr
+    operator: str | None
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class TargetIncrement(Node):
+    """`target += value`; a container is summed."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class JacobianIncrement(Node):
+    """`jacobian += value`; a container is summed."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Truncation(Node):
+    """`T[lower, upper]`, with checked calls of the distribution's functions at those bounds.
+
+    With both bounds, the two `lcdf` calls are set; with a lower alone, `lccdf_at_lower`; with an upper
+    alone, `lcdf_at_upper`. For a discrete distribution the calls at the lower bound take `lower - 1`.
+    """
+
+    lower: Expr | None
+    upper: Expr | None
+    lcdf_at_lower: Call | UserCall | None = None
+    lcdf_at_upper: Call | UserCall | None = None
+    lccdf_at_lower: Call | UserCall | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tilde(Node):
+    """`variate ~ distribution(arguments)`.
+
+    The checker sets `density` to the call `distribution_lpdf(variate | arguments)`, or `_lpmf`.
+    """
+
+    variate: Expr
+    distribution: str
+    arguments: tuple[Expr, ...]
+    truncation: Truncation | None
+    density: Call | UserCall | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallStatement(Node):
+    """A call of a void function."""
+
+    call: Call | UserCall
+
+
+@dataclass(frozen=True, slots=True)
+class Print(Node):
+    items: tuple[str | Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reject(Node):
+    items: tuple[str | Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FatalError(Node):
+    items: tuple[str | Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Return(Node):
+    value: Expr | None
+
+
+@dataclass(frozen=True, slots=True)
+class Break(Node):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Continue(Node):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class If(Node):
+    """The span of this and of each loop covers the header only."""
+
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt | None
+
+
+@dataclass(frozen=True, slots=True)
+class While(Node):
+    condition: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
+class For(Node):
+    """`for (variable in lower:upper)`, both ends included."""
+
+    variable: str
+    lower: Expr
+    upper: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
+class ForEach(Node):
+    """Over an array's first dimension, or the scalars of a vector or (column by column) a matrix."""
+
+    variable: str
+    container: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
+class Block(Node):
+    """A scope. The empty statement `;` is an empty block."""
+
+    statements: tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Profile(Node):
+    """A scope with a name."""
+
+    name: str
+    statements: tuple[Stmt, ...]
+
+
+Stmt: TypeAlias = (
+    Declaration
+    | Assign
+    | TargetIncrement
+    | JacobianIncrement
+    | Tilde
+    | CallStatement
+    | Print
+    | Reject
+    | FatalError
+    | Return
+    | Break
+    | Continue
+    | If
+    | While
+    | For
+    | ForEach
+    | Block
+    | Profile
+)
+
+
+# Programs
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter(Node):
+    name: str
+    type: Type
+    data_only: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Function(Node):
+    """`body` is None for a forward declaration, which a checked program no longer holds."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    result: Type
+    body: Stmt | None
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """An absent block is empty. `sources` is the main source, then each included one in the order read."""
+
+    functions: tuple[Function, ...] = ()
+    data: tuple[Declaration, ...] = ()
+    transformed_data: tuple[Stmt, ...] = ()
+    parameters: tuple[Declaration, ...] = ()
+    transformed_parameters: tuple[Stmt, ...] = ()
+    model: tuple[Stmt, ...] = ()
+    generated_quantities: tuple[Stmt, ...] = ()
+    sources: tuple[Source, ...] = field(default=(), compare=False, repr=False)
+    warnings: tuple[Label, ...] = field(default=(), compare=False)
