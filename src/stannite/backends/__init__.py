@@ -1,0 +1,1 @@
+"""Back ends: they spell verified IR for a device and run it."""

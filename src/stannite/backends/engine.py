@@ -1,0 +1,41 @@
+"""What an inference algorithm sees of a device: its own plan, run in turn with a model's gradient."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, Protocol
+
+from numpy.typing import ArrayLike, NDArray
+
+# A model and an algorithm meet in the state buffers of these names.
+POSITION: Final = "position"  # real[dim], which the model reads
+GRADIENT: Final = "gradient"  # real[dim], which the model overwrites
+LOG_DENSITY: Final = "log_density"  # real cell, which the model overwrites
+# An integer cell. A model that fails a check sets it to the number of the site, from 1, and leaves the log
+# density and the gradient undefined. The algorithm sets it back to 0.
+REJECTED: Final = "rejected"
+# An integer cell of the algorithm. While it is not 0 a tick must change nothing, and may be skipped.
+HALTED: Final = "halted"
+
+
+class Engine(Protocol):
+    """A *tick* is one gradient of the model at `POSITION`, then one run of the algorithm's stages."""
+
+    # All chains advance in one call, and calls must not overlap. Otherwise each call advances one chain,
+    # releases the GIL, and may run beside calls for other chains.
+    lockstep: bool
+
+    def write(self, name: str, chain: int, values: ArrayLike) -> None:
+        """Set the first elements of one chain's state buffer."""
+
+    def read(self, name: str, chain: int, count: int | None = None) -> NDArray[Any]:
+        """A flat copy of one chain's state buffer, or of its first `count` elements."""
+
+    def read_all(self, name: str) -> NDArray[Any]:
+        """A copy of a small state buffer with a row for each chain, for the price of one transfer."""
+
+    def advance(self, chains: Sequence[int], ticks: int) -> None:
+        """Run that many ticks. It may return before they end; a later read or write waits for them."""
+
+
+class EngineFactory(Protocol):
+    def __call__(self, arrays: Mapping[str, NDArray[Any]], chains: int) -> Engine:
+        """`arrays` are the shared buffers of the algorithm's plan by name: flat int64 or float64."""

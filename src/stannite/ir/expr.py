@@ -1,0 +1,552 @@
+"""Scalar expressions and the buffers that they read.
+
+Expressions are immutable and interned: equal ones are the same object, so `is` compares them, and a
+repeated subexpression is computed once. They have no effects. A statement evaluates its expressions when it
+runs, so a `Load` sees memory as it is at that statement.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Final, TypeAlias
+from weakref import WeakValueDictionary
+
+from stannite.errors import InternalError
+
+
+class Kind(Enum):
+    REAL = "real"  # IEEE double
+    INT = "int"  # 64 bits, signed
+    BOOL = "bool"
+
+
+REAL: Final = Kind.REAL
+INT: Final = Kind.INT
+BOOL: Final = Kind.BOOL
+
+Number: TypeAlias = bool | int | float
+Operand: TypeAlias = "Expr | Number"
+Index: TypeAlias = "tuple[Expr, ...]"
+
+_serials = itertools.count()
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """A pure scalar function. It is total: any operands give a result, perhaps NaN."""
+
+    name: str
+    operands: tuple[Kind, ...]
+    result: Kind
+    evaluate: Callable[..., Any]
+    # (result, *operands) -> one partial derivative for each operand, None for one that is not real
+    partials: Callable[..., Sequence[Operand | None]] | None = None
+    # (*operands) -> an equal, simpler expression, or None to decline
+    simplify: Callable[..., Expr | None] | None = None
+    # The name that both C's and OpenCL's math libraries give this function.
+    native: str | None = None
+    # (builder, *operands) -> result: the function in terms of other operations
+    define: Callable[..., Expr] | None = None
+    # (*operands) -> a formula that replaces the call once derivatives are taken, so that they share its work
+    expand: Callable[..., Expr] | None = None
+    cost: int = 1  # roughly, in additions
+
+    def __call__(self, *operands: Operand) -> Expr:
+        return apply(
+            self, *[convert(value, kind) for value, kind in zip(operands, self.operands, strict=True)]
+        )
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Expr:
+    """Arithmetic, `<`, `&`, `|` and `~` build nodes. `==` is identity: `eq` and `ne` compare values."""
+
+    __slots__ = ("__weakref__", "args", "free", "height", "kind", "serial")
+    __array_ufunc__ = None  # so that NumPy scalars defer to the reflected operators
+
+    def __init__(self, kind: Kind, args: tuple[Expr, ...] = ()) -> None:
+        self.kind = kind
+        self.args = args
+        self.serial = next(_serials)
+        self.height: int = 0
+        self.free: frozenset[Var | Buffer] = frozenset()
+        for arg in args:
+            if arg.height >= self.height:
+                self.height = arg.height + 1
+            if not arg.free <= self.free:
+                self.free = arg.free if self.free <= arg.free else self.free | arg.free
+
+    def __bool__(self) -> bool:
+        raise InternalError("an expression has no value while compiling: use select() or builder.when()")
+
+    def __add__(self, other: Operand) -> Expr:
+        other = wrap(other)
+        return _combine(self, other, 1) if _both_integers(self, other) else ADD(self, other)
+
+    def __sub__(self, other: Operand) -> Expr:
+        other = wrap(other)
+        return _combine(self, other, -1) if _both_integers(self, other) else SUB(self, other)
+
+    def __mul__(self, other: Operand) -> Expr:
+        other = wrap(other)
+        return INT_MUL(self, other) if _both_integers(self, other) else MUL(self, other)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return DIV(self, other)
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        """Truncates towards zero, as in Stan and C."""
+        return INT_DIV(self, other)
+
+    def __mod__(self, other: Operand) -> Expr:
+        return INT_REM(self, other)
+
+    def __neg__(self) -> Expr:
+        return NEG(self) if self.kind is REAL else _combine(ZERO, self, -1)
+
+    def __radd__(self, other: Number) -> Expr:
+        return wrap(other) + self
+
+    def __rsub__(self, other: Number) -> Expr:
+        return wrap(other) - self
+
+    def __rmul__(self, other: Number) -> Expr:
+        return wrap(other) * self
+
+    def __rtruediv__(self, other: Number) -> Expr:
+        return DIV(other, self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return (INT_LT if _both_integers(self, wrap(other)) else LT)(self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return (INT_LE if _both_integers(self, wrap(other)) else LE)(self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return wrap(other) < self
+
+    def __ge__(self, other: Operand) -> Expr:
+        return wrap(other) <= self
+
+    def eq(self, other: Operand) -> Expr:
+        return (INT_EQ if _both_integers(self, wrap(other)) else EQ)(self, other)
+
+    def ne(self, other: Operand) -> Expr:
+        return ~self.eq(other)
+
+    def __and__(self, other: Operand) -> Expr:
+        return (AND if self.kind is BOOL else BIT_AND)(self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return (OR if self.kind is BOOL else BIT_OR)(self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return BIT_XOR(self, other)
+
+    def __invert__(self) -> Expr:
+        return NOT(self)
+
+    def __lshift__(self, other: Operand) -> Expr:
+        return SHIFT_LEFT(self, other)
+
+    def __rshift__(self, other: Operand) -> Expr:
+        """Shifts zeros in, whatever the sign."""
+        return SHIFT_RIGHT(self, other)
+
+
+class Const(Expr):
+    __slots__ = ("value",)
+    __match_args__ = ("value",)
+
+    def __init__(self, kind: Kind, value: Any) -> None:
+        super().__init__(kind)
+        self.value = value
+
+
+class Var(Expr):
+    """A value that one statement defines. A loop's index has a `bound`: it lies in `0 <= index < bound`."""
+
+    __slots__ = ("bound", "name")
+
+    def __init__(self, name: str, kind: Kind, bound: Expr | None = None) -> None:
+        super().__init__(kind)
+        self.name = name
+        self.bound = bound
+        self.free = frozenset((self,))
+
+
+class Apply(Expr):
+    __slots__ = ("op",)
+    __match_args__ = ("op", "args")
+
+    def __init__(self, op: Op, args: tuple[Expr, ...]) -> None:
+        super().__init__(op.result, args)
+        self.op = op
+
+
+class Load(Expr):
+    """An element of a buffer; `args` is its index, counted from 0."""
+
+    __slots__ = ("buffer",)
+    __match_args__ = ("buffer", "args")
+
+    def __init__(self, buffer: Buffer, index: Index) -> None:
+        super().__init__(buffer.kind, index)
+        self.buffer = buffer
+        self.free = self.free | {buffer}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buffer:
+    """A rectangular array; with no axes, a *cell*. The first axis is contiguous unless `strides` is given.
+
+    A buffer that no statement allocates is external, and is found by its name. A *view* lies inside
+    `parent`, from `offset` on. Views that one program uses never overlap, so distinct buffers never alias.
+    """
+
+    name: str
+    kind: Kind
+    shape: Index = ()
+    readonly: bool = False
+    narrow: bool = False  # integers stored in 32 bits
+    strides: Index | None = None
+    parent: Buffer | None = None
+    offset: Expr | None = None
+
+    @property
+    def size(self) -> Expr:
+        return product(self.shape)
+
+    @property
+    def root(self) -> Buffer:
+        return self.parent.root if self.parent else self
+
+    @property
+    def layout(self) -> Index:
+        """Every expression that finding an element may evaluate."""
+        return (*self.shape, *(self.strides or ()), *(() if self.offset is None else (self.offset,)))
+
+    def position(self, index: Index) -> Expr:
+        """The element's distance from the start of the root buffer."""
+        strides = self.strides or [product(self.shape[:axis]) for axis in range(len(self.shape))]
+        digits = list(zip(index, strides, strict=True))
+        for axis in reversed(range(len(digits) - 1)):
+            (low, step), (high, high_step) = digits[axis : axis + 2]
+            whole = _undo_division(low, high)
+            if whole is not None and high_step is step * low.args[1]:
+                digits[axis : axis + 2] = [(whole, step)]
+        start = ZERO if self.offset is None else self.offset
+        flat = sum((digit * step for digit, step in digits), start)
+        return self.parent.position((flat,)) if self.parent else flat
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _undo_division(low: Expr, high: Expr) -> Expr | None:
+    """`i`, given `i % n` and `i // n`: how a matrix is read as one long vector."""
+    if is_op(low, INT_REM) and is_op(high, INT_DIV) and low.args == high.args:
+        return low.args[0]
+    return None
+
+
+def const(kind: Kind, value: Number) -> Const:
+    exact = float(value) if kind is REAL else _wrap_64(int(value)) if kind is INT else bool(value)
+    key = (kind, exact.hex() if isinstance(exact, float) else exact)
+    node = _interned.get(key)
+    if not isinstance(node, Const):
+        node = _interned[key] = Const(kind, exact)
+    return node
+
+
+def wrap(value: Operand) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    return const(REAL if isinstance(value, float) else BOOL if isinstance(value, bool) else INT, value)
+
+
+def convert(value: Operand, kind: Kind) -> Expr:
+    """Widen bool to int to real, or test a number for being non-zero."""
+    if not isinstance(value, Expr):
+        if kind is INT and isinstance(value, float):
+            raise InternalError(f"{value} is not an integer")
+        return const(kind, value)
+    if value.kind is kind:
+        return value
+    if kind is BOOL:
+        return value.ne(0)
+    if value.kind is BOOL:
+        return select(value, const(kind, 1), const(kind, 0))
+    if kind is INT:
+        raise InternalError("a real becomes an integer only through TRUNCATE")
+    return TO_REAL(value)
+
+
+def real(value: Operand) -> Expr:
+    return convert(value, REAL)
+
+
+def load(buffer: Buffer, index: Iterable[Operand] = ()) -> Expr:
+    key: tuple[Any, ...] = (buffer, *[convert(position, INT) for position in index])
+    node = _interned.get(key)
+    if node is None:
+        node = _interned[key] = Load(buffer, key[1:])
+    return node
+
+
+def apply(op: Op, *args: Expr) -> Expr:
+    """The interned node for `op(args)`, folded or simplified where that is possible."""
+    node = _interned.get((op, *args))
+    if node is not None and op is not INT_ADD:
+        return node
+    if all(isinstance(arg, Const) for arg in args):
+        return const(op.result, op.evaluate(*[arg.value for arg in args if isinstance(arg, Const)]))
+    simpler = op.simplify(*args) if op.simplify else None
+    return _node(op, *args) if simpler is None else simpler
+
+
+def _node(op: Op, *args: Expr) -> Expr:
+    key = (op, *args)
+    node = _interned.get(key)
+    if node is None:
+        node = _interned[key] = Apply(op, args)
+    return node
+
+
+def is_op(expr: Expr, op: Op) -> bool:
+    return isinstance(expr, Apply) and expr.op is op
+
+
+def known(expr: Expr) -> Any:
+    """The value of a constant; None for any other expression."""
+    return expr.value if isinstance(expr, Const) else None
+
+
+def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
+    """Both sides are evaluated; the derivative follows the chosen side only."""
+    kinds = (wrap(if_true).kind, wrap(if_false).kind)
+    return SELECT[REAL if REAL in kinds else INT if INT in kinds else BOOL](condition, if_true, if_false)
+
+
+def minimum(first: Operand, second: Operand) -> Expr:
+    """`first` if either is NaN."""
+    return select(wrap(second) < first, second, first)
+
+
+def maximum(first: Operand, second: Operand) -> Expr:
+    """`first` if either is NaN."""
+    return select(wrap(first) < second, second, first)
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    return math.prod(factors, start=ONE)
+
+
+def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
+    """Each distinct node once, a user before its first-seen operands; only `enter` nodes are opened."""
+    seen: dict[Expr, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            seen[node] = None
+            if enter(node):
+                stack.extend(node.args[::-1])
+    return list(seen)
+
+
+# Integer sums are kept in one normal form, so that `(i + 1) - 1` is `i`, and equal indexes are one node.
+
+
+def linear_form(expr: Expr) -> tuple[dict[Expr, int], int]:
+    """An integer expression as {term: coefficient} and a constant."""
+    terms: dict[Expr, int] = {}
+    constant = 0
+    stack = [expr]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Const):
+            constant += node.value
+        elif is_op(node, INT_ADD):
+            stack.extend(node.args)
+        elif is_op(node, INT_MUL) and isinstance(node.args[1], Const):
+            terms[node.args[0]] = node.args[1].value
+        else:
+            terms[node] = 1
+    return terms, constant
+
+
+def _from_linear_form(terms: dict[Expr, int], constant: int) -> Expr:
+    # Older terms come first: they belong to outer scopes, so the partial sums leave inner loops.
+    parts = [
+        term if terms[term] == 1 else _node(INT_MUL, term, const(INT, terms[term]))
+        for term in sorted(terms, key=lambda term: term.serial)
+        if terms[term]
+    ]
+    if constant or not parts:
+        parts.append(const(INT, constant))
+    total = parts[0]
+    for part in parts[1:]:
+        total = _node(INT_ADD, total, part)
+    return total
+
+
+def _combine(first: Expr, second: Expr, sign: int) -> Expr:
+    terms, constant = linear_form(convert(first, INT))
+    more, more_constant = linear_form(convert(second, INT))
+    for term, coefficient in more.items():
+        terms[term] = terms.get(term, 0) + sign * coefficient
+    return _from_linear_form(terms, constant + sign * more_constant)
+
+
+def _both_integers(first: Expr, second: Expr) -> bool:
+    return first.kind is not REAL and second.kind is not REAL
+
+
+def _wrap_64(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _simplify_int_product(first: Expr, second: Expr) -> Expr | None:
+    for factor, other in ((first, second), (second, first)):
+        if isinstance(factor, Const):
+            return _combine(ZERO, other, factor.value)
+    return INT_MUL(second, first) if second.serial < first.serial else None
+
+
+def _compare_integers(margin: int) -> Callable[[Expr, Expr], Expr | None]:
+    """Decide `first + margin <= second` from the bounds of loop indexes."""
+
+    def least(expr: Expr) -> int | None:
+        terms, constant = linear_form(expr)
+        for term, coefficient in terms.items():
+            if isinstance(term, Var) and term.bound is not None:
+                extreme = ZERO if coefficient > 0 else term.bound - 1
+                return least(expr + (extreme - term) * coefficient)
+        return None if terms else constant
+
+    def decide(first: Expr, second: Expr) -> Expr | None:
+        slack = second - first - margin
+        for outcome, difference in ((TRUE, slack), (FALSE, -slack - 1)):
+            bound = least(difference)
+            if bound is not None and bound >= 0:
+                return outcome
+        return None
+
+    return decide
+
+
+def _simplify_int_equality(first: Expr, second: Expr) -> Expr | None:
+    if isinstance(difference := first - second, Const):
+        return wrap(difference.value == 0)
+    if second is ZERO and is_op(first, SELECT[INT]) and first.args[1:] == (ONE, ZERO):
+        return ~first.args[0]
+    return None
+
+
+def _simplify_product(first: Expr, second: Expr) -> Expr | None:
+    for factor, other in ((first, second), (second, first)):
+        if known(factor) in (1, -1):
+            return other if known(factor) == 1 else -other
+    return None
+
+
+def _simplify_quotient(first: Expr, second: Expr) -> Expr | None:
+    """Dividing by a power of two is multiplying by its exact reciprocal."""
+    if isinstance(second, Const) and abs(math.frexp(second.value)[0]) == 0.5 and abs(second.value) > 1e-300:
+        return first * (1 / second.value)
+    return None
+
+
+def _simplify_select(condition: Expr, if_true: Expr, if_false: Expr) -> Expr | None:
+    if condition is TRUE or if_true is if_false:
+        return if_true
+    if condition is FALSE:
+        return if_false
+    if is_op(condition, NOT):
+        return select(condition.args[0], if_false, if_true)
+    return condition if (if_true, if_false) == (TRUE, FALSE) else None
+
+
+def _simplify_logic(neutral: bool) -> Callable[[Expr, Expr], Expr | None]:
+    def simplify(first: Expr, second: Expr) -> Expr | None:
+        for operand, other in ((first, second), (second, first)):
+            if isinstance(operand, Const):
+                return other if operand.value == neutral else operand
+            if is_op(operand, NOT) and operand.args[0] is other:
+                return wrap(not neutral)
+        return first if first is second else None
+
+    return simplify
+
+
+def _divide(first: float, second: float) -> float:
+    return first / second if second else first * math.copysign(math.inf, second)
+
+
+def _quotient(first: int, second: int) -> int:
+    magnitude = abs(first) // abs(second or 1)
+    return magnitude if (first < 0) == (second < 0) else -magnitude
+
+
+def _truncate(value: float) -> int:
+    return 0 if math.isnan(value) else int(min(max(value, -(2**63)), 2**63 - 1))
+
+
+ZERO: Final = const(INT, 0)
+ONE: Final = const(INT, 1)
+TRUE: Final = const(BOOL, True)
+FALSE: Final = const(BOOL, False)
+
+_R, _RR, _II, _BB = (REAL,), (REAL, REAL), (INT, INT), (BOOL, BOOL)
+
+# fmt: off
+ADD: Final = Op("add", _RR, REAL, lambda a, b: a + b, lambda _, a, b: (1.0, 1.0),
+                lambda a, b: b if known(a) == 0 else a if known(b) == 0 else None)
+SUB: Final = Op("sub", _RR, REAL, lambda a, b: a - b, lambda _, a, b: (1.0, -1.0),
+                lambda a, b: -b if known(a) == 0 else a if known(b) == 0 else None)
+MUL: Final = Op("mul", _RR, REAL, lambda a, b: a * b, lambda _, a, b: (b, a), _simplify_product)
+DIV: Final = Op("div", _RR, REAL, _divide, lambda q, a, b: (1 / b, -q * (1 / b)), _simplify_quotient, cost=6)
+NEG: Final[Op] = Op("neg", _R, REAL, lambda a: -a, lambda _, a: (-1.0,),
+                    lambda a: a.args[0] if is_op(a, NEG) else None)
+LT: Final = Op("lt", _RR, BOOL, lambda a, b: a < b)
+LE: Final = Op("le", _RR, BOOL, lambda a, b: a <= b)
+EQ: Final = Op("eq", _RR, BOOL, lambda a, b: a == b)
+TO_REAL: Final = Op("to_real", (INT,), REAL, float)
+TRUNCATE: Final = Op("truncate", _R, INT, _truncate)  # saturates, and NaN gives 0
+
+INT_ADD: Final = Op("int_add", _II, INT, lambda a, b: _wrap_64(a + b), None, lambda a, b: _combine(a, b, 1))
+INT_MUL: Final = Op("int_mul", _II, INT, lambda a, b: _wrap_64(a * b), None, _simplify_int_product)
+# A zero divisor counts as 1, so that a division is safe to compute before the check that guards it.
+INT_DIV: Final = Op("int_div", _II, INT, _quotient, None, lambda a, b: a if b is ONE else None, cost=6)
+INT_REM: Final = Op("int_rem", _II, INT, lambda a, b: a - _quotient(a, b) * (b or 1), None,
+                    lambda a, b: ZERO if b is ONE else None, cost=6)
+INT_LT: Final = Op("int_lt", _II, BOOL, lambda a, b: a < b, None, _compare_integers(1))
+INT_LE: Final = Op("int_le", _II, BOOL, lambda a, b: a <= b, None, _compare_integers(0))
+INT_EQ: Final = Op("int_eq", _II, BOOL, lambda a, b: a == b, None, _simplify_int_equality)
+
+# For hashes: these may overflow, which ordinary integer arithmetic must not.
+WRAPPING_ADD: Final = Op("wrapping_add", _II, INT, lambda a, b: _wrap_64(a + b))
+WRAPPING_MUL: Final = Op("wrapping_mul", _II, INT, lambda a, b: _wrap_64(a * b))
+BIT_AND: Final = Op("bit_and", _II, INT, lambda a, b: a & b)
+BIT_OR: Final = Op("bit_or", _II, INT, lambda a, b: a | b)
+BIT_XOR: Final = Op("bit_xor", _II, INT, lambda a, b: a ^ b)
+SHIFT_LEFT: Final = Op("shift_left", _II, INT, lambda a, b: _wrap_64(a << (b & 63)))
+SHIFT_RIGHT: Final = Op("shift_right", _II, INT, lambda a, b: _wrap_64(a % 2**64 >> (b & 63)))
+
+AND: Final = Op("and", _BB, BOOL, lambda a, b: a and b, None, _simplify_logic(True))
+OR: Final = Op("or", _BB, BOOL, lambda a, b: a or b, None, _simplify_logic(False))
+NOT: Final[Op] = Op("not", (BOOL,), BOOL, lambda a: not a, None,
+                    lambda a: a.args[0] if is_op(a, NOT) else None)
+SELECT: Final = {
+    kind: Op("select", (BOOL, kind, kind), kind, lambda c, a, b: a if c else b, None, _simplify_select)
+    for kind in Kind
+}
+# fmt: on

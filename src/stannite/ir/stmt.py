@@ -1,0 +1,267 @@
+"""Statements. Control flow is structured: there is no jump but a failed `Check`, which ends the program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from stannite.errors import Span
+from stannite.ir.expr import FALSE, Buffer, Expr, Index, Var
+
+
+class Severity(Enum):
+    OUTPUT = "output"  # a piece of what `print` writes
+    REASON = "reason"  # a piece of the message of the check that follows
+    REJECT = "reject"  # the proposal is refused
+    FATAL = "fatal"  # the run cannot go on
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What to tell the user when a statement reports; `text` has one `{}` for each of its values."""
+
+    text: str
+    severity: Severity = Severity.REJECT
+    span: Span | None = None
+    hint: str | None = None
+
+
+class Effects(NamedTuple):
+    """What a statement does, as seen from outside it."""
+
+    uses: frozenset[Var | Buffer]  # variables used and buffers read
+    stores: frozenset[Buffer]
+    accumulates: frozenset[Buffer]
+    ordered: bool  # it prints, calls or uses the tape, so it keeps its place among others that do
+    checks: bool
+    guards: bool  # one of its checks keeps later statements within their buffers
+
+    @property
+    def writes(self) -> frozenset[Buffer]:
+        return self.stores | self.accumulates
+
+    @property
+    def touches(self) -> frozenset[Var | Buffer]:
+        return self.uses | self.stores | self.accumulates
+
+
+@dataclass(frozen=True, eq=False)
+class Stmt:
+    @property
+    def exprs(self) -> Index:
+        """The expressions that it evaluates itself, apart from those of its blocks."""
+        return ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    @property
+    def defines(self) -> Var | Buffer | None:
+        """What it makes available to the rest of its block."""
+        return None
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Stmt:
+        return self
+
+    @cached_property
+    def effects(self) -> Effects:
+        return _effects(self)
+
+
+Block: TypeAlias = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Let(Stmt):
+    """Keeps the value that an expression has now, whatever is later written to the buffers it reads."""
+
+    var: Var
+    value: Expr
+
+    exprs = property(lambda self: (self.value,))
+    defines = property(lambda self: self.var)
+
+
+@dataclass(frozen=True, eq=False)
+class Alloc(Stmt):
+    """Uninitialized memory that lasts to the end of the enclosing block."""
+
+    buffer: Buffer
+
+    exprs = property(lambda self: self.buffer.layout)
+    defines = property(lambda self: self.buffer)
+
+
+@dataclass(frozen=True, eq=False)
+class Write(Stmt):
+    buffer: Buffer
+    index: Index
+    value: Expr
+
+    exprs = property(lambda self: (*self.index, self.value))
+
+
+class Store(Write):
+    pass
+
+
+class Accumulate(Write):
+    """`buffer[index] += value`. Accumulations may be reordered among themselves."""
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Stmt):
+    """Unless `condition` holds, end the program and report `site` with `values`."""
+
+    condition: Expr
+    site: Site
+    values: Index = ()
+    guard: bool = False
+
+    exprs = property(lambda self: (self.condition, *self.values))
+
+
+@dataclass(frozen=True, eq=False)
+class Emit(Stmt):
+    site: Site
+    values: Index = ()
+
+    exprs = property(lambda self: self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class For(Stmt):
+    """Runs `body` for `index` = 0, 1, ... below `index.bound`, which may be zero or less."""
+
+    index: Var
+    body: Block
+    spans: tuple[Span, ...] = ()
+    # Its iterations may run in any order. Set once, by `mark_parallel` or by the author of a stage.
+    parallel: bool = field(default=False, kw_only=True)
+    # Within a stage, the work-items of one task share its iterations.
+    shared: bool = field(default=False, kw_only=True)
+
+    exprs = property(lambda self: (self.count,))
+    blocks = property(lambda self: (self.body,))
+
+    @property
+    def count(self) -> Expr:
+        assert self.index.bound is not None
+        return self.index.bound
+
+    def with_blocks(self, blocks: Iterable[Block]) -> For:
+        (body,) = blocks
+        return self if body == self.body else replace(self, body=body)
+
+
+@dataclass(frozen=True, eq=False)
+class If(Stmt):
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+    exprs = property(lambda self: (self.condition,))
+    blocks = property(lambda self: (self.then, self.otherwise))
+
+    def with_blocks(self, blocks: Iterable[Block]) -> If:
+        then, otherwise = blocks
+        return self if (then, otherwise) == self.blocks else If(self.condition, then, otherwise)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Stmt):
+    """Runs `body`, then again for as long as `again`, which belongs to the end of the body, holds."""
+
+    body: Block
+    again: Expr
+    spans: tuple[Span, ...] = ()
+
+    exprs = property(lambda self: (self.again,))
+    blocks = property(lambda self: (self.body,))
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Repeat:
+        (body,) = blocks
+        return self if body == self.body else replace(self, body=body)
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Stmt):
+    """Runs a `Function`. It only reads `inputs`; it may read and write `outputs`."""
+
+    function: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Push(Stmt):
+    """Puts a value on the tape, a stack that the reverse sweep takes values back from."""
+
+    value: Expr
+
+    exprs = property(lambda self: (self.value,))
+
+
+@dataclass(frozen=True, eq=False)
+class Pop(Stmt):
+    var: Var
+
+    defines = property(lambda self: self.var)
+
+
+def _effects(stmt: Stmt) -> Effects:
+    uses: set[Var | Buffer] = set()
+    for expr in stmt.exprs:
+        uses |= expr.free
+    stores = {stmt.buffer} if isinstance(stmt, Store) else set()
+    accumulates = {stmt.buffer} if isinstance(stmt, Accumulate) else set()
+    if isinstance(stmt, Call):
+        uses.update(stmt.inputs, stmt.outputs)
+        stores.update(stmt.outputs)
+    ordered = isinstance(stmt, Emit | Call | Push | Pop)
+    checks = isinstance(stmt, Check | Call)
+    guards = isinstance(stmt, Check) and stmt.guard
+    local = {stmt.index} if isinstance(stmt, For) else set[Var | Buffer | None]()
+    for block in stmt.blocks:
+        for inner in block:
+            effects = inner.effects
+            uses |= effects.uses
+            stores |= effects.stores
+            accumulates |= effects.accumulates
+            ordered |= effects.ordered
+            checks |= effects.checks
+            guards |= effects.guards
+            local.add(inner.defines)  # type: ignore[arg-type]
+    return Effects(
+        frozenset(uses - local),
+        frozenset(stores - local),
+        frozenset(accumulates - local),
+        ordered,
+        checks,
+        guards,
+    )
+
+
+def effects_of(block: Iterable[Stmt]) -> Effects:
+    """What a block does to the variables and buffers that it does not define."""
+    return Repeat(tuple(block), FALSE).effects
+
+
+def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Every statement at any depth, in the order written."""
+    stack = list(block)[::-1]
+    while stack:
+        stmt = stack.pop()
+        yield stmt
+        for inner in reversed(stmt.blocks):
+            stack.extend(reversed(inner))
+
+
+def defined_in(block: Iterable[Stmt]) -> set[Var | Buffer]:
+    """The variables and buffers that a block defines, at any depth."""
+    names = (stmt.index if isinstance(stmt, For) else stmt.defines for stmt in walk(block))
+    return {name for name in names if name is not None}

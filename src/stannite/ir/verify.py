@@ -1,0 +1,105 @@
+"""Checks the invariants of the IR. A broken one is our bug, and names the pass that broke it."""
+
+from collections.abc import Iterable
+
+from stannite.errors import InternalError
+from stannite.ir.expr import BOOL, INT, Buffer, Expr, Load, Var, nodes
+from stannite.ir.program import Function, Program
+from stannite.ir.stmt import Call, Check, For, If, Let, Repeat, Stmt, Write, defined_in
+
+
+def verify(program: Program, blame: str) -> None:
+    functions = {function.name: function for function in program.functions}
+    state = {buffer.name for buffer in program.state}
+    try:
+        _Verifier(program.prepare, functions, set()).block(program.prepare)
+        _Verifier(program.body, functions, state).block(program.body)
+        for function in program.functions:
+            _Verifier(function.body, functions, {buffer.name for buffer in function.outputs}).block(
+                function.body
+            )
+    except InternalError as fault:
+        raise InternalError(f"after `{blame}`: {fault}") from None
+
+
+def _require(condition: bool, fault: str, culprit: Var | Buffer | None = None) -> None:
+    if not condition:
+        raise InternalError(fault.format(culprit.name if culprit is not None else ""))
+
+
+class _Verifier:
+    def __init__(self, block: Iterable[Stmt], functions: dict[str, Function], writable: set[str]) -> None:
+        self.functions = functions
+        self.writable = writable  # among the external buffers
+        self.internal = defined_in(block)
+        self.visible: set[Var | Buffer] = set()
+        self.defined: set[Var | Buffer] = set()
+        self.examined: set[Expr] = set()
+
+    def define(self, name: Var | Buffer) -> None:
+        _require(name not in self.defined, "`{}` is defined twice", name)
+        self.defined.add(name)
+        self.visible.add(name)
+
+    def use(self, names: Iterable[Var | Buffer]) -> None:
+        for name in set(names) - self.visible:
+            external = isinstance(name, Buffer) and name not in self.internal
+            _require(external, "`{}` is used outside its scope", name)
+
+    def exprs(self, exprs: Iterable[Expr]) -> None:
+        for expr in exprs:
+            self.use(expr.free)
+        for node in nodes(exprs, lambda node: node not in self.examined):
+            self.examined.add(node)
+            if isinstance(node, Load):
+                _require(
+                    len(node.args) == len(node.buffer.shape), "`{}` is read at the wrong rank", node.buffer
+                )
+
+    def write(self, buffer: Buffer) -> None:
+        self.use([buffer])
+        writable = buffer in self.internal or (buffer.root.name in self.writable and not buffer.readonly)
+        _require(writable, "`{}` is shared, yet written", buffer)
+
+    def block(self, block: Iterable[Stmt], last: Iterable[Expr] = ()) -> None:
+        defined = []
+        for stmt in block:
+            self.stmt(stmt)
+            if stmt.defines is not None:
+                self.define(stmt.defines)
+                defined.append(stmt.defines)
+        self.exprs(last)
+        self.visible.difference_update(defined)
+
+    def stmt(self, stmt: Stmt) -> None:
+        if not isinstance(stmt, Repeat):
+            self.exprs(stmt.exprs)
+        match stmt:
+            case Let(var, value):
+                _require(var.kind is value.kind, "`{}` gets a value of another kind", var)
+            case Write(buffer, index, value):
+                self.write(buffer)
+                _require(buffer.kind is value.kind, "`{}` gets a value of another kind", buffer)
+                whole = len(index) == len(buffer.shape) and all(digit.kind is INT for digit in index)
+                _require(whole, "`{}` is written at a malformed index", buffer)
+            case Check(condition, site, values):
+                _require(condition.kind is BOOL, "a check has no truth value")
+                _require(site.text.count("{}") >= len(values), "a check reports more values than it shows")
+            case If(condition, then, otherwise):
+                _require(condition.kind is BOOL, "a branch has no truth value")
+                self.block(then)
+                self.block(otherwise)
+            case For(index_var, body):
+                self.define(index_var)
+                self.block(body)
+                self.visible.remove(index_var)
+            case Repeat(body, again):
+                self.block(body, (again,))
+            case Call(name, inputs, outputs):
+                function = self.functions.get(name)
+                kinds = [buffer.kind for buffer in inputs + outputs]
+                matches = function and kinds == [buffer.kind for buffer in function.inputs + function.outputs]
+                _require(bool(matches), f"the call of {name} does not match a function")
+                self.use(inputs)
+                for buffer in outputs:
+                    self.write(buffer)

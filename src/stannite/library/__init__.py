@@ -1,0 +1,21 @@
+"""Stan's functions, distributions and transforms, each written once against the IR builder."""
+
+from functools import cache
+from importlib import import_module
+
+from stannite.library.registry import FUNCTIONS, Implementation
+
+# Searched in order and imported on demand, so a program pays only for the part of the library that it uses.
+_MODULES = (
+    "operators",
+    "scalar_functions",
+)
+
+
+@cache
+def lookup(name: str) -> Implementation | None:
+    for module in _MODULES:
+        if name in FUNCTIONS:
+            break
+        import_module(f"{__name__}.{module}")
+    return FUNCTIONS.get(name)
