@@ -41,7 +41,7 @@ from stannite.ir.stmt import (
     Store,
 )
 
-Position: TypeAlias = "Operand | tuple[Operand, ...]"
+Position: TypeAlias = Operand | tuple[Operand, ...]
 
 
 def _index(position: Position) -> Index:

@@ -29,8 +29,6 @@ INT: Final = Kind.INT
 BOOL: Final = Kind.BOOL
 
 Number: TypeAlias = bool | int | float
-Operand: TypeAlias = "Expr | Number"
-Index: TypeAlias = "tuple[Expr, ...]"
 
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
@@ -159,6 +157,10 @@ class Expr:
     def __rshift__(self, other: Operand) -> Expr:
         """Shifts zeros in, whatever the sign."""
         return SHIFT_RIGHT(self, other)
+
+
+Operand: TypeAlias = Expr | Number
+Index: TypeAlias = tuple[Expr, ...]
 
 
 class Const(Expr):
