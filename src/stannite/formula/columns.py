@@ -1,0 +1,124 @@
+"""One column of the user's table, from whichever library, as a NumPy array or a factor."""
+
+import numbers
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError
+from stannite.formula.factors import MISSING, Factor, Levels, label_of
+
+Column = Factor | NDArray[Any]
+
+
+class RawColumn(NamedTuple):
+    """Values are arbitrary where `missing` is set."""
+
+    values: Column
+    missing: NDArray[np.bool_]
+
+
+def read_column(name: str, given: Any) -> RawColumn:
+    if isinstance(given, np.ma.MaskedArray):
+        given = given.tolist()
+    if np.ndim(given) != 1 if isinstance(given, np.ndarray) else not _is_sequence(given):
+        raise DataError(f"The column `{name}` must be a sequence with one value for each row.")
+    if isinstance(given, np.ndarray) and given.dtype.kind in "biuf":
+        return _from_numbers(given)
+
+    import narwhals as nw
+
+    series = nw.from_native(given, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series):
+        import pandas as pd
+
+        series = nw.from_native(pd.Series(given), series_only=True)
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        return _from_numeric_series(series)
+    if series.dtype.is_temporal() or series.dtype.is_nested():
+        hint = "Convert it to numbers, such as days since a date, or to text."
+        raise DataError(
+            f"The column `{name}` has the type {series.dtype}, which a model cannot use.", hint=hint
+        )
+    return _from_pandas(name, series.to_native()) if series.implementation.is_pandas() else _from_text(series)
+
+
+def with_numbers(factor: Factor) -> Factor:
+    """Let ids that a file spells as numbers serve as numbers too."""
+    try:
+        return replace(factor, numbers=np.array(factor.levels, dtype=np.float64)).sorted()
+    except ValueError:
+        return factor
+
+
+def _is_sequence(given: object) -> bool:
+    return hasattr(given, "__len__") and not isinstance(given, str | bytes | set | dict)
+
+
+def _from_numbers(values: NDArray[Any]) -> RawColumn:
+    return RawColumn(
+        values, np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), dtype=bool)
+    )
+
+
+def _from_numeric_series(series: Any) -> RawColumn:
+    import narwhals as nw
+
+    if series.dtype == nw.Decimal:
+        series = series.cast(nw.Float64)
+    if not series.null_count():
+        return _from_numbers(series.to_numpy())
+    # Filling keeps integers as integers: long ids would merge as floats.
+    filled = _from_numbers(series.fill_null(False if series.dtype == nw.Boolean else 0).to_numpy())
+    return RawColumn(filled.values, filled.missing | series.is_null().to_numpy())
+
+
+def _from_pandas(name: str, series: Any) -> RawColumn:
+    if series.dtype.name == "category":
+        codes = series.cat.codes.to_numpy().astype(np.int32)
+        labels = tuple(map(label_of, series.cat.categories.tolist()))
+        return RawColumn(_merged(Factor(codes, labels, bool(series.cat.ordered))), codes == MISSING)
+    try:
+        codes, uniques = series.factorize()
+    except TypeError:
+        raise DataError(f"The column `{name}` must hold one number or label for each row.") from None
+    values = uniques.tolist()
+    if all(
+        isinstance(value, numbers.Number | np.bool_) and not isinstance(value, complex) for value in values
+    ):
+        as_numbers = np.array(values or [0.0])
+        as_numbers = as_numbers.astype(np.float64) if as_numbers.dtype == object else as_numbers
+        return RawColumn(as_numbers[codes], codes == MISSING)
+    factor = Factor(codes.astype(np.int32), tuple(map(label_of, values)))
+    return RawColumn(_merged(factor).sorted(), codes == MISSING)
+
+
+def _merged(factor: Factor) -> Factor:
+    """A column of mixed types may spell one label in two ways, as `7` and `"7"`."""
+    distinct = tuple(dict.fromkeys(factor.levels))
+    if len(distinct) == len(factor.levels):
+        return factor
+    return factor.recoded(Levels(distinct, factor.ordered), name="")
+
+
+def _from_text(series: Any) -> RawColumn:
+    import narwhals as nw
+
+    # The order of a Polars Categorical is an accident of which label the process met first.
+    keeps_order = series.dtype == nw.Enum or (
+        series.dtype == nw.Categorical and not series.implementation.is_polars()
+    )
+    text = series.cast(nw.String)
+    labels = (
+        series.cat.get_categories().cast(nw.String) if keeps_order else text.drop_nulls().unique()
+    ).to_list()
+    missing = text.is_null().to_numpy()
+    codes = np.full(len(text), MISSING, dtype=np.int32)
+    if labels:
+        present = text.drop_nulls().replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32)
+        codes[~missing] = present.to_numpy()
+    ordered = keeps_order and not series.implementation.is_polars() and nw.is_ordered_categorical(series)
+    factor = Factor(codes, tuple(labels), ordered)
+    return RawColumn(factor if keeps_order else factor.sorted(), missing)

@@ -1,0 +1,122 @@
+"""What can take a prior in a model, and brms's default for each."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+import numpy as np
+
+from stannite.formula.factors import collation_key
+from stannite.formula.families import LINKS
+from stannite.formula.priors import Distribution, parse_distribution
+from stannite.formula.spec import ModelSpec, Predictor
+from stannite.formula.standata import StanData
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEAST_SCALE: Final = 2.5
+_MAD_TO_SD: Final = 1.4826
+
+
+class Address(NamedTuple):
+    class_: str
+    dpar: str = ""
+    group: str = ""
+    coef: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """`text` shows the numbers that `distribution` may read from the data."""
+
+    text: str = ""
+    distribution: Distribution | None = None
+    lower: float = -math.inf
+
+
+def dpar_field(dpar: str) -> str:
+    return "" if dpar == "mu" else dpar
+
+
+def prior_slots(spec: ModelSpec, standata: StanData) -> tuple[dict[Address, Slot], StanData]:
+    """Each address with its default, and the data that those defaults read."""
+    location, scale = _response_location_and_scale(spec, standata)
+    centered = Distribution("student_t", ("3", "prior_location", "prior_scale"))
+    on_response_scale = Distribution("student_t", ("3", "0", "prior_scale"))
+
+    def slot(text: str | None, lower: float = -math.inf) -> Slot:
+        if text is None:
+            return Slot(f"student_t(3, 0, {scale:.15g})", on_response_scale, lower)
+        return Slot(text, parse_distribution(text), lower)
+
+    intercepts = {
+        dpar.name: slot(dpar.intercept_priors[spec.family.link_of(dpar.name).name])
+        for dpar in spec.family.auxiliary
+    }
+    intercepts["mu"] = Slot(f"student_t(3, {location:.15g}, {scale:.15g})", centered)
+    slots: dict[Address, Slot] = {}
+    for predictor in spec.predictors:
+        dpar = dpar_field(predictor.dpar)
+        slots |= dict.fromkeys(_inheriting_addresses(spec, predictor), Slot())
+        if predictor.design.intercept:
+            slots[Address("Intercept", dpar)] = intercepts[predictor.dpar]
+        if spec.group_effects(predictor):
+            slots[Address("sd", dpar)] = slot(None, lower=0)
+    for block in spec.blocks:
+        if block.correlated:
+            slots |= {Address("cor"): slot("lkj(1)"), Address("cor", group=block.grouping.name): Slot()}
+    slots |= {Address(dpar.name): slot(dpar.prior, dpar.lower) for dpar in spec.constant_dpars}
+    in_order = sorted(slots, key=lambda at: list(map(collation_key, (at.dpar, at.class_, at.group, at.coef))))
+    return {address: slots[address] for address in in_order}, {
+        "prior_location": location,
+        "prior_scale": scale,
+    }
+
+
+def _inheriting_addresses(spec: ModelSpec, predictor: Predictor) -> Iterator[Address]:
+    dpar = dpar_field(predictor.dpar)
+    if predictor.design.terms:
+        yield from (Address("b", dpar, coef=name) for name in ("", *predictor.design.column_names))
+    for block, part in spec.group_effects(predictor):
+        names = ("", *part.design.coefficient_names)
+        yield from (Address("sd", dpar, block.grouping.name, name) for name in names)
+
+
+def _response_location_and_scale(spec: ModelSpec, standata: StanData) -> tuple[float, float]:
+    """The median and the robust spread of the response on the scale of the linear predictor."""
+    link = LINKS["log"] if spec.family.models_log_of_response else spec.family.link_of("mu")
+    if link.prior_scale is None:
+        return 0.0, _LEAST_SCALE
+    with np.errstate(all="ignore"):
+        response = link.prior_scale(standata["Y"].astype(np.float64, copy=False))
+        median = float(np.median(response))
+        spread = _MAD_TO_SD * float(np.median(np.abs(response - median)))
+    location = round(median, 1) if math.isfinite(median) else 0.0
+    if "offsets" in standata:
+        # In extended precision where there is any, so that all 15 printed digits are right.
+        location -= float(np.mean(standata["offsets"], dtype=np.longdouble))
+    return location + 0.0, max(round(spread, 1), _LEAST_SCALE) if math.isfinite(spread) else _LEAST_SCALE
+
+
+def prior_frame(slots: dict[Address, Slot]) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = [
+        (
+            slot.text,
+            at.class_,
+            at.coef,
+            at.group,
+            "",
+            at.dpar,
+            "",
+            f"{slot.lower:g}" * math.isfinite(slot.lower),
+            "",
+        )
+        for at, slot in slots.items()
+    ]
+    return pd.DataFrame(
+        rows, columns=["prior", "class", "coef", "group", "resp", "dpar", "nlpar", "lb", "ub"]
+    )

@@ -1,0 +1,181 @@
+"""The columns that a model uses, with declared levels applied and incomplete rows dealt with."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError, Span
+from stannite.formula.columns import Column, RawColumn, read_column, with_numbers
+from stannite.formula.factors import MISSING, Factor, Levels, as_factor, did_you_mean, label_of, quoted
+from stannite.formula.notices import warn
+
+DeclaredLevels = Mapping[str, Sequence[object] | None] | Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class TableSource:
+    """The user's table, not yet converted. `id_columns` were read from a file as text."""
+
+    names: tuple[str, ...]
+    fetch: Callable[[str], Any]
+    id_columns: Collection[str] = ()
+    row_count: int | None = None
+
+    def require(self, name: str, span: Span | None = None) -> None:
+        if name not in self.names:
+            hint = f"{did_you_mean(name, self.names)}The columns are {quoted(self.names)}."
+            raise DataError(f"The data have no column `{name}`.", span, hint)
+
+    def read(self, mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
+        columns = {}
+        for name, span in mentions.items():
+            self.require(name, span)
+            values, missing = read_column(name, self.fetch(name))
+            if name in self.id_columns and isinstance(values, Factor):
+                values = with_numbers(values)
+            columns[name] = RawColumn(values, missing)
+        lengths = {name: len(column.missing) for name, column in columns.items()}
+        if len(set(lengths.values())) > 1:
+            listed = ", ".join(f"`{name}` has {length}" for name, length in lengths.items())
+            raise DataError(f"The columns differ in length: {listed}.")
+        return columns
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    """`kept_rows` holds each row's place in the user's table, where some were dropped."""
+
+    columns: dict[str, Column]
+    row_count: int
+    kept_rows: NDArray[np.intp] | None = None
+
+    def describe_rows(self, faulty: NDArray[np.bool_]) -> str:
+        first, others = int(np.argmax(faulty)), int(faulty.sum()) - 1
+        place = first if self.kept_rows is None else int(self.kept_rows[first])
+        return f"row {place + 1} (counting from 1)" + (f" and {others:,} more" if others else "")
+
+
+def open_table(data: Any, text_columns: Collection[str]) -> TableSource:
+    if isinstance(data, str | os.PathLike):
+        return replace(open_table(_read_file(data, text_columns), ()), id_columns=text_columns)
+    if isinstance(data, Mapping):
+        by_name = {str(name): column for name, column in data.items()}
+        return TableSource(tuple(by_name), by_name.__getitem__)
+
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"Two columns of the data have the same name. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        kinds = "a data frame, a dict of columns or the path of a CSV file"
+        raise DataError(f"The data must be {kinds}, not {type(data).__name__}.")
+    keys = {str(name): name for name in frame.columns}
+    return TableSource(
+        tuple(keys), lambda name: frame.get_column(keys[name]).to_native(), row_count=len(frame)
+    )
+
+
+def _read_file(path: str | os.PathLike[str], text_columns: Collection[str]) -> Any:
+    import pandas as pd
+
+    try:
+        # An absolute path is never taken for a web address.
+        return pd.read_csv(
+            Path(path).expanduser().absolute(),
+            dtype=dict.fromkeys(text_columns, str),
+            keep_default_na=False,
+            na_values=["", "NA", "NaN", "nan"],
+            float_precision="round_trip",
+            low_memory=False,
+        )
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error).strip()
+        raise DataError(f"Cannot read {os.fspath(path)!r} as a CSV file: {reason}") from None
+
+
+def declared_factors(factors: DeclaredLevels | None, ordered: Sequence[str] | None) -> dict[str, Levels]:
+    """A declaration without labels takes the levels that the column turns out to have."""
+    ordered = [ordered] if isinstance(ordered, str) else list(ordered or ())
+    given = factors if isinstance(factors, Mapping) else dict.fromkeys(_as_names(factors))
+    declared = {}
+    for name in dict.fromkeys([*given, *ordered]):
+        values = given.get(name)
+        labels = () if values is None else tuple(map(label_of, values))
+        if isinstance(values, str) or len(set(labels)) < len(labels):
+            raise DataError(f"The levels of `{name}` must be a list of distinct labels, not {values!r}.")
+        declared[name] = Levels(labels, name in ordered)
+    return declared
+
+
+def _as_names(names: Sequence[str] | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or ()
+
+
+def read_training_rows(
+    source: TableSource, mentions: Mapping[str, Span | None], declared: Mapping[str, Levels]
+) -> Table:
+    """Drop the rows that lack a value which the model uses, then the levels that no row has."""
+    for name in declared:
+        source.require(name)
+    raw = source.read(mentions)
+    if not raw or not len(next(iter(raw.values())).missing):
+        raise DataError("The data have no rows." if raw else "The formula uses no column of the data.")
+    incomplete = np.logical_or.reduce([column.missing for column in raw.values()])
+    gaps = ", ".join(f"`{name}` ({missing.sum():,})" for name, (_, missing) in raw.items() if missing.any())
+    if incomplete.all():
+        raise DataError(f"Every row has a missing value: {gaps}.")
+    kept = np.flatnonzero(~incomplete) if gaps else None
+    if gaps:
+        warn(f"Dropped {incomplete.sum():,} of {len(incomplete):,} rows for missing values in {gaps}.")
+    columns = {}
+    for name, (values, _) in raw.items():
+        column = values if kept is None else _take(values, kept)
+        if name in declared:
+            column = _declare(name, as_factor(column), declared[name])
+        columns[name] = column.without_unused_levels() if isinstance(column, Factor) else column
+    return Table(columns, len(incomplete) if kept is None else len(kept), kept)
+
+
+def read_new_rows(
+    source: TableSource,
+    complete: Mapping[str, Span],
+    may_be_missing: Iterable[str],
+    levels: Mapping[str, Levels],
+) -> Table:
+    """Keep every row, and code factors with the `levels` of the training data."""
+    raw = source.read({**dict.fromkeys(may_be_missing), **complete})
+    counted = raw or source.read(dict.fromkeys(source.names[:1] if source.row_count is None else ()))
+    row_count = len(next(iter(counted.values())).missing) if counted else source.row_count
+    if not row_count:
+        raise DataError("The new data have no rows.")
+    table = Table({}, row_count)
+    for name, (values, missing) in raw.items():
+        if missing.any():
+            if name in complete:
+                message = f"`{name}` is missing in {table.describe_rows(missing)} of the new data."
+                raise DataError(message, complete[name])
+            factor = as_factor(values)
+            values = replace(factor, codes=np.where(missing, MISSING, factor.codes).astype(np.int32))
+        if name in levels and name in complete:
+            values = as_factor(values).recoded(levels[name], name, complete[name])
+        table.columns[name] = values
+    return table
+
+
+def _take(column: Column, rows: NDArray[np.intp]) -> Column:
+    return replace(column, codes=column.codes[rows]) if isinstance(column, Factor) else column[rows]
+
+
+def _declare(name: str, factor: Factor, levels: Levels) -> Factor:
+    if levels.labels:
+        return factor.recoded(Levels(levels.labels, levels.ordered), name)
+    return Factor(factor.codes, factor.levels, levels.ordered or factor.ordered)

@@ -1,0 +1,239 @@
+"""R's formula algebra: from the right side of a formula to lists of terms."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from stannite.errors import FormulaError, Span
+from stannite.formula.syntax import (
+    Binary,
+    Call,
+    Expr,
+    Name,
+    Number,
+    Parentheses,
+    Sum,
+    Text,
+    Unary,
+    bind_arguments,
+    show,
+    walk,
+)
+
+Term = tuple[Expr, ...]
+
+MAX_TERMS: Final = 10_000
+_UNSUPPORTED_TERMS: Final = {
+    **dict.fromkeys(("s", "t2", "te", "ti"), "Splines"),
+    "gp": "Gaussian processes",
+    "mo": "Monotonic effects",
+    "me": "Predictors with measurement error",
+    "mi": "Imputed predictors",
+    **dict.fromkeys(("cs", "cse"), "Category-specific effects"),
+    **dict.fromkeys(("mm", "mmc"), "Multi-membership terms"),
+    **dict.fromkeys(("ar", "ma", "arma", "cosy", "unstr", "car", "sar", "fcor"), "Autocorrelation terms"),
+    **dict.fromkeys(("mvbind", "cbind"), "Several columns in one term"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Products of variables, lowest order first."""
+
+    intercept: bool
+    products: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GroupTerm:
+    """`(effects | columns)`, or `(effects | shared_id | columns)`."""
+
+    effects: Terms
+    columns: tuple[str, ...]
+    correlated: bool
+    shared_id: str | None
+    span: Span = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RightSide:
+    population: Terms
+    offsets: tuple[Expr, ...]
+    groups: tuple[GroupTerm, ...]
+
+
+def is_reserved_intercept(expr: Expr) -> bool:
+    """The `Intercept` of `0 + Intercept`: a column of ones that is a coefficient like any other."""
+    return isinstance(expr, Name) and expr.name == "Intercept"
+
+
+def refuse_unsupported(expr: Expr) -> None:
+    for node in walk(expr):
+        if isinstance(node, Call) and node.function in _UNSUPPORTED_TERMS:
+            message = f"{_UNSUPPORTED_TERMS[node.function]}, `{node.function}()`, are not supported yet."
+            hint = (
+                "Write a binomial response as `successes | trials(n)`." if node.function == "cbind" else None
+            )
+            raise FormulaError(message, node.span, hint)
+
+
+def expand_right_side(expr: Expr, dot: Sequence[str]) -> RightSide:
+    """`dot` lists the columns that `.` stands for."""
+    terms = _Expansion(dot).terms(expr)
+    population, offsets, groups = [], [], []
+    for product in terms.products:
+        special = next(filter(_is_special, product), None)
+        if special is None:
+            population.append(product)
+        elif len(product) > 1:
+            raise FormulaError("An offset or a group term cannot be part of an interaction.", special.span)
+        elif isinstance(special, Binary):
+            groups += _group_terms(special, dot)
+        elif isinstance(special, Call):
+            offsets.append(bind_arguments(special, ("object",))["object"])
+    reserved = [variable for product in population for variable in product if is_reserved_intercept(variable)]
+    if reserved and terms.intercept:
+        hint = "Write `0 + Intercept` for an intercept that is not centered, or rename the column."
+        raise FormulaError("The name `Intercept` is reserved.", reserved[0].span, hint)
+    # brms expands the sorted terms a second time, which can reorder the variables of an interaction.
+    in_order = _sort_variables(population, [variable for product in population for variable in product])
+    return RightSide(Terms(terms.intercept, in_order), tuple(offsets), tuple(groups))
+
+
+def _is_bar(expr: Expr) -> bool:
+    return isinstance(expr, Binary) and expr.operator in ("|", "||")
+
+
+def _is_special(expr: Expr) -> bool:
+    return _is_bar(expr) or (isinstance(expr, Call) and expr.function == "offset")
+
+
+def _sort_variables(products: Iterable[Iterable[Expr]], order: Iterable[Expr]) -> tuple[Term, ...]:
+    rank = {variable: place for place, variable in enumerate(dict.fromkeys(order))}
+    return tuple(tuple(sorted(product, key=rank.__getitem__)) for product in products)
+
+
+def _group_terms(bar: Binary, dot: Sequence[str]) -> list[GroupTerm]:
+    left, grouping, correlated, shared_id = bar.left, bar.right, bar.operator == "|", None
+    if isinstance(left, Binary) and left.operator == "|":
+        left, shared_id = left.left, show(left.right)
+    if isinstance(grouping, Call) and grouping.function == "gr":
+        arguments = bind_arguments(grouping, ("group",), ("cor", "id"))
+        grouping = arguments["group"]
+        if "cor" in arguments:
+            correlated &= _flag(arguments["cor"])
+        if "id" in arguments:
+            shared_id = show(arguments["id"]).strip('"')
+    effects = _Expansion(dot).terms(left)
+    for variable in (variable for product in effects.products for variable in product):
+        if _is_special(variable):
+            raise FormulaError("An offset or a group term cannot stand inside a group term.", variable.span)
+    if not (effects.intercept or effects.products):
+        raise FormulaError("This group term has no effects.", bar.span, "Write `(1 | g)` or `(0 + x | g)`.")
+    groupings = _Expansion(dot=()).terms(grouping).products
+    if not groupings:
+        raise FormulaError("This group term names no grouping column.", grouping.span)
+    return [
+        GroupTerm(effects, tuple(map(_grouping_column, product)), correlated, shared_id, bar.span)
+        for product in groupings
+    ]
+
+
+def _flag(expr: Expr) -> bool:
+    if show(expr) not in ("TRUE", "FALSE"):
+        raise FormulaError("Expected `TRUE` or `FALSE`.", expr.span)
+    return show(expr) == "TRUE"
+
+
+def _grouping_column(expr: Expr) -> str:
+    if not isinstance(expr, Name):
+        hint = "Name columns, joined by `:`, `/` or `+`. Numbers are taken as labels without `factor()`."
+        raise FormulaError(f"`{show(expr)}` cannot be a grouping factor.", expr.span, hint)
+    return expr.name
+
+
+_Products = list[frozenset[Expr]]
+
+
+class _Expansion:
+    """Expands one formula, noting its intercept and the order in which variables appear."""
+
+    def __init__(self, dot: Sequence[str]) -> None:
+        self._dot = dot
+        self._variables: list[Expr] = []
+        self._intercept = True
+
+    def terms(self, expr: Expr) -> Terms:
+        products = sorted(self._expand(expr, adding=True), key=len)
+        return Terms(self._intercept, _sort_variables(products, self._variables))
+
+    def _expand(self, expr: Expr, adding: bool) -> _Products:
+        match expr:
+            case Number(value=0 | 1):
+                self._intercept = (expr.value == 1) == adding
+                return []
+            case Name(name="."):
+                return [self._variable(Name(name, expr.span)) for name in self._dot]
+            case Parentheses(inner=inner) | Unary(operator="+", operand=inner):
+                return self._expand(inner, adding)
+            case Unary(operator="-"):
+                self._expand(expr.operand, not adding)
+                return []
+            case Sum():
+                return self._sum(expr, adding)
+            case Binary(operator="^"):
+                return self._power(expr, adding)
+            case Binary(operator=":" | "*" | "/" | "%in%"):
+                return _combine(expr, self._expand(expr.left, adding), self._expand(expr.right, adding))
+            case Number() | Text() | Binary(operator="~") | Unary(operator="~"):
+                hint = "Put arithmetic inside `I()`, and a column name with spaces in backticks."
+                raise FormulaError(f"`{show(expr)}` is not a term of a formula.", expr.span, hint)
+        return [self._variable(expr)]
+
+    def _variable(self, expr: Expr) -> frozenset[Expr]:
+        self._variables.append(expr)
+        return frozenset([expr])
+
+    def _sum(self, expr: Sum, adding: bool) -> _Products:
+        products = dict.fromkeys(self._expand(expr.first, adding))
+        for sign, operand in expr.rest:
+            for product in self._expand(operand, adding == (sign == "+")):
+                if sign == "+":
+                    products[product] = None
+                else:
+                    products.pop(product, None)
+        return list(products)
+
+    def _power(self, expr: Binary, adding: bool) -> _Products:
+        if not (isinstance(expr.right, Number) and expr.right.value.is_integer() and expr.right.value >= 1):
+            hint = "Put arithmetic inside `I()`, as in `I(x^0.5)`."
+            raise FormulaError("In a formula, `^` takes a positive whole number.", expr.right.span, hint)
+        base = products = self._expand(expr.left, adding)
+        for _ in range(min(int(expr.right.value), len(base)) - 1):
+            products = _interact(base, products, expr.span)
+        return products
+
+
+def _combine(expr: Binary, left: _Products, right: _Products) -> _Products:
+    if not (left and right):
+        hint = "Put arithmetic inside `I()`."
+        raise FormulaError(f"`{expr.operator}` needs a variable on each side.", expr.span, hint)
+    match expr.operator:
+        case ":":
+            products = _interact(left, right, expr.span)
+        case "*":
+            products = left + right + _interact(left, right, expr.span)
+        case "/":
+            products = left + _interact([frozenset().union(*left)], right, expr.span)
+        case _:
+            products = _interact(left, [frozenset().union(*right)], expr.span)
+    return list(dict.fromkeys(products))
+
+
+def _interact(left: _Products, right: _Products, span: Span) -> _Products:
+    products: dict[frozenset[Expr], None] = {}
+    for first in left:
+        products |= dict.fromkeys(first | second for second in right)
+        if len(products) > MAX_TERMS:
+            raise FormulaError(f"This expands to more than {MAX_TERMS:,} terms.", span)
+    return list(products)
