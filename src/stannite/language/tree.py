@@ -67,7 +67,7 @@ class Unary(Typed):
 class Binary(Typed):
     r"""`operator` is one of `+ - * / % %/% \ .* ./ ^ .^ < <= > >= == != && ||`.
 
-    `/` on two ints has type int and truncates. `&&` and `||` short-circuit.
+    `/` on two ints has type int and truncates. `&&` and `||` short-circuit. `^` and `.^` are both `pow`.
     """
 
     operator: str
@@ -107,7 +107,7 @@ class UserCall(Typed):
 class FunctionReference(Typed):
     """A user function as the argument of a higher-order function.
 
-    The arguments that are passed on to it are promoted to its parameters' types.
+    All other arguments of that call are promoted, those passed on to this function included.
     """
 
     name: str
@@ -238,7 +238,7 @@ class ConstraintKind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """Each expression is a scalar, or has the shape of the variable or of its elements. None is promoted."""
+    """Each expression is a scalar, or has the type of the whole variable or tuple slot. None is promoted."""
 
     kind: ConstraintKind = ConstraintKind.NONE
     lower: Expr | None = None
@@ -463,7 +463,10 @@ class Parameter(Node):
 
 @dataclass(frozen=True, slots=True)
 class Function(Node):
-    """`body` is None for a forward declaration, which a checked program no longer holds."""
+    """`body` is None for a forward declaration, which a checked program no longer holds.
+
+    Stan assumes that a loop runs at least once, so a call can still reach the end without a `return`.
+    """
 
     name: str
     parameters: tuple[Parameter, ...]

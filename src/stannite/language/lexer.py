@@ -1,0 +1,154 @@
+"""Stan text to tokens, with each `#include` replaced by the tokens of its file."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from stannite.errors import CompileError, Source, Span
+from stannite.language.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_SOURCE_CHARACTERS
+
+NAME: Final = "<name>"
+INTEGER: Final = "<integer>"
+DECIMAL: Final = "<decimal>"
+IMAGINARY: Final = "<imaginary>"
+STRING: Final = "<string>"
+END: Final = "<end>"
+
+_RESERVED_WORDS: Final = """
+    functions data transformed parameters model generated quantities
+    for in while if else break continue return profile print reject fatal_error target jacobian
+    void int real complex vector row_vector matrix complex_vector complex_row_vector complex_matrix
+    array tuple simplex unit_vector sum_to_zero_vector sum_to_zero_matrix ordered positive_ordered
+    cholesky_factor_corr cholesky_factor_cov corr_matrix cov_matrix
+    row_stochastic_matrix column_stochastic_matrix lower upper offset multiplier
+    repeat until then true false struct typedef export auto extern var static
+"""
+RESERVED: Final = frozenset(_RESERVED_WORDS.split())
+
+_DIGITS: Final = r"[0-9]++(?:_[0-9]++)*+"
+_EXPONENT: Final = rf"[eE][+-]?{_DIGITS}"
+_DECIMAL: Final = rf"(?:{_DIGITS}\.(?:{_DIGITS})?|\.{_DIGITS})(?:{_EXPONENT})?|{_DIGITS}{_EXPONENT}"
+_TOKEN: Final = re.compile(
+    rf"""(?:[ \t\n\f]+|//[^\n]*|/\*.*?\*/)*+
+    (?:(?P<word>[A-Za-z][A-Za-z0-9_]*)
+      |(?P<imaginary>(?:{_DECIMAL}|{_DIGITS})i)
+      |(?P<decimal>{_DECIMAL})
+      |(?P<integer>{_DIGITS})
+      |(?P<symbol>%/%|\.[*/]=|\.[*/^]|[-+*/<>=!]=|&&|\|\||/(?!\*)|[-+*%\\^'!<>=?:;,|~()\[\]{{}}])
+      |(?P<string>"[^"\n]*")
+      |(?P<include>\#include\s+(?P<path>"[^"\n]*"|<[^>\n]*>|\S+))
+      |(?P<end>\Z)
+      |(?P<stray>/\*|.))""",
+    re.VERBOSE | re.DOTALL,
+)
+_LITERAL_KINDS: Final[dict[str | None, str]] = {
+    "integer": INTEGER,
+    "decimal": DECIMAL,
+    "imaginary": IMAGINARY,
+    "string": STRING,
+}
+
+_STRAY_HINTS: Final = {
+    "#": "Comments start with `//`; `#` only begins `#include FILE`.",
+    "_": "A name starts with a letter.",
+    ".": "A name holds only letters, digits and `_`.",
+    "&": "Logical and is `&&`.",
+    "“": 'Strings take plain quotes, `"`.',
+    "’": "A transpose is a plain apostrophe, `'`.",
+    "−": "A minus sign is the plain `-`.",
+}
+
+
+class Token(NamedTuple):
+    """The `kind` of a symbol or a reserved word is its own text."""
+
+    kind: str
+    text: str
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def span(self) -> Span:
+        return Span(self.source, self.start, self.end)
+
+
+def tokenize(source: Source, include_paths: Sequence[Path]) -> tuple[list[Token], tuple[Source, ...]]:
+    """The tokens, closed by one of kind `END`, and every source that they came from."""
+    lexer = _Lexer(include_paths)
+    lexer.read(source, including=())
+    main = lexer.sources[0]
+    end = len(main.text.rstrip())
+    return [*lexer.tokens, Token(END, "", main, end, end)], tuple(lexer.sources)
+
+
+class _Lexer:
+    def __init__(self, include_paths: Sequence[Path]) -> None:
+        self.include_paths = include_paths
+        self.tokens: list[Token] = []
+        self.sources: list[Source] = []
+        self.characters = 0
+
+    def read(self, raw: Source, including: tuple[Path, ...]) -> None:
+        self.characters += len(raw.text)
+        if self.characters > MAX_SOURCE_CHARACTERS:
+            raise _too_large(raw.name)
+        source = Source(raw.name, raw.text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+        self.sources.append(source)
+        for found in _TOKEN.finditer(source.text):
+            group = found.lastgroup or "end"
+            text = found[group]
+            start, end = found.span(group)
+            if group == "word":
+                self.tokens.append(Token(text if text in RESERVED else NAME, text, source, start, end))
+            elif group == "symbol":
+                self.tokens.append(Token(text, text, source, start, end))
+            elif group in _LITERAL_KINDS:
+                self.tokens.append(Token(_LITERAL_KINDS[group], text, source, start, end))
+            elif group == "include":
+                self._include(found["path"].strip('"<>'), Span(source, start, end), including)
+            elif group == "stray":
+                raise _stray(Span(source, start, end))
+
+    def _include(self, name: str, span: Span, including: tuple[Path, ...]) -> None:
+        if len(including) >= MAX_INCLUDE_DEPTH:
+            raise CompileError(f"Includes are nested more than {MAX_INCLUDE_DEPTH} deep.", span)
+        if len(self.sources) > MAX_INCLUDES:
+            raise CompileError(f"The program includes more than {MAX_INCLUDES:,} files.", span)
+        try:
+            path = self._find(name, span)
+            with path.open(encoding="utf-8", errors="replace") as file:
+                text = file.read(MAX_SOURCE_CHARACTERS + 1)
+            identity = path.resolve()
+        except (OSError, ValueError) as error:
+            raise CompileError(f"The included file `{name}` cannot be read: {error}.", span) from None
+        if identity in including:
+            raise CompileError(f"`{name}` includes itself.", span)
+        self.read(Source(str(path), text), (*including, identity))
+
+    def _find(self, name: str, span: Span) -> Path:
+        for folder in self.include_paths:
+            # As in CmdStan, even a name that starts with `/` is looked up inside the include paths.
+            path = folder / name.lstrip("/")
+            if path.is_file():
+                return path
+        searched = ", ".join(f"`{folder}`" for folder in self.include_paths)
+        hint = "Add its folder to `include_paths`." + (f" Searched: {searched}." if searched else "")
+        raise CompileError(f"The included file `{name}` was not found.", span, hint)
+
+
+def _too_large(name: str) -> CompileError:
+    return CompileError(
+        f"`{name}` takes the program past the limit of {MAX_SOURCE_CHARACTERS:,} characters.",
+        hint="Pass large tables as data instead of writing them into the program.",
+    )
+
+
+def _stray(span: Span) -> CompileError:
+    if span.text == "/*":
+        return CompileError("This comment is never closed.", span, "End it with `*/`.")
+    if span.text == '"':
+        return CompileError("This string is not closed on its line.", span, 'End it with `"`.')
+    shown = f"`{span.text}`" if span.text.isprintable() else f"The character U+{ord(span.text):04X}"
+    return CompileError(f"{shown} cannot appear here.", span, _STRAY_HINTS.get(span.text))
