@@ -1,0 +1,105 @@
+"""The logistic function and its relatives, and arithmetic on the log scale.
+
+Values and derivatives are all written with `exp(-|x|)`, which never overflows and is computed once.
+"""
+
+import math
+from typing import Final
+
+from stannite.ir.builder import Builder
+from stannite.ir.elementary import INFINITY, exp, expm1, fabs, log, log1p, square
+from stannite.ir.expr import Expr, Operand, maximum, minimum, real, select
+from stannite.ir.special import formula, routine
+
+LOG_TWO: Final = math.log(2)
+
+
+def _decay(x: Expr) -> Expr:
+    return exp(-fabs(x))
+
+
+def _larger_share(x: Expr) -> Expr:
+    return 1 / (1 + _decay(x))
+
+
+def logistic_shares(x: Expr) -> tuple[Expr, Expr]:
+    """`inv_logit(x)` and `inv_logit(-x)`, for use in derivative rules: they have a kink at zero."""
+    return select(x < 0, _decay(x), 1.0) * _larger_share(x), select(x < 0, 1.0, _decay(x)) * _larger_share(x)
+
+
+@formula(lambda _, x: (_decay(x) * square(_larger_share(x)),), cost=30)
+def inv_logit(x: Expr) -> Expr:
+    return logistic_shares(x)[0]
+
+
+@formula(lambda _, p: (1 / (p * (1 - p)),), cost=35)
+def logit(p: Expr) -> Expr:
+    odds_excess = fabs(2 * p - 1) / minimum(p, 1 - p)
+    magnitude = select((p < 0) | (p > 1), math.nan, log1p(odds_excess))
+    return select(p < 0.5, -magnitude, magnitude)
+
+
+@formula(lambda _, x: (logistic_shares(x)[0],), cost=50)
+def log1p_exp(x: Expr) -> Expr:
+    return maximum(x, 0.0) + log1p(_decay(x))
+
+
+@formula(lambda _, x: (logistic_shares(x)[1],), cost=50)
+def log_inv_logit(x: Expr) -> Expr:
+    return minimum(x, 0.0) - log1p(_decay(x))
+
+
+@formula(lambda _, x: (-logistic_shares(x)[0],), cost=50)
+def log1m_inv_logit(x: Expr) -> Expr:
+    return -maximum(x, 0.0) - log1p(_decay(x))
+
+
+@formula(lambda _, x: (4 * _decay(2 * x) * square(_larger_share(2 * x)),), cost=35)
+def tanh(x: Expr) -> Expr:
+    shortfall = expm1(-fabs(2 * x))
+    magnitude = fabs(shortfall) / (2 + shortfall)
+    return select(x < 0, -magnitude, magnitude)
+
+
+def log_of(value: Expr, excess: Expr) -> Expr:
+    """`log(value)`, given also `excess = value - 1` to full precision: as good as `log` and `log1p` both."""
+    lost = excess - (value - 1)
+    return log(value) + select(fabs(excess) < 0.5, lost * (1 - excess), 0.0)
+
+
+@routine(lambda _, x: (-1 / expm1(-x),), cost=70)
+def log1m_exp(builder: Builder, x: Expr) -> Expr:
+    return log_of(-expm1(x), -exp(x))
+
+
+def _gap(first: Expr, second: Expr) -> Expr:
+    """The difference, which is zero for equal infinities too."""
+    return select(first.eq(second), 0.0, first - second)
+
+
+@formula(lambda _, first, second: logistic_shares(_gap(first, second)), cost=50)
+def log_sum_exp(first: Expr, second: Expr) -> Expr:
+    return maximum(first, second) + log1p(_decay(_gap(first, second)))
+
+
+def _log_diff_exp_partials(_: Expr, larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
+    odds = 1 / expm1(larger - smaller)
+    return 1 + odds, -odds
+
+
+@formula(_log_diff_exp_partials, cost=70)
+def log_diff_exp(larger: Expr, smaller: Expr) -> Expr:
+    return larger + log1m_exp(select(smaller.eq(-INFINITY), smaller, smaller - larger))
+
+
+def log1m(x: Operand) -> Expr:
+    return log1p(-real(x))
+
+
+def scale_log(factor: Operand, logarithm: Expr) -> Expr:
+    """The product, where zero times the logarithm of zero is zero."""
+    return select(real(factor).eq(0) & logarithm.eq(-INFINITY), 0.0, factor * logarithm)
+
+
+def multiply_log(factor: Operand, x: Operand) -> Expr:
+    return scale_log(factor, log(x))
