@@ -1,0 +1,32 @@
+"""What an inference algorithm needs of a model that is bound to its data and its device."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.backends.engine import Engine
+from stannite.errors import SamplingError
+from stannite.ir.program import Plan
+
+
+class Density(Protocol):
+    """Points are on the unconstrained scale."""
+
+    @property
+    def dim(self) -> int: ...
+
+    def initial_point(self, chain_position: int, random: NDArray[np.float64], /) -> NDArray[np.float64]:
+        """`random`, with the user's initial values for that chain (counted from 0) in their places."""
+
+    def evaluate(self, points: NDArray[np.float64], /) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The log density and the gradient for each row; the former is -inf where the model rejects."""
+
+    def explain_failure(self, point: NDArray[np.float64], /) -> SamplingError:
+        """Why the log density or its gradient is not finite there."""
+
+    def engine(
+        self, name: str, build_plan: Callable[[], Plan], arrays: Mapping[str, NDArray[Any]], chains: int, /
+    ) -> Engine:
+        """Compiled code is cached by `name`, so `build_plan` is called only on a miss."""

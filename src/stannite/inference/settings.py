@@ -1,0 +1,150 @@
+"""What the user chooses about a run of the sampler, checked on entry. Names are CmdStanPy's."""
+
+import math
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from numbers import Integral, Real
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stannite.errors import SamplingError
+
+_LARGEST_INTEGER: Final = 2**63 - 1
+_MOST_ITERATIONS: Final = 2**31 - 1
+_MOST_CHAINS: Final = 2**20
+_DEEPEST_TREE: Final = 40
+
+
+class Metric(StrEnum):
+    FISHER = "diag_fisher"  # diagonal, from the variances of draws and of gradients
+    VARIANCE = "diag_e"  # diagonal, from the variance of draws, in Stan's windows
+    UNIT = "unit_e"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Settings:
+    chains: int = 4
+    # One id for each chain, or the first of consecutive ones. A chain's draws depend on the seed and its id.
+    chain_ids: Sequence[int] | int = 1
+    seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
+    iter_warmup: int = 1000
+    iter_sampling: int = 1000
+    thin: int = 1
+    save_warmup: bool = False
+    adapt_engaged: bool = True
+    adapt_delta: float = 0.8
+    max_treedepth: int = 10
+    step_size: float = 1.0  # where adaptation starts
+    metric: Metric | str = Metric.FISHER
+    inv_metric: ArrayLike | None = None  # where adaptation starts: one diagonal, or one for each chain
+    init_radius: float = 2.0
+    parallel_chains: int | None = None  # by default, as many as there are cores
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        for name, least, most in (
+            ("chains", 1, _MOST_CHAINS),
+            ("seed", 0, _LARGEST_INTEGER),
+            ("iter_warmup", 0, _MOST_ITERATIONS),
+            ("iter_sampling", 0, _MOST_ITERATIONS),
+            ("thin", 1, _MOST_ITERATIONS),
+            ("max_treedepth", 1, _DEEPEST_TREE),
+        ):
+            settle(name, _whole_number(name, getattr(self, name), least, most))
+        if self.parallel_chains is not None:
+            settle("parallel_chains", _whole_number("parallel_chains", self.parallel_chains, 1, _MOST_CHAINS))
+        settle("chain_ids", _chain_ids(self.chain_ids, self.chains))
+        settle("metric", _metric(self.metric))
+        if not (_is_number(self.adapt_delta) and 0 < self.adapt_delta < 1):
+            raise _invalid("adapt_delta", "a number strictly between 0 and 1", self.adapt_delta)
+        if not (_is_number(self.step_size) and self.step_size > 0):
+            raise _invalid("step_size", "a positive number", self.step_size)
+        if not (_is_number(self.init_radius) and self.init_radius >= 0):
+            raise _invalid("inits", "a radius of 0 or more", self.init_radius)
+        for name in ("save_warmup", "adapt_engaged", "progress"):
+            if getattr(self, name) not in (True, False):
+                raise _invalid(name, "True or False", getattr(self, name))
+        if self.adapt_engaged and not self.iter_warmup:
+            raise SamplingError(
+                "`iter_warmup` is 0, so the step size and the metric cannot be adapted.",
+                hint="Allow some warm-up, or pass `adapt_engaged=False` with a `step_size`.",
+            )
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        assert isinstance(self.chain_ids, tuple)
+        return self.chain_ids
+
+    @property
+    def iterations(self) -> int:
+        return self.iter_warmup + self.iter_sampling
+
+    @property
+    def kept_warmup(self) -> int:
+        return -(-self.iter_warmup // self.thin) if self.save_warmup else 0
+
+    @property
+    def kept(self) -> int:
+        """The draws that one chain returns, those of warm-up included."""
+        return self.kept_warmup + -(-self.iter_sampling // self.thin)
+
+    def inverse_metrics(self, dim: int) -> NDArray[np.float64]:
+        """The diagonal that each chain starts with."""
+        try:
+            given = np.asarray(1.0 if self.inv_metric is None else self.inv_metric, float)
+            diagonals = np.broadcast_to(given, (self.chains, dim))
+            if np.all((diagonals > 0) & np.isfinite(diagonals)):
+                return diagonals
+        except (TypeError, ValueError):
+            pass
+        raise SamplingError(
+            f"`inv_metric` must hold {dim} positive numbers, one for each unconstrained parameter, "
+            "or such a row for each chain."
+        )
+
+
+def _invalid(name: str, wanted: str, found: object) -> SamplingError:
+    return SamplingError(f"`{name}` must be {wanted}, but it is {found!r}.")
+
+
+def _is_number(value: object) -> bool:
+    if isinstance(value, bool):
+        return False
+    return isinstance(value, Integral) or (isinstance(value, Real) and math.isfinite(value))
+
+
+def _whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if not (_is_number(value) and value == int(value) and value >= least):
+        raise _invalid(name, f"a whole number of {least} or more", value)
+    if value > most:
+        raise _invalid(name, f"at most {most}", value)
+    return int(value)
+
+
+def _chain_ids(given: Any, chains: int) -> tuple[int, ...]:
+    if not isinstance(given, Iterable):
+        first = _whole_number("chain_ids", given, 0, _LARGEST_INTEGER - chains)
+        return tuple(range(first, first + chains))
+    ids = tuple(_whole_number("chain_ids", chain_id, 0, _LARGEST_INTEGER) for chain_id in given)
+    if not len(ids) == len(set(ids)) == chains:
+        raise _invalid("chain_ids", f"{chains} different numbers, one for each chain", given)
+    return ids
+
+
+def _metric(name: Any) -> Metric:
+    choices = ", ".join(f'"{metric}"' for metric in Metric)
+    if not isinstance(name, str):
+        raise SamplingError(f"`metric` must be one of {choices}.", hint="Pass a diagonal as `inv_metric`.")
+    if name in ("dense_e", "dense"):
+        raise SamplingError("A dense `metric` is not supported yet.", hint=f"Use one of {choices}.")
+    try:
+        return Metric({"diag": "diag_e", "unit": "unit_e"}.get(name, name))
+    except ValueError:
+        raise _invalid("metric", f"one of {choices}", name) from None
