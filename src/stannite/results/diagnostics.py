@@ -1,0 +1,126 @@
+"""Statistics of each scalar. Every convergence diagnostic is ArviZ's, and is computed at most once."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.results.draws import Scalars, Variable
+
+Floats = NDArray[np.float64]
+
+FEWEST_DRAWS: Final = 8
+
+# The diagonal of a computed correlation matrix, say, differs from 1 only by rounding.
+_ROUNDING_NOISE: Final = 64 * np.finfo(np.float64).eps
+
+
+@cache
+def _arviz() -> Any:
+    from arviz_stats.base import array_stats
+
+    return array_stats
+
+
+def preload_diagnostics() -> None:
+    """Import ArviZ in the background, which costs nothing while native code leaves the interpreter idle."""
+    threading.Thread(target=_import_quietly, name="stannite-preload").start()
+
+
+def _import_quietly() -> None:
+    # The same failure is raised again where the diagnostics are first needed.
+    with suppress(Exception):
+        _arviz()
+
+
+def _rhat(draws: Floats, method: str) -> Floats:
+    if draws.shape[1] == 1:
+        # ArviZ wants two chains, so a lone chain is compared with itself.
+        half = draws.shape[2] // 2
+        draws = draws[:, 0, : 2 * half].reshape(len(draws), 2, half)
+    return _arviz().rhat(draws, method=method)
+
+
+# Each maps `(scalars, chains, draws)` to `(scalars,)`.
+_DIAGNOSTICS: Final[dict[str, Callable[[Floats], Floats]]] = {
+    "mcse_mean": lambda draws: _arviz().mcse(draws, method="mean"),
+    "mcse_sd": lambda draws: _arviz().mcse(draws, method="sd"),
+    "ess_bulk": lambda draws: _arviz().ess(draws, method="bulk"),
+    "ess_tail": lambda draws: _arviz().ess(draws, method="tail", prob=(0.05, 0.95)),
+    "rhat": lambda draws: _rhat(draws, "rank"),
+    "split_rhat": lambda draws: _rhat(draws, "split"),
+}
+_DESCRIPTIONS: Final[dict[str, Callable[[Floats], Floats]]] = {
+    "mean": lambda draws: draws.mean(axis=(1, 2)),
+    "sd": lambda draws: draws.std(axis=(1, 2), ddof=int(draws[0].size > 1)),
+    "q2.5": lambda draws: np.quantile(draws, 0.025, axis=(1, 2)),
+    "q50": lambda draws: np.quantile(draws, 0.5, axis=(1, 2)),
+    "q97.5": lambda draws: np.quantile(draws, 0.975, axis=(1, 2)),
+}
+
+
+def energy_bfmi(energy: Floats) -> Floats:
+    """One value for each chain; NaN where the energy does not vary."""
+    fractions = np.full(len(energy), np.nan)
+    for chain in np.flatnonzero(_can_be_diagnosed(energy[:, None])):
+        fractions[chain] = _arviz().bfmi(energy[chain, None]).item()
+    return fractions
+
+
+class Statistics:
+    """Remembers what has been computed for the scalars of one fit."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Variable, str], np.ma.MaskedArray] = {}
+
+    def table(self, selection: Sequence[Scalars], columns: Sequence[str]) -> dict[str, Floats]:
+        """A diagnostic is NaN for a scalar that is constant or not finite."""
+        for scalars in selection:
+            for block in scalars.blocks():
+                self._fill(block, columns)
+        return {
+            column: np.concatenate(
+                [np.empty(0), *(self._store(variable, column).data[at] for variable, at in selection)]
+            )
+            for column in columns
+        }
+
+    def _store(self, variable: Variable, column: str) -> np.ma.MaskedArray:
+        if (variable, column) not in self._known:
+            self._known[variable, column] = np.ma.masked_array(np.full(variable.size, np.nan), mask=True)
+        return self._known[variable, column]
+
+    def _fill(self, block: Scalars, columns: Sequence[str]) -> None:
+        draws = None
+        for column in columns:
+            store = self._store(block.variable, column)
+            lacking = np.ma.getmaskarray(store)[block.positions]
+            if lacking.any():
+                draws = block.values().astype(np.float64, copy=False) if draws is None else draws
+                store[block.positions[lacking]] = _compute(column, draws if lacking.all() else draws[lacking])
+
+
+def _compute(column: str, draws: Floats) -> Floats:
+    results = np.full(len(draws), np.nan)
+    if not draws.size:
+        return results
+    with np.errstate(all="ignore"):
+        if column in _DESCRIPTIONS:
+            return _DESCRIPTIONS[column](draws)
+        usable = _can_be_diagnosed(draws)
+        if usable.any():
+            results[usable] = _DIAGNOSTICS[column](draws if usable.all() else draws[usable])
+    return results
+
+
+def _can_be_diagnosed(draws: Floats) -> NDArray[np.bool_]:
+    if draws.shape[2] < FEWEST_DRAWS:
+        return np.zeros(len(draws), dtype=bool)
+    lowest, highest = draws.min(axis=(1, 2)), draws.max(axis=(1, 2))
+    with np.errstate(all="ignore"):
+        # False for NaN and for infinities too.
+        return highest - lowest > _ROUNDING_NOISE * np.maximum(np.abs(lowest), np.abs(highest))

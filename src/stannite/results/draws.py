@@ -1,0 +1,140 @@
+"""Named arrays of draws, and the names of the scalars in them."""
+
+import difflib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError
+
+LOG_DENSITY: Final = "lp__"
+
+# Small enough to stay in the processor's cache while it is transposed.
+_BLOCK_VALUES: Final = 2**18
+
+Labels = tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """`values` is `(chains, draws, *dims)`; `labels`, if any, name the places along each of `dims`.
+
+    Scalars are numbered with the first index running fastest, as CmdStan and brms list them.
+    """
+
+    name: str
+    values: NDArray[Any]
+    labels: Labels = ()
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.values.shape[2:]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @cached_property
+    def axis_labels(self) -> Labels:
+        return self.labels or tuple(tuple(map(str, range(1, size + 1))) for size in self.dims)
+
+    def whole(self) -> "Scalars":
+        return Scalars(self, np.arange(self.size))
+
+
+class Scalars(NamedTuple):
+    """Some of the scalars of one variable."""
+
+    variable: Variable
+    positions: NDArray[np.intp]
+
+    def names(self) -> list[str]:
+        if not self.variable.dims:
+            return [self.variable.name] * len(self.positions)
+        axes = zip(self.variable.axis_labels, self._indices(), strict=True)
+        labelled = [[labels[place] for place in places.tolist()] for labels, places in axes]
+        return [f"{self.variable.name}[{','.join(index)}]" for index in zip(*labelled, strict=True)]
+
+    def values(self) -> NDArray[Any]:
+        """A copy, as `(scalars, chains, draws)`."""
+        values = self.variable.values
+        chosen = values[:, :, *self._indices()] if self.variable.dims else values[:, :, None]
+        return np.moveaxis(chosen, 2, 0).copy()
+
+    def blocks(self) -> Iterator["Scalars"]:
+        """Pieces whose values are cheap to copy."""
+        length = max(1, _BLOCK_VALUES // max(1, math.prod(self.variable.values.shape[:2])))
+        for start in range(0, len(self.positions), length):
+            yield Scalars(self.variable, self.positions[start : start + length])
+
+    def _indices(self) -> tuple[NDArray[np.intp], ...]:
+        if not len(self.positions):
+            return (self.positions,) * len(self.variable.dims)
+        return np.unravel_index(self.positions, self.variable.dims, order="F")
+
+
+def names_of(selection: Sequence[Scalars]) -> list[str]:
+    return [name for scalars in selection for name in scalars.names()]
+
+
+def select(variables: Mapping[str, Variable], wanted: str | Iterable[str] | None) -> list[Scalars]:
+    """The scalars that go by names such as `beta` or `beta[2]`, each once, in the order asked for."""
+    if wanted is None:
+        return [variable.whole() for variable in variables.values() if variable.size]
+    finder = _Finder(variables)
+    selection = []
+    taken: dict[str, NDArray[np.bool_]] = {}
+    for name in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
+        for variable, positions in finder.find(name):
+            if variable.name not in taken:
+                taken[variable.name] = np.zeros(variable.size, dtype=bool)
+            fresh = positions[~taken[variable.name][positions]]
+            taken[variable.name][fresh] = True
+            if len(fresh):
+                selection.append(Scalars(variable, fresh))
+    return selection
+
+
+def no_such_variable(name: object, known: Sequence[str]) -> DataError:
+    close = difflib.get_close_matches(str(name), known, n=1)
+    listed = ", ".join(f"`{other}`" for other in known[:20]) + (", ..." if len(known) > 20 else "")
+    suggestion = f"Did you mean `{close[0]}`? " if close else ""
+    return DataError(f"The fit has no variable `{name}`.", hint=f"{suggestion}It has {listed}.")
+
+
+class _Finder:
+    """Spells out the scalars of a variable only when one of them is asked for."""
+
+    def __init__(self, variables: Mapping[str, Variable]) -> None:
+        self._variables = variables
+        self._positions: dict[str, dict[str, int]] = {}
+
+    def find(self, name: object) -> list[Scalars]:
+        if not isinstance(name, str):
+            raise DataError(f"A variable's name is text, not {name!r}.")
+        if name in self._variables:
+            return [self._variables[name].whole()]
+        if variable := self._variables.get(name.partition("[")[0]):
+            return [self._element(variable, name)]
+        tuple_slots = [slot.whole() for key, slot in self._variables.items() if key.startswith(f"{name}.")]
+        if not tuple_slots:
+            raise no_such_variable(name, list(self._variables))
+        return tuple_slots
+
+    def _element(self, variable: Variable, name: str) -> Scalars:
+        if variable.name not in self._positions:
+            self._positions[variable.name] = {key: at for at, key in enumerate(variable.whole().names())}
+        positions = self._positions[variable.name]
+        position = positions.get(name, positions.get(name.replace(" ", "")))
+        if position is None:
+            names = list(positions)
+            extent = (
+                f"runs from `{names[0]}` to `{names[-1]}`" if variable.dims and names else "has no elements"
+            )
+            raise DataError(f"The fit has no variable `{name}`.", hint=f"`{variable.name}` {extent}.")
+        return Scalars(variable, np.array([position]))

@@ -1,0 +1,159 @@
+"""The result of sampling."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError
+from stannite.notices import warn
+from stannite.results import report
+from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
+from stannite.results.diagnostics import Statistics
+from stannite.results.draws import LOG_DENSITY, Labels, Variable, names_of, no_such_variable, select
+from stannite.results.info import Info
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SUMMARY_COLUMNS: Final = (
+    *("mean", "sd", "mcse_mean", "mcse_sd"),
+    *("q2.5", "q50", "q97.5"),
+    *("ess_bulk", "ess_tail", "rhat"),
+)
+_SAMPLER_TYPES: Final = {
+    "lp": np.float64,
+    "accept_stat": np.float64,
+    "step_size": np.float64,
+    "tree_depth": np.int64,
+    "steps": np.int64,
+    "divergent": np.bool_,
+    "energy": np.float64,
+}
+
+
+class Fit:
+    """Posterior draws, with what is needed to judge them. `print(fit)` shows a summary.
+
+    `step_size` and `inv_metric` hold what each chain had at the end of warm-up.
+    """
+
+    _vocabulary: ClassVar[Vocabulary] = STAN_VOCABULARY
+
+    def __init__(
+        self,
+        *,
+        variables: Mapping[str, NDArray[Any]],
+        statistics: Mapping[str, NDArray[Any]],
+        info: Info,
+        stancode: str,
+        outputs: Sequence[str],
+        step_size: NDArray[np.float64],
+        inv_metric: NDArray[np.float64],
+        labels: Mapping[str, Labels] | None = None,
+    ) -> None:
+        """`variables` are `(chains, draws, *dims)`, in program order, and are not copied.
+
+        `statistics` are `lp`, `accept_stat`, `step_size`, `tree_depth`, `steps`, `divergent` and
+        `energy`, each `(chains, draws)`. `outputs`, `step_size` and `inv_metric` have one entry for each chain.
+        """
+        self.info = info
+        self.step_size = _read_only(step_size)
+        self.inv_metric = _read_only(inv_metric)
+        self._sampler = {name: _read_only(statistics[name], kind) for name, kind in _SAMPLER_TYPES.items()}
+        self._variables = {
+            name: Variable(name, _read_only(values), (labels or {}).get(name, ()))
+            for name, values in {**variables, LOG_DENSITY: self._sampler["lp"]}.items()
+        }
+        self._stancode = stancode
+        self._outputs = tuple(outputs)
+        self._statistics = Statistics()
+
+    def summary(self, variables: str | Iterable[str] | None = None) -> "pd.DataFrame":
+        """A row for each scalar. `variables` takes names such as `"beta"` or `"beta[2]"`."""
+        import pandas as pd
+
+        selection = select(self._variables, variables)
+        index = pd.Index(names_of(selection), name="variable")
+        return pd.DataFrame(self._statistics.table(selection, _SUMMARY_COLUMNS), index=index)
+
+    def draws(self, variables: str | Iterable[str] | None = None) -> "pd.DataFrame":
+        """A row for each draw and a column for each scalar, after `.chain` and `.iteration`."""
+        import pandas as pd
+
+        frames = [
+            pd.DataFrame(
+                scalars.values().reshape(len(scalars.positions), -1).T, columns=scalars.names(), copy=False
+            )
+            for scalars in select(self._variables, variables)
+        ]
+        return pd.concat([pd.DataFrame(self._draw_numbers()), *frames], axis=1)
+
+    def variable(self, name: str) -> NDArray[Any]:
+        """The draws of one variable, as a read-only array `(chains, draws, ...)`."""
+        if isinstance(name, str) and name in self._variables:
+            return self._variables[name].values
+        selection = select(self._variables, [name])
+        if "[" not in name:
+            raise no_such_variable(name, [scalars.variable.name for scalars in selection])
+        return _read_only(selection[0].values()[0])
+
+    def sampler_diagnostics(self) -> "pd.DataFrame":
+        """What the sampler did for each draw, in the row order of `draws()`."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            self._draw_numbers() | {name: each.ravel() for name, each in self._sampler.items()}
+        )
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to distrust the draws, each with what to do."""
+        variables = list(self._variables.values())
+        return tuple(find_problems(variables, self._sampler, self._statistics, self.info, self._vocabulary))
+
+    def stancode(self) -> str:
+        """The Stan program that was sampled."""
+        return self._stancode
+
+    def output(self, chain: int = 1) -> str:
+        """What a chain printed, and why it rejected proposals. Chains count from 1, as in `.chain`."""
+        if not isinstance(chain, int | np.integer) or not 1 <= chain <= len(self._outputs):
+            raise DataError(
+                f"There is no chain {chain!r}: the chains are numbered 1 to {len(self._outputs)}."
+            )
+        return self._outputs[chain - 1]
+
+    def __str__(self) -> str:
+        warnings = [report.paragraph(f"Warning: {message}") for message in self.warnings]
+        return "\n\n".join([*self._report(), *warnings])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _report(self) -> list[str]:
+        return [
+            report.header(self._run_fields()),
+            report.variable_table(list(self._variables.values()), self._statistics),
+        ]
+
+    def _run_fields(self) -> list[tuple[str, str]]:
+        return report.run_fields(self.info, *self._sampler["lp"].shape)
+
+    def _draw_numbers(self) -> dict[str, NDArray[np.intp]]:
+        chains, iterations = np.indices(self._sampler["lp"].shape) + 1
+        return {".chain": chains.ravel(), ".iteration": iterations.ravel()}
+
+
+def raise_warnings(fit: Fit) -> None:
+    for message in fit.warnings:
+        warn(message)
+
+
+def _read_only(values: NDArray[Any], dtype: type | None = None) -> NDArray[Any]:
+    """Statistics are remembered, so the draws behind them must not change."""
+    view: NDArray[Any] = np.asarray(values, dtype=dtype).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,97 @@
+"""The text of a printed fit."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+import numpy as np
+
+from stannite.results.diagnostics import Floats, Statistics
+from stannite.results.draws import Scalars, Variable, names_of
+from stannite.results.info import Info
+
+_TEXT_WIDTH: Final = 100
+_MOST_ROWS: Final = 100
+_ELEMENTS_OF_A_CUT_VARIABLE: Final = 5
+_STAN_COLUMNS: Final = ("mean", "sd", "q2.5", "q50", "q97.5", "ess_bulk", "ess_tail", "rhat")
+
+
+def header(fields: Sequence[tuple[str, str]]) -> str:
+    """Labelled lines, aligned on the colon."""
+    width = max(len(label) for label, _ in fields)
+    margin = "\n" + " " * (width + 2)
+    return "\n".join(f"{label:>{width}}: {margin.join(text.splitlines())}" for label, text in fields)
+
+
+def run_fields(info: Info, chain_count: int, draw_count: int) -> list[tuple[str, str]]:
+    chains = "1 chain, with" if chain_count == 1 else f"{chain_count} chains, each with"
+    lengths = (
+        f"iter = {info.iter_warmup + info.iter_sampling}; warmup = {info.iter_warmup}; thin = {info.thin}"
+    )
+    return [
+        ("Draws", f"{chains} {lengths};\ntotal post-warmup draws = {chain_count * draw_count}"),
+        ("Device", f"{info.device} ({info.device_name}), {info.precision} precision; seed = {info.seed}"),
+    ]
+
+
+def table(row_labels: Sequence[str], statistics: Mapping[str, Floats], headings: Mapping[str, str]) -> str:
+    """`headings` maps the statistics to show, in order, to their titles."""
+    decimals = [_decimals(mean, sd) for mean, sd in zip(statistics["mean"], statistics["sd"], strict=True)]
+    labels = ["", *row_labels]
+    label_width = max(map(len, labels))
+    columns = [[label.ljust(label_width) for label in labels]]
+    for column, heading in headings.items():
+        cells = [heading, *map(_cell, [column] * len(decimals), statistics[column], decimals)]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) for cell in cells])
+    return "\n".join(" ".join(row) for row in zip(*columns, strict=True))
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def variable_table(variables: Sequence[Variable], statistics: Statistics) -> str:
+    shown = _rows_to_show([variable for variable in variables if variable.size])
+    names = names_of(shown)
+    text = table(names, statistics.table(shown, _STAN_COLUMNS), {name: name for name in _STAN_COLUMNS})
+    if hidden := sum(variable.size for variable in variables) - len(names):
+        text += f"\n... and {hidden:,} more; `summary()` has them all."
+    return text
+
+
+def _rows_to_show(variables: Sequence[Variable]) -> list[Scalars]:
+    """Cut the longest variables first, so that a long vector does not crowd out the scalars after it."""
+    counts = {variable: variable.size for variable in variables}
+    excess = sum(counts.values()) - _MOST_ROWS
+    for variable in sorted(variables, key=lambda each: -each.size):
+        if excess > 0 and variable.size > _ELEMENTS_OF_A_CUT_VARIABLE:
+            counts[variable] = _ELEMENTS_OF_A_CUT_VARIABLE
+            excess -= variable.size - _ELEMENTS_OF_A_CUT_VARIABLE
+    within = np.cumsum(list(counts.values())) <= _MOST_ROWS
+    return [
+        Scalars(each, np.arange(counts[each])) for each, fits in zip(variables, within, strict=True) if fits
+    ]
+
+
+def _decimals(mean: float, sd: float) -> int:
+    """Two, as in brms, or as many as it takes for the uncertainty not to print as zero."""
+    scale = sd if sd > 1e-12 * abs(mean) else abs(mean)
+    return 1 - math.floor(math.log10(scale)) if 0 < scale < 0.01 else 2
+
+
+def _cell(column: str, value: float, decimals: int) -> str:
+    if column.startswith("ess"):
+        return "-" if math.isnan(value) else f"{value:.0f}"
+    if column == "rhat":
+        return "-" if math.isnan(value) else _number(value, 2)
+    return _number(value, decimals)
+
+
+def _number(value: float, decimals: int) -> str:
+    return (
+        f"{value:.3e}"
+        if abs(value) >= 1e9 or (decimals > 7 and abs(value) < 1e-3)
+        else f"{value:.{decimals}f}"
+    )
