@@ -47,6 +47,8 @@ def read_column(name: str, given: Any) -> RawColumn:
 
 def with_numbers(factor: Factor) -> Factor:
     """Let ids that a file spells as numbers serve as numbers too."""
+    if "_" in "".join(factor.levels):  # Python would read the id 1_2 as twelve
+        return factor
     try:
         return replace(factor, numbers=np.array(factor.levels, dtype=np.float64)).sorted()
     except ValueError:

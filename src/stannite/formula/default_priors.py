@@ -3,18 +3,25 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stannite.formula.factors import collation_key
-from stannite.formula.families import LINKS
+from stannite.formula.families import LINKS, Link
 from stannite.formula.priors import Distribution, parse_distribution
 from stannite.formula.spec import ModelSpec, Predictor
 from stannite.formula.standata import StanData
 
 if TYPE_CHECKING:
     import pandas as pd
+
+PRIOR_DATA_MEANINGS: Final = {
+    "prior_location": "default priors: center of the intercept",
+    "prior_scale": "default priors: scale of the intercept and of group effects",
+    "prior_residual_scale": "default priors: scale of the residuals",
+}
 
 _LEAST_SCALE: Final = 2.5
 _MAD_TO_SD: Final = 1.4826
@@ -42,20 +49,21 @@ def dpar_field(dpar: str) -> str:
 
 def prior_slots(spec: ModelSpec, standata: StanData) -> tuple[dict[Address, Slot], StanData]:
     """Each address with its default, and the data that those defaults read."""
-    location, scale = _response_location_and_scale(spec, standata)
-    centered = Distribution("student_t", ("3", "prior_location", "prior_scale"))
-    on_response_scale = Distribution("student_t", ("3", "0", "prior_scale"))
+    data = _prior_data(spec, standata)
+
+    def student_t(location: str, scale: str, lower: float = -math.inf) -> Slot:
+        text = f"student_t(3, {data.get(location, 0):.15g}, {data[scale]:.15g})"
+        return Slot(text, Distribution("student_t", ("3", location, scale)), lower)
 
     def slot(text: str | None, lower: float = -math.inf) -> Slot:
         if text is None:
-            return Slot(f"student_t(3, 0, {scale:.15g})", on_response_scale, lower)
+            return student_t("0", "prior_residual_scale", lower)
         return Slot(text, parse_distribution(text), lower)
 
-    intercepts = {
+    intercepts = {"mu": student_t("prior_location", "prior_scale")} | {
         dpar.name: slot(dpar.intercept_priors[spec.family.link_of(dpar.name).name])
         for dpar in spec.family.auxiliary
     }
-    intercepts["mu"] = Slot(f"student_t(3, {location:.15g}, {scale:.15g})", centered)
     slots: dict[Address, Slot] = {}
     for predictor in spec.predictors:
         dpar = dpar_field(predictor.dpar)
@@ -63,16 +71,13 @@ def prior_slots(spec: ModelSpec, standata: StanData) -> tuple[dict[Address, Slot
         if predictor.design.intercept:
             slots[Address("Intercept", dpar)] = intercepts[predictor.dpar]
         if spec.group_effects(predictor):
-            slots[Address("sd", dpar)] = slot(None, lower=0)
+            slots[Address("sd", dpar)] = student_t("0", "prior_scale", lower=0)
     for block in spec.blocks:
         if block.correlated:
             slots |= {Address("cor"): slot("lkj(1)"), Address("cor", group=block.grouping.name): Slot()}
     slots |= {Address(dpar.name): slot(dpar.prior, dpar.lower) for dpar in spec.constant_dpars}
     in_order = sorted(slots, key=lambda at: list(map(collation_key, (at.dpar, at.class_, at.group, at.coef))))
-    return {address: slots[address] for address in in_order}, {
-        "prior_location": location,
-        "prior_scale": scale,
-    }
+    return {address: slots[address] for address in in_order}, data
 
 
 def _inheriting_addresses(spec: ModelSpec, predictor: Predictor) -> Iterator[Address]:
@@ -84,20 +89,35 @@ def _inheriting_addresses(spec: ModelSpec, predictor: Predictor) -> Iterator[Add
         yield from (Address("sd", dpar, block.grouping.name, name) for name in names)
 
 
-def _response_location_and_scale(spec: ModelSpec, standata: StanData) -> tuple[float, float]:
-    """The median and the robust spread of the response on the scale of the linear predictor."""
-    link = LINKS["log"] if spec.family.models_log_of_response else spec.family.link_of("mu")
+def _prior_data(spec: ModelSpec, standata: StanData) -> dict[str, float]:
+    mean_link, residual_link = spec.family.link_of("mu"), LINKS["identity"]
+    if spec.family.models_log_of_response:
+        mean_link = residual_link = LINKS["log"]
+    location, scale = _location_and_scale(standata["Y"], mean_link)
+    if "offsets" in standata and mean_link.prior_scale:
+        # In extended precision where there is any, so that all 15 printed digits are right.
+        location -= float(np.mean(standata["offsets"], dtype=np.longdouble))
+    data = {"prior_location": location, "prior_scale": scale}
+    if any(dpar.prior is None for dpar in spec.family.auxiliary):
+        is_same = residual_link is mean_link
+        data["prior_residual_scale"] = (
+            scale if is_same else _location_and_scale(standata["Y"], residual_link)[1]
+        )
+    return data
+
+
+def _location_and_scale(response: NDArray[Any], link: Link) -> tuple[float, float]:
+    """The median and the robust spread of the response, as seen through a link."""
     if link.prior_scale is None:
         return 0.0, _LEAST_SCALE
     with np.errstate(all="ignore"):
-        response = link.prior_scale(standata["Y"].astype(np.float64, copy=False))
-        median = float(np.median(response))
-        spread = _MAD_TO_SD * float(np.median(np.abs(response - median)))
-    location = round(median, 1) if math.isfinite(median) else 0.0
-    if "offsets" in standata:
-        # In extended precision where there is any, so that all 15 printed digits are right.
-        location -= float(np.mean(standata["offsets"], dtype=np.longdouble))
-    return location + 0.0, max(round(spread, 1), _LEAST_SCALE) if math.isfinite(spread) else _LEAST_SCALE
+        linked = link.prior_scale(response.astype(np.float64, copy=False))
+        median = float(np.median(linked))
+        spread = _MAD_TO_SD * float(np.median(np.abs(linked - median)))
+    if not math.isfinite(median + spread):
+        return 0.0, _LEAST_SCALE
+    # Adding zero turns -0.0 into 0.0.
+    return round(median, 1) + 0.0, max(round(spread, 1), _LEAST_SCALE)
 
 
 def prior_frame(slots: dict[Address, Slot]) -> "pd.DataFrame":

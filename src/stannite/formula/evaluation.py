@@ -89,7 +89,9 @@ class Evaluator:
             return value
         value = np.full(self.table.row_count, value) if value.ndim == 0 else value
         if not np.isfinite(value).all():
-            rows = self.table.describe_rows(~np.isfinite(value).reshape(len(value), -1).all(axis=1))
+            rows = self.table.describe_rows(
+                np.asarray(~np.isfinite(value).reshape(len(value), -1).all(axis=1))
+            )
             raise DataError(f"`{show(expr)}` is infinite or undefined in {rows}.", expr.span)
         return value
 

@@ -13,6 +13,10 @@ from stannite.errors import DataError, Span
 
 MISSING: Final = -1
 
+# Unicode collation puts these, in this order, before all digits and letters.
+_PUNCTUATION: Final = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
+_COLLATION_WEIGHTS: Final = str.maketrans(_PUNCTUATION, "".join(map(chr, range(1, len(_PUNCTUATION) + 1))))
+
 
 @dataclass(frozen=True, slots=True)
 class Levels:
@@ -103,7 +107,7 @@ def collation_key(label: str) -> str:
     letters = label.casefold()
     if not letters.isascii():
         letters = "".join(c for c in unicodedata.normalize("NFD", letters) if not unicodedata.combining(c))
-    return f"{letters}\0{label.swapcase()}"
+    return f"{letters.translate(_COLLATION_WEIGHTS)}\0{label.swapcase()}"
 
 
 def quoted(labels: Iterable[str], limit: int = 12) -> str:

@@ -102,7 +102,7 @@ def _response(left: Expr, family: Family) -> tuple[Expr, dict[str, Expr]]:
     refuse_unsupported(response)
     for name in family.required_additions:
         if name not in additions:
-            hint = f"Write `{show(response)} | {name}(n) ~ ...`. For outcomes of 0 or 1, use the bernoulli family."
+            hint = f"Write `{show(response)} | {name}(n) ~ ...`, or use bernoulli for outcomes of 0 or 1."
             raise FormulaError(f"The {family.name} family needs `{name}()`.", left.span, hint)
     return response, additions
 

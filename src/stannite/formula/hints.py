@@ -48,7 +48,7 @@ def _scale_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:
         if spreads.max() > _LARGEST_SPREAD:
             name = predictor.design.column_names[int(spreads.argmax())]
             yield (
-                f"The predictor `{name}` has values as far out as {spreads.max():g}, which is extreme under a "
+                f"The predictor `{name}` lies as far out as {spreads.max():g}, which is extreme under a "
                 f"{predictor.link.name} link. Rescale it, for example with `scale()`, or start from `init=0`."
             )
 

@@ -87,7 +87,8 @@ def build(
     spec, standata = train(formula, data, family, factors, ordered)
     slots, prior_data = prior_slots(spec, standata)
     priors = match_priors(slots, prior, require_proper=prior_only)
-    return FormulaModel(spec, model_program(spec, priors, prior_only), standata | prior_data)
+    standata |= {name: prior_data[name] for name in priors.data_names}
+    return FormulaModel(spec, model_program(spec, priors, prior_only), standata)
 
 
 def make_stancode(

@@ -162,7 +162,7 @@ def _fitted_places(grouping: Grouping, factor: Factor, allow_new_levels: bool) -
     new_levels = [level for level in factor.levels if level not in place_of]
     if new_levels and not allow_new_levels:
         raise DataError(
-            f"The grouping factor `{grouping.name}` has levels that the fit has not seen: {quoted(new_levels)}.",
+            f"`{grouping.name}` has levels that the fit has not seen: {quoted(new_levels)}.",
             hint="Pass `allow_new_levels=True` to predict for new groups.",
         )
     return np.array([place_of.get(level, NEW_LEVEL) for level in factor.levels], dtype=np.int32)

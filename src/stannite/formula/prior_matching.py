@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stannite.errors import FormulaError
-from stannite.formula.default_priors import Address, Slot
+from stannite.formula.default_priors import PRIOR_DATA_MEANINGS, Address, Slot
 from stannite.formula.factors import did_you_mean
 from stannite.formula.notices import warn
 from stannite.formula.priors import Distribution, Prior, parse_distribution
@@ -26,6 +26,19 @@ class MatchedPrior(NamedTuple):
 class MatchedPriors:
     slots: Mapping[Address, Slot]
     stated: Mapping[Address, Prior]
+
+    @property
+    def parameters(self) -> list[Address]:
+        """The most specific addresses, which each stand for one parameter."""
+        general = {wider for address in self.slots for wider in _generalizations(address) if wider != address}
+        return [address for address in self.slots if address not in general]
+
+    @property
+    def data_names(self) -> list[str]:
+        """The data that the default priors still in force read."""
+        distributions = filter(None, (self.at(address).distribution for address in self.parameters))
+        arguments = {argument for distribution in distributions for argument in distribution.arguments}
+        return [name for name in PRIOR_DATA_MEANINGS if name in arguments]
 
     def at(self, address: Address) -> MatchedPrior:
         stated = [self.stated[general] for general in _generalizations(address) if general in self.stated]
@@ -54,9 +67,8 @@ def match_priors(
         _check_kind(prior, slots[Address(prior.class_, prior.dpar)])
         stated[address] = prior
     matched = MatchedPriors(slots, stated)
-    general = {wider for address in slots for wider in _generalizations(address) if wider != address}
     notices: dict[str, None] = {}
-    for address in (address for address in slots if address not in general):
+    for address in matched.parameters:
         notices |= dict.fromkeys(_check_support(address, matched.at(address), require_proper))
     for notice in notices:
         warn(notice)
@@ -104,8 +116,8 @@ def _check_support(address: Address, prior: MatchedPrior, require_proper: bool) 
         ends = {"lb": distribution.lower, "ub": distribution.upper}
         wanted = " and ".join(f"`{name}={end:g}`" for name, end in ends.items() if math.isfinite(end))
         yield (
-            f'The `{distribution.name}` prior on class "{address.class_}" rules out values that the parameter '
-            f"can take, which hinders sampling. Bound the class with {wanted}."
+            f'The `{distribution.name}` prior on class "{address.class_}" rules out values that the '
+            f"parameter can take, which hinders sampling. Bound the class with {wanted}."
         )
 
 

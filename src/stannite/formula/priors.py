@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from stannite.errors import FormulaError, Source
@@ -138,6 +139,7 @@ def _bound(name: str, given: float | str | None) -> float | None:
     return None if math.isnan(bound) else bound
 
 
+@lru_cache(maxsize=256)
 def parse_distribution(text: str) -> Distribution | None:
     """`None` is the flat prior."""
     if text in ("", "flat", "(flat)"):

@@ -1,5 +1,6 @@
 """The Stan program of a model. Sizes and data-dependent priors are data, so new data reuse the text."""
 
+from stannite.formula.default_priors import PRIOR_DATA_MEANINGS
 from stannite.formula.prior_matching import MatchedPriors
 from stannite.formula.spec import ModelSpec
 from stannite.formula.stan_parameters import parameter_text
@@ -14,7 +15,7 @@ def model_program(spec: ModelSpec, priors: MatchedPriors, prior_only: bool) -> s
     log_prior = [commented("real lprior = 0;", "log prior density"), *text.priors]
     return join_blocks(
         map(comment, [*spec.formula.parts, f"{spec.family.name} family, {links}"]),
-        block("data", _data(spec)),
+        block("data", _data(spec, priors)),
         block("transformed data", text.transformed_data),
         block("parameters", text.parameters),
         block("transformed parameters", [*text.transformed_parameters, *log_prior]),
@@ -23,14 +24,13 @@ def model_program(spec: ModelSpec, priors: MatchedPriors, prior_only: bool) -> s
     )
 
 
-def _data(spec: ModelSpec) -> list[str]:
+def _data(spec: ModelSpec, priors: MatchedPriors) -> list[str]:
     row_count, *others = predictor_declarations(spec).values()
     return [
         row_count,
         commented(row_declaration("Y", spec.family.support), show(spec.response)),
         *others,
-        commented("real prior_location;", "where default priors put the intercept"),
-        commented("real<lower=0> prior_scale;", "and how wide they are"),
+        *(commented(f"real {name};", PRIOR_DATA_MEANINGS[name]) for name in priors.data_names),
     ]
 
 

@@ -49,7 +49,8 @@ def response_data(spec: ModelSpec, evaluator: Evaluator) -> StanData:
     role = f"As the response of the {spec.family.name} family"
     response = _within(spec.family.support, spec.response, evaluator, role)
     if "trials" in data and (excess := response > data["trials"]).any():
-        message = f"`{show(spec.response)}` exceeds the number of trials in {evaluator.table.describe_rows(excess)}."
+        rows = evaluator.table.describe_rows(excess)
+        message = f"`{show(spec.response)}` exceeds the number of trials in {rows}."
         raise DataError(message, spec.response.span)
     return {"Y": response} | data
 

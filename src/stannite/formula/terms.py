@@ -32,7 +32,8 @@ _UNSUPPORTED_TERMS: Final = {
     **dict.fromkeys(("cs", "cse"), "Category-specific effects"),
     **dict.fromkeys(("mm", "mmc"), "Multi-membership terms"),
     **dict.fromkeys(("ar", "ma", "arma", "cosy", "unstr", "car", "sar", "fcor"), "Autocorrelation terms"),
-    **dict.fromkeys(("mvbind", "cbind"), "Several columns in one term"),
+    "mvbind": "Several responses",
+    "cbind": "Several columns in one term",
 }
 
 
@@ -60,6 +61,7 @@ class RightSide:
     population: Terms
     offsets: tuple[Expr, ...]
     groups: tuple[GroupTerm, ...]
+    subtracted: tuple[Name, ...]
 
 
 def is_reserved_intercept(expr: Expr) -> bool:
@@ -79,7 +81,8 @@ def refuse_unsupported(expr: Expr) -> None:
 
 def expand_right_side(expr: Expr, dot: Sequence[str]) -> RightSide:
     """`dot` lists the columns that `.` stands for."""
-    terms = _Expansion(dot).terms(expr)
+    expansion = _Expansion(dot)
+    terms = expansion.terms(expr)
     population, offsets, groups = [], [], []
     for product in terms.products:
         special = next(filter(_is_special, product), None)
@@ -97,7 +100,9 @@ def expand_right_side(expr: Expr, dot: Sequence[str]) -> RightSide:
         raise FormulaError("The name `Intercept` is reserved.", reserved[0].span, hint)
     # brms expands the sorted terms a second time, which can reorder the variables of an interaction.
     in_order = _sort_variables(population, [variable for product in population for variable in product])
-    return RightSide(Terms(terms.intercept, in_order), tuple(offsets), tuple(groups))
+    return RightSide(
+        Terms(terms.intercept, in_order), tuple(offsets), tuple(groups), tuple(expansion.subtracted)
+    )
 
 
 def _is_bar(expr: Expr) -> bool:
@@ -116,7 +121,7 @@ def _sort_variables(products: Iterable[Iterable[Expr]], order: Iterable[Expr]) -
 def _group_terms(bar: Binary, dot: Sequence[str]) -> list[GroupTerm]:
     left, grouping, correlated, shared_id = bar.left, bar.right, bar.operator == "|", None
     if isinstance(left, Binary) and left.operator == "|":
-        left, shared_id = left.left, show(left.right)
+        shared_id, left = show(left.right), left.left
     if isinstance(grouping, Call) and grouping.function == "gr":
         arguments = bind_arguments(grouping, ("group",), ("cor", "id"))
         grouping = arguments["group"]
@@ -162,6 +167,7 @@ class _Expansion:
         self._dot = dot
         self._variables: list[Expr] = []
         self._intercept = True
+        self.subtracted: list[Name] = []
 
     def terms(self, expr: Expr) -> Terms:
         products = sorted(self._expand(expr, adding=True), key=len)
@@ -188,6 +194,8 @@ class _Expansion:
             case Number() | Text() | Binary(operator="~") | Unary(operator="~"):
                 hint = "Put arithmetic inside `I()`, and a column name with spaces in backticks."
                 raise FormulaError(f"`{show(expr)}` is not a term of a formula.", expr.span, hint)
+        if isinstance(expr, Name) and not adding:
+            self.subtracted.append(expr)
         return [self._variable(expr)]
 
     def _variable(self, expr: Expr) -> frozenset[Expr]:

@@ -26,6 +26,8 @@ def train(
     formula, family, declared = bf(formula), as_family(family), declared_factors(factors, ordered)
     source = open_table(data, text_columns=[*grouping_columns(formula), *declared])
     parsed = parse_formula(formula, family, source.names)
+    for name in (name for side in parsed.right_sides.values() for name in side.subtracted):
+        source.require(name.name, name.span)
     variables = _design_variables(parsed)
     offsets = [offset for side in parsed.right_sides.values() for offset in side.offsets]
     terms = [term for side in parsed.right_sides.values() for term in side.groups]
