@@ -17,6 +17,7 @@ Entry: TypeAlias = tuple[str, str | Rule]
 # By name and number of arguments: those, counted from 0, that may not depend on parameters.
 DATA_ONLY_ARGUMENTS: Final = {
     ("to_int", 1): (0,),
+    ("hmm_hidden_state_prob", 3): (0, 1, 2),
     ("quantile", 2): (0, 1),
     ("linspaced_array", 3): (1, 2),
     ("linspaced_vector", 3): (1, 2),
@@ -65,7 +66,7 @@ def _scalar_functions() -> Iterator[Entry]:
     yield f"{_COMPLEX_UNARY} proj", "complex -> complex"
     yield "abs get_real get_imag", elementwise(1, COMPLEX, REAL)
     yield "conj minus", elementwise(1, COMPLEX, COMPLEX)
-    yield "to_int", elementwise(1, REAL, INT)
+    yield "to_int", over_arrays("int|real -> int")
     yield _REAL_BINARY, elementwise(2, REAL, REAL)
     yield "pow", elementwise(2, COMPLEX, COMPLEX)
     yield "choose falling_factorial rising_factorial", elementwise(2, INT, INT)

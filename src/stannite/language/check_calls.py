@@ -39,10 +39,12 @@ def function_names(scope: Scope) -> set[str]:
 def check_spelling(call: tree.Call, scope: Scope) -> None:
     """The function exists, and `|` stands where its suffix wants one."""
     name = call.name
+    # A variable hides a user function of its name, but not a built-in one.
+    if name in scope.variables and name not in signatures.names() and name not in higher_order.names():
+        hint = "Rename the variable." if name in scope.overloads else f"Index it with `{name}[...]`."
+        labels = (Label(scope.variables[name].span, "declared here"),)
+        raise CompileError(f"`{name}` is a variable here, not a function.", call.span, hint, labels)
     if name != "target" and not is_function(normalized(name), scope):
-        if name in scope.variables:
-            hint = f"Index it with `{name}[...]`, or multiply with `*`."
-            raise CompileError(f"`{name}` is a variable, not a function.", call.span, hint)
         hint_for_name = hints.for_unknown_name(name, function_names(scope))
         raise CompileError(f"There is no function `{name}`.", _name_span(call), hint_for_name)
     is_conditional = name.endswith(DENSITY_SUFFIXES + UNNORMALIZED_SUFFIXES + CUMULATIVE_SUFFIXES)

@@ -1,14 +1,14 @@
 """Declaring variables and assigning to them."""
 
 from dataclasses import replace
-from itertools import combinations
+from itertools import pairwise
 
 from stannite.errors import CompileError, Label
 from stannite.language import tree, types
 from stannite.language.check_expressions import check_expression, check_int, operation_type
 from stannite.language.dependence import index_expressions, subexpressions
 from stannite.language.overloads import convert
-from stannite.language.scope import DATA_SECTIONS, Role, Scope, Section, Symbol
+from stannite.language.scope import DATA_SECTIONS, EFFECT_SUFFIXES, Role, Scope, Section, Symbol
 from stannite.language.tree import ConstraintKind
 from stannite.language.types import INT, Type
 
@@ -30,7 +30,7 @@ def check_declaration(declaration: tree.Declaration, scope: Scope, *, is_global:
 
 
 def split_self_reference(declaration: tree.Declaration) -> tuple[tree.Stmt, ...]:
-    """Stan allows `vector[2] x = f(x);`. Declaring first means that no initial value reads its own variable."""
+    """Stan allows `vector[2] x = f(x);`. After the split, no initial value reads its own variable."""
     name, initial, span = declaration.name, declaration.initial, declaration.span
     if initial is None or not any(variable.name == name for variable in _variables_in(initial)):
         return (declaration,)
@@ -69,10 +69,9 @@ def _size(size: tree.Expr, scope: Scope, is_global: bool) -> tree.Expr:
         return checked
     for part in subexpressions(checked):
         varies = isinstance(part, tree.Variable) and scope.variables[part.name].section not in DATA_SECTIONS
-        is_call = isinstance(part, tree.Call | tree.UserCall)
-        if varies or (is_call and part.name.endswith(("_rng", "_lp", "_jacobian"))):
+        if varies or (isinstance(part, tree.Call | tree.UserCall) and part.name.endswith(EFFECT_SUFFIXES)):
             raise CompileError(
-                f"The sizes of a block's variables must follow from the data, and `{part.span.text}` does not.",
+                f"The size of a block's variable must be fixed by the data, and `{part.span.text}` is not.",
                 part.span,
                 "Compute the size in `transformed data`.",
             )
@@ -114,8 +113,10 @@ def check_assignment(assignment: tree.Assign, scope: Scope) -> tree.Assign:
     places = _places(target)
     for place in places:
         _check_place(place, scope)
-    if isinstance(target, tree.TupleLiteral):
-        _check_unpacking(places)
+    _check_independent(places)
+    if assignment.operator in (".*", "./") and target.type in types.SCALARS:
+        message = f"`{assignment.operator}=` is for vectors and matrices, and this is `{target.type}`."
+        raise CompileError(message, target.span, f"Write `{assignment.operator[1]}=`.")
     value = check_expression(assignment.value, scope)
     if assignment.operator is None:
         value = convert(value, target.type, f"The value for `{target.span.text}`")
@@ -166,34 +167,25 @@ def _check_place(place: tree.Expr, scope: Scope) -> None:
             raise CompileError(message, step.span, "Put the indexes in one pair of brackets: `a[1:2, j]`.")
 
 
-def _check_unpacking(places: list[tree.Expr]) -> None:
-    """The result may not depend on the order in which the places are written."""
+def _check_independent(places: list[tree.Expr]) -> None:
+    """The result may not depend on the order in which the places, or their elements, are written."""
     paths = [_path(place) for place in places]
     written = {variable.name for variable, _ in paths}
-    for _, steps in paths:
-        indexes = [index for step in steps if isinstance(step, tree.Indexed) for index in step.indexes]
-        for part in (part for index in indexes for part in index_expressions(index)):
-            for variable in _variables_in(part):
-                if variable.name in written:
-                    message = f"`{variable.name}` is both assigned and used as an index in this unpacking."
-                    raise CompileError(message, variable.span, "Split it into two assignments.")
-    seen: dict[str, list[tree.Expr]] = {}
-    for place, (variable, _) in zip(places, paths, strict=True):
-        seen.setdefault(variable.name, []).append(place)
-    for group in seen.values():
-        for first, second in combinations(group, 2):
-            if _overlap(first, second):
-                message = f"`{second.span.text}` is assigned twice in this unpacking."
-                raise CompileError(message, second.span, labels=(Label(first.span, "also here"),))
-
-
-def _overlap(first: tree.Expr, second: tree.Expr) -> bool:
-    """One place is, as written, the other or a part of it."""
-    return all(left == right for left, right in zip(_selectors(first), _selectors(second), strict=False))
-
-
-def _selectors(place: tree.Expr) -> list[tree.Index | int]:
-    selectors: list[tree.Index | int] = []
-    for step in _path(place)[1]:
-        selectors.extend(step.indexes if isinstance(step, tree.Indexed) else [step.position])
-    return selectors
+    indexes = (
+        at for _, steps in paths for step in steps if isinstance(step, tree.Indexed) for at in step.indexes
+    )
+    for part in (part for index in indexes for part in index_expressions(index)):
+        for variable in _variables_in(part):
+            if variable.name in written:
+                message = f"`{variable.name}` is both assigned to and read by an index on the left."
+                raise CompileError(message, variable.span, "Store the index in a variable of its own first.")
+    # Indexes may coincide at run time, so only the slots of tuples keep two places apart.
+    keys = [
+        (variable.name, *(step.position for step in steps if isinstance(step, tree.Projection)))
+        for variable, steps in paths
+    ]
+    for first, second in pairwise(sorted(range(len(keys)), key=keys.__getitem__)):
+        if keys[second][: len(keys[first])] == keys[first]:
+            message = f"This unpacking may assign twice to the same part of `{keys[first][0]}`."
+            labels = (Label(places[first].span, "also assigned here"),)
+            raise CompileError(message, places[second].span, "Split it into two assignments.", labels)

@@ -92,6 +92,8 @@ def _check_name(function: tree.Function) -> None:
     stem, _, suffix = name.rpartition("_")
     if function.result is not REAL:
         raise CompileError(f"A function whose name ends in `_{suffix}` must return `real`.", span)
+    if not name.endswith(DENSITY_SUFFIXES):
+        return
     if not given:
         raise CompileError(f"`{name}` needs the variate as its first argument.", span)
     is_discrete = all(leaf is INT for leaf in types.leaves(given[0]))

@@ -44,13 +44,15 @@ def subexpressions(expr: tree.Expr) -> Iterator[tree.Expr]:
 
 
 def parameter_use(expr: tree.Expr, scope: Scope) -> tree.Expr | None:
-    """A part of a checked expression through which a gradient could flow into it."""
+    """A part of a checked expression that keeps it from counting as data."""
     if scope.section is Section.GENERATED_QUANTITIES:
         return None
     pending = [expr]
     while pending:
         current = pending.pop()
-        if all(leaf is types.INT for leaf in types.leaves(current.type)):
+        # In Stan a stored or returned int counts as data, though a comparison of parameters does not.
+        is_named = isinstance(current, tree.Variable | tree.Projection | tree.Call | tree.UserCall)
+        if is_named and all(leaf is types.INT for leaf in types.leaves(current.type)):
             continue
         if isinstance(current, tree.Variable) and not scope.variables[current.name].is_data:
             return current

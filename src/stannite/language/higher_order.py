@@ -16,7 +16,7 @@ from stannite.language.overloads import (
     show_types,
 )
 from stannite.language.rules import parse_type
-from stannite.language.scope import DENSITY_SUFFIXES, Scope, normalized
+from stannite.language.scope import DENSITY_SUFFIXES, EFFECT_SUFFIXES, Scope, normalized
 from stannite.language.types import INT, MATRIX, REAL, VECTOR, Type
 
 
@@ -63,7 +63,6 @@ _LAPLACE_OPTIONS: Final = types.TupleType((VECTOR, REAL, INT, INT, INT, INT))
 _LAPLACE_LIKELIHOOD: Final = Callback((Slot(VECTOR),), REAL, may_be_density=True)
 _LAPLACE_COVARIANCE: Final = Callback((), MATRIX)
 _SUMS: Final = ("reduce_sum", "reduce_sum_static")
-_EFFECT_SUFFIXES: Final = ("_rng", "_lp", "_jacobian")
 
 
 def _slots(text: str) -> tuple[Slot, ...]:
@@ -93,8 +92,8 @@ def _solvers() -> dict[str, Solver]:
     )
     table = {
         "ode_adjoint_tol_ctl": _solver(ode, f"vector real real[] {adjoint_controls} ... -> vector[]"),
-        "dae": _solver(dae, "vector vector real real[] ... -> vector[]"),
-        "dae_tol": _solver(dae, f"vector vector real real[] {tolerances} ... -> vector[]"),
+        "dae": _solver(dae, "vector vector !real !real[] ... -> vector[]"),
+        "dae_tol": _solver(dae, f"vector vector !real !real[] {tolerances} ... -> vector[]"),
         "integrate_ode": old_ode,
         "integrate_1d": _solver(
             f"real real real[] {packed} -> real", f"real real real[] {packed} -> real", "!real"
@@ -156,6 +155,8 @@ def _sum_of_slices(call: tree.Call) -> Solver:
         raise CompileError(
             f"`{call.name}` slices its second argument, an array, but this is {found}.", sliced.span
         )
+    if types.scalar_of(sliced.type) not in (INT, REAL):
+        raise CompileError(f"`{call.name}` cannot slice an array of tuples or complex values.", sliced.span)
     callback = Callback((Slot(sliced.type), Slot(INT, True), Slot(INT, True)), REAL, may_be_density=True)
     return Solver(callback, (Slot(sliced.type), Slot(INT)), REAL, variadic=True)
 
@@ -251,7 +252,7 @@ def _resolve(
             f"`{call.name}` needs the name of a function from `functions` here.", named.span, hint
         )
     name = normalized(named.name)
-    if name.endswith(_EFFECT_SUFFIXES) or (name.endswith(DENSITY_SUFFIXES) and not callback.may_be_density):
+    if name.endswith(EFFECT_SUFFIXES) or (name.endswith(DENSITY_SUFFIXES) and not callback.may_be_density):
         suffix = name[name.rindex("_") :]
         raise CompileError(f"`{call.name}` cannot take a function whose name ends in `{suffix}`.", named.span)
     for argument in forwarded:

@@ -106,7 +106,9 @@ def _functions(cursor: Cursor) -> tuple[tree.Function, ...]:
         name = cursor.name("function")
         cursor.expect("(", "after the name of the function")
         parameters = () if cursor.accept(")") else cursor.separated(_parameter, ")")
-        body = None if cursor.accept(";") else _statement(cursor)
+        if cursor.token.kind not in ("{", ";"):
+            raise cursor.unexpected("`{` to open the body of the function")
+        body = None if cursor.accept(";") else _block(cursor)
         found.append(tree.Function(name.text, parameters, result, body, span=name.span))
     return tuple(found)
 
@@ -131,12 +133,28 @@ def _statements(cursor: Cursor) -> tuple[tree.Stmt, ...]:
 
 
 def _statement(cursor: Cursor) -> tree.Stmt:
-    if cursor.token.kind in TYPE_WORDS:
-        raise cursor.unexpected("a statement", "A declaration here needs braces around it.")
+    first = cursor.token
+    if first.kind in TYPE_WORDS:
+        return tree.Block(tuple(declarations(cursor)), span=cursor.span_from(first))
+    if first.kind == "{" and _opens_array(cursor):
+        return _expression_statement(cursor)
     cursor.descend()
-    statement = _BY_FIRST_TOKEN.get(cursor.token.kind, _expression_statement)(cursor)
+    statement = _BY_FIRST_TOKEN.get(first.kind, _expression_statement)(cursor)
     cursor.ascend()
     return statement
+
+
+def _opens_array(cursor: Cursor) -> bool:
+    """Tells `{a, b} ~ normal(0, 1);` from a block, which holds a `;` or an empty `{}`."""
+    depth = 0
+    for position in range(cursor.position, len(cursor.tokens) - 1):
+        kind, following = cursor.tokens[position].kind, cursor.tokens[position + 1].kind
+        if kind == ";" or (kind, following) == ("{", "}"):
+            return False
+        depth += (kind == "{") - (kind == "}")
+        if depth == 0:
+            return following in ("~", "[", "^", ".^")
+    return False
 
 
 def _finish(cursor: Cursor, first: Token) -> Span:

@@ -173,7 +173,7 @@ def same_array(extra_ints: int) -> Rule:
 
 def measure(result: Type, *, takes_scalars: bool) -> Rule:
     def match(arguments: Arguments) -> Match | None:
-        if len(arguments) != 1 or isinstance(arguments[0], TupleType):
+        if len(arguments) != 1:
             return None
         return Match(result) if takes_scalars or types.rank(arguments[0]) else None
 

@@ -13,6 +13,7 @@ from stannite.language.types import Type
 
 DENSITY_SUFFIXES: Final = ("_lpdf", "_lpmf")
 UNNORMALIZED_SUFFIXES: Final = ("_lupdf", "_lupmf")
+EFFECT_SUFFIXES: Final = ("_rng", "_lp", "_jacobian")
 CUMULATIVE_SUFFIXES: Final = ("_cdf", "_lcdf", "_lccdf")
 
 

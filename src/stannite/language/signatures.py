@@ -9,6 +9,7 @@ from typing import Final
 
 from stannite.language import builtin_distributions, builtin_functions
 from stannite.language.rules import Arguments, Match, Rule, listed, random_draw
+from stannite.language.types import TupleType, without_arrays
 
 _BINARY_OPERATORS: Final = {
     "+": ("add",),
@@ -73,6 +74,11 @@ def rules_of(name: str) -> tuple[Rule, ...]:
 
 @lru_cache(maxsize=4096)
 def resolve(name: str, arguments: Arguments) -> Match | None:
-    """The signature that needs the fewest promotions; of several, the first in the table."""
+    """The signature that needs the fewest promotions; of several, the first in the table.
+
+    None takes tuples, which leaves users free to overload `size` or `append_array` for their own.
+    """
+    if any(isinstance(without_arrays(argument), TupleType) for argument in arguments):
+        return None
     matches = (match for rule in rules_of(name) if (match := rule.match(arguments)) is not None)
     return min(matches, key=lambda match: match.promotions, default=None)
