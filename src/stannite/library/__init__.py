@@ -8,7 +8,12 @@ from stannite.library.registry import FUNCTIONS, Implementation
 # Searched in order and imported on demand, so a program pays only for the part of the library that it uses.
 _MODULES = (
     "operators",
+    "containers.sizes",
+    "containers.construction",
+    "containers.reductions",
+    "algebra.products",
     "scalar_functions",
+    "multivariate.correlation",
 )
 
 

@@ -1,0 +1,1 @@
+"""Linear algebra: the dense building blocks, and the Stan functions made of them."""

@@ -1,0 +1,125 @@
+"""The dense operations that the rest of the library is made of. Callers check the sizes."""
+
+from typing import NamedTuple
+
+from stannite.ir.builder import Array, Builder
+from stannite.ir.elementary import fabs, log, sqrt, square
+from stannite.ir.expr import INT, ONE, Expr, select
+from stannite.library.algebra.views import matrix, stored, transposed
+from stannite.library.structure import require_symmetric
+from stannite.library.values import Tensor, copy, reusable
+
+
+def matmul(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """Lazy. An operand is stored only if the other makes its elements be read more than once."""
+    (rows, inner), (_, columns) = left.shape, right.shape
+    if columns is not ONE:
+        left = reusable(builder, left)
+    if rows is not ONE:
+        right = reusable(builder, right)
+    return matrix(rows, columns, lambda i, j: builder.total(inner, lambda k: left[i, k] * right[k, j]))
+
+
+def gram(builder: Builder, factor: Tensor) -> Tensor:
+    """A matrix times its own transpose."""
+    factor = reusable(builder, factor)
+    return matmul(builder, factor, transposed(factor))
+
+
+def cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
+    """The lower factor of a square matrix, of which each element of the lower triangle is read once."""
+    size = value.shape[0]
+    # Held transposed, so that the inner products run along contiguous memory.
+    upper = builder.array((size, size), name="factor")
+    with builder.loop(size) as j:
+        pivot = value[j, j] - builder.total(j, lambda k: square(upper[k, j]))
+        text = f"{what} must be positive definite, but its first {{}} rows and columns are not"
+        builder.check(pivot > 0, text, j + 1)
+        root = sqrt(pivot)
+        upper[j, j] = root
+        with builder.loop(size - j - 1) as below:
+            i = j + 1 + below
+            upper[j, i] = (value[i, j] - builder.total(j, lambda k: upper[k, i] * upper[k, j])) / root
+            upper[i, j] = 0.0
+    return transposed(stored(builder, upper))
+
+
+def checked_cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
+    """The lower factor of a matrix that is rejected unless symmetric and positive definite."""
+    value = reusable(builder, value)
+    require_symmetric(builder, what, value)
+    return cholesky(builder, what, value)
+
+
+def log_diagonal_sum(builder: Builder, factor: Tensor) -> Expr:
+    """The log determinant of a Cholesky factor."""
+    return builder.total(factor.shape[0], lambda i: log(factor[i, i]))
+
+
+def solve_triangular(builder: Builder, triangle: Tensor, right: Tensor, *, upper: bool = False) -> Tensor:
+    """`x` such that `triangle * x = right`. The other half of `triangle` is never read."""
+    size, columns = right.shape
+    if columns is not ONE:
+        triangle = reusable(builder, triangle)
+
+    def place(step: Expr) -> Expr:
+        return size - 1 - step if upper else step
+
+    solution = builder.array(right.shape, name="solution")
+    with builder.loop(columns) as j, builder.loop(size) as step:
+        i = place(step)
+        settled = builder.total(step, lambda k: triangle[i, place(k)] * solution[place(k), j])
+        solution[i, j] = (right[i, j] - settled) / triangle[i, i]
+    return stored(builder, solution)
+
+
+def solve_cholesky(builder: Builder, factor: Tensor, right: Tensor) -> Tensor:
+    """`x` such that `factor * factor' * x = right`."""
+    factor = reusable(builder, factor)
+    return solve_triangular(builder, transposed(factor), solve_triangular(builder, factor, right), upper=True)
+
+
+class Elimination(NamedTuple):
+    factors: Tensor  # the upper factor, with the lower one, less its diagonal of ones, below it
+    origins: Array  # the row of the matrix that each row of the factors came from
+    sign: Expr  # of that permutation
+
+
+def eliminate(builder: Builder, value: Tensor) -> Elimination:
+    """The LU decomposition of a square matrix, with partial pivoting."""
+    size = value.shape[0]
+    work = copy(builder, value, "factors")
+    origins = builder.array((size,), INT, "origins")
+    with builder.loop(size) as i:
+        origins[i] = i
+    sign = builder.cell(1, "sign")
+    with builder.loop(size) as k:
+        remaining = size - k - 1
+        best = builder.cell(k, "pivot")
+        with builder.loop(remaining) as below:
+            rival, leader = k + 1 + below, best.get()
+            best.set(select(fabs(work[rival, k]) > fabs(work[leader, k]), rival, leader))
+        chosen = best.get()
+        with builder.when(chosen.ne(k)):
+            sign.set(-sign.get())
+            origins[k], origins[chosen] = origins[chosen], origins[k]
+            with builder.loop(size) as j:
+                work[k, j], work[chosen, j] = work[chosen, j], work[k, j]
+        pivot = work[k, k]
+        with builder.loop(remaining) as below:
+            # A zero pivot has only zeros below it, and must leave a determinant of zero, not NaN.
+            work[k + 1 + below, k] = work[k + 1 + below, k] / select(pivot.eq(0), 1.0, pivot)
+        with builder.loop(remaining) as beyond, builder.loop(remaining) as below:
+            row, column = k + 1 + below, k + 1 + beyond
+            work[row, column] = work[row, column] - work[row, k] * work[k, column]
+    return Elimination(stored(builder, work), origins, sign.get())
+
+
+def solve(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """`x` such that `left * x = right`, for any square `left`."""
+    factors, origins, _ = eliminate(builder, left)
+    size, columns = right.shape
+    right = reusable(builder, right)
+    lower = matrix(size, size, lambda i, j: select(i.eq(j), 1.0, factors[i, j]), cheap=True)
+    halfway = solve_triangular(builder, lower, matrix(size, columns, lambda i, j: right[origins[i], j]))
+    return solve_triangular(builder, factors, halfway, upper=True)

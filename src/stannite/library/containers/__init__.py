@@ -1,0 +1,1 @@
+"""Functions that measure, build, cut and summarize containers."""

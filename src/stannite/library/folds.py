@@ -1,0 +1,48 @@
+"""Loops that carry a value from one element to the next, written so that they rarely need a tape."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Final, TypeAlias
+
+from stannite.ir.builder import Builder
+from stannite.ir.elementary import INFINITY, exp, from_bits, is_finite, log, to_bits
+from stannite.ir.expr import REAL, Expr, Kind, Operand, convert, known, maximum, select
+
+Term: TypeAlias = Callable[[Expr], Expr]
+
+# Up to this length, a sum of its own for each element costs less than a dependence between the elements.
+_SHORT_SCAN: Final = 32
+
+
+def frozen(value: Operand) -> Expr:
+    """The same number with no derivative, since none passes through an integer."""
+    return from_bits(to_bits(value))
+
+
+@contextmanager
+def running_sums(builder: Builder, count: Expr, term: Term, kind: Kind = REAL) -> Iterator[tuple[Expr, Expr]]:
+    """Loop below `count`, yielding the index and the sum of the terms before it. `term` should be cheap."""
+    if known(count) is not None and known(count) <= _SHORT_SCAN:
+        with builder.loop(count) as index:
+            yield index, builder.total(count, lambda other: select(other < index, term(other), 0), kind)
+        return
+    so_far = builder.cell(convert(0, kind), "running")
+    with builder.loop(count) as index:
+        before = so_far.get()
+        yield index, before
+        so_far.set(before + term(index))
+
+
+def exponent_shift(builder: Builder, count: Expr, term: Term) -> Expr:
+    """What to subtract from the terms so that their exponentials neither overflow nor all vanish."""
+    peak = builder.cell(-INFINITY, "peak")
+    with builder.loop(count) as index:
+        peak.set(maximum(peak.get(), frozen(term(index))))
+    highest = peak.get()
+    return select(is_finite(highest), highest, 0.0)
+
+
+def log_total_exp(builder: Builder, count: Expr, term: Term) -> Expr:
+    """The log of the sum of `exp(term(i))`. Each term is asked for twice."""
+    shift = exponent_shift(builder, count, term)
+    return shift + log(builder.total(count, lambda index: exp(term(index) - shift)))

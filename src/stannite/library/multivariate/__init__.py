@@ -1,0 +1,1 @@
+"""Distributions of vectors, matrices and categories."""
