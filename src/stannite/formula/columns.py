@@ -34,7 +34,9 @@ def read_column(name: str, given: Any) -> RawColumn:
     if not isinstance(series, nw.Series):
         import pandas as pd
 
-        series = nw.from_native(pd.Series(given), series_only=True)
+        # pandas would turn integers into floats to make room for a None, and merge long ids.
+        has_none = isinstance(given, list | tuple) and any(value is None for value in given)
+        series = nw.from_native(pd.Series(given, dtype=object if has_none else None), series_only=True)
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return _from_numeric_series(series)
     if series.dtype.is_temporal() or series.dtype.is_nested():
@@ -42,6 +44,8 @@ def read_column(name: str, given: Any) -> RawColumn:
         raise DataError(
             f"The column `{name}` has the type {series.dtype}, which a model cannot use.", hint=hint
         )
+    if series.dtype == nw.Categorical and (series.implementation.is_pyarrow() or _is_arrow_backed(given)):
+        return _from_pandas(name, series.to_arrow().to_pandas())
     return _from_pandas(name, series.to_native()) if series.implementation.is_pandas() else _from_text(series)
 
 
@@ -57,6 +61,10 @@ def with_numbers(factor: Factor) -> Factor:
 
 def _is_sequence(given: object) -> bool:
     return hasattr(given, "__len__") and not isinstance(given, str | bytes | set | dict)
+
+
+def _is_arrow_backed(given: Any) -> bool:
+    return hasattr(getattr(given, "dtype", None), "pyarrow_dtype")
 
 
 def _from_numbers(values: NDArray[Any]) -> RawColumn:
@@ -106,21 +114,17 @@ def _merged(factor: Factor) -> Factor:
 
 
 def _from_text(series: Any) -> RawColumn:
+    """Of Polars's types only Enum has an order: that of a Categorical is an accident of history."""
     import narwhals as nw
 
-    # The order of a Polars Categorical is an accident of which label the process met first.
-    keeps_order = series.dtype == nw.Enum or (
-        series.dtype == nw.Categorical and not series.implementation.is_polars()
-    )
-    text = series.cast(nw.String)
-    labels = (
-        series.cat.get_categories().cast(nw.String) if keeps_order else text.drop_nulls().unique()
-    ).to_list()
-    missing = text.is_null().to_numpy()
-    codes = np.full(len(text), MISSING, dtype=np.int32)
+    declared = series.dtype.categories if series.dtype == nw.Enum else None
+    missing = series.is_null().to_numpy()
+    text = series.drop_nulls().cast(nw.String)
+    labels = list(declared or text.unique().to_list())
+    codes = np.full(len(series), MISSING, dtype=np.int32)
     if labels:
-        present = text.drop_nulls().replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32)
-        codes[~missing] = present.to_numpy()
-    ordered = keeps_order and not series.implementation.is_polars() and nw.is_ordered_categorical(series)
-    factor = Factor(codes, tuple(labels), ordered)
-    return RawColumn(factor if keeps_order else factor.sorted(), missing)
+        codes[~missing] = text.replace_strict(
+            labels, list(range(len(labels))), return_dtype=nw.Int32
+        ).to_numpy()
+    factor = Factor(codes, tuple(labels))
+    return RawColumn(factor if declared else factor.sorted(), missing)

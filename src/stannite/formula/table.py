@@ -94,7 +94,6 @@ def _read_file(path: str | os.PathLike[str], text_columns: Collection[str]) -> A
             dtype=dict.fromkeys(text_columns, str),
             keep_default_na=False,
             na_values=["", "NA", "NaN", "nan"],
-            float_precision="round_trip",
             low_memory=False,
         )
     except (OSError, ValueError) as error:
