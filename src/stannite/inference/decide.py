@@ -1,0 +1,262 @@
+"""The second stage of a tick: one task weighs the new point and decides what the chain does next."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from stannite.inference import metric, step_size
+from stannite.inference.slots import slot_of, subtrees_ending_at
+from stannite.inference.state import (
+    SCHEDULE,
+    SITES_REMEMBERED,
+    Action,
+    Count,
+    Event,
+    Failure,
+    Option,
+    Order,
+    Phase,
+    Product,
+    Purpose,
+    State,
+    Statistic,
+    Value,
+    has,
+    option,
+)
+from stannite.ir.elementary import INFINITY, exp, fabs, is_finite
+from stannite.ir.expr import INT, Expr, Operand, convert, load, maximum, minimum, real, select
+from stannite.ir.program import Stage
+from stannite.ir.random import derive, uniform
+
+_DIVERGENT_ENERGY_ERROR: Final = 1000.0  # as in Stan
+
+
+class _Point(NamedTuple):
+    lp: Expr
+    energy: Expr
+    log_weight: Expr  # the energy lost since the start; -inf where the point is unusable
+
+
+def decide(state: State, stages: list[Stage]) -> None:
+    builder, counts = state.builder, state.counts
+    with builder.stage(stages):
+        site = state.rejected.get()
+        state.rejected.set(0)
+        counts[Count.ACTIONS] = 0
+        # A chain halts a tick after its last draw, so that no engine can skip the stage that stores the draw.
+        # This tick changes nothing, and is run again when the host has emptied the block.
+        with builder.when(_must_halt(state)):
+            state.halted.set(1)
+        with builder.otherwise():
+            state.increment(Count.GRADIENTS)
+            with builder.when(site.ne(0)):
+                _note_rejection(state, site)
+            with builder.when(counts[Count.PHASE].eq(Phase.START)):
+                _adopt_initial_point(state)
+            with builder.otherwise():
+                point = _weigh(state, site)
+                with builder.when(counts[Count.PHASE].eq(Phase.SEARCH)):
+                    step_size.probe(state, point.log_weight)
+                    state.request(Action.RESTART)
+                with builder.otherwise():
+                    _grow_tree(state, point)
+            with builder.when(has(counts[Count.ACTIONS], Action.RESTART)):
+                _begin_trajectory(state)
+
+
+def _must_halt(state: State) -> Expr:
+    counts = state.counts
+    full = counts[Count.STORED].eq(option(Option.BLOCK_DRAWS))
+    finished = counts[Count.ITERATION].eq(option(Option.ITERATIONS))
+    return full | finished | counts[Count.FAILURE].ne(Failure.NONE)
+
+
+def _note_rejection(state: State, site: Expr) -> None:
+    builder, counts = state.builder, state.counts
+    state.increment(Count.REJECTIONS)
+    state.increment(Count.WARMUP_REJECTIONS, counts[Count.ITERATION] < option(Option.WARMUP))
+    noted = builder.cell(False, "noted")
+    with builder.loop(SITES_REMEMBERED) as place:
+        known = counts[place + Count.SITES]
+        with builder.when(noted.get().eq(0) & (known.eq(0) | known.eq(site))):
+            counts[place + Count.SITES] = site
+            noted.set(True)
+
+
+def _adopt_initial_point(state: State) -> None:
+    events = option(Option.FIRST_EVENTS)
+    state.values[Value.CHOSEN_LP] = state.log_density.get()
+    state.counts[Count.CANDIDATE] = state.counts[Count.CHOSEN]
+    state.counts[Count.PHASE] = select(has(events, Event.SEARCH), Phase.SEARCH, Phase.TRAJECTORY)
+    state.request(Action.PROPOSE | Action.RESTART)
+    with state.builder.when(has(events, Event.RESCALE)):
+        state.request(Action.GUESS_SCALE)
+
+
+def _random(state: State, purpose: Purpose, index: Operand) -> Expr:
+    return uniform(derive(state.counts[Count.KEY], purpose), index)
+
+
+def _add_chunks(state: State, level: Operand, products: Sequence[Product]) -> list[Expr]:
+    builder, chunks = state.builder, option(Option.CHUNKS)
+    totals = [builder.cell(state.products[product, chunks * level], "total") for product in products]
+    with builder.loop(chunks - 1) as earlier:
+        for product, total in zip(products, totals, strict=True):
+            total.set(total.get() + state.products[product, chunks * level + earlier + 1])
+    return [total.get() for total in totals]
+
+
+def _weigh(state: State, site: Expr) -> _Point:
+    values = state.values
+    with state.builder.when(state.counts[Count.LEAF].eq(1)):
+        # The first merge measures the fresh momentum, which spares the last stage a sum.
+        (twice_squared,) = _add_chunks(state, 0, [Product.LEFT_FIRST])
+        start_energy = 0.25 * twice_squared - values[Value.CHOSEN_LP]
+        values[Value.START_ENERGY] = start_energy
+        values[Value.CHOSEN_ENERGY] = start_energy
+    (squared,) = _add_chunks(state, 0, [Product.SQUARED_MOMENTUM])
+    lp = state.log_density.get()
+    energy = 0.5 * squared - lp
+    usable = site.eq(0) & is_finite(energy)
+    return _Point(lp, energy, select(usable, values[Value.START_ENERGY] - energy, -INFINITY))
+
+
+def _lowest_turn(state: State) -> Expr:
+    """The first level at which the subtrees that have just ended make a U-turn; else how many those are."""
+    builder, closing = state.builder, state.counts[Count.CLOSING]
+    lowest = builder.cell(closing, "lowest_turn")
+    with builder.loop(closing) as level:
+        checks = [product for product in Product if product is not Product.SQUARED_MOMENTUM]
+        least, *others = _add_chunks(state, level, checks)
+        for other in others:
+            least = minimum(least, other)
+        lowest.set(select(least > 0, lowest.get(), minimum(lowest.get(), level)))
+    return lowest.get()
+
+
+def _grow_tree(state: State, point: _Point) -> None:
+    builder, counts = state.builder, state.counts
+    _note_acceptance(state, point.log_weight)
+    depth, closing = counts[Count.DEPTH], counts[Count.CLOSING]
+    divergent = ~(point.log_weight >= -_DIVERGENT_ENERGY_ERROR)
+    turn = _lowest_turn(state)
+    # The merge at level `depth` joins the subtree to the trajectory; a turn below it spoils the subtree.
+    spoilt = divergent | (turn < minimum(closing, depth))
+    complete = ~spoilt & (closing > depth)
+    with builder.when(~spoilt):
+        _offer_point(state, point)
+    with builder.when(complete):
+        _join_subtree(state)
+    with builder.when(spoilt | (complete & ((turn < closing) | (depth + 1 >= counts[Count.DEPTH_LIMIT])))):
+        _end_transition(state, divergent)
+    with builder.otherwise():
+        _extend(state, complete)
+
+
+def _note_acceptance(state: State, log_weight: Expr) -> None:
+    ratio = exp(-fabs(log_weight))
+    state.increase(Value.ACCEPTANCE_SUM, select(log_weight > 0, 1.0, ratio))
+    # At equilibrium it has the same mean and less variance, since a gain in density counts like a loss.
+    state.increase(Value.SYMMETRIC_ACCEPTANCE_SUM, 2 * ratio / (1 + ratio))
+
+
+def _offer_point(state: State, point: _Point) -> None:
+    """Each point of a subtree ends as its proposal with a chance in proportion to its weight."""
+    values, counts = state.values, state.counts
+    log_unit = values[Value.LOG_UNIT]
+    heaviest = point.log_weight > log_unit
+    ratio = exp(-fabs(point.log_weight - log_unit))
+    weight, rescaling = select(heaviest, 1.0, ratio), select(heaviest, ratio, 1.0)
+    subtree_weight = values[Value.SUBTREE_WEIGHT] * rescaling + weight
+    values[Value.LOG_UNIT] = maximum(log_unit, point.log_weight)
+    values[Value.TREE_WEIGHT] = values[Value.TREE_WEIGHT] * rescaling
+    values[Value.SUBTREE_WEIGHT] = subtree_weight
+    with state.builder.when(
+        _random(state, Purpose.LEAF_CHOICE, counts[Count.LEAF]) * subtree_weight < weight
+    ):
+        values[Value.CANDIDATE_LP] = point.lp
+        values[Value.CANDIDATE_ENERGY] = point.energy
+        counts[Count.CANDIDATE] = 1 - counts[Count.CHOSEN]
+        state.request(Action.PROPOSE)
+
+
+def _join_subtree(state: State) -> None:
+    """The new half is favoured over the old, which moves draws further and keeps the target invariant."""
+    values, counts = state.values, state.counts
+    tree_weight, subtree_weight = values[Value.TREE_WEIGHT], values[Value.SUBTREE_WEIGHT]
+    chance = _random(state, Purpose.SUBTREE_CHOICE, counts[Count.DEPTH])
+    with state.builder.when(chance * tree_weight < subtree_weight):
+        values[Value.CHOSEN_LP] = values[Value.CANDIDATE_LP]
+        values[Value.CHOSEN_ENERGY] = values[Value.CANDIDATE_ENERGY]
+        counts[Count.CHOSEN] = 1 - counts[Count.CHOSEN]
+        counts[Count.MOVED] = 1
+    values[Value.TREE_WEIGHT] = tree_weight + subtree_weight
+    values[Value.SUBTREE_WEIGHT] = 0.0
+    state.increment(Count.DEPTH)
+
+
+def _extend(state: State, new_subtree: Expr) -> None:
+    values, counts = state.values, state.counts
+    leaf, step = counts[Count.LEAF], values[Value.STEP]
+    counts[Count.PREVIOUS_SLOT] = counts[Count.SLOT]
+    counts[Count.SLOT] = slot_of(leaf)
+    counts[Count.LEAF] = leaf + 1
+    counts[Count.CLOSING] = subtrees_ending_at(leaf + 1)
+    values[Value.PREVIOUS_STEP] = step
+    reverse = new_subtree & (_random(state, Purpose.DIRECTION, counts[Count.DEPTH]) < 0.5)
+    values[Value.STEP] = select(reverse, -step, step)
+    state.request(Action.EXTEND)
+    with state.builder.when(reverse):
+        state.request(Action.REVERSE)
+
+
+def _end_transition(state: State, divergent: Expr) -> None:
+    builder, counts = state.builder, state.counts
+    iteration, warmup = counts[Count.ITERATION], option(Option.WARMUP)
+    warming = iteration < warmup
+    due = (select(warming, iteration, iteration - warmup) % option(Option.THIN)).eq(0)
+    with builder.when(due & (~warming | option(Option.SAVE_WARMUP).ne(0))):
+        _store_statistics(state, divergent)
+    with builder.when(warming):
+        events = load(SCHEDULE, (Order.EVENTS, iteration))
+        step_size.adapt(state, events, divergent)
+        metric.plan_update(state, events)
+        counts[Count.WARMUP_GRADIENTS] = counts[Count.GRADIENTS]
+    state.increment(Count.DIVERGENCES, convert(divergent & ~warming, INT))
+    state.increment(Count.ITERATION)
+    state.request(Action.RESTART)
+
+
+def _store_statistics(state: State, divergent: Expr) -> None:
+    values, counts = state.values, state.counts
+    row = state.increment(Count.STORED) - 1
+    steps = real(counts[Count.LEAF])
+    for statistic, value in {
+        Statistic.LP: values[Value.CHOSEN_LP],
+        Statistic.ACCEPT_STAT: values[Value.ACCEPTANCE_SUM] / steps,
+        Statistic.STEP_SIZE: values[Value.STEP_SIZE],
+        Statistic.TREE_DEPTH: counts[Count.DEPTH],
+        Statistic.LEAPFROG_STEPS: steps,
+        Statistic.DIVERGENT: divergent,
+        Statistic.ENERGY: values[Value.CHOSEN_ENERGY],
+    }.items():
+        state.block[statistic, row] = value
+    state.request(Action.KEEP)
+
+
+def _begin_trajectory(state: State) -> None:
+    """Also for a probe of the step size, which is a trajectory that is dropped after one step."""
+    values, counts = state.values, state.counts
+    iteration = counts[Count.ITERATION]
+    probe = select(counts[Count.PHASE].eq(Phase.SEARCH), counts[Count.PROBES] + 1, 0)
+    counts[Count.KEY] = derive(0, option(Option.SEED), counts[Count.CHAIN_ID], iteration, probe)
+    counts[Count.DEPTH_LIMIT] = load(SCHEDULE, (Order.MAX_DEPTH, minimum(iteration, option(Option.WARMUP))))
+    for count in (Count.DEPTH, Count.SLOT, Count.MOVED):
+        counts[count] = 0
+    counts[Count.LEAF] = 1
+    counts[Count.CLOSING] = 1
+    for value in (Value.LOG_UNIT, Value.SUBTREE_WEIGHT, Value.ACCEPTANCE_SUM, Value.SYMMETRIC_ACCEPTANCE_SUM):
+        values[value] = 0.0
+    values[Value.TREE_WEIGHT] = 1.0
+    # Going forwards first is as good as a coin, since the fresh momentum is as likely as its opposite.
+    values[Value.STEP] = values[Value.STEP_SIZE]

@@ -1,0 +1,87 @@
+"""The diagonal metric, learnt by two running estimators: one in use, and one that fills up to replace it.
+
+By default the inverse metric is sd(draws) / sd(gradients), as in nutpie. That minimizes the Fisher divergence
+from a standard normal, and is exact for independent normals after any two draws, at equilibrium or not.
+"""
+
+from typing import Final
+
+from stannite.inference.state import Action, Column, Count, Event, Option, State, has, option
+from stannite.ir.elementary import fabs, is_finite, sqrt
+from stannite.ir.expr import Expr, maximum, minimum, real, select
+
+_FEWEST_DRAWS: Final = 3
+# Stan shrinks a variance towards this one, as if it had been seen in so many draws.
+_PRIOR_VARIANCE: Final = 1e-3
+_PRIOR_DRAWS: Final = 5.0
+# Where the log density is nearly straight, gradients hardly vary and the estimate is huge and useless.
+_MOST_GROWTH: Final = 4.0
+_SMALLEST_FIRST_SCALE: Final = 1e-10
+_LARGEST_FIRST_SCALE: Final = 1e10
+
+
+def plan_update(state: State, events: Expr) -> None:
+    """After an iteration of warm-up: count the draws, and tell the parameters what to do."""
+    builder, counts = state.builder, state.counts
+    # A repeated point says nothing about how the gradient changes.
+    informative = counts[Count.MOVED].ne(0) | option(Option.SCALE_FROM_GRADIENTS).eq(0)
+    with builder.when(has(events, Event.OBSERVE) & informative):
+        state.increment(Count.FOREGROUND_DRAWS)
+        state.increment(Count.BACKGROUND_DRAWS)
+        state.request(Action.OBSERVE)
+    with builder.when(has(events, Event.SWITCH) & (counts[Count.BACKGROUND_DRAWS] >= _FEWEST_DRAWS)):
+        counts[Count.FOREGROUND] = 1 - counts[Count.FOREGROUND]
+        counts[Count.FOREGROUND_DRAWS] = counts[Count.BACKGROUND_DRAWS]
+        counts[Count.BACKGROUND_DRAWS] = 0
+    with builder.when(has(events, Event.RESCALE) & (counts[Count.FOREGROUND_DRAWS] >= _FEWEST_DRAWS)):
+        state.request(Action.RESCALE)
+
+
+def update(state: State, actions: Expr, index: Expr, position: Expr, gradient: Expr) -> None:
+    """Do for one parameter what `plan_update` asked."""
+    builder, counts = state.builder, state.counts
+    foreground = counts[Count.FOREGROUND]
+    with builder.when(has(actions, Action.OBSERVE)):
+        for estimator, count in (
+            (foreground, Count.FOREGROUND_DRAWS),
+            (1 - foreground, Count.BACKGROUND_DRAWS),
+        ):
+            for means, squares, value in (
+                (Column.POSITION_MEANS, Column.POSITION_SQUARES, position),
+                (Column.GRADIENT_MEANS, Column.GRADIENT_SQUARES, gradient),
+            ):
+                _observe(
+                    state, (index, estimator + means), (index, estimator + squares), counts[count], value
+                )
+    with builder.when(has(actions, Action.RESCALE)):
+        state.vectors[index, Column.SCALE] = _estimate_scale(state, index, foreground)
+    with builder.when(has(actions, Action.GUESS_SCALE)):
+        guess = minimum(maximum(1 / sqrt(fabs(gradient)), _SMALLEST_FIRST_SCALE), _LARGEST_FIRST_SCALE)
+        state.vectors[index, Column.SCALE] = select(gradient.eq(0), 1.0, guess)
+
+
+def _observe(
+    state: State, mean_at: tuple[Expr, Expr], squares_at: tuple[Expr, Expr], draws: Expr, value: Expr
+) -> None:
+    """Welford's update. `draws` counts this one, so a first draw overwrites whatever was there."""
+    started = draws > 1
+    mean = select(started, state.vectors[mean_at], value)
+    new_mean = mean + (value - mean) * (1 / real(maximum(draws, 1)))
+    squares = select(started, state.vectors[squares_at], 0.0)
+    state.vectors[mean_at] = new_mean
+    state.vectors[squares_at] = squares + (value - mean) * (value - new_mean)
+
+
+def _estimate_scale(state: State, index: Expr, estimator: Expr) -> Expr:
+    scale = state.vectors[index, Column.SCALE]
+    position_squares = state.vectors[index, estimator + Column.POSITION_SQUARES]
+    gradient_squares = state.vectors[index, estimator + Column.GRADIENT_SQUARES]
+    draws = real(state.counts[Count.FOREGROUND_DRAWS])
+    shrunk = (position_squares * (draws / (draws - 1)) + _PRIOR_VARIANCE * _PRIOR_DRAWS) / (
+        draws + _PRIOR_DRAWS
+    )
+    balanced = minimum(sqrt(sqrt(position_squares / gradient_squares)), scale * _MOST_GROWTH)
+    estimate = select(
+        option(Option.SCALE_FROM_GRADIENTS).ne(0), select(gradient_squares > 0, balanced, scale), sqrt(shrunk)
+    )
+    return select(is_finite(estimate) & (estimate > 0), estimate, scale)

@@ -1,0 +1,22 @@
+"""The No-U-Turn sampler and its warm-up, as a state machine that takes one gradient for each tick.
+
+It is the multinomial sampler of Betancourt (2017), with Stan's extra checks across the seam of two subtrees.
+The tree is built a point at a time and without recursion, so chains never wait for each other's trees.
+"""
+
+from stannite.inference.decide import decide
+from stannite.inference.measure import measure
+from stannite.inference.move import move
+from stannite.inference.state import State
+from stannite.ir.builder import Builder
+from stannite.ir.program import Plan, Stage
+
+
+def nuts_plan() -> Plan:
+    """It knows nothing of the model or the settings, so a device compiles it once."""
+    state = State(Builder())
+    stages: list[Stage] = []
+    measure(state, stages)
+    decide(state, stages)
+    move(state, stages)
+    return Plan(prepare=(), stages=tuple(stages), state=state.buffers)

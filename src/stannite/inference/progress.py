@@ -1,0 +1,127 @@
+"""Shows on standard error how far the chains have come."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
+
+from stannite.inference.run import Status
+from stannite.inference.settings import Settings
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_MOST_BARS: Final = 8
+_QUIET_SECONDS: Final = 0.3  # a run that is over sooner is not worth the import of rich
+_LOG_SECONDS: Final = 30.0
+
+Report: TypeAlias = Callable[[Sequence[Status]], None]
+
+
+class _Line(NamedTuple):
+    """One chain, or several together."""
+
+    label: str
+    done: int
+    total: int
+    phase: str
+    detail: str
+
+
+@contextmanager
+def show_progress(settings: Settings) -> Iterator[Report]:
+    """Bars in a terminal or a notebook; elsewhere a plain line now and then, as suits a log file."""
+    if not settings.progress or sys.stderr is None:
+        yield lambda statuses: None
+    elif sys.stderr.isatty() or _in_notebook():
+        bars = _Bars(settings)
+        try:
+            yield bars.report
+        finally:
+            bars.close()
+    else:
+        yield _Log(settings).report
+
+
+def _in_notebook() -> bool:
+    """rich redraws in a notebook only through ipywidgets."""
+    return "ipykernel" in sys.modules and find_spec("ipywidgets") is not None
+
+
+def _line(label: str, statuses: Sequence[Status], settings: Settings) -> _Line:
+    done = sum(status.iteration for status in statuses)
+    slowest = min(status.iteration for status in statuses)
+    gradients = sum(status.gradients for status in statuses)
+    phase = "warm-up" if slowest < settings.iter_warmup else "sampling"
+    divergences = sum(status.divergences for status in statuses)
+    return _Line(
+        label=label,
+        done=done,
+        total=settings.iterations * len(statuses),
+        phase="done" if slowest == settings.iterations else phase if gradients else "waiting",
+        detail=f"{divergences} divergent, {gradients / max(done, 1):.0f} steps a draw",
+    )
+
+
+def _overall_line(statuses: Sequence[Status], settings: Settings) -> _Line:
+    return _line("1 chain" if len(statuses) == 1 else f"{len(statuses)} chains", statuses, settings)
+
+
+class _Log:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.due = time.monotonic() + _LOG_SECONDS
+
+    def report(self, statuses: Sequence[Status]) -> None:
+        if time.monotonic() >= self.due:
+            self.due = time.monotonic() + _LOG_SECONDS
+            line = _overall_line(statuses, self.settings)
+            text = f"{line.label}: {line.done}/{line.total} iterations ({line.phase}), {line.detail}"
+            print(text, file=sys.stderr, flush=True)
+
+
+class _Bars:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.due = time.monotonic() + _QUIET_SECONDS
+        self.display: Progress | None = None
+
+    def report(self, statuses: Sequence[Status]) -> None:
+        if time.monotonic() < self.due:
+            return
+        if len(statuses) > _MOST_BARS:
+            lines = [_overall_line(statuses, self.settings)]
+        else:
+            chains = zip(self.settings.ids, statuses, strict=True)
+            lines = [_line(f"chain {chain_id}", [status], self.settings) for chain_id, status in chains]
+        if self.display is None:
+            self.display = _open_display(lines)
+        for task, line in zip(self.display.task_ids, lines, strict=True):
+            self.display.update(task, completed=line.done, phase=line.phase, detail=line.detail)
+        self.display.refresh()
+
+    def close(self) -> None:
+        if self.display is not None:
+            self.display.stop()
+
+
+def _open_display(lines: Sequence[_Line]) -> "Progress":
+    from rich import console, progress
+
+    display = progress.Progress(
+        "{task.description}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "{task.fields[phase]:8}",
+        "{task.fields[detail]}",
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=console.Console(stderr=True),
+        auto_refresh=False,
+        redirect_stdout=False,  # what a model prints belongs on standard output
+    )
+    for line in lines:
+        display.add_task(line.label, total=line.total, phase=line.phase, detail=line.detail)
+    display.start()
+    return display

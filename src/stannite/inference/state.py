@@ -1,0 +1,254 @@
+"""Where a chain keeps what it knows: a few plain arrays, whose elements have the names given here.
+
+Momenta are held multiplied by the scale (the root of the inverse metric), so that the kinetic energy and the
+U-turn checks are plain dot products.
+"""
+
+from enum import IntEnum, IntFlag, auto
+from typing import Final
+
+from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION, REJECTED
+from stannite.ir.builder import Array, Builder, Cell
+from stannite.ir.expr import INT, REAL, Buffer, Expr, Kind, Operand, load, wrap
+
+SITES_REMEMBERED: Final = 5
+
+
+class Field(IntEnum):
+    """Names for the elements of a table, numbered from 0."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
+        return count
+
+
+class Option(Field):
+    """Integers that all chains share."""
+
+    DIM = auto()
+    PADDED_DIM = auto()  # so that each vector starts on a cache line
+    CHUNK_SIZE = auto()
+    CHUNKS = auto()
+    MAX_DEPTH = auto()
+    BLOCK_DRAWS = auto()
+    SEED = auto()
+    WARMUP = auto()
+    ITERATIONS = auto()
+    THIN = auto()
+    SAVE_WARMUP = auto()
+    FIRST_EVENTS = auto()  # what happens at the initial point
+    SCALE_FROM_GRADIENTS = auto()
+
+
+class Order(Field):
+    """The schedule's integers for one iteration."""
+
+    EVENTS = auto()
+    MAX_DEPTH = auto()
+
+
+class Event(IntFlag):
+    """What adaptation does after an iteration, in this order."""
+
+    TUNE = auto()  # a step of dual averaging
+    SYMMETRIC = auto()  # ... on the symmetric acceptance statistic
+    HEED_DIVERGENCE = auto()  # a divergence raises the target acceptance
+    OBSERVE = auto()  # both estimators see the draw
+    SWITCH = auto()  # the background estimator replaces the foreground one
+    RESCALE = auto()  # the metric is set from the foreground estimator
+    SEARCH = auto()  # the step size is searched for, and dual averaging starts again
+    SETTLE = auto()  # the step size becomes its average
+
+
+class Count(Field):
+    """A chain's integers. The host sets the first two, and reads all of them as it polls."""
+
+    STORED = auto()  # draws in the block
+    CHAIN_ID = auto()
+    ITERATION = auto()  # how many have ended
+    FAILURE = auto()
+    GRADIENTS = auto()
+    WARMUP_GRADIENTS = auto()
+    DIVERGENCES = auto()  # after warm-up
+    REJECTIONS = auto()
+    WARMUP_REJECTIONS = auto()
+    PHASE = auto()
+    ACTIONS = auto()
+    KEY = auto()  # of the trajectory's random numbers
+    PROBES = auto()  # in this search for a step size
+    PROBES_GROW = auto()
+    LEAF = auto()  # the number of the point in flight; the trajectory starts from point 0
+    CLOSING = auto()  # how many subtrees end at that point
+    DEPTH = auto()
+    DEPTH_LIMIT = auto()
+    SLOT = auto()  # of the newest finished point
+    PREVIOUS_SLOT = auto()
+    CHOSEN = auto()  # which of the two proposals is the trajectory's; the other is the subtree's
+    CANDIDATE = auto()  # which of them this tick's point goes to
+    MOVED = auto()
+    TUNINGS = auto()  # steps of dual averaging
+    FOREGROUND = auto()  # which of the two estimators
+    FOREGROUND_DRAWS = auto()
+    BACKGROUND_DRAWS = auto()
+    SITES = auto()  # the first of `SITES_REMEMBERED`
+
+
+class Phase(Field):
+    START = auto()
+    SEARCH = auto()
+    TRAJECTORY = auto()
+
+
+class Failure(Field):
+    NONE = auto()
+    STEP_UNBOUNDED = auto()
+    STEP_VANISHED = auto()
+
+
+class Action(IntFlag):
+    """What the decision asks of every parameter, in this order."""
+
+    PROPOSE = auto()
+    EXTEND = auto()
+    REVERSE = auto()  # ... from the trajectory's other end
+    RESTART = auto()  # a new trajectory; the rest happen only with it
+    KEEP = auto()
+    OBSERVE = auto()
+    RESCALE = auto()
+    GUESS_SCALE = auto()
+
+
+class Value(Field):
+    """A chain's reals. The host sets the first."""
+
+    STEP_SIZE = auto()
+    STEP = auto()  # signed, of the leapfrog step in flight
+    PREVIOUS_STEP = auto()
+    START_ENERGY = auto()
+    LOG_UNIT = auto()  # weights are in units of the heaviest point so far, so none overflows
+    TREE_WEIGHT = auto()
+    SUBTREE_WEIGHT = auto()
+    CHOSEN_LP = auto()
+    CHOSEN_ENERGY = auto()
+    CANDIDATE_LP = auto()
+    CANDIDATE_ENERGY = auto()
+    ACCEPTANCE_SUM = auto()
+    SYMMETRIC_ACCEPTANCE_SUM = auto()
+    LOG_STEP_ANCHOR = auto()
+    LOG_STEP_AVERAGE = auto()
+    SHORTFALL_SUM = auto()
+    CAUTION = auto()  # the share of the allowed rejection rate that divergences have taken away
+
+
+class Column(IntEnum):
+    """A chain's vectors. The host sets the first."""
+
+    SCALE = 0
+    MIDWAY_MOMENTUM = 1
+    FAR_POSITION = 2  # the end of the trajectory that is not growing
+    FAR_GRADIENT = 3
+    PROPOSED_POSITIONS = 4  # two of each, from here on
+    PROPOSED_GRADIENTS = 6
+    POSITION_MEANS = 8
+    POSITION_SQUARES = 10
+    GRADIENT_MEANS = 12
+    GRADIENT_SQUARES = 14
+    SLOTS = 16  # for each slot, a momentum and the sum of the momenta up to it
+
+
+class Product(Field):
+    """The sums over parameters for one merge of a left and a right subtree.
+
+    Each span of points has two: the sum of its momenta, dotted with the momentum at either end.
+    """
+
+    SQUARED_MOMENTUM = auto()
+    WHOLE_FIRST = auto()
+    WHOLE_LAST = auto()
+    LEFT_FIRST = auto()  # the left subtree and one point of the right
+    LEFT_LAST = auto()
+    RIGHT_FIRST = auto()  # one point of the left subtree, and the right
+    RIGHT_LAST = auto()
+
+
+class Statistic(Field):
+    """What precedes a draw's coordinates in the block."""
+
+    LP = auto()
+    ACCEPT_STAT = auto()
+    STEP_SIZE = auto()
+    TREE_DEPTH = auto()
+    LEAPFROG_STEPS = auto()
+    DIVERGENT = auto()
+    ENERGY = auto()
+
+
+class Purpose(Field):
+    MOMENTUM = auto()
+    DIRECTION = auto()
+    LEAF_CHOICE = auto()
+    SUBTREE_CHOICE = auto()
+
+
+def _buffer(name: str, kind: Kind, *shape: Operand, readonly: bool = False) -> Buffer:
+    return Buffer(name, kind, tuple(map(wrap, shape)), readonly)
+
+
+OPTIONS: Final = _buffer("nuts_options", INT, len(Option), readonly=True)
+
+
+def option(name: Option) -> Expr:
+    return load(OPTIONS, (name,))
+
+
+# A row for each iteration of warm-up, and one for all that follow.
+SCHEDULE: Final = _buffer("nuts_schedule", INT, len(Order), option(Option.WARMUP) + 1, readonly=True)
+TARGETS: Final = _buffer("nuts_targets", REAL, option(Option.WARMUP) + 1, readonly=True)
+
+COUNTS: Final = _buffer("nuts_counts", INT, Count.SITES + SITES_REMEMBERED)
+VALUES: Final = _buffer("nuts_values", REAL, len(Value))
+VECTORS: Final = _buffer(
+    "nuts_vectors", REAL, option(Option.PADDED_DIM), option(Option.MAX_DEPTH) * 4 + Column.SLOTS
+)
+PRODUCTS: Final = _buffer(
+    "nuts_products", REAL, len(Product), option(Option.CHUNKS) * option(Option.MAX_DEPTH)
+)
+BLOCK: Final = _buffer("nuts_block", REAL, option(Option.DIM) + len(Statistic), option(Option.BLOCK_DRAWS))
+
+
+class State:
+    """One chain's buffers, as the code of one builder reads and writes them."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.position = Array(builder, _buffer(POSITION, REAL, option(Option.DIM)))
+        self.gradient = Array(builder, _buffer(GRADIENT, REAL, option(Option.DIM)))
+        self.log_density = Cell(builder, _buffer(LOG_DENSITY, REAL))
+        self.rejected = Cell(builder, _buffer(REJECTED, INT))
+        self.halted = Cell(builder, _buffer(HALTED, INT))
+        self.counts = Array(builder, COUNTS)
+        self.values = Array(builder, VALUES)
+        self.vectors = Array(builder, VECTORS)
+        self.products = Array(builder, PRODUCTS)
+        self.block = Array(builder, BLOCK)
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(array.buffer for array in vars(self).values() if isinstance(array, Array))
+
+    def increment(self, name: Count, amount: Operand = 1) -> Expr:
+        total = self.counts[name] + amount
+        self.counts[name] = total
+        return total
+
+    def increase(self, name: Value, amount: Operand) -> Expr:
+        total = self.values[name] + amount
+        self.values[name] = total
+        return total
+
+    def request(self, action: Action) -> None:
+        self.counts[Count.ACTIONS] = self.counts[Count.ACTIONS] | action.value
+
+
+def has(flags: Expr, flag: IntFlag) -> Expr:
+    return (flags & flag.value).ne(0)
