@@ -48,7 +48,16 @@ def test_poly_and_scale_keep_their_training_basis():
 
 @pytest.mark.parametrize(
     "term",
-    ["a * b", "factor(g)", "ordered(g)", "relevel(a, 'r')", "as.numeric(a)", "I(a == 'r')", "I(x > 0)"],
+    [
+        "a * b",
+        "factor(g)",
+        "ordered(g)",
+        "relevel(a, 'r')",
+        "as.numeric(a)",
+        "I(a == 'r')",
+        "I(x > 0)",
+        "I(factor(g) == 8)",
+    ],
 )
 def test_one_row_is_coded_as_it_was_in_training(table, term):
     model = build(f"y ~ {term}", table)

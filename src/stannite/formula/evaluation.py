@@ -195,9 +195,11 @@ class Evaluator:
         if isinstance(value, Factor):
             return np.array([place_of.get(label, -1) for label in value.levels])[value.codes]
         labels = self.labels(expr)
-        if len(labels) != 1 or labels[0] not in place_of:
+        # New rows need not hold every level, but in training an absent one is a slip of the pen.
+        may_be_absent = not (isinstance(self, Learner) or factor.ordered)
+        if len(labels) != 1 or not (labels[0] in place_of or may_be_absent):
             raise DataError(f"{show(expr)} is not one of the levels {quoted(factor.levels)}.", expr.span)
-        return np.asarray(place_of[labels[0]])
+        return np.asarray(place_of.get(labels[0], -1))
 
     def _range(self, expr: Binary) -> tuple[str, ...]:
         first, last = self.constant(expr.left), self.constant(expr.right)

@@ -11,13 +11,36 @@ from numpy.typing import NDArray
 from stannite.formula.spec import GroupBlock, ModelSpec, Predictor
 
 
+@dataclass(frozen=True, slots=True)
+class EffectTable:
+    """Group effects, reported as `name[level,coefficient]`."""
+
+    name: str
+    levels: tuple[str, ...]
+    coefficients: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Output:
-    """Scalars of one Stan variable: `names[i]` is its element `positions[i]`, counted in C order."""
+    """Scalars of one Stan variable: `names[i]` is its element `positions[i]`, counted in C order.
+
+    A variable of group effects has a row for each level, and holds `tables` side by side.
+    """
 
     variable: str
-    names: tuple[str, ...]
+    scalar_names: tuple[str, ...]
     positions: NDArray[np.intp]
+    tables: tuple[EffectTable, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Spelled on demand, since there may be a million group effects."""
+        return self.scalar_names + tuple(
+            f"{table.name}[{level},{coefficient}]"
+            for table in self.tables
+            for coefficient in table.coefficients
+            for level in table.levels
+        )
 
     def select(self, draws: NDArray[Any]) -> NDArray[np.float64]:
         """From `(chains, draws, *dims)` to `(chains, draws, len(names))`."""
@@ -59,7 +82,7 @@ def list_outputs(spec: ModelSpec) -> tuple[Output, ...]:
         *(_group_effects(block) for block in spec.blocks),
         _scalar("lprior"),
     ]
-    return tuple(output for output in outputs if output.names)
+    return tuple(output for output in outputs if len(output.positions))
 
 
 def outline_of(spec: ModelSpec, nobs: int) -> Outline:
@@ -123,12 +146,13 @@ def _correlations(block: GroupBlock) -> Output:
 
 def _group_effects(block: GroupBlock) -> Output:
     levels = _level_labels(block.grouping.levels)
-    names: list[str] = []
-    for effects in block.parts:
-        stem = f"r_{block.grouping.name}" + (f"_{effects.suffix}" if effects.suffix else "")
-        names += [f"{stem}[{level},{name}]" for name in effects.design.coefficient_names for level in levels]
-    positions = np.arange(len(names)).reshape(len(levels), block.size).T.ravel()
-    return Output(f"r_{block.number}", tuple(names), positions)
+    stem = f"r_{block.grouping.name}"
+    tables = tuple(
+        EffectTable(f"{stem}_{part.suffix}" if part.suffix else stem, levels, part.design.coefficient_names)
+        for part in block.parts
+    )
+    positions = np.arange(len(levels) * block.size).reshape(len(levels), block.size).T.ravel()
+    return Output(f"r_{block.number}", (), positions, tables)
 
 
 def _level_labels(levels: tuple[str, ...]) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from stannite.errors import FormulaError
 from stannite.formula.default_priors import PRIOR_DATA_MEANINGS, Address, Slot
 from stannite.formula.factors import did_you_mean
-from stannite.formula.notices import warn
 from stannite.formula.priors import Distribution, Prior, parse_distribution
+from stannite.notices import warn
 
 
 class Bounds(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stannite.errors import DataError, Span
 from stannite.formula.columns import Column, RawColumn, read_column, with_numbers
 from stannite.formula.factors import MISSING, Factor, Levels, as_factor, did_you_mean, label_of, quoted
-from stannite.formula.notices import warn
+from stannite.notices import warn
 
 DeclaredLevels = Mapping[str, Sequence[object] | None] | Sequence[str]
 
