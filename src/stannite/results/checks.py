@@ -44,7 +44,7 @@ def find_problems(
     yield from _divergences(info.divergences, chain_count * draw_count, info, words)
     yield from _saturated_trees(sampler["tree_depth"], info, words)
     if draw_count < FEWEST_DRAWS:
-        yield f"With {draw_count} draws for each chain, convergence cannot be checked. Raise `{words.iterations}`."
+        yield f"The chains are too short for their convergence to be checked. Raise `{words.iterations}`."
         return
     yield from _low_bfmi(sampler["energy"], words)
     checked = _scalars_to_check(variables, statistics)
@@ -100,8 +100,8 @@ def _low_bfmi(energy: Floats, words: Vocabulary) -> Iterator[str]:
     if count := np.count_nonzero(fractions < _LOWEST_BFMI):
         yield (
             f"E-BFMI is below {_LOWEST_BFMI} in {count} of {len(fractions)} chains (as low as "
-            f"{np.nanmin(fractions):.2f}), so the tails may be poorly explored. Use tighter priors on scales, "
-            f"write group effects in non-centered form, or raise `{words.warmup}`."
+            f"{np.nanmin(fractions):.2f}), so the tails may be poorly explored. Use tighter priors on "
+            f"scales, write group effects in non-centered form, or raise `{words.warmup}`."
         )
 
 
@@ -109,9 +109,9 @@ def _high_rhat(names: Sequence[str], rhat: Floats, words: Vocabulary) -> Iterato
     if (rhat > _HIGHEST_RHAT).any():
         worst = int(np.nanargmax(rhat))
         yield (
-            f"The chains have not converged: R-hat reaches {rhat[worst]:#.3g} for `{names[worst]}`, and should be "
-            f"near 1. Do not rely on these results. Raise `{words.warmup}` and `{words.iterations}`, or use "
-            f"tighter priors."
+            f"The chains have not converged: R-hat reaches {rhat[worst]:#.3g} for `{names[worst]}`, and "
+            f"should be near 1. Do not rely on these results. Raise `{words.warmup}` and "
+            f"`{words.iterations}`, or use tighter priors."
         )
 
 

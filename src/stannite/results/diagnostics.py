@@ -45,10 +45,20 @@ def _rhat(draws: Floats, method: str) -> Floats:
     return _arviz().rhat(draws, method=method)
 
 
+def _mcse(draws: Floats, power: int) -> Floats:
+    """Of the mean (power 1) or the sd (power 2), through the mean of that power of the z-scores.
+
+    ArviZ takes any range below 1e-15 for a constant. Before version 1, its own error of the sd used the
+    ESS of the draws, not of their squares, which flatters NUTS.
+    """
+    mean, sd = draws.mean(axis=(1, 2), keepdims=True), draws.std(axis=(1, 2), keepdims=True)
+    return _arviz().mcse(((draws - mean) / sd) ** power, method="mean") * sd.ravel() / power
+
+
 # Each maps `(scalars, chains, draws)` to `(scalars,)`.
 _DIAGNOSTICS: Final[dict[str, Callable[[Floats], Floats]]] = {
-    "mcse_mean": lambda draws: _arviz().mcse(draws, method="mean"),
-    "mcse_sd": lambda draws: _arviz().mcse(draws, method="sd"),
+    "mcse_mean": lambda draws: _mcse(draws, power=1),
+    "mcse_sd": lambda draws: _mcse(draws, power=2),
     "ess_bulk": lambda draws: _arviz().ess(draws, method="bulk"),
     "ess_tail": lambda draws: _arviz().ess(draws, method="tail", prob=(0.05, 0.95)),
     "rhat": lambda draws: _rhat(draws, "rank"),

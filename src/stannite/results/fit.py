@@ -1,8 +1,8 @@
 """The result of sampling."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,15 @@ from stannite.errors import DataError
 from stannite.notices import warn
 from stannite.results import report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
+from stannite.results.containers import arviz_groups
+from stannite.results.contents import Attachment, Contents, variables_of
 from stannite.results.diagnostics import Statistics
-from stannite.results.draws import LOG_DENSITY, Labels, Variable, names_of, no_such_variable, select
-from stannite.results.info import Info
+from stannite.results.draws import LOG_DENSITY, Variable, names_of, no_such_variable, select
+from stannite.results.storage import FilePath, write_fit
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 _SUMMARY_COLUMNS: Final = (
     *("mean", "sd", "mcse_mean", "mcse_sd"),
@@ -42,33 +45,18 @@ class Fit:
 
     _vocabulary: ClassVar[Vocabulary] = STAN_VOCABULARY
 
-    def __init__(
-        self,
-        *,
-        variables: Mapping[str, NDArray[Any]],
-        statistics: Mapping[str, NDArray[Any]],
-        info: Info,
-        stancode: str,
-        outputs: Sequence[str],
-        step_size: NDArray[np.float64],
-        inv_metric: NDArray[np.float64],
-        labels: Mapping[str, Labels] | None = None,
-    ) -> None:
-        """`variables` are `(chains, draws, *dims)`, in program order, and are not copied.
-
-        `statistics` are `lp`, `accept_stat`, `step_size`, `tree_depth`, `steps`, `divergent` and
-        `energy`, each `(chains, draws)`. `outputs`, `step_size` and `inv_metric` have one entry for each chain.
-        """
-        self.info = info
-        self.step_size = _read_only(step_size)
-        self.inv_metric = _read_only(inv_metric)
+    def __init__(self, **contents: Unpack[Contents]) -> None:
+        """Takes the arrays as they are, with no copy."""
+        self.info = contents["info"]
+        self.step_size = _read_only(contents["step_size"])
+        self.inv_metric = _read_only(contents["inv_metric"])
+        statistics = contents["statistics"]
         self._sampler = {name: _read_only(statistics[name], kind) for name, kind in _SAMPLER_TYPES.items()}
-        self._variables = {
-            name: Variable(name, _read_only(values), (labels or {}).get(name, ()))
-            for name, values in {**variables, LOG_DENSITY: self._sampler["lp"]}.items()
-        }
-        self._stancode = stancode
-        self._outputs = tuple(outputs)
+        contents["statistics"] = self._sampler
+        contents["variables"] = {name: _read_only(values) for name, values in contents["variables"].items()}
+        self._contents = contents
+        variables = [*variables_of(contents), Variable(LOG_DENSITY, self._sampler["lp"])]
+        self._variables = {variable.name: variable for variable in variables}
         self._statistics = Statistics()
 
     def summary(self, variables: str | Iterable[str] | None = None) -> "pd.DataFrame":
@@ -116,19 +104,28 @@ class Fit:
 
     def stancode(self) -> str:
         """The Stan program that was sampled."""
-        return self._stancode
+        return self._contents["stancode"]
 
     def output(self, chain: int = 1) -> str:
         """What a chain printed, and why it rejected proposals. Chains count from 1, as in `.chain`."""
-        if not isinstance(chain, int | np.integer) or not 1 <= chain <= len(self._outputs):
-            raise DataError(
-                f"There is no chain {chain!r}: the chains are numbered 1 to {len(self._outputs)}."
-            )
-        return self._outputs[chain - 1]
+        outputs = self._contents["outputs"]
+        if not isinstance(chain, int | np.integer) or not 1 <= chain <= len(outputs):
+            raise DataError(f"There is no chain {chain!r}: the chains are numbered 1 to {len(outputs)}.")
+        return outputs[chain - 1]
+
+    def to_arviz(self) -> "xr.DataTree":
+        """The groups `posterior` and `sample_stats`, in ArviZ's container."""
+        import xarray as xr
+
+        return xr.DataTree.from_dict(arviz_groups(variables_of(self._contents), self._sampler, self.info))
+
+    def save(self, path: FilePath) -> None:
+        """Write one netCDF file, for `stannite.load` or ArviZ. A failure leaves an earlier file whole."""
+        write_fit(path, self._contents, self._attachment())
 
     def __str__(self) -> str:
         warnings = [report.paragraph(f"Warning: {message}") for message in self.warnings]
-        return "\n\n".join([*self._report(), *warnings])
+        return "\n\n".join([report_of(self), *warnings])
 
     def __repr__(self) -> str:
         return str(self)
@@ -139,12 +136,24 @@ class Fit:
             report.variable_table(list(self._variables.values()), self._statistics),
         ]
 
+    def _attachment(self) -> Attachment | None:
+        return None
+
     def _run_fields(self) -> list[tuple[str, str]]:
         return report.run_fields(self.info, *self._sampler["lp"].shape)
 
     def _draw_numbers(self) -> dict[str, NDArray[np.intp]]:
         chains, iterations = np.indices(self._sampler["lp"].shape) + 1
         return {".chain": chains.ravel(), ".iteration": iterations.ravel()}
+
+
+def contents_of(fit: Fit) -> Contents:
+    return fit._contents.copy()
+
+
+def report_of(fit: Fit) -> str:
+    """The printed summary without its warnings."""
+    return "\n\n".join(fit._report())
 
 
 def raise_warnings(fit: Fit) -> None:

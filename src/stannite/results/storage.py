@@ -1,0 +1,149 @@
+"""A fit as one netCDF file: ArviZ's groups, and a group `stannite` with the rest. Nothing is pickled."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+from stannite.errors import DataError
+from stannite.results.containers import SAMPLE_STATS_NAMES, arviz_groups, dim_names, posterior_names
+from stannite.results.contents import Attachment, Contents, variables_of
+from stannite.results.info import Info
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FilePath = str | os.PathLike[str]
+
+_FORMAT: Final = 1
+_FORMAT_ATTRIBUTE: Final = "stannite_format"
+
+
+def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None = None) -> None:
+    import xarray as xr
+
+    variables, info = variables_of(contents), contents["info"]
+    manifest = {
+        "info": asdict(replace(info, seconds=dict(info.seconds))),
+        "stancode": contents["stancode"],
+        "outputs": list(contents["outputs"]),
+        "names": posterior_names(variables),
+        "labelled": [variable.name for variable in variables if variable.labels],
+        "attachment": attachment and attachment.description,
+    }
+    # Stored as bytes, since the limits on netCDF's strings and attributes differ between readers.
+    text = json.dumps(manifest, default=np.generic.item).encode()
+    own = {name: contents[name] for name in ("step_size", "inv_metric")}
+    groups = {
+        "/": xr.Dataset(attrs={_FORMAT_ATTRIBUTE: _FORMAT}),
+        **arviz_groups(variables, contents["statistics"], info),
+        "stannite": _dataset(own | {"manifest": np.frombuffer(text, dtype=np.uint8)}),
+    }
+    if attachment:
+        groups["constant_data"] = _dataset(dict(attachment.data))
+    with _temporary_beside(path) as (temporary, destination):
+        xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        temporary.replace(destination)
+
+
+def require_writable(path: FilePath) -> None:
+    """Fail now, rather than after a long run, if `write_fit` could not write here."""
+    with _temporary_beside(path):
+        pass
+
+
+def read_fit(path: FilePath) -> tuple[Contents, Attachment | None]:
+    import xarray as xr
+
+    with reading(path):
+        file = _local(path)
+        file.open("rb").close()
+        with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
+            _require_known_format(path, tree.attrs.get(_FORMAT_ATTRIBUTE))
+            return _unpack(tree)
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[None]:
+    """Turn the many ways in which a foreign or damaged file fails into one error."""
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise DataError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from None
+    except (OSError, RuntimeError, ValueError, LookupError, TypeError) as error:
+        raise DataError(f"{os.fspath(path)!r} is not a saved fit, or it is damaged.") from error
+
+
+def _require_known_format(path: FilePath, found: object) -> None:
+    if found is None:
+        hint = "ArviZ opens the files of other samplers."
+        raise DataError(f"{os.fspath(path)!r} is not a fit that stannite saved.", hint=hint)
+    if found != _FORMAT:
+        message = f"{os.fspath(path)!r} has format {found}, and this version reads format {_FORMAT}."
+        raise DataError(message, hint="Upgrade stannite.")
+
+
+def _unpack(tree: "xr.DataTree") -> tuple[Contents, Attachment | None]:
+    own, posterior, sample_stats = (
+        tree[name].variables for name in ("stannite", "posterior", "sample_stats")
+    )
+    manifest = json.loads(own["manifest"].values.tobytes())
+    names = manifest["names"]
+    contents = Contents(
+        variables={name: posterior[stored].values for name, stored in names.items()},
+        statistics={name: sample_stats[stored].values for name, stored in SAMPLE_STATS_NAMES.items()},
+        info=Info(**manifest["info"]),
+        stancode=manifest["stancode"],
+        outputs=manifest["outputs"],
+        step_size=own["step_size"].values,
+        inv_metric=own["inv_metric"].values,
+        labels={
+            name: tuple(tuple(posterior[dim].values.tolist()) for dim in posterior[names[name]].dims[2:])
+            for name in manifest["labelled"]
+        },
+    )
+    if manifest["attachment"] is None:
+        return contents, None
+    stored_data = tree["constant_data"].variables.items()
+    data = {name: array.values if array.ndim else array.values.item() for name, array in stored_data}
+    return contents, Attachment(manifest["attachment"], data)
+
+
+def _dataset(arrays: dict[str, Any]) -> "xr.Dataset":
+    import xarray as xr
+
+    return xr.Dataset({name: (dim_names(name, np.ndim(values)), values) for name, values in arrays.items()})
+
+
+def _local(path: FilePath) -> Path:
+    """An absolute path is never taken for a web address."""
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"Expected the path of a file, not {type(path).__name__}.")
+    return Path(path).expanduser().resolve()
+
+
+@contextmanager
+def _temporary_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
+    """An empty file that can be renamed to the destination at a stroke, and is gone afterwards."""
+    destination = _local(path)
+    temporary = destination.parent / f".stannite-{secrets.token_hex(8)}.tmp"
+    try:
+        if destination.exists() and not destination.is_file():
+            raise DataError(f"Cannot write {os.fspath(path)!r}: it exists, and is not a regular file.")
+        temporary.touch(exist_ok=False)
+        yield temporary, destination
+    except (OSError, RuntimeError) as error:
+        # HDF5 reports some failed writes as a RuntimeError, and buries the cause of others in a long text.
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise DataError(f"Cannot write {os.fspath(path)!r}: {reason}.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
