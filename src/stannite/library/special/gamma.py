@@ -10,7 +10,7 @@ from typing import Final
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, NAN, floor, log, log1p, polynomial
 from stannite.ir.expr import Expr, maximum, minimum, real, select
-from stannite.ir.special import formula, routine
+from stannite.ir.special import routine
 
 SHIFT: Final = 8.0
 HALF_LOG_TWO_PI: Final = 0.9189385332046728
@@ -97,6 +97,19 @@ def lgamma(builder: Builder, x: Expr) -> Expr:
     return select(small, select(x < 0, NAN, near), far)
 
 
+@routine(lambda _, x: (digamma(1 + x),), cost=100)
+def lgamma1p(builder: Builder, x: Expr) -> Expr:
+    """lgamma(1 + x), to full relative precision for small x."""
+    return select(x < 0.5, x * polynomial(x, _NEAR_TWO) - log1p(x), lgamma(1 + x))
+
+
+@routine(lambda _, x: (digamma(x) - log(x),), cost=110)
+def lgamma_excess(builder: Builder, x: Expr) -> Expr:
+    """lgamma(x) − x log(x) + x: what is left when a density's large terms have cancelled."""
+    far = HALF_LOG_TWO_PI - 0.5 * log(x) + stirling_remainder(1 / x)
+    return select(x < SHIFT, lgamma(x) - x * (log(x) - 1), far)
+
+
 def _shift_together(x: Expr, count: Expr) -> tuple[Expr, Expr, tuple[Expr, Expr], tuple[Expr, Expr]]:
     """`x` and `x + count` moved up by the same amount, and the `shift_product` of each."""
     small = minimum(x, x + count) < SHIFT
@@ -106,16 +119,16 @@ def _shift_together(x: Expr, count: Expr) -> tuple[Expr, Expr, tuple[Expr, Expr]
     return low, low + count, products[0], products[1]
 
 
-@formula(lambda _, x, count: (trigamma(x + count) - trigamma(x), trigamma(x + count)), cost=90)
-def digamma_difference(x: Expr, count: Expr) -> Expr:
+@routine(lambda _, x, count: (trigamma(x + count) - trigamma(x), trigamma(x + count)), cost=90)
+def digamma_difference(builder: Builder, x: Expr, count: Expr) -> Expr:
     """digamma(x + count) − digamma(x), without their cancellation when x is large."""
     low, high, (product, slope), (high_product, high_slope) = _shift_together(x, count)
     remainders = digamma_remainder(1 / high) - digamma_remainder(1 / low)
     return log1p(count * (1 / low)) + remainders + (slope / product - high_slope / high_product)
 
 
-@formula(lambda _, x, count: (digamma_difference(x, count), digamma(x + count)), cost=120)
-def log_rising_factorial(x: Expr, count: Expr) -> Expr:
+@routine(lambda _, x, count: (digamma_difference(x, count), digamma(x + count)), cost=120)
+def log_rising_factorial(builder: Builder, x: Expr, count: Expr) -> Expr:
     """lgamma(x + count) − lgamma(x), without their cancellation when x is large."""
     low, high, (product, _), (high_product, _) = _shift_together(x, count)
     leading = (high - 0.5) * log1p(count * (1 / low)) + count * (log(low) - 1)

@@ -61,6 +61,7 @@ def tanh(x: Expr) -> Expr:
     return select(x < 0, -magnitude, magnitude)
 
 
+@formula(lambda _, value, excess: (1 / value, 0.0), cost=30)
 def log_of(value: Expr, excess: Expr) -> Expr:
     """`log(value)`, given also `excess = value - 1` to full precision: as good as `log` and `log1p` both."""
     lost = excess - (value - 1)

@@ -1,0 +1,155 @@
+"""Series, continued fractions and quadrature, for functions whose derivatives have no closed form.
+
+Such a function is written once. Its derivative by one operand is the same code staged again, with the slope
+of each quantity carried through the loops beside its value.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Final
+
+from stannite.errors import InternalError
+from stannite.ir.builder import Builder
+from stannite.ir.elementary import NAN, cosh, fabs, sinh
+from stannite.ir.expr import REAL, SELECT, TRUE, Apply, Expr, Op, Operand, known, real, select
+from stannite.ir.special import routine
+from stannite.library.special.logistic import inv_logit
+
+MOST_STEPS: Final = 2_000_000
+_NEGLIGIBLE: Final = 2e-17
+_QUADRATURE_STEP: Final = 1 / 32
+_QUADRATURE_REACH: Final = 3.25  # nodes beyond it have weights below 1e-17
+
+
+class Iteration:
+    """Stages loops. Given an operand, it also follows derivatives by that operand."""
+
+    def __init__(self, builder: Builder, operand: Expr | None = None) -> None:
+        self.builder = builder
+        self._differentiating = operand is not None
+        self._slopes: dict[Expr, Expr | None] = {} if operand is None else {operand: real(1)}
+
+    def slope(self, expr: Expr) -> Expr:
+        slope = self._nonzero_slope(expr)
+        return real(0) if slope is None else slope
+
+    def _nonzero_slope(self, expr: Expr) -> Expr | None:
+        if self._differentiating and expr not in self._slopes and isinstance(expr, Apply):
+            self._slopes[expr] = self._chain_rule(expr)
+        return self._slopes.get(expr)
+
+    def _chain_rule(self, expr: Apply) -> Expr | None:
+        slopes = [self._nonzero_slope(arg) for arg in expr.args] if expr.kind is REAL else []
+        if all(slope is None for slope in slopes):
+            return None
+        if expr.op is SELECT[REAL]:
+            return select(expr.args[0], self.slope(expr.args[1]), self.slope(expr.args[2]))
+        if expr.op.partials is None:
+            raise InternalError(f"{expr.op.name} has no derivative")
+        terms = [
+            slope * partial
+            for slope, partial in zip(slopes, expr.op.partials(expr, *expr.args), strict=True)
+            if slope is not None and partial is not None and known(real(partial)) != 0
+        ]
+        return sum(terms, real(0)) if terms else None
+
+    def run(
+        self, initial: Sequence[Operand], step: Callable[..., tuple[Sequence[Expr], Expr]]
+    ) -> Sequence[Expr]:
+        """The last state of `step(count, *state) -> (state, again)`, with count = 1, 2, ...
+
+        It is NaN if the steps run out.
+        """
+        builder = self.builder
+        counter = builder.cell(0.0, "count")
+        values = [builder.cell(real(value)) for value in initial]
+        slopes = [builder.cell(self.slope(real(value))) for value in initial if self._differentiating]
+
+        def read() -> list[Expr]:
+            state = [cell.get() for cell in values]
+            self._slopes.update(zip(state, [cell.get() for cell in slopes], strict=False))
+            return state
+
+        with builder.repeat() as repetition:
+            count = counter.get() + 1
+            counter.set(count)
+            state, again = step(count, *read())
+            for cell, value in zip(values, state, strict=True):
+                cell.set(value)
+            for cell, value in zip(slopes, state, strict=False):
+                cell.set(self.slope(value))
+            repetition.again = again & (count < MOST_STEPS)
+        finished = counter.get() < MOST_STEPS
+        return [value * select(finished, 1.0, NAN) for value in read()]
+
+    def matters(self, term: Expr, total: Expr) -> Expr:
+        """Whether the term still changes the total or its derivative. NaN does not."""
+        changes_value = fabs(term) > _NEGLIGIBLE * fabs(total)
+        return changes_value | (fabs(self.slope(term)) > _NEGLIGIBLE * fabs(self.slope(total)))
+
+    def series(self, first: Operand, ratio: Callable[[Expr], Expr], wanted: Expr = TRUE) -> Expr:
+        """A sum in which term n is `ratio(n)` times term n − 1. One that is not `wanted` stops at once."""
+
+        def step(count: Expr, term: Expr, total: Expr) -> tuple[Sequence[Expr], Expr]:
+            term = term * ratio(count)
+            return (term, total + term), wanted & self.matters(term, total)
+
+        return self.run((first, first), step)[1]
+
+    def fraction(self, first: Expr, parts: Callable[[Expr], tuple[Expr, Expr]], wanted: Expr = TRUE) -> Expr:
+        """1 / (first + a₁ / (b₁ + a₂ / (b₂ + ...))), where `parts(n)` is (aₙ, bₙ), by Steed's method."""
+
+        def step(count: Expr, ratio: Expr, term: Expr, total: Expr) -> tuple[Sequence[Expr], Expr]:
+            above, below = parts(count)
+            next_ratio = 1 / (below + above * ratio)
+            term = -(above * ratio) * next_ratio * term
+            return (next_ratio, term, total + term), wanted & self.matters(term, total)
+
+        return self.run((1 / first,) * 3, step)[2]
+
+    def integral(self, integrand: Callable[[Expr], Expr], length: Expr) -> Expr:
+        """From 0 to `length`, by the tanh-sinh rule (Takahasi and Mori 1974)."""
+
+        def step(count: Expr, total: Expr) -> tuple[Sequence[Expr], Expr]:
+            node = count * _QUADRATURE_STEP - _QUADRATURE_REACH
+            share, rest = (inv_logit(sign * math.pi * sinh(node)) for sign in (1, -1))
+            return (total + cosh(node) * share * rest * integrand(length * share),), node < _QUADRATURE_REACH
+
+        return self.run((0.0,), step)[0] * length * (math.pi * _QUADRATURE_STEP)
+
+
+def iterative(
+    *, fixed: int = 0, last_partial: Callable[..., Expr] | None = None
+) -> Callable[[Callable[..., Expr]], Op]:
+    """Declare `f(iteration, x, ...) -> Expr` over reals, of which the first `fixed` have no derivative.
+
+    `last_partial(result, x, ...)` saves a loop where the last operand's derivative has a closed form.
+    """
+
+    def declare(define: Callable[..., Expr]) -> Op:
+        kinds = (REAL,) * (len(inspect.signature(define).parameters) - 1)
+
+        @cache
+        def derivative(position: int) -> Op:
+            def slope(builder: Builder, *operands: Expr) -> Expr:
+                iteration = Iteration(builder, operands[position])
+                return iteration.slope(define(iteration, *operands))
+
+            slope.__name__ = f"{define.__name__}_by_{position}"
+            return routine(None, operands=kinds, cost=1000)(slope)
+
+        def partials(result: Expr, *operands: Expr) -> list[Operand]:
+            slopes: list[Operand] = [derivative(position)(*operands) for position in range(fixed, len(kinds))]
+            if last_partial:
+                slopes[-1] = last_partial(result, *operands)
+            return [0.0] * fixed + slopes
+
+        def value(builder: Builder, *operands: Expr) -> Expr:
+            return define(Iteration(builder), *operands)
+
+        value.__name__ = define.__name__
+        return routine(partials, operands=kinds, cost=500)(value)
+
+    return declare
