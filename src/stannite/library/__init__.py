@@ -32,6 +32,10 @@ _MODULES = (
     "algebra.sparse",
     "multivariate.markov",
     "transforms.functions",
+    "univariate.lifetimes",
+    "univariate.skewed",
+    "univariate.compound_counts",
+    "rare_functions",
 )
 
 

@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, exp, from_bits, is_finite, log, to_bits
-from stannite.ir.expr import REAL, Expr, Kind, Operand, convert, known, maximum, select
+from stannite.ir.expr import REAL, Expr, Kind, Operand, convert, known, maximum, minimum, select
 
 Term: TypeAlias = Callable[[Expr], Expr]
 
@@ -46,3 +46,8 @@ def log_total_exp(builder: Builder, count: Expr, term: Term) -> Expr:
     """The log of the sum of `exp(term(i))`. Each term is asked for twice."""
     shift = exponent_shift(builder, count, term)
     return shift + log(builder.total(count, lambda index: exp(term(index) - shift)))
+
+
+def weighted(weight: Expr, log_density: Expr) -> Expr:
+    """The weight stays out of the log, so that one of zero still has a derivative; `0 * inf` is kept away."""
+    return weight * exp(select(weight > 0, log_density, minimum(log_density, 700.0)))

@@ -4,7 +4,7 @@ from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, exp, fabs, is_finite, is_nan, log, sqrt, square
 from stannite.ir.expr import INT, Expr, convert, maximum, minimum, real, select
 from stannite.library.algebra.views import flattened
-from stannite.library.folds import exponent_shift, frozen, log_total_exp, running_sums
+from stannite.library.folds import exponent_shift, frozen, log_total_exp, running_sums, weighted
 from stannite.library.registry import Invocation, function
 from stannite.library.special import log_sum_exp
 from stannite.library.structure import require_each, require_elements, require_match
@@ -85,15 +85,10 @@ def log_of_total_exp(call: Invocation, *values: Expr | Tensor) -> Expr | Tensor:
     return log_total_exp(call.builder, flat.size, lambda i: flat[i])
 
 
-def _weighted(weight: Expr, log_density: Expr) -> Expr:
-    """The weight stays out of the log, so that one of zero still has a derivative; `0 * inf` is kept away."""
-    return weight * exp(select(weight > 0, log_density, minimum(log_density, 700.0)))
-
-
 def _log_mixture(builder: Builder, weights: Tensor, log_densities: Tensor) -> Expr:
     count = weights.size
     shift = exponent_shift(builder, count, lambda k: select(weights[k] > 0, log_densities[k], -INFINITY))
-    return shift + log(builder.total(count, lambda k: _weighted(weights[k], log_densities[k] - shift)))
+    return shift + log(builder.total(count, lambda k: weighted(weights[k], log_densities[k] - shift)))
 
 
 @function("log_mix")
@@ -121,7 +116,7 @@ def log_mix(call: Invocation, weights: Expr | Tensor, *log_densities: Expr | Ten
 def _log_mixture_of_two(weight: Expr, first: Expr, second: Expr) -> Expr:
     shift = frozen(maximum(select(weight > 0, first, -INFINITY), select(weight < 1, second, -INFINITY)))
     shift = select(is_finite(shift), shift, 0.0)
-    return shift + log(_weighted(real(weight), first - shift) + _weighted(1.0 - weight, second - shift))
+    return shift + log(weighted(real(weight), first - shift) + weighted(1.0 - weight, second - shift))
 
 
 @function("softmax", "log_softmax")

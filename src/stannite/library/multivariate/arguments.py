@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from stannite.ir.expr import Expr, Index
 from stannite.library.registry import Implementation, Invocation, function
+from stannite.library.structure import require_match
 from stannite.library.values import Tensor, require_same_shape, reusable, sum_over
 
 
@@ -38,3 +39,10 @@ def vector_at(vectors: Tensor, index: Index) -> Tensor:
 
 def sum_observations(call: Invocation, shape: Index, term: Callable[[Index], Expr]) -> Expr:
     return sum_over(call.builder, shape, lambda *index: call.observe(term(index), index))
+
+
+def predictor_rows(call: Invocation, predictors: Tensor, slopes: Tensor) -> Callable[[Index], Tensor]:
+    """An observation's row of a regression's predictors, where one row may stand for all."""
+    what = f"`{call.name}`: the number of predictors"
+    require_match(call.builder, what, predictors.shape[-1], "the number of coefficients", slopes.shape[0])
+    return lambda index: vector_at(predictors, index)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import exp, log, sqrt
-from stannite.ir.expr import Expr, Index, known, maximum, real, select
+from stannite.ir.expr import Expr, Index, Operand, known, maximum, real, select
 from stannite.language.types import Type
 from stannite.library.algebra.views import row, stored, transposed, vector
 from stannite.library.folds import log_total_exp, running_sums
@@ -88,23 +88,32 @@ class SumToZeroVector(Transform):
         require_sum(builder, what, builder.total(value.size, lambda i: value[i]), 0)
 
 
+def _rotated(line: Tensor, by: Operand) -> Tensor:
+    return vector(line.size, lambda k: line[(k + by) % line.size], line.cheap)
+
+
 class SumToZeroMatrix(Transform):
+    """The basis is applied along both axes. Here Stan moves each line's first element to its end."""
+
     def free_shape(self, shape: Index) -> Index:
         return tuple(map(_one_fewer, shape))
 
     def constrain(
         self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
     ) -> Tensor:
+        def widened(value: Tensor, size: Expr) -> Tensor:
+            return _map_rows(builder, value, size, lambda line: _rotated(_from_basis(builder, line, size), 1))
+
         rows, columns = shape
         _require_terms(builder, rows * columns)
-        wide = _map_rows(builder, free, columns, lambda line: _from_basis(builder, line, columns))
-        return transposed(
-            _map_rows(builder, transposed(wide), rows, lambda line: _from_basis(builder, line, rows))
-        )
+        return transposed(widened(transposed(widened(free, columns)), rows))
 
     def unconstrain(self, builder: Builder, value: Tensor) -> Tensor:
+        def shortened(line: Tensor) -> Tensor:
+            return _to_basis(builder, _rotated(line, line.size - 1))
+
         for size in self.free_shape(value.shape)[::-1]:
-            value = transposed(_map_rows(builder, value, size, lambda line: _to_basis(builder, line)))
+            value = transposed(_map_rows(builder, value, size, shortened))
         return value
 
     def require(self, builder: Builder, what: str, value: Tensor) -> None:

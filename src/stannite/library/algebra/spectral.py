@@ -1,0 +1,221 @@
+"""Symmetric eigenproblems and singular values, by Jacobi's rotations.
+
+The iterations run on frozen numbers, so they leave no tape. Each result then gets its first-order change
+added, written in terms of `value - frozen(value)`: that adds nothing to it, and gives it its derivative.
+"""
+
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from stannite.ir.builder import Array, Builder
+from stannite.ir.elementary import fabs, hypot, sqrt, square
+from stannite.ir.expr import INT, Expr, maximum, minimum, select
+from stannite.library.algebra.dense import matmul
+from stannite.library.algebra.orthogonal import qr
+from stannite.library.algebra.views import identity, matrix, stored, transposed, vector
+from stannite.library.folds import frozen
+from stannite.library.registry import Invocation, function
+from stannite.library.structure import require_finite, require_symmetric
+from stannite.library.values import Record, Tensor, Value, copy, reusable
+
+_EPSILON: Final = 2.0**-52
+_MOST_SWEEPS: Final = 60  # convergence is quadratic, and takes about ten
+
+
+def _frozen_part(value: Tensor) -> Tensor:
+    return Tensor(value.type, value.shape, lambda *index: frozen(value[index]), value.cheap)
+
+
+def _change(value: Tensor) -> Tensor:
+    return Tensor(value.type, value.shape, lambda *index: value[index] - frozen(value[index]), value.cheap)
+
+
+def _product(builder: Builder, *factors: Tensor) -> Tensor:
+    result = factors[0]
+    for factor in factors[1:]:
+        result = matmul(builder, result, factor)
+    return reusable(builder, result)
+
+
+def _over(numerator: Expr, denominator: Expr) -> Expr:
+    """Between equal eigenvalues no derivative exists, and none is passed on."""
+    return numerator * select(denominator.eq(0), 0.0, 1 / denominator)
+
+
+def _rotate_columns(builder: Builder, array: Array, p: Expr, q: Expr, cosine: Expr, sine: Expr) -> None:
+    with builder.loop(array.buffer.shape[0]) as i:
+        first, second = array[i, p], array[i, q]
+        array[i, p], array[i, q] = cosine * first - sine * second, sine * first + cosine * second
+
+
+def _diagonalize(
+    builder: Builder,
+    size: Expr,
+    corners: Callable[[Expr, Expr], tuple[Expr, Expr, Expr]],
+    rotate: Callable[[Expr, Expr, Expr, Expr], None],
+) -> Array:
+    """The product of the rotations that clear each `corners(p, q)`: (p, p), (q, q) and (p, q) of a matrix."""
+    rotations = copy(builder, identity(size), "rotations")
+    sweeps = builder.cell(0, "sweeps")
+    with builder.repeat() as sweep:
+        moved = builder.cell(0, "moved")
+        with builder.loop(size) as q, builder.loop(q) as p:
+            first, second, coupling = corners(p, q)
+            with builder.when(fabs(coupling) > _EPSILON * sqrt(fabs(first)) * sqrt(fabs(second))):
+                half_gap = 0.5 * (second - first)
+                tangent = coupling / (half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, coupling))
+                cosine = builder.let(1 / sqrt(1 + square(tangent)))
+                sine = builder.let(tangent * cosine)
+                rotate(p, q, cosine, sine)
+                _rotate_columns(builder, rotations, p, q, cosine, sine)
+                moved.set(1)
+        sweeps.set(sweeps.get() + 1)
+        sweep.again = moved.get().ne(0) & (sweeps.get() < _MOST_SWEEPS)
+    return rotations
+
+
+def _sorted_columns(builder: Builder, columns: Array, keys: Tensor) -> Tensor:
+    """In the order of increasing `keys`."""
+    keys = reusable(builder, keys)
+    result = builder.array(columns.buffer.shape, name="sorted")
+    with builder.loop(keys.size) as j:
+        # Fewer than `size` others come first, whatever the keys are.
+        place = builder.total(keys.size, lambda k: (keys[k] < keys[j]) | (keys[k].eq(keys[j]) & (k < j)), INT)
+        with builder.loop(keys.size) as i:
+            result[i, place] = columns[i, j]
+    return stored(builder, result)
+
+
+def _eigenvectors(builder: Builder, value: Tensor) -> Tensor:
+    size = value.shape[0]
+    work = copy(builder, matrix(size, size, lambda i, j: frozen(value[maximum(i, j), minimum(i, j)])), "work")
+
+    def rotate(p: Expr, q: Expr, cosine: Expr, sine: Expr) -> None:
+        first, second, shift = work[p, p], work[q, q], sine / cosine * work[p, q]
+        _rotate_columns(builder, work, p, q, cosine, sine)
+        work[p, p], work[q, q], work[p, q], work[q, p] = first - shift, second + shift, 0.0, 0.0
+        with builder.loop(size) as j:
+            work[p, j], work[q, j] = work[j, p], work[j, q]
+
+    rotations = _diagonalize(builder, size, lambda p, q: (work[p, p], work[q, q], work[p, q]), rotate)
+    return _sorted_columns(builder, rotations, vector(size, lambda i: work[i, i]))
+
+
+@function("eigenvalues_sym", "eigenvectors_sym", "eigendecompose_sym")
+def eigendecompose_sym(call: Invocation, value: Tensor) -> Value:
+    builder, size, what = call.builder, value.shape[0], f"`{call.name}`: the matrix"
+    value = reusable(builder, value)
+    require_finite(builder, what, value)
+    require_symmetric(builder, what, value)
+    basis = _eigenvectors(builder, value)
+    rotated = matmul(builder, transposed(basis), matmul(builder, value, basis))
+    roots = reusable(builder, vector(size, lambda i: rotated[i, i]))
+    if call.name == "eigenvalues_sym":
+        return roots
+    change, gaps = _change(reusable(builder, rotated)), _frozen_part(roots)
+    mixing = matrix(size, size, lambda i, j: select(i.eq(j), 1.0, _over(change[i, j], gaps[j] - gaps[i])))
+    vectors = matmul(builder, basis, mixing)
+    return vectors if call.name == "eigenvectors_sym" else Record((vectors, roots))
+
+
+class _Singular(NamedTuple):
+    left: Tensor
+    values: Tensor
+    right: Tensor
+
+
+def _frozen_svd(builder: Builder, value: Tensor) -> _Singular:
+    """The thin decomposition of a matrix of any shape."""
+    rows, columns = value.shape
+    rank = minimum(rows, columns)
+    work = copy(builder, _frozen_part(value), "work")
+
+    def overlap(p: Expr, q: Expr) -> Expr:
+        return builder.total(rows, lambda i: work[i, p] * work[i, q])
+
+    # Columns that rounding alone keeps from zero would otherwise be rotated for ever.
+    noise = _EPSILON**2 * builder.total(columns, lambda j: overlap(j, j))
+
+    def corners(p: Expr, q: Expr) -> tuple[Expr, Expr, Expr]:
+        first, second = overlap(p, p), overlap(q, q)
+        return first, second, select(minimum(first, second) > _EPSILON**2 * noise, overlap(p, q), 0.0)
+
+    rotations = _diagonalize(builder, columns, corners, lambda *turn: _rotate_columns(builder, work, *turn))
+    ordered = _sorted_columns(builder, rotations, vector(columns, lambda j: -overlap(j, j)))
+    right = matrix(columns, rank, ordered.element, cheap=True)
+    # These columns are orthogonal already. QR scales them, and fills in for any that are zero.
+    basis, triangle = qr(builder, matmul(builder, _frozen_part(value), right), thin=True)
+    left = reusable(builder, matrix(rows, rank, basis.element))
+    return _Singular(left, reusable(builder, vector(rank, lambda i: triangle[i, i])), right)
+
+
+def _moved_basis(builder: Builder, parts: _Singular, change: Tensor) -> Tensor:
+    """The left singular vectors, with their first-order change."""
+    left, values, right = parts
+    image = _product(builder, change, right)
+    inner = _product(builder, transposed(left), image)
+
+    def mixing(i: Expr, j: Expr) -> Expr:
+        turn = _over(inner[i, j] * values[j] + inner[j, i] * values[i], square(values[j]) - square(values[i]))
+        return i.eq(j) + turn - _over(inner[i, j], values[j])
+
+    mixed = matmul(builder, left, Tensor(inner.type, inner.shape, mixing))
+    return Tensor(left.type, left.shape, lambda i, j: mixed[i, j] + _over(image[i, j], values[j]))
+
+
+def _finite_matrix(call: Invocation, value: Tensor) -> Tensor:
+    value = reusable(call.builder, value)
+    require_finite(call.builder, f"`{call.name}`: the matrix", value)
+    return value
+
+
+@function("singular_values", "svd_U", "svd_V", "svd")
+def svd(call: Invocation, value: Tensor) -> Value:
+    builder, value = call.builder, _finite_matrix(call, value)
+    parts, change = _frozen_svd(builder, value), _change(value)
+
+    def left() -> Tensor:
+        return _moved_basis(builder, parts, change)
+
+    def right() -> Tensor:
+        return _moved_basis(builder, _Singular(*parts[::-1]), transposed(change))
+
+    def values() -> Tensor:
+        inner = matmul(builder, transposed(parts.left), matmul(builder, change, parts.right))
+        return vector(parts.values.size, lambda i: parts.values[i] + inner[i, i])
+
+    if call.name == "svd":
+        return Record((left(), values(), right()))
+    return {"singular_values": values, "svd_U": left, "svd_V": right}[call.name]()
+
+
+@function("generalized_inverse")
+def generalized_inverse(call: Invocation, value: Tensor) -> Tensor:
+    """Moore and Penrose's, with the derivative at constant rank of Golub and Pereyra (1973)."""
+    builder, value = call.builder, _finite_matrix(call, value)
+    left, values, right = _frozen_svd(builder, value)
+
+    def scaled(i: Expr, j: Expr) -> Expr:
+        significant = values[j] > _EPSILON * maximum(*value.shape) * values[0]
+        return select(significant, right[i, j] / values[j], 0.0)
+
+    inverse = _product(builder, Tensor(right.type, right.shape, scaled), transposed(left))
+    fixed, change = _frozen_part(value), _change(value)
+    flipped, flipped_change = transposed(inverse), transposed(change)
+    outside_rows = _product(builder, inverse, flipped, flipped_change)
+    outside_columns = _product(builder, flipped_change, _product(builder, flipped, inverse))
+    removed = (
+        _product(builder, inverse, change, inverse),
+        _product(builder, outside_rows, fixed, inverse),
+        _product(builder, inverse, fixed, outside_columns),
+    )
+
+    def element(*index: Expr) -> Expr:
+        return (
+            inverse[index]
+            + outside_rows[index]
+            + outside_columns[index]
+            - sum(part[index] for part in removed)
+        )
+
+    return Tensor(call.result, inverse.shape, element)

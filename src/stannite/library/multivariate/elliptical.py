@@ -1,0 +1,176 @@
+"""The multivariate normal and Student t distributions."""
+
+import math
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from stannite.ir.builder import Builder
+from stannite.ir.elementary import is_finite, is_nan, log, log1p, sqrt, square
+from stannite.ir.expr import Expr, Index, known, real
+from stannite.library.algebra.dense import (
+    checked_cholesky,
+    log_diagonal_sum,
+    matmul,
+    solve_triangular,
+)
+from stannite.library.algebra.views import as_matrix, identity, row, transposed, vector
+from stannite.library.multivariate.arguments import (
+    density,
+    observation_shape,
+    shared_if_single,
+    sum_observations,
+    vector_at,
+)
+from stannite.library.random import standard_gamma, standard_normal
+from stannite.library.registry import Invocation, function
+from stannite.library.special import lgamma
+from stannite.library.structure import (
+    require_cholesky_factor,
+    require_finite,
+    require_match,
+    require_positive,
+    require_square,
+)
+from stannite.library.values import Tensor, each, in_memory, reusable
+
+HALF_LOG_TWO_PI: Final = 0.5 * math.log(2 * math.pi)
+
+
+class _Spread(NamedTuple):
+    """What a density needs of its covariance matrix."""
+
+    size: Expr
+    half_log_determinant: Expr
+    whiten: Callable[[Tensor], Tensor]  # one column, to one whose covariance is the identity
+
+
+def lower_factor(call: Invocation, name: str, value: Tensor) -> Tensor:
+    """A distribution's matrix argument as a Cholesky factor, which its `_cholesky` form is given."""
+    builder, what = call.builder, f"`{call.name}`: the {name}"
+    if "_cholesky_" not in call.name:
+        return checked_cholesky(builder, what, value)
+    value = reusable(builder, value)
+    require_square(builder, what, value)
+    require_cholesky_factor(builder, what, value)
+    return value
+
+
+def _spread(call: Invocation, value: Tensor, observations: Index) -> _Spread:
+    builder, size = call.builder, value.shape[0]
+    factor = lower_factor(call, "matrix", value)
+    half_log = log_diagonal_sum(builder, factor)
+    if "_prec_" in call.name:
+        return _Spread(size, -half_log, lambda residual: matmul(builder, transposed(factor), residual))
+    if observations and known(size) is not None:
+        # A product has no sequence in it, so the observations run side by side.
+        inverse = solve_triangular(builder, factor, identity(size))
+        return _Spread(size, half_log, lambda residual: matmul(builder, inverse, residual))
+    return _Spread(size, half_log, lambda residual: solve_triangular(builder, factor, residual))
+
+
+def _squared_length(builder: Builder, whitened: Tensor) -> Expr:
+    return builder.total(whitened.shape[0], lambda k: square(whitened[k, 0]))
+
+
+def _log_density(
+    call: Invocation, variates: Tensor, locations: Tensor, spread: Tensor, radial: Callable[[Expr], Expr]
+) -> Expr:
+    """`radial` maps the squared Mahalanobis distance to the log density at a determinant of one."""
+    builder = call.builder
+    for name, vectors in (("variate", variates), ("location", locations)):
+        what = f"`{call.name}`: the size of the {name}"
+        require_match(builder, what, vectors.shape[-1], "that of the matrix", spread.shape[0])
+    observations = observation_shape(call, variates.shape[:-1], locations.shape[:-1])
+    variates, locations = (shared_if_single(call, vectors, observations) for vectors in (variates, locations))
+    size, half_log_determinant, whiten = _spread(call, spread, observations)
+
+    def term(index: Index) -> Expr:
+        variate, location = vector_at(variates, index), vector_at(locations, index)
+
+        def residual(k: Expr) -> Expr:
+            value, centre = variate[k], location[k]
+            text = (
+                f"`{call.name}`: the variate must be a number and the location finite, but element {{}} has"
+            )
+            builder.check(~is_nan(value) & is_finite(centre), text + " {} and {}", k + 1, value, centre)
+            return value - centre
+
+        return (
+            radial(_squared_length(builder, whiten(as_matrix(vector(size, residual))))) - half_log_determinant
+        )
+
+    return sum_observations(call, observations, term)
+
+
+@density("multi_normal", "multi_normal_cholesky", "multi_normal_prec")
+def multi_normal(call: Invocation, variates: Tensor, locations: Tensor, spread: Tensor) -> Expr:
+    size = spread.shape[0]
+    return _log_density(
+        call, variates, locations, spread, lambda squared: -0.5 * squared - size * HALF_LOG_TWO_PI
+    )
+
+
+@density("multi_student_t", "multi_student_t_cholesky")
+def multi_student_t(
+    call: Invocation, variates: Tensor, freedom: Expr, locations: Tensor, spread: Tensor
+) -> Expr:
+    require_positive(call.builder, f"`{call.name}`: the degrees of freedom", freedom)
+    size = spread.shape[0]
+    exponent = 0.5 * (freedom + size)
+    constant = lgamma(exponent) - lgamma(0.5 * freedom) - 0.5 * size * log(math.pi * freedom)
+    return _log_density(
+        call, variates, locations, spread, lambda squared: constant - exponent * log1p(squared / freedom)
+    )
+
+
+@density("multi_gp", "multi_gp_cholesky")
+def multi_gp(call: Invocation, variates: Tensor, kernel: Tensor, precisions: Tensor) -> Expr:
+    """Row `i` is normal about zero, with the covariance `kernel / precisions[i]`."""
+    builder, (count, points) = call.builder, variates.shape
+    what = f"`{call.name}`: the number of"
+    require_match(
+        builder, f"{what} rows of the variate", count, "that of the inverse scales", precisions.size
+    )
+    require_match(
+        builder, f"{what} columns of the variate", points, "the size of the kernel", kernel.shape[0]
+    )
+    precisions = reusable(builder, precisions)
+    require_positive(builder, f"`{call.name}`: the inverse scales", precisions)
+    size, half_log_determinant, whiten = _spread(call, kernel, ())
+
+    def term(index: Index) -> Expr:
+        squared = _squared_length(builder, whiten(as_matrix(transposed(row(variates, *index)))))
+        precision = precisions[index]
+        return (
+            size * (0.5 * log(precision) - HALF_LOG_TWO_PI) - half_log_determinant - 0.5 * precision * squared
+        )
+
+    return sum_observations(call, (count,), term)
+
+
+def _draw(call: Invocation, locations: Tensor, spread: Tensor, stretch: Callable[[], Expr]) -> Tensor:
+    builder, size = call.builder, spread.shape[0]
+    what = f"`{call.name}`: the size of the location"
+    require_match(builder, what, locations.shape[-1], "that of the matrix", size)
+    locations = reusable(builder, locations)
+    require_finite(builder, f"`{call.name}`: the location", locations)
+    factor = lower_factor(call, "matrix", spread)
+    draws = builder.array(locations.shape, name="draws")
+    with each(builder, locations.shape[:-1]) as index:
+        normals, scale = builder.array((size,), name="normals"), stretch()
+        with builder.loop(size) as i:
+            normals[i] = standard_normal(call)
+            offset = builder.total(i + 1, lambda k: factor[i, k] * normals[k])
+            draws[(*index, i)] = locations[(*index, i)] + scale * offset
+    return in_memory(builder, call.result, draws.buffer)
+
+
+@function("multi_normal_rng", "multi_normal_cholesky_rng")
+def draw_normal(call: Invocation, locations: Tensor, spread: Tensor) -> Tensor:
+    return _draw(call, locations, spread, lambda: real(1.0))
+
+
+@function("multi_student_t_rng", "multi_student_t_cholesky_rng")
+def draw_student_t(call: Invocation, freedom: Expr, locations: Tensor, spread: Tensor) -> Tensor:
+    require_positive(call.builder, f"`{call.name}`: the degrees of freedom", freedom)
+    return _draw(call, locations, spread, lambda: sqrt(0.5 * freedom / standard_gamma(call, 0.5 * freedom)))
