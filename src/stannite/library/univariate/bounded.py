@@ -1,5 +1,7 @@
 """The common distributions on the positive numbers and on intervals."""
 
+import operator
+
 from stannite.ir.elementary import INFINITY, exp, log
 from stannite.ir.expr import Expr, select
 from stannite.library.domains import ANY, FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, PROPORTION
@@ -119,6 +121,6 @@ register(
         log_density=lambda y, low, high: select((low <= y) & (y <= high), 0.0, -INFINITY) - log(high - low),
         tails=lambda y, low, high: uniform_tails(y - low, high - y),
         draw=lambda call, low, high: low + (high - low) * call.uniform(),
-        relations=[Relation("lower bound", "less than", "upper bound", lambda low, high: low < high)],
+        relations=[Relation(("lower bound", "upper bound"), "the interval must not be empty", operator.lt)],
     )
 )

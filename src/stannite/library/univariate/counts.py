@@ -1,5 +1,6 @@
 """The common distributions of binary outcomes and counts."""
 
+import operator
 from typing import Final
 
 from stannite.ir.elementary import exp, log
@@ -44,7 +45,7 @@ from stannite.library.univariate.distribution import (
 from stannite.library.values import Tensor
 
 TRIALS: Final = "number of trials"
-WITHIN_TRIALS: Final = Relation(OUTCOME, "at most", TRIALS, lambda y, trials: y <= trials)
+_WITHIN_TRIALS: Final = Relation((OUTCOME, TRIALS), "there cannot be more successes than trials", operator.le)
 
 
 def _signed(y: Expr, x: Expr) -> Expr:
@@ -124,7 +125,7 @@ register(
         _binomial_tails,
         binomial_draw,
         discrete=True,
-        relations=[WITHIN_TRIALS],
+        relations=[_WITHIN_TRIALS],
     )
 )
 register(
@@ -134,7 +135,7 @@ register(
         {TRIALS: NON_NEGATIVE, "log odds": FINITE},
         _binomial_logit_log_mass,
         discrete=True,
-        relations=[WITHIN_TRIALS],
+        relations=[_WITHIN_TRIALS],
         regression=("binomial_logit_glm", "log odds"),
     )
 )

@@ -28,12 +28,11 @@ OUTCOME: Final = "outcome"
 
 
 class Relation(NamedTuple):
-    """A condition on two arguments."""
+    """A condition on several arguments."""
 
-    first: str
-    wording: str  # completes "must be"
-    second: str
-    holds: Callable[[Expr, Expr], Expr]
+    names: tuple[str, ...]
+    wording: str
+    holds: Callable[..., Expr]
 
 
 @dataclass(frozen=True)
@@ -107,11 +106,11 @@ def _checked_rows(
         for name, value in values.items():
             if name in new:
                 require_in(call, domains[name], name, value, index)
-        for first, wording, second, holds in relations:
-            if {first, second} <= values.keys() and {first, second} & new:
-                complaint = f"the {first} must be {wording} the {second}, but they are {{}} and {{}}"
-                pair = values[first], values[second]
-                require(call, holds(*pair), complaint, pair, index)
+        for names, wording, holds in relations:
+            if values.keys() >= set(names) and not new.isdisjoint(names):
+                found = " and ".join(f"the {name} is {{}}" for name in names)
+                related = [values[name] for name in names]
+                require(call, holds(*related), f"{wording}, but {found}", related, index)
 
     def row(index: Index) -> list[Expr]:
         values = {name: broadcast(value, index) for name, value in named.items()}
@@ -131,7 +130,7 @@ def _log_density(distribution: Distribution, call: Invocation, *arguments: Argum
 
 
 def _log_tail(side: str, distribution: Distribution, call: Invocation, *arguments: Argument) -> Expr:
-    relations = [relation for relation in distribution.relations if relation.first != OUTCOME]
+    relations = [relation for relation in distribution.relations if OUTCOME not in relation.names]
     shape, row = _checked_rows(call, {OUTCOME: ANY, **distribution.parameters}, relations, arguments)
 
     def term(*index: Expr) -> Expr:

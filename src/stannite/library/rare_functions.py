@@ -1,0 +1,129 @@
+"""Stan's less common functions of scalars, kept apart so that most programs never import them."""
+
+import math
+from collections.abc import Sequence
+
+from stannite.ir.elementary import NAN, exp, fabs, floor, log, power, trunc
+from stannite.ir.expr import INT, TRUNCATE, Expr, minimum, select
+from stannite.library.domains import (
+    ANY,
+    BINARY,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    Domain,
+    at_least,
+    require_in,
+)
+from stannite.library.elementwise import FITS_INTEGER, checked, elementwise, real_functions
+from stannite.library.registry import Invocation
+from stannite.library.special import bessel, lambert, lbeta, log1m, log_rising_factorial
+from stannite.library.special.incomplete import beta_tails, gamma_tails, inv_inc_beta
+from stannite.library.special.iteration import Iteration, iterative
+from stannite.library.special.owen import owens_t
+from stannite.library.special.reflection import lgamma_anywhere, tgamma
+from stannite.library.values import kind_of
+
+
+@iterative(fixed=1)
+def _rising_factorial(iteration: Iteration, count: Expr, x: Expr) -> Expr:
+    def step(k: Expr, product: Expr) -> tuple[Sequence[Expr], Expr]:
+        # After 400 factors, all of them a whole step apart, the product is zero or infinite.
+        return (product * (x + (k - 1)),), k < minimum(count, 400.0)
+
+    return select(count.eq(0), 1.0, iteration.run((1.0,), step)[0])
+
+
+def _factorial(call: Invocation, x: Expr, count: Expr) -> Expr:
+    require_in(call, NON_NEGATIVE, "number of factors", count)
+    if call.name == "rising_factorial":
+        product = _rising_factorial(count, x)
+    else:
+        product = select((count % 2).eq(1), -1.0, 1.0) * _rising_factorial(count, -x)
+    if kind_of(call.result) is not INT:
+        return product
+    require_in(call, FITS_INTEGER, "result", product)
+    return TRUNCATE(product)
+
+
+elementwise("rising_factorial", _factorial)
+elementwise("falling_factorial", _factorial)
+
+
+@iterative(fixed=1)
+def _multivariate_lgamma(iteration: Iteration, size: Expr, x: Expr) -> Expr:
+    def step(k: Expr, total: Expr) -> tuple[Sequence[Expr], Expr]:
+        return (total + select(k <= size, lgamma_anywhere(x - 0.5 * (k - 1)), 0.0),), k < size
+
+    return iteration.run((0.25 * math.log(math.pi) * size * (size - 1),), step)[0]
+
+
+def _ldexp(x: Expr, exponent: Expr) -> Expr:
+    """In two halves, since the power of two may overflow where the product does not."""
+    half = trunc(0.5 * exponent)
+    return x * power(2.0, half) * power(2.0, exponent - half)
+
+
+@iterative()
+def _hypergeometric_2F1(iteration: Iteration, a: Expr, b: Expr, c: Expr, z: Expr) -> Expr:
+    """Gauss's series. Pfaff's transformation brings a negative z into (0, 1), and z = 1 has a closed form."""
+
+    def ends_series(parameter: Expr) -> Expr:
+        return (parameter <= 0) & parameter.eq(floor(parameter))
+
+    finite = ends_series(a) | ends_series(b)
+    moved = (z < 0) & ~finite
+    second, argument = select(moved, c - b, b), select(moved, z / (z - 1), z)
+    summable = finite | (z < 1)
+    total = iteration.series(
+        1.0, lambda n: (a + (n - 1)) * (second + (n - 1)) / ((c + (n - 1)) * n) * argument, summable
+    )
+    at_one = tgamma(c) * tgamma(c - a - b) / (tgamma(c - a) * tgamma(c - b))
+    inside = select(moved, power(1 - z, -a), 1.0) * total
+    return select(summable, inside, select(z.eq(1) & (c > a + b), at_one, NAN))
+
+
+real_functions(
+    {
+        "bessel_first_kind": bessel.bessel_j,
+        "beta": lambda a, b: exp(lbeta(a, b)),
+        "hypergeometric_2F1": _hypergeometric_2F1,
+        "ldexp": _ldexp,
+        "lmgamma": _multivariate_lgamma,
+        "modified_bessel_first_kind": bessel.bessel_i,
+        "owens_t": owens_t,
+    }
+)
+checked("bessel_second_kind", bessel.bessel_y, order=ANY, argument=NON_NEGATIVE)
+checked("modified_bessel_second_kind", bessel.bessel_k, order=ANY, argument=NON_NEGATIVE)
+checked("log_modified_bessel_first_kind", bessel.log_bessel_i, order=at_least(-1), argument=NON_NEGATIVE)
+checked("gamma_p", lambda a, x: exp(gamma_tails(a, x).lower), shape=POSITIVE, argument=NON_NEGATIVE)
+checked("gamma_q", lambda a, x: exp(gamma_tails(a, x).upper), shape=POSITIVE, argument=NON_NEGATIVE)
+checked(
+    "inc_beta",
+    lambda a, b, x: exp(beta_tails(a, b, x / (1 - x)).lower),
+    first_shape=POSITIVE,
+    second_shape=POSITIVE,
+    argument=PROBABILITY,
+)
+checked("inv_inc_beta", inv_inc_beta, first_shape=POSITIVE, second_shape=POSITIVE, probability=PROBABILITY)
+checked("lambert_w0", lambert.lambert_w0, argument=at_least(lambert.BRANCH_POINT))
+checked(
+    "lambert_wm1",
+    lambert.lambert_wm1,
+    argument=Domain("between -1/e and 0", lambda x: (x >= lambert.BRANCH_POINT) & (x <= 0)),
+)
+checked("log_rising_factorial", log_rising_factorial, first_argument=POSITIVE)
+checked("log_falling_factorial", lambda x, n: log_rising_factorial(x - n + 1, n), first_argument=POSITIVE)
+checked(
+    "binary_log_loss",
+    lambda y, chance: -select(y.eq(0), log1m(chance), log(chance)),
+    outcome=BINARY,
+    probability=PROBABILITY,
+)
+checked(
+    "hypergeometric_1F0",
+    lambda a, z: exp(-a * log1m(z)),
+    parameter=ANY,
+    argument=Domain("strictly between -1 and 1", lambda z: fabs(z) < 1),
+)
