@@ -83,6 +83,35 @@ def test_a_file_keeps_ids_as_text_and_takes_declared_levels(tmp_path):
         build("y ~ dose", path, factors={"dose": ["low", "high"]})
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y ,feed ,id \n1.5 ,oats ,07 \n2, oats,7\n3,rye,07\n4,NA ,7\n",
+        'y, feed, id\n1.5, "oats", 07\n2, oats, 7\n3, rye, 07\n4, , 7\n',
+        "y,feed,id\n1.5,oats,07,\n2,oats,7,\n3,rye,07,\n4,,7,\n",
+    ],
+)
+def test_padding_and_trailing_commas_change_nothing(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.warns(StanniteWarning, match="Dropped 1 of 4"):
+        model = build("y ~ feed + (1 | id)", tmp_path / "table.csv")
+    assert_array_equal(model.standata["Y"], [1.5, 2, 3])
+    assert_array_equal(model.standata["X"], [[0], [0], [1]])
+    assert model.spec.groupings[0].levels == ("07", "7")
+
+
+def test_rows_longer_than_the_header_are_not_shifted(tmp_path):
+    (tmp_path / "table.csv").write_text("y,x\n1,2,3\n4,5,7\n")
+    with pytest.raises(DataError, match="more cells than its header"):
+        build("y ~ x", tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize("cell", ["−0.5", "(0.5)", "0.5-", "0,5", "1,200.5"])
+def test_a_formatted_number_does_not_make_a_factor(cell):
+    with pytest.raises(DataError, match="plain numbers"):
+        build("y ~ x", {"y": [1, 2, 3], "x": ["1", "2.5", cell]})
+
+
 def test_a_stray_word_does_not_make_a_factor():
     data = {"y": np.arange(51.0), "x": [*map(str, range(50)), "n/a"]}
     with pytest.raises(DataError, match='apart from "n/a"'):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,8 @@ Encoding = Levels | int
 
 MAX_COLUMNS: Final = 100_000
 _MAX_ORDERED_LEVELS: Final = 95
+# As spreadsheets write them: −0.5, (0.5), 0.5-, 1,5 and 1,200.5.
+_FORMATTED_NUMBER: Final = re.compile(r"[−–][\d.,]+|\([\d.,]+\)|[\d.,]+-|-?[\d.]+,[\d.,]+")
 _NAME_SPELLING: Final = str.maketrans(
     dict.fromkeys(" ()[],\"'?", "") | {"+": "P", "-": "M", "*": "MU", "/": "D", "^": "E", "=": "EQ"}
 )
@@ -107,11 +110,12 @@ def refuse_spoiled_numbers(expr: Expr, encoding: Encoding) -> None:
     """A stray word must not turn a numeric column into a factor with a level for every value."""
     if isinstance(expr, Name) and isinstance(encoding, Levels):
         words = [label for label in encoding.labels if not spells_number(label)]
-        if words and len(encoding.labels) > 20 * len(words):
+        if words and (len(encoding.labels) > 20 * len(words) or all(map(_FORMATTED_NUMBER.fullmatch, words))):
             raise DataError(
                 f"`{expr.name}` holds numbers, apart from {quoted(words, 5)}.",
                 expr.span,
-                f"Correct those cells or mark them as missing. For a factor, write `factor({expr.name})`.",
+                "Write those cells as plain numbers such as -1234.5, or mark them as missing. "
+                f"For a factor, write `factor({expr.name})`.",
             )
 
 

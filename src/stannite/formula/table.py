@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
 from stannite.formula.columns import Column, RawColumn, read_column, with_numbers
+from stannite.formula.csv_files import read_csv
 from stannite.formula.factors import MISSING, Factor, Levels, as_factor, did_you_mean, label_of, quoted
 from stannite.notices import warn
 
@@ -62,7 +62,7 @@ class Table:
 
 def open_table(data: Any, text_columns: Collection[str]) -> TableSource:
     if isinstance(data, str | os.PathLike):
-        return replace(open_table(_read_file(data, text_columns), ()), id_columns=text_columns)
+        return replace(open_table(read_csv(data, text_columns), ()), id_columns=text_columns)
     if isinstance(data, Mapping):
         by_name = {str(name): column for name, column in data.items()}
         return TableSource(tuple(by_name), by_name.__getitem__)
@@ -82,23 +82,6 @@ def open_table(data: Any, text_columns: Collection[str]) -> TableSource:
     return TableSource(
         tuple(keys), lambda name: frame.get_column(keys[name]).to_native(), row_count=len(frame)
     )
-
-
-def _read_file(path: str | os.PathLike[str], text_columns: Collection[str]) -> Any:
-    import pandas as pd
-
-    try:
-        # An absolute path is never taken for a web address.
-        return pd.read_csv(
-            Path(path).expanduser().absolute(),
-            dtype=dict.fromkeys(text_columns, str),
-            keep_default_na=False,
-            na_values=["", "NA", "NaN", "nan"],
-            low_memory=False,
-        )
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error).strip()
-        raise DataError(f"Cannot read {os.fspath(path)!r} as a CSV file: {reason}") from None
 
 
 def declared_factors(factors: DeclaredLevels | None, ordered: Sequence[str] | None) -> dict[str, Levels]:
