@@ -22,6 +22,8 @@ class Invocation:
     uniform: Callable[[], Expr]
     # Marks one observation's term of a log density, so that a failed start can be traced to its row.
     observe: Callable[[Expr, Index], Expr]
+    # Adds to the log density, where a `_jacobian` function may be called.
+    jacobian: Callable[[Expr], None] | None = None
 
     def tensor(self, shape: Index, element: Callable[..., Operand], cheap: bool = False) -> Expr | Tensor:
         """A value of the result's type."""

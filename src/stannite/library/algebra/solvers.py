@@ -1,6 +1,5 @@
 """Factorizations of square matrices, and the solves, inverses and determinants that they give."""
 
-
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import fabs, log
 from stannite.ir.expr import Expr, real

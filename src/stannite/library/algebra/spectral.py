@@ -64,8 +64,8 @@ def _diagonalize(
             with builder.when(fabs(coupling) > _EPSILON * sqrt(fabs(first)) * sqrt(fabs(second))):
                 half_gap = 0.5 * (second - first)
                 tangent = coupling / (half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, coupling))
-                cosine = builder.let(1 / sqrt(1 + square(tangent)))
-                sine = builder.let(tangent * cosine)
+                cosine = 1 / sqrt(1 + square(tangent))
+                sine = tangent * cosine
                 rotate(p, q, cosine, sine)
                 _rotate_columns(builder, rotations, p, q, cosine, sine)
                 moved.set(1)

@@ -5,7 +5,7 @@ from stannite.language import types
 from stannite.library.algebra.views import as_matrix, flattened, identity
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import checked_size, require_between, require_finite, require_match
-from stannite.library.values import Record, Tensor, Value, broadcast, kind_of, reusable, shape_of
+from stannite.library.values import Tensor, broadcast, kind_of, reusable, shape_of
 
 
 def _in_all_forms(stem: str) -> list[str]:
@@ -28,22 +28,10 @@ def repeat(call: Invocation, value: Expr | Tensor, *counts: Expr) -> Tensor:
 
 
 @function("rep_array")
-def rep_array(call: Invocation, value: Value, *counts: Expr) -> Value:
-    shape = _sizes(call, *counts)
-
-    def repeated(part: Value) -> Value:
-        if isinstance(part, Record):
-            return Record(tuple(map(repeated, part.slots)))
-        if isinstance(part, Tensor):
-            part, type_ = reusable(call.builder, part), part.type
-        else:
-            type_ = types.INT if part.kind is INT else types.REAL
-        whole = types.array_of(type_, len(shape))
-        return Tensor(
-            whole, shape + shape_of(part), lambda *at: broadcast(part, at[len(shape) :]), cheap=True
-        )
-
-    return repeated(value)
+def rep_array(call: Invocation, value: Expr | Tensor, *counts: Expr) -> Tensor:
+    shape = _sizes(call, *counts) + shape_of(value)
+    part = reusable(call.builder, value) if isinstance(value, Tensor) else value
+    return Tensor(call.result, shape, lambda *index: broadcast(part, index[len(counts) :]), cheap=True)
 
 
 @function(*_in_all_forms("zeros"))

@@ -4,7 +4,7 @@ from stannite.ir.expr import ONE, ZERO, Expr, select, wrap
 from stannite.language.types import ArrayType
 from stannite.library.algebra.views import as_matrix
 from stannite.library.registry import Invocation, function
-from stannite.library.values import Record, Tensor, Value, shape_of
+from stannite.library.values import Tensor, shape_of
 
 
 @function("rows")
@@ -17,29 +17,20 @@ def cols(call: Invocation, value: Tensor) -> Expr:
     return as_matrix(value).shape[1]
 
 
-def length(value: Value) -> Expr:
-    """The first size of a container, which may be an array of tuples."""
-    return length(value.slots[0]) if isinstance(value, Record) else shape_of(value)[0]
-
-
 @function("size")
-def size(call: Invocation, value: Value) -> Expr:
+def size(call: Invocation, value: Expr | Tensor) -> Expr:
     if isinstance(value, Expr):
         return ONE
-    return length(value) if isinstance(value, Record) or isinstance(value.type, ArrayType) else value.size
+    return value.shape[0] if isinstance(value.type, ArrayType) else value.size
 
 
 @function("num_elements")
-def num_elements(call: Invocation, value: Tensor | Record) -> Expr:
-    if isinstance(value, Record):
-        raise call.unsupported("of an array of tuples")
+def num_elements(call: Invocation, value: Tensor) -> Expr:
     return value.size
 
 
 @function("dims")
-def dims(call: Invocation, value: Value) -> Tensor:
-    if isinstance(value, Record):
-        raise call.unsupported("of an array of tuples")
+def dims(call: Invocation, value: Expr | Tensor) -> Tensor:
     shape = shape_of(value)
 
     def element(position: Expr) -> Expr:

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable
 
-from stannite.ir.expr import INT, ONE, Expr, select
+from stannite.ir.expr import ONE, Expr, select
 from stannite.language import types
 from stannite.library.algebra.views import as_matrix, matrix, narrowed, vector
-from stannite.library.containers.sizes import length
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import checked_size, require_between, require_match
-from stannite.library.values import Record, Tensor, Value, each, in_memory, kind_of, require_same_shape
+from stannite.library.values import Tensor, each, in_memory, kind_of, require_same_shape
 
 
-def _along_first_axis(value: Value, count: Expr, source: Callable[[Expr], Expr]) -> Value:
-    if isinstance(value, Record):
-        return Record(tuple(_along_first_axis(slot, count, source) for slot in value.slots))
-    assert isinstance(value, Tensor)
+def _along_first_axis(value: Tensor, count: Expr, source: Callable[[Expr], Expr]) -> Tensor:
     shape = (count, *value.shape[1:])
     return Tensor(value.type, shape, lambda i, *rest: value[(source(i), *rest)], value.cheap)
 
@@ -29,24 +25,24 @@ def _checked_run(call: Invocation, what: str, start: Expr, count: Expr, availabl
 
 
 @function("segment")
-def segment(call: Invocation, value: Value, start: Expr, count: Expr) -> Value:
-    count = _checked_run(call, "elements", start, count, length(value))
+def segment(call: Invocation, value: Tensor, start: Expr, count: Expr) -> Tensor:
+    count = _checked_run(call, "elements", start, count, value.shape[0])
     return _along_first_axis(value, count, lambda i: start - 1 + i)
 
 
 @function("head")
-def head(call: Invocation, value: Value, count: Expr) -> Value:
+def head(call: Invocation, value: Tensor, count: Expr) -> Tensor:
     return segment(call, value, ONE, count)
 
 
 @function("tail")
-def tail(call: Invocation, value: Value, count: Expr) -> Value:
-    return segment(call, value, length(value) - count + 1, count)
+def tail(call: Invocation, value: Tensor, count: Expr) -> Tensor:
+    return segment(call, value, value.shape[0] - count + 1, count)
 
 
 @function("reverse")
-def reverse(call: Invocation, value: Value) -> Value:
-    count = length(value)
+def reverse(call: Invocation, value: Tensor) -> Tensor:
+    count = value.shape[0]
     return _along_first_axis(value, count, lambda i: count - 1 - i)
 
 
@@ -81,15 +77,15 @@ def row(call: Invocation, value: Tensor, position: Expr) -> Expr | Tensor:
     return sub_row(call, value, position, ONE, value.shape[1])
 
 
-def _joined(call: Invocation, type_: types.Type, first: Tensor, second: Tensor, axis: int) -> Tensor:
+def _joined(call: Invocation, first: Tensor, second: Tensor, axis: int) -> Tensor:
     """Stored, since a lazy choice between the two would have to read both, and one may be empty."""
     builder, shape = call.builder, list(first.shape)
     shape[axis] += second.shape[axis]
-    whole = builder.array(shape, kind_of(type_), "joined")
+    whole = builder.array(shape, kind_of(call.result), "joined")
     for part, offset in ((first, 0), (second, first.shape[axis])):
         with each(builder, part.shape) as index:
             whole[(*index[:axis], index[axis] + offset, *index[axis + 1 :])] = part[index]
-    return in_memory(builder, type_, whole.buffer)
+    return in_memory(builder, call.result, whole.buffer)
 
 
 def _as_sequence(value: Expr | Tensor) -> Tensor:
@@ -100,20 +96,16 @@ def _as_sequence(value: Expr | Tensor) -> Tensor:
 def append(call: Invocation, first: Expr | Tensor, second: Expr | Tensor) -> Tensor:
     first, second = _as_sequence(first), _as_sequence(second)
     if call.result is not types.MATRIX:
-        return _joined(call, call.result, first, second, 0)
+        return _joined(call, first, second, 0)
     first, second = as_matrix(first), as_matrix(second)
     axis, across = (0, "columns") if call.name == "append_row" else (1, "rows")
     what = f"`{call.name}`: the number of {across} of the first argument"
     require_match(call.builder, what, first.shape[1 - axis], "that of the second", second.shape[1 - axis])
-    return _joined(call, call.result, first, second, axis)
+    return _joined(call, first, second, axis)
 
 
 @function("append_array")
-def append_array(call: Invocation, first: Value, second: Value) -> Value:
-    if isinstance(first, Record) and isinstance(second, Record):
-        slots = zip(first.slots, second.slots, strict=True)
-        return Record(tuple(append_array(call, *pair) for pair in slots))
-    assert isinstance(first, Tensor) and isinstance(second, Tensor)
+def append_array(call: Invocation, first: Tensor, second: Tensor) -> Tensor:
     # An empty array has no elements to disagree with the other's.
     sizes = list(zip(first.shape[1:], second.shape[1:], strict=True))
     inner = tuple(select(first.shape[0].eq(0), other, own) for own, other in sizes)
@@ -122,4 +114,4 @@ def append_array(call: Invocation, first: Value, second: Value) -> Value:
     )
     require_same_shape(call.builder, "`append_array`: the elements of the arrays", inner, seconds)
     first = Tensor(first.type, (first.shape[0], *inner), first.element)
-    return _joined(call, second.type if first.kind is INT else first.type, first, second, 0)
+    return _joined(call, first, second, 0)

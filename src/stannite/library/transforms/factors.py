@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import atanh, exp, fabs, log, log1p, sqrt, square
-from stannite.ir.expr import Expr, Index, known, maximum, minimum, select
+from stannite.ir.expr import Expr, Index, known, maximum, minimum, real, select
 from stannite.language.types import Type
 from stannite.library.algebra.dense import checked_cholesky, cholesky, gram
-from stannite.library.algebra.views import identity, matrix, stored
+from stannite.library.algebra.views import matrix, stored
 from stannite.library.folds import running_sums
 from stannite.library.special import tanh
 from stannite.library.structure import (
@@ -41,6 +41,16 @@ def _log_sech_squared(x: Expr) -> Expr:
     return 2 * (math.log(2) - fabs(x) - log1p(exp(-2 * fabs(x))))
 
 
+def _element_if_any(builder: Builder, free: Tensor, position: Expr) -> Expr:
+    """A matrix of one element has no free values, so there is not even a first one to read and discard."""
+    if known(free.size) is not None:
+        return free[position] if known(free.size) else real(0.0)
+    element = builder.cell(0.0, "element")
+    with builder.when(free.size > 0):
+        element.set(free[position])
+    return element.get()
+
+
 def _factor_from_free(
     builder: Builder, free: Tensor, size: Expr, place: _OfElement, weight: _OfElement, jacobian: Jacobian
 ) -> Tensor:
@@ -49,15 +59,13 @@ def _factor_from_free(
     That length is a product along the row, so as a sum of logs no element waits for another. `weight` is
     how often an element's `log(1 - tanh²)` counts in the log Jacobian.
     """
-    if known(size) in (0, 1):
-        return identity(size)
     shares = builder.array((size, size), name="shares")
     log_rests = builder.array((size, size), name="log_rests")
     factor = builder.array((size, size), name="factor")
     with builder.loop(size) as i, builder.loop(size) as j:
         below = j < i
         # Zero on and above the diagonal, where the row loses no length.
-        unbounded = select(below, free[select(below, place(i, j), 0)], 0.0)
+        unbounded = select(below, _element_if_any(builder, free, select(below, place(i, j), 0)), 0.0)
         log_rest = _log_sech_squared(unbounded)
         shares[i, j] = select(i.eq(j), 1.0, tanh(unbounded))
         log_rests[i, j] = log_rest

@@ -42,7 +42,10 @@ def _stem(call: Invocation) -> str:
 
 
 def _jacobian(call: Invocation) -> Jacobian:
-    return call.jacobian if call.name.endswith("_jacobian") else lambda _: None
+    if not call.name.endswith("_jacobian"):
+        return lambda _: None
+    assert call.jacobian
+    return call.jacobian
 
 
 def _checked_limits(call: Invocation, limits: tuple[Expr, ...]) -> tuple[Expr | None, Expr | None]:

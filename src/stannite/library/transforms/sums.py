@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import exp, log, sqrt
-from stannite.ir.expr import Expr, Index, Operand, known, maximum, real, select
+from stannite.ir.expr import Expr, Index, Operand, maximum, real
 from stannite.language.types import Type
 from stannite.library.algebra.views import row, stored, transposed, vector
 from stannite.library.folds import log_total_exp, running_sums
@@ -27,11 +27,11 @@ def _basis_length(j: Expr) -> Expr:
 
 
 def _from_basis(builder: Builder, free: Tensor, size: Expr) -> Tensor:
-    # Weight `k` is that of basis vector `k - 1`, so that both loops have the same count.
     weights, value = builder.array((size,), name="weights"), builder.array((size,), name="centred")
-    with builder.loop(size) as k:
-        j = maximum(k - 1, 0)
-        weights[k] = 0.0 if known(size) == 1 else select(k > 0, free[j] / _basis_length(j), 0.0)
+    # Weight `k` is that of basis vector `k - 1`.
+    weights[0] = 0.0
+    with builder.loop(size - 1) as j:
+        weights[j + 1] = free[j] / _basis_length(j)
     with running_sums(builder, size, lambda step: weights[size - 1 - step]) as (step, later):
         position = size - 1 - step
         value[position] = later - position * weights[position]
