@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from stannite.inference import metric, step_size
+from stannite.inference.ridges import find_ridges
 from stannite.inference.slots import slot_of, subtrees_ending_at
 from stannite.inference.state import (
     SCHEDULE,
@@ -24,7 +25,7 @@ from stannite.inference.state import (
     option,
 )
 from stannite.ir.elementary import INFINITY, exp, fabs, is_finite
-from stannite.ir.expr import INT, Expr, Operand, convert, load, maximum, minimum, real, select
+from stannite.ir.expr import INT, ONE, Expr, Operand, convert, load, maximum, minimum, real, select
 from stannite.ir.program import Stage
 from stannite.ir.random import derive, uniform
 
@@ -130,7 +131,9 @@ def _lowest_turn(state: State) -> Expr:
         least, *others = _add_chunks(state, level, checks)
         for other in others:
             least = minimum(least, other)
-        lowest.set(select(least > 0, lowest.get(), minimum(lowest.get(), level)))
+        time = ((ONE << (level + 1)) - 1) * state.values[Value.STEP_SIZE]
+        onward = (least > 0) | (time < state.values[Value.SHORTEST_TURN])
+        lowest.set(select(onward, lowest.get(), minimum(lowest.get(), level)))
     return lowest.get()
 
 
@@ -155,6 +158,7 @@ def _grow_tree(state: State, point: _Point) -> None:
 
 def _note_acceptance(state: State, log_weight: Expr) -> None:
     ratio = exp(-fabs(log_weight))
+    state.values[Value.WORST_ENERGY_ERROR] = maximum(state.values[Value.WORST_ENERGY_ERROR], -log_weight)
     state.increase(Value.ACCEPTANCE_SUM, select(log_weight > 0, 1.0, ratio))
     # At equilibrium it has the same mean and less variance, since a gain in density counts like a loss.
     state.increase(Value.SYMMETRIC_ACCEPTANCE_SUM, 2 * ratio / (1 + ratio))
@@ -219,7 +223,9 @@ def _end_transition(state: State, divergent: Expr) -> None:
         _store_statistics(state, divergent)
     with builder.when(warming):
         events = load(SCHEDULE, (Order.EVENTS, iteration))
-        step_size.adapt(state, events, divergent)
+        step_size.adapt(state, events)
+        with builder.when(has(events, Event.FIND_RIDGES)):
+            find_ridges(state)
         metric.plan_update(state, events)
         counts[Count.WARMUP_GRADIENTS] = counts[Count.GRADIENTS]
     state.increment(Count.DIVERGENCES, convert(divergent & ~warming, INT))
@@ -255,8 +261,10 @@ def _begin_trajectory(state: State) -> None:
         counts[count] = 0
     counts[Count.LEAF] = 1
     counts[Count.CLOSING] = 1
-    for value in (Value.LOG_UNIT, Value.SUBTREE_WEIGHT, Value.ACCEPTANCE_SUM, Value.SYMMETRIC_ACCEPTANCE_SUM):
+    for value in (Value.WORST_ENERGY_ERROR, Value.ACCEPTANCE_SUM, Value.SYMMETRIC_ACCEPTANCE_SUM):
         values[value] = 0.0
+    values[Value.LOG_UNIT] = 0.0
+    values[Value.SUBTREE_WEIGHT] = 0.0
     values[Value.TREE_WEIGHT] = 1.0
     # Going forwards first is as good as a coin, since the fresh momentum is as likely as its opposite.
     values[Value.STEP] = values[Value.STEP_SIZE]

@@ -15,6 +15,7 @@ class _Merge(NamedTuple):
     left_last: Expr
     right_first: Expr
     newest: Expr
+    of_points: Expr  # the subtrees are single points
 
 
 def finished_momentum(state: State, index: Expr, step: Expr) -> Expr:
@@ -57,6 +58,7 @@ def _merge_at(state: State, level: Expr) -> _Merge:
         left_last=select(level.eq(0), left_first, level * 2 - 1),
         right_first=select(level.eq(0), left_first, level * 2),
         newest=state.counts[Count.SLOT],
+        of_points=level.eq(0),
     )
 
 
@@ -70,7 +72,10 @@ def _turning_terms(state: State, merge: _Merge, index: Expr, right_last: Expr) -
     )
     left = (to_left_last - to_left_first) + left_first
     right = (to_newest - to_left_last) + right_last
-    whole, left_and_next, right_and_previous = left + right, left + right_first, right + left_last
+    weight = 1 + state.vectors[index, Column.EMPHASIS]
+    whole = (left + right) * weight
+    left_and_next = (left + right_first) * select(merge.of_points, 1.0, weight)
+    right_and_previous = (right + left_last) * weight
     return {
         Product.WHOLE_FIRST: whole * left_first,
         Product.WHOLE_LAST: whole * right_last,

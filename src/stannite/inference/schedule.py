@@ -1,5 +1,6 @@
 """When warm-up does what, as plain tables that the compiled sampler reads."""
 
+import math
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -16,14 +17,18 @@ _OPENING_SHARE: Final = 0.15
 _CLOSING_SHARE: Final = 0.1
 _SHORTEST_FOR_WINDOWS: Final = 20
 
-# The windows for a metric learnt from gradients.
+# For a metric learnt from gradients: the shares of warm-up in which things happen.
 _EARLY_SHARE: Final = 0.3
-_EARLY_WINDOW: Final = 10
-_LATE_WINDOW: Final = 80
+_UNSETTLED_SHARE: Final = 0.4  # a chain may still be falling towards the bulk
 _FIXED_METRIC_SHARE: Final = 0.15
+_THRIFTY_SHARE: Final = 0.5
+_EARLY_WINDOW: Final = 10
+_LATE_WINDOWS: Final = 4
 _FIRST_ESTIMATE: Final = 3
-_EARLY_DEPTH: Final = 10
-_EARLY_TARGET: Final = 0.8
+# While the metric is poor, many short trajectories teach more than a few long ones.
+_THRIFTY_DEPTHS: Final = (4, 4, 5, 5, 6)
+_FEWEST_UNLIMITED: Final = 300  # iterations, which a hard posterior needs to find its bulk
+_THRIFTY_TARGET: Final = 0.7
 
 
 class Schedule(NamedTuple):
@@ -45,7 +50,8 @@ def warmup_schedule(settings: Settings) -> Schedule:
     events |= Event.TUNE
     events[-1] |= Event.SETTLE
     if settings.metric is Metric.FISHER:
-        _add_overlapping_windows(schedule, warmup)
+        _add_overlapping_windows(events)
+        _spare_early_gradients(schedule, warmup)
     elif settings.metric is Metric.VARIANCE and warmup >= _SHORTEST_FOR_WINDOWS:
         _add_doubling_windows(events)
     guess_scale = settings.metric is Metric.FISHER and settings.inv_metric is None
@@ -66,15 +72,24 @@ def _add_doubling_windows(events: NDArray[np.int64]) -> None:
         length *= 2
 
 
-def _add_overlapping_windows(schedule: Schedule, warmup: int) -> None:
+def _add_overlapping_windows(events: NDArray[np.int64]) -> None:
     """After nutpie: the metric changes with every draw, and short early windows soon forget the start."""
-    events, depths = schedule.orders[:warmup, Order.EVENTS], schedule.orders[:warmup, Order.MAX_DEPTH]
-    early, stop = int(_EARLY_SHARE * warmup), warmup - int(np.ceil(_FIXED_METRIC_SHARE * warmup))
+    warmup = len(events)
+    early, stop = int(_EARLY_SHARE * warmup), warmup - math.ceil(_FIXED_METRIC_SHARE * warmup)
     events[:stop] |= Event.OBSERVE | Event.RESCALE
     events[_EARLY_WINDOW - 1 : early : _EARLY_WINDOW] |= Event.SWITCH
-    events[early + _LATE_WINDOW : max(stop - _LATE_WINDOW, 0) : _LATE_WINDOW] |= Event.SWITCH
+    # The last estimate comes from the last two windows.
+    events[np.linspace(early, stop, _LATE_WINDOWS + 1, dtype=int)[1:-1]] |= Event.SWITCH
+    events[int(_UNSETTLED_SHARE * warmup) :] |= Event.SYMMETRIC | Event.HEED_INSTABILITY
     if stop > _FIRST_ESTIMATE:
         events[_FIRST_ESTIMATE - 1] |= Event.SEARCH
-    events[warmup // 2 :] |= Event.SYMMETRIC | Event.HEED_DIVERGENCE
-    depths[:early] = np.minimum(depths[:early], _EARLY_DEPTH)
-    schedule.targets[:early] = np.minimum(schedule.targets[:early], _EARLY_TARGET)
+        events[stop] |= Event.FIND_RIDGES
+
+
+def _spare_early_gradients(schedule: Schedule, warmup: int) -> None:
+    thrifty = min(int(_THRIFTY_SHARE * warmup), max(warmup - _FEWEST_UNLIMITED, warmup // 10))
+    stretches = np.array_split(schedule.orders[:thrifty, Order.MAX_DEPTH], len(_THRIFTY_DEPTHS))
+    for depths, most in zip(stretches, _THRIFTY_DEPTHS, strict=True):
+        np.minimum(depths, most, out=depths)
+    early = int(_EARLY_SHARE * warmup)
+    schedule.targets[:early] = np.minimum(schedule.targets[:early], _THRIFTY_TARGET)

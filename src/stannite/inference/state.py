@@ -52,7 +52,8 @@ class Event(IntFlag):
 
     TUNE = auto()  # a step of dual averaging
     SYMMETRIC = auto()  # ... on the symmetric acceptance statistic
-    HEED_DIVERGENCE = auto()  # a divergence raises the target acceptance
+    HEED_INSTABILITY = auto()  # a divergence, or a near miss, raises the target acceptance
+    FIND_RIDGES = auto()  # the U-turn checks learn which parameters are slow
     OBSERVE = auto()  # both estimators see the draw
     SWITCH = auto()  # the background estimator replaces the foreground one
     RESCALE = auto()  # the metric is set from the foreground estimator
@@ -134,10 +135,12 @@ class Value(Field):
     CANDIDATE_ENERGY = auto()
     ACCEPTANCE_SUM = auto()
     SYMMETRIC_ACCEPTANCE_SUM = auto()
+    WORST_ENERGY_ERROR = auto()
     LOG_STEP_ANCHOR = auto()
     LOG_STEP_AVERAGE = auto()
     SHORTFALL_SUM = auto()
-    CAUTION = auto()  # the share of the allowed rejection rate that divergences have taken away
+    SHORTEST_TURN = auto()  # the time within which a U-turn does not count
+    CAUTION = auto()  # the share of the allowed rejection rate that instability has taken away
 
 
 class Column(IntEnum):
@@ -145,15 +148,16 @@ class Column(IntEnum):
 
     SCALE = 0
     MIDWAY_MOMENTUM = 1
-    FAR_POSITION = 2  # the end of the trajectory that is not growing
-    FAR_GRADIENT = 3
-    PROPOSED_POSITIONS = 4  # two of each, from here on
-    PROPOSED_GRADIENTS = 6
-    POSITION_MEANS = 8
-    POSITION_SQUARES = 10
-    GRADIENT_MEANS = 12
-    GRADIENT_SQUARES = 14
-    SLOTS = 16  # for each slot, a momentum and the sum of the momenta up to it
+    EMPHASIS = 2  # the parameter's weight in the U-turn checks, less 1
+    FAR_POSITION = 3  # the end of the trajectory that is not growing
+    FAR_GRADIENT = 4
+    PROPOSED_POSITIONS = 5  # two of each, from here on
+    PROPOSED_GRADIENTS = 7
+    POSITION_MEANS = 9
+    POSITION_SQUARES = 11
+    GRADIENT_MEANS = 13
+    GRADIENT_SQUARES = 15
+    SLOTS = 17  # for each slot, a momentum and the sum of the momenta up to it
 
 
 class Product(Field):

@@ -16,8 +16,10 @@ _FORGETTING: Final = 0.75
 # Beyond these the density is flat, or has a cliff, at every scale that a model could mean.
 _LARGEST_STEP: Final = 1e30
 _SMALLEST_STEP: Final = 1e-100
-# Each divergence takes this share of the rejection rate that is still allowed, up to a limit.
-_CAUTION_PER_DIVERGENCE: Final = 0.15
+# An energy error this large is a divergence or a near miss. Those are far commoner than divergences alone, so
+# warm-up sees enough of them. Each takes a share of the rejection rate that is still allowed, up to a limit.
+_UNSTABLE_ENERGY_ERROR: Final = 25.0
+_CAUTION_PER_EVENT: Final = 0.28
 _MOST_CAUTION: Final = 0.7
 
 
@@ -37,12 +39,13 @@ def probe(state: State, log_weight: Expr) -> None:
         values[Value.LOG_STEP_ANCHOR] = log(_ANCHOR_FACTOR * values[Value.STEP_SIZE])
 
 
-def adapt(state: State, events: Expr, divergent: Expr) -> None:
+def adapt(state: State, events: Expr) -> None:
     """After an iteration of warm-up."""
     builder, counts, values = state.builder, state.counts, state.values
-    with builder.when(has(events, Event.HEED_DIVERGENCE) & divergent):
+    unstable = values[Value.WORST_ENERGY_ERROR] > _UNSTABLE_ENERGY_ERROR
+    with builder.when(has(events, Event.HEED_INSTABILITY) & unstable):
         caution = values[Value.CAUTION]
-        values[Value.CAUTION] = minimum(caution + (1 - caution) * _CAUTION_PER_DIVERGENCE, _MOST_CAUTION)
+        values[Value.CAUTION] = minimum(caution + (1 - caution) * _CAUTION_PER_EVENT, _MOST_CAUTION)
     with builder.when(has(events, Event.TUNE)):
         _tune(state, has(events, Event.SYMMETRIC))
     with builder.when(has(events, Event.SEARCH)):
