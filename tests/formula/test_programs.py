@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula import bf, build, family, make_stancode, make_standata
+from stannite.regression.naming import reported_variables
 
 
 def test_a_multilevel_program_reads_well(table):
@@ -179,8 +180,11 @@ def test_draws_get_the_names_of_brms(table):
         "lprior": 9,
     }
     assert model.kept_variables == tuple(variables)
-    draws = model.named_draws({name: np.array([[value]]) for name, value in variables.items()})
-    assert list(zip(model.names, draws[0, 0], strict=True)) == [
+    reported, _ = reported_variables(
+        model.outputs, {name: np.array([[at]]) for name, at in variables.items()}
+    )
+    draws = np.concatenate([values.ravel(order="F") for values in reported.values()])
+    assert list(zip(model.names, draws, strict=True)) == [
         ("b_Intercept", 1),
         ("b_sigma_Intercept", 2),
         ("b_x", 3),

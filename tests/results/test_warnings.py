@@ -5,7 +5,6 @@ import pytest
 from results.synthetic import autoregressive, make_fit, noise
 
 from stannite import StanniteWarning
-from stannite.results import raise_warnings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,7 +23,7 @@ def test_constant_undefined_and_rare_values_raise_no_alarm():
 def test_divergences_advise_a_higher_target_than_was_used(used, advised):
     fit = make_fit({"x": noise()}, divergences=12, adapt_delta=used)
     with pytest.warns(StanniteWarning, match="12 of 2,000 transitions") as caught:
-        raise_warnings(fit)
+        fit._warn_of_problems()
     (warning,) = caught
     assert advised in str(warning.message)
     assert warning.filename == __file__

@@ -1,12 +1,9 @@
 """The entry points: from a formula, a table and priors to a model that is ready to compile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from stannite.errors import FormulaError
 from stannite.formula.default_priors import prior_frame, prior_slots
@@ -51,10 +48,6 @@ class FormulaModel:
     @property
     def names(self) -> list[str]:
         return [name for output in self.outputs for name in output.names]
-
-    def named_draws(self, draws: Mapping[str, NDArray[Any]]) -> NDArray[np.float64]:
-        """From `{variable: (chains, draws, *dims)}` to `(chains, draws, len(names))`."""
-        return np.concatenate([output.select(draws[output.variable]) for output in self.outputs], axis=2)
 
     @property
     def outline(self) -> Outline:

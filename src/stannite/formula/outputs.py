@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,11 +40,6 @@ class Output:
             for coefficient in table.coefficients
             for level in table.levels
         )
-
-    def select(self, draws: NDArray[Any]) -> NDArray[np.float64]:
-        """From `(chains, draws, *dims)` to `(chains, draws, len(names))`."""
-        size = int(np.prod(draws.shape[2:]))
-        return draws.reshape(*draws.shape[:2], size)[:, :, self.positions]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """Draws, their diagnostics and summaries, and saved fits.
 
-Whoever samples calls `preload_diagnostics()` as the chains start, builds a `Fit`, and passes it to
-`raise_warnings` once.
+Whoever samples calls `preload_diagnostics()` as the chains start, builds a `Fit`, and calls its
+`_warn_of_problems()` once.
 """
 
 from stannite.results.diagnostics import preload_diagnostics
-from stannite.results.fit import Fit, raise_warnings
+from stannite.results.fit import Fit
 from stannite.results.info import Info
 
-__all__ = ["Fit", "Info", "preload_diagnostics", "raise_warnings"]
+__all__ = ["Fit", "Info", "preload_diagnostics"]

@@ -62,9 +62,8 @@ class Scalars(NamedTuple):
 
     def values(self) -> NDArray[Any]:
         """A copy, as `(scalars, chains, draws)`."""
-        values = self.variable.values
-        chosen = values[:, :, *self._indices()] if self.variable.dims else values[:, :, None]
-        return np.moveaxis(chosen, 2, 0).copy()
+        index: tuple[Any, ...] = (..., *self._indices()) if self.variable.dims else (..., np.newaxis)
+        return np.moveaxis(self.variable.values[index], 2, 0).copy()
 
     def blocks(self) -> Iterator["Scalars"]:
         """Pieces whose values are cheap to copy."""

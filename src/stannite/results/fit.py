@@ -130,6 +130,10 @@ class Fit:
     def __repr__(self) -> str:
         return str(self)
 
+    def _warn_of_problems(self) -> None:
+        for message in self.warnings:
+            warn(message)
+
     def _report(self) -> list[str]:
         return [
             report.header(self._run_fields()),
@@ -154,11 +158,6 @@ def contents_of(fit: Fit) -> Contents:
 def report_of(fit: Fit) -> str:
     """The printed summary without its warnings."""
     return "\n\n".join(fit._report())
-
-
-def raise_warnings(fit: Fit) -> None:
-    for message in fit.warnings:
-        warn(message)
 
 
 def _read_only(values: NDArray[Any], dtype: type | None = None) -> NDArray[Any]:

@@ -113,7 +113,7 @@ def _unpack(tree: "xr.DataTree") -> tuple[Contents, Attachment | None]:
     if manifest["attachment"] is None:
         return contents, None
     stored_data = tree["constant_data"].variables.items()
-    data = {name: array.values if array.ndim else array.values.item() for name, array in stored_data}
+    data = {str(name): array.values if array.ndim else array.values.item() for name, array in stored_data}
     return contents, Attachment(manifest["attachment"], data)
 
 

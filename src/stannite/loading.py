@@ -1,0 +1,16 @@
+"""Open a saved fit of either kind."""
+
+from stannite.results import Fit
+from stannite.results.storage import FilePath, read_fit, reading
+
+
+def load(path: FilePath) -> Fit:
+    """The fit that `fit.save(path)` wrote. It needs neither the original table nor the original device."""
+    contents, attachment = read_fit(path)
+    if attachment is None:
+        return Fit(**contents)
+    # Late, since the fit of a Stan program needs nothing of formulas.
+    from stannite.regression import FormulaFit
+
+    with reading(path):
+        return FormulaFit.from_saved(contents, attachment)

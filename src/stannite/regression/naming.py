@@ -1,0 +1,67 @@
+"""The variables of a generated program under brms's names, and back again."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.formula import Output
+from stannite.formula.outputs import EffectTable
+from stannite.results.draws import Labels
+
+Arrays = Mapping[str, NDArray[Any]]
+Dims = Mapping[str, Sequence[int]]
+
+
+def reported_variables(outputs: Sequence[Output], stan_draws: Arrays) -> tuple[Arrays, dict[str, Labels]]:
+    """Both sides are `(chains, draws, *dims)`. Only effects that several terms share are copied."""
+    pieces = defaultdict(list)
+    labels: dict[str, Labels] = {}
+    for output in outputs:
+        draws = stan_draws[output.variable]
+        flat = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))
+        for name, position in _scalars(output):
+            pieces[name].append(flat[..., position])
+        for table, columns in _tables(output):
+            pieces[table.name].append(_by_level(flat, table)[..., columns])
+            _, earlier_coefficients = labels.get(table.name, ((), ()))
+            labels[table.name] = (table.levels, earlier_coefficients + table.coefficients)
+    joined = {
+        name: parts[0] if len(parts) == 1 else np.concatenate(parts, -1) for name, parts in pieces.items()
+    }
+    return joined, labels
+
+
+def stan_variables(outputs: Sequence[Output], dims: Dims, reported: Arrays) -> Arrays:
+    """Both sides are `(draws, *dims)`. Elements that are not reported, as on a diagonal, are NaN."""
+    draw_count = len(next(iter(reported.values())))
+    columns_used: Counter[str] = Counter()
+    restored = {}
+    for output in outputs:
+        flat = np.full((draw_count, math.prod(dims[output.variable])), np.nan)
+        for name, position in _scalars(output):
+            flat[:, position] = reported[name]
+        for table, columns in _tables(output):
+            start = columns_used[table.name]
+            columns_used[table.name] += len(table.coefficients)
+            _by_level(flat, table)[..., columns] = reported[table.name][..., start : columns_used[table.name]]
+        restored[output.variable] = flat.reshape(draw_count, *dims[output.variable])
+    return restored
+
+
+def _scalars(output: Output) -> Iterator[tuple[str, int]]:
+    return ((name, output.positions[place]) for place, name in enumerate(output.scalar_names))
+
+
+def _tables(output: Output) -> Iterator[tuple[EffectTable, slice]]:
+    start = 0
+    for table in output.tables:
+        yield table, slice(start, start + len(table.coefficients))
+        start += len(table.coefficients)
+
+
+def _by_level(flat: NDArray[Any], table: EffectTable) -> NDArray[Any]:
+    return flat.reshape(*flat.shape[:-1], len(table.levels), -1)

@@ -1,0 +1,121 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stannite as st
+from stannite.cli import main
+
+PROGRAM = """\
+data { int N; vector[N] y; }
+parameters { real mu; }
+model { y ~ normal(mu, 1); }
+"""
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def stannite(tmp_path, monkeypatch, capfd):
+    """Runs the command in a folder that holds a table, a program and its data."""
+    monkeypatch.chdir(tmp_path)
+    rng, dose = np.random.default_rng(1), np.arange(40) % 2
+    table = {"y": 2 * dose + rng.normal(0, 0.3, 40), "dose": np.array(["low", "high"])[dose]}
+    pd.DataFrame(table).to_csv("trial.csv", index=False)
+    Path("mean.stan").write_text(PROGRAM)
+    Path("mean.json").write_text(json.dumps({"N": 4, "y": [1, 2, 3, 6]}))
+    Path("short.json").write_text(json.dumps({"N": 4, "y": [1]}))
+    Path("broken.stan").write_text(PROGRAM.replace("(mu,", "(nu,"))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stannite", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Outcome(ended.value.code, *capfd.readouterr())
+
+    return run
+
+
+def test_fit_takes_levels_and_priors_and_saves_what_summary_prints(stannite):
+    fitted = stannite(
+        *("fit", "y ~ dose", "trial.csv", "--factor", "dose=low,high", "--seed", "3", "--chains", "2"),
+        *("--prior", "normal(0.5, 0.001), class=sigma, lb=0.1", "--prior", "normal(0, 5), coef='dosehigh'"),
+        *("--iter", "300", "--max-treedepth", "2", "--device", "cpu", "-o", "fit.nc"),
+    )
+    assert fitted.status == 0
+    assert "Reference levels: dose = low" in fitted.out
+    assert fitted.err.count("maximum tree depth") == 1
+    assert "Warning" not in fitted.out
+    assert "normal_lpdf(b | 0, 5)" in st.load("fit.nc").stancode().replace("b[1]", "b")
+
+    summarized = stannite("summary", "fit.nc")
+    assert summarized.out == fitted.out
+    assert "maximum tree depth" in summarized.err
+    table = stannite("summary", "fit.nc", "--csv", "--variable", "b_dosehigh", "--variable", "sigma").out
+    means = pd.read_csv(io.StringIO(table), index_col="variable")["mean"]
+    assert means.to_dict() == pytest.approx({"b_dosehigh": 2, "sigma": 0.5}, rel=0.1)
+
+
+def test_sample_gives_the_draws_of_the_library(stannite):
+    sampled = stannite("sample", "mean.stan", "--data", "mean.json", "--seed", "2", "--output", "fit.nc")
+    fit = st.Model(code=PROGRAM).sample("mean.json", seed=2, progress=False)
+    assert (sampled.status, sampled.out) == (0, f"{fit}\n")
+    assert st.load("fit.nc").draws().equals(fit.draws())
+    assert fit.variable("mu").mean() == pytest.approx(3, abs=0.05)
+
+
+def test_check_explain_and_devices_report_on_standard_output(stannite):
+    assert stannite("check", "mean.stan") == (0, "mean.stan: syntax and types are valid.\n", "")
+    explanation = st.Model(file="mean.stan").bind("mean.json", device="cpu").explain()
+    assert (
+        stannite("explain", "mean.stan", "--data", "mean.json", "--device", "cpu").out == f"{explanation}\n"
+    )
+    listed = [line.split()[0] for line in stannite("devices").out.splitlines()[1:]]
+    assert listed == [device.id for device in st.devices()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "y ~ dos", "trial.csv"], "Did you mean `dose`"),
+        (["fit", "y ~ dose", "absent.csv"], "absent.csv"),
+        (["fit", "y ~ dose", "trial.csv", "--family", "gausian"], "gaussian"),
+        (["fit", "y ~ dose", "trial.csv", "--prior", "normal(0, 1), klass=b"], "unknown field `klass`"),
+        (["fit", "y ~ dose", "trial.csv", "--device", "opencl:7:9"], "opencl:7:9"),
+        (["sample", "absent.stan"], "absent.stan"),
+        (["sample", "mean.stan"], "`N`"),
+        (["check", "broken.stan"], "broken.stan, line 3"),
+        (["check", "mean.stan", "--data", "short.json"], "`y`"),
+        (["summary", "trial.csv"], "not a saved fit"),
+    ],
+)
+def test_a_mistake_is_one_message_on_standard_error(stannite, arguments, message):
+    status, out, err = stannite(*arguments)
+    assert (status, out) == (1, "")
+    assert err.startswith("Error: ")
+    assert message in err
+
+
+@pytest.mark.parametrize(("path", "reason"), [("absent/fit.nc", "No such file"), ("trial.csv", "overwrite")])
+def test_a_bad_output_is_found_before_sampling(stannite, monkeypatch, path, reason):
+    monkeypatch.setattr(st, "brm", lambda *_, **__: pytest.fail("sampling began"))
+    status, _, err = stannite("fit", "y ~ dose", "trial.csv", "--output", path)
+    assert status == 1
+    assert reason in err
+
+
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "stannite", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Fit a regression formula" in shown.stdout
+    assert "numpy" not in shown.stderr
