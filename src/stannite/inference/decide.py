@@ -24,12 +24,13 @@ from stannite.inference.state import (
     has,
     option,
 )
-from stannite.ir.elementary import INFINITY, exp, fabs, is_finite
+from stannite.ir.elementary import INFINITY, exp, fabs, is_finite, sqrt
 from stannite.ir.expr import INT, ONE, Expr, Operand, convert, load, maximum, minimum, real, select
 from stannite.ir.program import Stage
 from stannite.ir.random import derive, uniform
 
 _DIVERGENT_ENERGY_ERROR: Final = 1000.0  # as in Stan
+_CHANCE_RISE: Final = 10.0  # over √dim: more than a trajectory gains at equilibrium
 
 
 class _Point(NamedTuple):
@@ -119,7 +120,17 @@ def _weigh(state: State, site: Expr) -> _Point:
     lp = state.log_density.get()
     energy = 0.5 * squared - lp
     usable = site.eq(0) & is_finite(energy)
-    return _Point(lp, energy, select(usable, values[Value.START_ENERGY] - energy, -INFINITY))
+    log_weight = state.builder.cell(values[Value.START_ENERGY] - energy, "log_weight")
+    with state.builder.when(has(state.counts[Count.EVENTS], Event.FORGIVE)):
+        log_weight.set(log_weight.get() / _temperature(lp - values[Value.START_LP]))
+    return _Point(lp, energy, select(usable, log_weight.get(), -INFINITY))
+
+
+def _temperature(rise: Expr) -> Expr:
+    """For early warm-up. Far from the bulk, an energy error of thousands is nothing beside a rise in the log
+    density of millions, yet it would end the trajectory and shrink the step size."""
+    by_chance = _CHANCE_RISE * sqrt(option(Option.DIM))
+    return maximum(1.0, rise - by_chance)
 
 
 def _lowest_turn(state: State) -> Expr:
@@ -222,7 +233,7 @@ def _end_transition(state: State, divergent: Expr) -> None:
     with builder.when(due & (~warming | option(Option.SAVE_WARMUP).ne(0))):
         _store_statistics(state, divergent)
     with builder.when(warming):
-        events = load(SCHEDULE, (Order.EVENTS, iteration))
+        events = counts[Count.EVENTS]
         step_size.adapt(state, events)
         with builder.when(has(events, Event.FIND_RIDGES)):
             find_ridges(state)
@@ -256,7 +267,10 @@ def _begin_trajectory(state: State) -> None:
     iteration = counts[Count.ITERATION]
     probe = select(counts[Count.PHASE].eq(Phase.SEARCH), counts[Count.PROBES] + 1, 0)
     counts[Count.KEY] = derive(0, option(Option.SEED), counts[Count.CHAIN_ID], iteration, probe)
-    counts[Count.DEPTH_LIMIT] = load(SCHEDULE, (Order.MAX_DEPTH, minimum(iteration, option(Option.WARMUP))))
+    row = minimum(iteration, option(Option.WARMUP))
+    counts[Count.DEPTH_LIMIT] = load(SCHEDULE, (Order.MAX_DEPTH, row))
+    counts[Count.EVENTS] = load(SCHEDULE, (Order.EVENTS, row))
+    values[Value.START_LP] = values[Value.CHOSEN_LP]
     for count in (Count.DEPTH, Count.SLOT, Count.MOVED):
         counts[count] = 0
     counts[Count.LEAF] = 1

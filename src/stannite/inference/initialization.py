@@ -9,22 +9,29 @@ from stannite.inference.density import Density
 from stannite.inference.settings import Settings
 
 _TRIES: Final = 100  # as in Stan
+# Below this a chain may never climb out, since rounding swamps the energy. It takes the best of a few tries.
+_HOPELESS_LP: Final = -1e12
+_TRIES_IF_HOPELESS: Final = 20
 
 
 def initial_points(density: Density, settings: Settings) -> NDArray[np.float64]:
     """A chain's point depends on the seed and on its id, not on the other chains."""
     generators = [np.random.default_rng([chain_id, 0, settings.seed]) for chain_id in settings.ids]
-    points = np.empty((settings.chains, density.dim))
+    tried, best = np.empty((2, settings.chains, density.dim))
+    best_lp = np.full(settings.chains, -np.inf)
     pending = np.arange(settings.chains)
     for attempt in range(_TRIES):
         for chain in pending.tolist():
             random = settings.init_radius * generators[chain].uniform(-1, 1, density.dim)
             point = density.initial_point(chain, random)
-            if attempt and np.array_equal(point, points[chain], equal_nan=True):
-                raise density.explain_failure(point)  # chance has no part in it
-            points[chain] = point
-        lp, gradients = density.evaluate(points[pending])
-        pending = pending[~(np.isfinite(lp) & np.isfinite(gradients).all(axis=1))]
+            left_to_chance = not attempt or not np.array_equal(point, tried[chain], equal_nan=True)
+            if not left_to_chance and best_lp[chain] == -np.inf:
+                raise density.explain_failure(point)
+            tried[chain] = point
+        lp, gradients = density.evaluate(tried[pending])
+        better = np.isfinite(lp) & np.isfinite(gradients).all(axis=1) & (lp > best_lp[pending])
+        best[pending[better]], best_lp[pending[better]] = tried[pending[better]], lp[better]
+        pending = np.flatnonzero(best_lp <= (_HOPELESS_LP if attempt < _TRIES_IF_HOPELESS else -np.inf))
         if not pending.size:
-            return points
-    raise density.explain_failure(points[pending[0]])
+            return best
+    raise density.explain_failure(tried[pending[0]])

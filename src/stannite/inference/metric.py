@@ -16,7 +16,7 @@ _PRIOR_VARIANCE: Final = 1e-3
 _PRIOR_DRAWS: Final = 5.0
 # Where the log density is nearly straight, gradients hardly vary and the estimate is huge and useless.
 _MOST_GROWTH: Final = 4.0
-_SMALLEST_FIRST_SCALE: Final = 1e-10
+_SMALLEST_FIRST_SCALE: Final = 1e-150
 _LARGEST_FIRST_SCALE: Final = 1e10
 
 

@@ -76,6 +76,7 @@ def _add_overlapping_windows(events: NDArray[np.int64]) -> None:
     """After nutpie: the metric changes with every draw, and short early windows soon forget the start."""
     warmup = len(events)
     early, stop = int(_EARLY_SHARE * warmup), warmup - math.ceil(_FIXED_METRIC_SHARE * warmup)
+    events[: int(_UNSETTLED_SHARE * warmup)] |= Event.FORGIVE
     events[:stop] |= Event.OBSERVE | Event.RESCALE
     events[_EARLY_WINDOW - 1 : early : _EARLY_WINDOW] |= Event.SWITCH
     # The last estimate comes from the last two windows.

@@ -48,8 +48,9 @@ class Order(Field):
 
 
 class Event(IntFlag):
-    """What adaptation does after an iteration, in this order."""
+    """What adaptation does in an iteration, in this order. All but the first follow the trajectory."""
 
+    FORGIVE = auto()  # energy errors count for less where the density has risen steeply
     TUNE = auto()  # a step of dual averaging
     SYMMETRIC = auto()  # ... on the symmetric acceptance statistic
     HEED_INSTABILITY = auto()  # a divergence, or a near miss, raises the target acceptance
@@ -82,6 +83,7 @@ class Count(Field):
     CLOSING = auto()  # how many subtrees end at that point
     DEPTH = auto()
     DEPTH_LIMIT = auto()
+    EVENTS = auto()  # of this iteration
     SLOT = auto()  # of the newest finished point
     PREVIOUS_SLOT = auto()
     CHOSEN = auto()  # which of the two proposals is the trajectory's; the other is the subtree's
@@ -125,6 +127,7 @@ class Value(Field):
     STEP_SIZE = auto()
     STEP = auto()  # signed, of the leapfrog step in flight
     PREVIOUS_STEP = auto()
+    START_LP = auto()
     START_ENERGY = auto()
     LOG_UNIT = auto()  # weights are in units of the heaviest point so far, so none overflows
     TREE_WEIGHT = auto()

@@ -15,7 +15,7 @@ _DAMPING: Final = 10.0
 _FORGETTING: Final = 0.75
 # Beyond these the density is flat, or has a cliff, at every scale that a model could mean.
 _LARGEST_STEP: Final = 1e30
-_SMALLEST_STEP: Final = 1e-100
+_SMALLEST_STEP: Final = 1e-200
 # An energy error this large is a divergence or a near miss. Those are far commoner than divergences alone, so
 # warm-up sees enough of them. Each takes a share of the rejection rate that is still allowed, up to a limit.
 _UNSTABLE_ENERGY_ERROR: Final = 25.0
