@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 # A model and an algorithm meet in the state buffers of these names.
 POSITION: Final = "position"  # real[dim], which the model reads
-GRADIENT: Final = "gradient"  # real[dim], which the model overwrites
+GRADIENT: Final = "gradient"  # real[dim], which the model overwrites and nothing else writes
 LOG_DENSITY: Final = "log_density"  # real cell, which the model overwrites
 # An integer cell. A model that fails a check sets it to the number of the site, from 1, and leaves the log
 # density and the gradient undefined. The algorithm sets it back to 0.

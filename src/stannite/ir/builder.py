@@ -116,7 +116,7 @@ class Builder:
         return var
 
     def array(self, shape: Iterable[Operand], kind: Kind = REAL, name: str = "tmp") -> Array:
-        """Uninitialized. No size may be negative."""
+        """Uninitialized. A negative size counts as 0."""
         buffer = Buffer(name, kind, _index(tuple(shape)))
         self.append(Alloc(buffer))
         return Array(self, buffer)

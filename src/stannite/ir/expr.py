@@ -351,6 +351,14 @@ def product(factors: Iterable[Expr]) -> Expr:
     return math.prod(factors, start=ONE)
 
 
+def is_in_range(element: Load) -> bool:
+    """Whether the index is within the buffer wherever it can be evaluated, checked or not."""
+    sizes = element.buffer.shape
+    return all(
+        ((digit >= 0) & (digit < size)) is TRUE for digit, size in zip(element.args, sizes, strict=True)
+    )
+
+
 def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
     """Each distinct node once, a user before its first-seen operands; only `enter` nodes are opened."""
     seen: dict[Expr, None] = {}

@@ -57,9 +57,10 @@ class Interpreter:
         """One chain of a program, ready for `run(program.body)`."""
         interpreter = cls(dict(arrays), program.functions)
         interpreter.run(program.prepare)
-        interpreter.arrays.update({buffer.name: interpreter.memory[buffer] for buffer in program.exports})
+        made = {buffer.name: array for buffer, array in interpreter.memory.items()}
+        interpreter.arrays.update({name: made[name] for name in program.exports})
         for buffer in program.state:
-            zeros = np.zeros(interpreter.evaluate(buffer.size), float if buffer.kind is REAL else int)
+            zeros = np.zeros(interpreter._length(buffer), float if buffer.kind is REAL else int)
             interpreter.arrays.setdefault(buffer.name, zeros)
         return interpreter
 
@@ -77,6 +78,9 @@ class Interpreter:
                 assert isinstance(expr, Apply)
                 memo[expr] = expr.op.evaluate(*[self.evaluate(arg, memo) for arg in expr.args])
         return memo[expr]
+
+    def _length(self, buffer: Buffer) -> int:
+        return math.prod(max(0, self.evaluate(size)) for size in buffer.shape)
 
     def _array(self, buffer: Buffer) -> NDArray[Any]:
         return self.memory[buffer] if buffer in self.memory else self.arrays[buffer.name]
@@ -110,7 +114,7 @@ class Interpreter:
                 array[position] = array[position].item() + self.evaluate(value, memo)
             case Alloc(buffer):
                 unset = math.nan if buffer.kind is REAL else _UNSET_INTEGER
-                self.memory[buffer] = np.full(self.evaluate(buffer.size), unset)
+                self.memory[buffer] = np.full(self._length(buffer), unset)
             case Check(condition, site, values):
                 if not self.evaluate(condition, memo):
                     raise Failure(site, [self.evaluate(value, memo) for value in values])

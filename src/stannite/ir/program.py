@@ -22,13 +22,13 @@ class Program:
 
     Each chain has its own copy of the buffers in `state`; they start as zeros and keep their contents between
     runs. Every other external buffer is *shared*: the caller supplies it by name, or `prepare` allocates it
-    at its top level and lists it in `exports`. The body never writes a shared buffer.
+    at its top level and names it in `exports`. The body never writes a shared buffer.
     """
 
     prepare: Block = ()
     body: Block = ()
     state: tuple[Buffer, ...] = ()
-    exports: tuple[Buffer, ...] = ()
+    exports: frozenset[str] = frozenset()
     functions: tuple[Function, ...] = ()
 
 
@@ -56,7 +56,7 @@ class Plan:
     prepare: Block
     stages: tuple[Stage, ...]
     state: tuple[Buffer, ...]
-    exports: tuple[Buffer, ...] = ()
+    exports: frozenset[str] = frozenset()
     functions: tuple[Function, ...] = ()
 
     @property

@@ -1,6 +1,7 @@
 """Substitution, the one traversal that passes rebuild expressions and statements with."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from stannite.errors import InternalError
@@ -49,6 +50,14 @@ class Rewriter:
 
     def block(self, block: Iterable[Stmt]) -> Block:
         return tuple([new for stmt in block for new in self.stmt(stmt)])
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget the replacements made inside, which may hold only there."""
+        count = len(self.values)
+        yield
+        while len(self.values) > count:
+            self.values.popitem()
 
     def define(self, var: Var) -> Var:
         bound = None if var.bound is None else self.expr(var.bound)

@@ -213,6 +213,11 @@ class Pop(Stmt):
     defines = property(lambda self: self.var)
 
 
+def fails(block: Block) -> bool:
+    """Whether the block always ends the program, as one with `reject` does."""
+    return bool(block) and isinstance(block[-1], Check) and block[-1].condition is FALSE
+
+
 def _effects(stmt: Stmt) -> Effects:
     uses: set[Var | Buffer] = set()
     for expr in stmt.exprs:
@@ -227,12 +232,14 @@ def _effects(stmt: Stmt) -> Effects:
     guards = isinstance(stmt, Check) and stmt.guard
     local = {stmt.index} if isinstance(stmt, For) else set[Var | Buffer | None]()
     for block in stmt.blocks:
+        # What a failing block prints is the last thing that happens, so its order does not matter.
+        goes_on = not fails(block)
         for inner in block:
             effects = inner.effects
             uses |= effects.uses
             stores |= effects.stores
             accumulates |= effects.accumulates
-            ordered |= effects.ordered
+            ordered |= effects.ordered and goes_on
             checks |= effects.checks
             guards |= effects.guards
             local.add(inner.defines)  # type: ignore[arg-type]

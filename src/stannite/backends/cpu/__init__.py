@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM with explicit SIMD, and threads."""

@@ -1,0 +1,50 @@
+"""What compiled functions and the host agree on.
+
+A function takes a table with a pointer for each external buffer, and its thread's *context*. It returns 0,
+the number of the site that failed, or a `Trouble`.
+"""
+
+from enum import IntEnum
+from typing import Final
+
+
+class Context(IntEnum):
+    """The 64-bit words of a context."""
+
+    ARENA = 0  # memory for arrays whose size is not a small constant
+    ARENA_END = 1
+    ARENA_NEEDED = 2  # where the allocation that did not fit would have ended
+    TAPE = 3
+    TAPE_END = 4
+    LOG = 5  # where the next report goes
+    LOG_END = 6
+    ALLOCATE = 7  # the host's allocator, for buffers that `prepare` exports
+    POOL = 8  # the workers that help this thread, or null
+    STACK_FLOOR = 9
+    YIELD = 10  # the system's function to give up a time slice
+
+
+class Pool(IntEnum):
+    """The 64-bit words through which a thread hands tasks to its workers."""
+
+    UNCLAIMED = 0
+    FUNCTION = 1
+    BUFFERS = 2
+    FAILED = 3
+    QUIT = 4
+    FINISHED = 8  # on a cache line of its own
+
+
+class Trouble(IntEnum):
+    """After the first three the host supplies more memory and runs the function again."""
+
+    ARENA_FULL = -1
+    TAPE_FULL = -2
+    LOG_FULL = -3
+    TOO_DEEP = -4
+    NO_MEMORY = -5
+
+
+FATAL: Final = 1 << 24  # added to the number of a site that must stop the run
+LARGEST_ARRAY: Final = 2.0**40  # elements
+STACK_BYTES: Final = 1 << 20  # for recursion

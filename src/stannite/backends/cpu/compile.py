@@ -1,0 +1,75 @@
+"""Compiles a plan to machine code, and loads such code."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from stannite.backends.cache import Artifact
+from stannite.backends.cpu.module import Module
+from stannite.backends.cpu.threads import TICKS
+from stannite.backends.sites import SiteTable
+from stannite.backends.sizes import with_sizes
+from stannite.ir.expr import REAL
+from stannite.ir.program import Plan
+
+
+@cache
+def host() -> tuple[str, str, str, str]:
+    """All that decides whether compiled code runs here: llvmlite, the system, the processor and its features."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    return llvmlite.__version__, llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _target_machine() -> Any:
+    _, triple, processor, features = host()
+    return llvm.Target.from_triple(triple).create_target_machine(processor, features, opt=2, jit=True)
+
+
+def compile_plan(
+    plan: Plan,
+    sites: SiteTable,
+    entries: dict[str, Sequence[int]] | None = None,
+    *,
+    ticks: bool = False,
+) -> Artifact:
+    """By default the one entry point, `run`, has all stages. With `ticks`, the plan is an algorithm's."""
+    # Two registers' worth where they are narrow: the halves hide each other's latency.
+    module = Module(sites, lanes=8 if "+avx" in host()[3] else 4)
+    module.add_plan(with_sizes(plan), {"run": range(len(plan.stages))} if entries is None else entries)
+    manifest = {
+        "slots": list(module.slots),
+        "state": {buffer.name: buffer.kind is REAL for buffer in plan.state},
+        "sites": sites.to_json(),
+        "threaded": "run_tasks" in module.definitions,
+    }
+    return Artifact(manifest, _machine_code(module.text() + (TICKS if ticks else "")))
+
+
+def _machine_code(text: str) -> bytes:
+    machine = _target_machine()
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    # Sharing, hoisting and vectorizing are done already, so a few quick passes do as well as all of -O2.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_new_gvn_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
+
+
+def load(binary: bytes) -> Callable[[str], int]:
+    """Gives the address of a function by name. The code lives as long as the result does."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+    engine.finalize_object()
+    return engine.get_function_address  # type: ignore[no-any-return]

@@ -1,0 +1,179 @@
+"""Assembles the LLVM module of a plan: its entry points, and the functions that they need."""
+
+from collections.abc import Sequence
+
+from stannite.backends import schedule as s
+from stannite.backends.cpu.abi import STACK_BYTES, Context, Trouble
+from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value
+from stannite.backends.cpu.simd import SimdWriter
+from stannite.backends.cpu.spelling import SCALAR, type_of
+from stannite.backends.cpu.text import Text
+from stannite.backends.cpu.threads import RUN_TASKS
+from stannite.backends.sites import SiteTable
+from stannite.ir.expr import BOOL, INT, ZERO, Op, known
+from stannite.ir.program import Function, Plan, Stage
+from stannite.ir.special import routine_of
+from stannite.ir.stmt import Block, For, Let, Repeat, walk
+
+_PARAMETERS = "ptr %buffers, ptr %context"
+_RARELY_AND_USUALLY = '!0 = !{!"branch_weights", i32 1, i32 2000}\n!1 = !{!"branch_weights", i32 2000, i32 1}'
+
+
+class Module:
+    def __init__(self, sites: SiteTable, lanes: int) -> None:
+        self.sites = sites
+        self.lanes = lanes
+        self.slots: dict[str, int] = {}  # of each external buffer in the table of pointers
+        self.declarations: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}
+        self._routines: dict[tuple[Op, int], str] = {}
+
+    def slot(self, name: str) -> int:
+        return self.slots.setdefault(name, len(self.slots))
+
+    def text(self) -> str:
+        # Without the hint, LLVM splits 512-bit vectors on some processors.
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{64 * self.lanes}" }}'
+        return "\n".join(
+            [*self.declarations.values(), *self.definitions.values(), attributes, _RARELY_AND_USUALLY]
+        )
+
+    def add_plan(self, plan: Plan, entries: dict[str, Sequence[int]]) -> None:
+        """Exports `prepare`, and each of `entries` as a function that runs those stages."""
+        for function in plan.functions:
+            self._function(function)
+        preparing = self._writer(inline=False, simd=False)
+        preparing.exports = plan.exports
+        self._define(preparing, f"i32 @prepare({_PARAMETERS})", plan.prepare, entry=True)
+        for name, numbers in entries.items():
+            writer = self._writer(inline=False)
+            self._start(writer.text, entry=True)
+            for number in numbers:
+                self._stage(writer, plan.stages[number], f"@task{number}")
+            self._finish(writer.text, name, f"i32 @{name}({_PARAMETERS})")
+
+    def _writer(self, *, inline: bool, simd: bool = True) -> ScalarWriter:
+        return SimdWriter(self, inline=inline) if simd else ScalarWriter(self)
+
+    def _start(self, text: Text, *, entry: bool) -> None:
+        text.do(f"%arena = load ptr, ptr {text.word(Context.ARENA)}")
+        if entry:
+            floor = text.value(f"getelementptr i8, ptr {text.at_entry('alloca i8')}, i64 {-STACK_BYTES}")
+            text.do(f"store ptr {floor}, ptr {text.word(Context.STACK_FLOOR)}")
+
+    def _finish(self, text: Text, name: str, header: str) -> None:
+        text.do("ret i32 0")
+        self.definitions[name] = text.function(f"{header} #0")
+
+    def _define(self, writer: ScalarWriter, header: str, block: Block, *, entry: bool) -> None:
+        self._start(writer.text, entry=entry)
+        writer.block(s.schedule(block)[0])
+        self._finish(writer.text, header, header)
+
+    def _stage(self, writer: ScalarWriter, stage: Stage, task_name: str) -> None:
+        loop = stage.loop
+        if not stage.heavy:
+            writer.block(
+                s.schedule((Let(loop.index, ZERO), *loop.body) if known(loop.count) == 1 else [loop])[0]
+            )
+            return
+        task = self._writer(inline=True)
+        task.values[loop.index] = Value("%task", INT)
+        self._start(task.text, entry=False)
+        task.block(s.schedule(loop.body, [loop.index])[0])
+        self._finish(task.text, task_name, f"internal i32 {task_name}({_PARAMETERS}, i64 %task)")
+        code, (count,) = s.schedule((), (), [loop.count])
+        writer.block(code)
+        self.definitions["run_tasks"] = RUN_TASKS
+        call = f"call i32 @run_tasks(ptr {task_name}, {_PARAMETERS}, i64 {writer.get(count).text})"
+        writer.pass_on(writer.text.value(call))
+
+    def _function(self, function: Function) -> None:
+        writer = self._writer(inline=False, simd=False)
+        text = writer.text
+        buffers = function.inputs + function.outputs
+        writer.addresses = {buffer: f"%argument{number}" for number, buffer in enumerate(buffers)}
+        too_deep = text.value(
+            f"icmp ult ptr {text.at_entry('alloca i8')}, {text.pointer(Context.STACK_FLOOR)}"
+        )
+        text.leave_if(too_deep, Trouble.TOO_DEEP.value)
+        parameters = "".join(f", ptr {name}" for name in writer.addresses.values())
+        writer.block(s.schedule(function.body)[0])
+        self._finish(
+            text, function.name, f'internal i32 @"f.{function.name}"(ptr %context, ptr %arena{parameters})'
+        )
+
+    def reporter(self, count: int) -> str:
+        """A function that appends `count` numbers to the log and returns the status that it is given."""
+        name = f"@report{count}"
+        if name not in self.definitions:
+            text = Text(self.declarations)
+            start = text.pointer(Context.LOG)
+            end = text.value(f"getelementptr double, ptr {start}, i64 {count}")
+            text.leave_if(
+                text.value(f"icmp ugt ptr {end}, {text.pointer(Context.LOG_END)}"), Trouble.LOG_FULL.value
+            )
+            for number in range(count):
+                text.do(
+                    f"store double %x{number}, ptr {text.value(f'getelementptr double, ptr {start}, i64 {number}')}"
+                )
+            text.do(f"store ptr {end}, ptr {text.word(Context.LOG)}")
+            text.do("ret i32 %status")
+            parameters = "".join(f", double %x{number}" for number in range(count))
+            self.definitions[name] = text.function(
+                f"internal i32 {name}(ptr %context, i32 %status{parameters}) cold #0"
+            )
+        return name
+
+    def routine(self, op: Op, lanes: int) -> str:
+        """The function for a special operation. For more than one lane it takes a mask last."""
+        if (op, lanes) not in self._routines:
+            name = self._routines[op, lanes] = f'@"{op.name}.{len(self._routines)}"'
+            writer = self._writer(inline=True, simd=lanes > 1)
+            parameters = [f"{type_of(kind, lanes)} %x{number}" for number, kind in enumerate(op.operands)]
+            if lanes > 1:
+                parameters.append(f"{type_of(BOOL, lanes)} %mask")
+            has_loops = op.define and any(
+                isinstance(stmt, For | Repeat) for stmt in walk(routine_of(op).body)
+            )
+            if lanes > 1 and (has_loops or not op.define):
+                result = self._lane_by_lane(writer, op)
+            else:
+                result = self._routine_body(writer, op, lanes)
+            writer.text.do(f"ret {type_of(op.result, lanes)} {result}")
+            header = f"internal {type_of(op.result, lanes)} {name}({', '.join(parameters)}) #0"
+            self.definitions[name] = writer.text.function(header)
+        return self._routines[op, lanes]
+
+    def _routine_body(self, writer: ScalarWriter, op: Op, lanes: int) -> str:
+        parameters, body, result = routine_of(op)
+        spread = Spread.VARYING if lanes > 1 else Spread.UNIFORM
+        writer.values = {var: Value(f"%x{number}", var.kind, spread) for number, var in enumerate(parameters)}
+        code, (atom,) = s.schedule(body, parameters, [result])
+        if not isinstance(writer, SimdWriter):
+            writer.block(code)
+            return writer.get(atom).text
+        with writer.masked("%mask"):
+            writer.block(code)
+        return writer.widen(writer.get(atom))
+
+    def _lane_by_lane(self, writer: ScalarWriter, op: Op) -> str:
+        text, vector = writer.text, type_of(op.result, self.lanes)
+        results = text.at_entry(f"alloca {vector}")
+        text.do(f"store {vector} zeroinitializer, ptr {results}")
+        with (
+            text.counting(str(self.lanes)) as lane,
+            text.when(text.value(f"extractelement {type_of(BOOL, self.lanes)} %mask, i64 {lane}")),
+        ):
+            arguments = [
+                (
+                    SCALAR[kind],
+                    text.value(f"extractelement {type_of(kind, self.lanes)} %x{number}, i64 {lane}"),
+                )
+                for number, kind in enumerate(op.operands)
+            ]
+            result = writer.special(op, arguments, 1)
+            old = text.value(f"load {vector}, ptr {results}")
+            new = text.value(f"insertelement {vector} {old}, {SCALAR[op.result]} {result}, i64 {lane}")
+            text.do(f"store {vector} {new}, ptr {results}")
+        return text.value(f"load {vector}, ptr {results}")

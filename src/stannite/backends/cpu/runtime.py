@@ -1,0 +1,186 @@
+"""Runs compiled plans on the CPU."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stannite.backends.cache import Artifact
+from stannite.backends.cpu import compile as native
+from stannite.backends.cpu.abi import Context
+from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
+from stannite.backends.engine import HALTED, REJECTED
+from stannite.backends.machine import Arrays, Output
+from stannite.backends.sites import Message, Sites, SiteTable
+from stannite.backends.sizes import SIZES, read_sizes
+from stannite.errors import DataError, Source
+from stannite.ir.program import Plan
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+_Ticks = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 7)
+_Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_int64] * 4)
+
+
+class CpuBackend:
+    @property
+    def identity(self) -> Any:
+        return native.host()
+
+    def compile(self, plan: Plan, sources: Sequence[Source], *, algorithm: bool = False) -> Artifact:
+        return native.compile_plan(plan, SiteTable(sources), ticks=algorithm)
+
+    def load(self, artifact: Artifact, sources: Sequence[Source], arrays: Arrays) -> CpuProgram:
+        return CpuProgram(artifact, sources, arrays)
+
+
+class CpuProgram:
+    def __init__(self, artifact: Artifact, sources: Sequence[Source], arrays: Arrays) -> None:
+        self.manifest = artifact.manifest
+        self.address_of = native.load(artifact.binary)
+        self.sites = Sites(self.manifest["sites"], sources)
+        self.arrays: Arrays = arrays
+        exported, self.printed = self._prepare()
+        self.arrays = {**arrays, **exported}
+        self.sizes = read_sizes(exported[SIZES], list(self.manifest["state"]))
+
+    def entry(self, name: str) -> Callable[[int, int], int]:
+        return _Entry(self.address_of(name))
+
+    def table(self, arrays: Arrays) -> NDArray[np.int64]:
+        """The pointers that the compiled functions take. It does not keep the arrays alive."""
+        addresses = [address_of(arrays[name]) if name in arrays else 0 for name in self.manifest["slots"]]
+        return np.array([*addresses, 0], np.int64)
+
+    def _prepare(self) -> tuple[Arrays, str]:
+        exported = {}
+        table, workspace = self.table(self.arrays), Workspace()
+
+        def allocate(slot: int, length: int, item_size: int, is_real: int) -> int | None:
+            try:
+                array = aligned_zeros(length, np.float64 if is_real else f"i{item_size}")
+            except DataError:
+                return None
+            exported[self.manifest["slots"][slot]] = array
+            return address_of(array)
+
+        callback = _Allocate(allocate)
+        workspace.words[Context.ALLOCATE] = ctypes.cast(callback, ctypes.c_void_p).value
+        failed = workspace.run(lambda: self.entry("prepare")(address_of(table), workspace.address))
+        messages = list(self.sites.messages(workspace.take_log()))
+        if failed:
+            text, site = messages[-1]
+            raise DataError(
+                text[:1].upper() + text[1:] + "." * (not text.endswith(".")), site.span, site.hint
+            )
+        return exported, "".join(message.text for message in messages)
+
+    def costs(self) -> str:
+        return "Nothing is launched or transferred."
+
+    def new_state(self) -> dict[str, NDArray[Any]]:
+        return {
+            name: aligned_zeros(self.sizes.lengths[name], np.float64 if is_real else np.int64)
+            for name, is_real in self.manifest["state"].items()
+        }
+
+    def machine(self, chains: int, threads: int) -> CpuMachine:
+        return CpuMachine(self, chains, threads)
+
+    def engine(self, algorithm: CpuProgram, chains: int, threads: int) -> tuple[CpuEngine, list[Output]]:
+        engine = CpuEngine(self, algorithm, chains, threads)
+        return engine, engine.outputs
+
+
+class Chain:
+    """One chain's memory for one program."""
+
+    def __init__(self, program: CpuProgram, threads: int = 1) -> None:
+        self.program = program
+        self.state = program.new_state()
+        self.table = program.table({**program.arrays, **self.state})
+        self.table_address = address_of(self.table)
+        shareable = max(program.sizes.tasks, default=1) if program.manifest["threaded"] else 1
+        self.workspace = Workspace(helpers=max(0, min(threads, shareable) - 1))
+        self.output = Output()
+
+    def helped(self) -> AbstractContextManager[None]:
+        return (
+            self.workspace.helped(self.program.address_of("work"))
+            if self.workspace.helpers
+            else nullcontext()
+        )
+
+    def call(self, entry: Callable[[int, int], int]) -> Message | None:
+        """Gives the reason for a rejection."""
+        status = self.workspace.run(lambda: entry(self.table_address, self.workspace.address))
+        messages = self.collect()
+        return messages[-1] if status else None
+
+    def collect(self) -> list[Message]:
+        messages = list(self.program.sites.messages(self.workspace.take_log()))
+        self.output.record(messages)
+        return messages
+
+
+class _Chains:
+    def __init__(self, program: CpuProgram, chains: int, threads: int) -> None:
+        self.chains = [Chain(program, threads) for _ in range(chains)]
+        self.states = [chain.state for chain in self.chains]
+        self.outputs = [chain.output for chain in self.chains]
+
+    def write(self, name: str, chain: int, values: ArrayLike) -> None:
+        flat = np.ravel(values)
+        self.states[chain][name][: len(flat)] = flat
+
+    def read(self, name: str, chain: int, count: int | None = None) -> NDArray[Any]:
+        return self.states[chain][name][:count].copy()
+
+    def read_all(self, name: str) -> NDArray[Any]:
+        return np.array([state[name] for state in self.states])
+
+
+class CpuMachine(_Chains):
+    def __init__(self, program: CpuProgram, chains: int, threads: int) -> None:
+        super().__init__(program, chains, threads)
+        self.entry = program.entry("run")
+
+    def run(self) -> list[Message | None]:
+        reasons = []
+        for chain in self.chains:
+            chain.workspace.clear_tape()
+            with chain.helped():
+                reasons.append(chain.call(self.entry))
+        return reasons
+
+
+class CpuEngine(_Chains):
+    lockstep = False
+
+    def __init__(self, model: CpuProgram, algorithm: CpuProgram, chains: int, threads: int) -> None:
+        super().__init__(model, chains, threads)
+        self.algorithm = algorithm
+        self.states = [algorithm.new_state() | chain.state for chain in self.chains]
+        self.tables = [algorithm.table({**algorithm.arrays, **state}) for state in self.states]
+        self.ticks = _Ticks(algorithm.address_of("ticks"))
+        self.gradient = model.address_of("run")
+
+    def advance(self, chains: Sequence[int], ticks: int) -> None:
+        for number in chains:
+            chain, state = self.chains[number], self.states[number]
+            left = np.array([ticks], np.int64)
+            pointers = (
+                self.gradient,
+                chain.table_address,
+                address_of(self.tables[number]),
+                chain.workspace.address,
+            )
+            flags = (address_of(state[HALTED]), address_of(state[REJECTED]), address_of(left))
+            chain.workspace.clear_tape()
+            with chain.helped():
+                chain.workspace.run(lambda: self.ticks(*pointers, *flags), keeps_log=True)  # noqa: B023
+            chain.collect()

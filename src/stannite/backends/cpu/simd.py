@@ -1,0 +1,373 @@
+"""Runs a parallel loop with one iteration in each SIMD lane.
+
+Branches and loops that differ between lanes run under a mask, which always has some lane set. The last,
+partial vector is just another mask, so there is one copy of the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from stannite.backends import schedule as s
+from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value, is_check, stored_type
+from stannite.backends.cpu.spelling import SCALAR, suffix_of, type_of, vector_of
+from stannite.ir.expr import BOOL, INT, REAL, Buffer, Const, Kind, Op, Var
+
+if TYPE_CHECKING:
+    from stannite.backends.cpu.module import Module
+
+
+class _Ragged(Exception):
+    """Lanes would need arrays of different sizes."""
+
+
+@dataclass
+class _VectorLoop:
+    outside: set[Var]
+    # Sums that every lane adds to, each lane in a copy of its own until the loop ends:
+    cells: dict[tuple[Buffer, str], str] = field(default_factory=dict)  # one element, by its position
+    arrays: dict[Buffer, str] = field(default_factory=dict)  # a whole buffer
+
+
+class SimdWriter(ScalarWriter):
+    def __init__(self, module: Module, *, inline: bool) -> None:
+        super().__init__(module)
+        self.lanes = module.lanes
+        self.inline = inline  # whether special functions are worth their code at each use
+        self.mask = ""  # empty outside a vector loop
+        self.flags = type_of(BOOL, self.lanes)
+        self.vector_loop = _VectorLoop(set())
+        self.lane_local: dict[
+            Buffer, str
+        ] = {}  # buffers with a copy for each lane, and the mask they began under
+
+    def steps(self) -> str:
+        return f"<{', '.join(f'i64 {lane}' for lane in range(self.lanes))}>"
+
+    def splat(self, element: str, text: str) -> str:
+        if not text.startswith("%"):
+            return f"splat ({element} {text})"
+        vector = vector_of(element, self.lanes)
+        first = self.text.value(f"insertelement {vector} poison, {element} {text}, i64 0")
+        return self.text.value(
+            f"shufflevector {vector} {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer"
+        )
+
+    def widen(self, value: Value) -> str:
+        if value.spread is Spread.VARYING:
+            return value.text
+        wide = self.splat(SCALAR[value.kind], value.text)
+        return wide if value.spread is Spread.UNIFORM else self.plus(INT, wide, self.steps(), self.lanes)
+
+    def blend(self, element: str, chosen: str, other: str, mask: str = "") -> str:
+        vector = vector_of(element, self.lanes)
+        return self.text.value(
+            f"select {self.flags} {mask or self.mask}, {vector} {chosen}, {vector} {other}"
+        )
+
+    def bits(self, mask: str) -> str:
+        return self.text.value(f"bitcast {self.flags} {mask} to i{self.lanes}")
+
+    def any_lane(self, mask: str) -> str:
+        return self.text.value(f"icmp ne i{self.lanes} {self.bits(mask)}, 0")
+
+    def both(self, first: str, second: str) -> str:
+        return self.text.value(f"and {self.flags} {first}, {second}")
+
+    @contextmanager
+    def masked(self, mask: str) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        try:
+            yield
+        finally:
+            self.mask = outer
+
+    def compute(self, instruction: s.Compute) -> None:
+        result, op, atoms = instruction
+        operands = [self.get(atom) for atom in atoms]
+        spreads = [operand.spread for operand in operands if operand.spread is not Spread.UNIFORM]
+        if not spreads or (op.name == "int_add" and spreads == [Spread.CONSECUTIVE]):
+            text = self.operation(op, atoms, [operand.text for operand in operands], 1)
+            self.values[result] = Value(text, op.result, *spreads)
+        else:
+            text = self.operation(op, atoms, [self.widen(operand) for operand in operands], self.lanes)
+            self.values[result] = Value(text, op.result, Spread.VARYING)
+
+    def special(self, op: Op, arguments: list[tuple[str, str]], lanes: int) -> str:
+        if lanes == 1:
+            return super().special(op, arguments, lanes)
+        listed = ", ".join(map(" ".join, [*arguments, (self.flags, self.mask)]))
+        attribute = " alwaysinline" if self.inline else ""
+        return self.text.value(
+            f"call {type_of(op.result, lanes)} {self.module.routine(op, lanes)}({listed}){attribute}"
+        )
+
+    # Memory
+
+    def _vector_at(self, base: str, element: str, position: str) -> str:
+        return self.text.value(f"getelementptr {vector_of(element, self.lanes)}, ptr {base}, i64 {position}")
+
+    def _pointers(self, buffer: Buffer, position: Value) -> str:
+        positions, integers = self.widen(position), type_of(INT, self.lanes)
+        if buffer in self.lane_local:
+            scaled = self.text.value(f"mul {integers} {positions}, splat (i64 {self.lanes})")
+            positions = self.plus(INT, scaled, self.steps(), self.lanes)
+        return self.text.value(
+            f"getelementptr {stored_type(buffer)}, ptr {self.base(buffer)}, {integers} {positions}"
+        )
+
+    def _place(self, buffer: Buffer, position: Value) -> tuple[bool, str, tuple[str, str]]:
+        """Whether the lanes' elements are adjacent, the suffix of the masked intrinsic, and its pointers."""
+        suffix = suffix_of(stored_type(buffer), self.lanes)
+        if position.spread is Spread.CONSECUTIVE and buffer not in self.lane_local:
+            return True, f"{suffix}.p0", ("ptr", self.address(buffer, position.text))
+        return (
+            False,
+            f"{suffix}.v{self.lanes}p0",
+            (vector_of("ptr", self.lanes), self._pointers(buffer, position)),
+        )
+
+    def _load(self, buffer: Buffer, position: Value) -> str:
+        element = stored_type(buffer)
+        vector = vector_of(element, self.lanes)
+        if buffer in self.lane_local and position.spread is Spread.UNIFORM:
+            return self.text.value(
+                f"load {vector}, ptr {self._vector_at(self.base(buffer), element, position.text)}"
+            )
+        adjacent, suffix, pointers = self._place(buffer, position)
+        arguments = pointers, ("i32", "4"), (self.flags, self.mask), (vector, "zeroinitializer")
+        loaded = self.text.call(
+            vector, f"llvm.masked.{'load' if adjacent else 'gather'}.{suffix}", *arguments
+        )
+        return (
+            self.text.value(f"sext {vector} {loaded} to {type_of(INT, self.lanes)}")
+            if buffer.narrow
+            else loaded
+        )
+
+    def _store(self, buffer: Buffer, position: Value, text: str) -> None:
+        element = stored_type(buffer)
+        vector = vector_of(element, self.lanes)
+        if buffer in self.lane_local and position.spread is Spread.UNIFORM:
+            if self.mask != self.lane_local[buffer]:
+                text = self.blend(element, text, self._load(buffer, position))
+            self.text.do(
+                f"store {vector} {text}, ptr {self._vector_at(self.base(buffer), element, position.text)}"
+            )
+            return
+        if buffer.narrow:
+            text = self.text.value(f"trunc {type_of(INT, self.lanes)} {text} to {vector}")
+        adjacent, suffix, pointers = self._place(buffer, position)
+        arguments = (vector, text), pointers, ("i32", "4"), (self.flags, self.mask)
+        self.text.call("void", f"llvm.masked.{'store' if adjacent else 'scatter'}.{suffix}", *arguments)
+
+    def read(self, instruction: s.Read) -> None:
+        result, buffer, atom = instruction
+        position = self.get(atom)
+        if position.spread is Spread.UNIFORM and buffer not in self.lane_local:
+            super().read(instruction)
+        else:
+            self.values[result] = Value(self._load(buffer, position), buffer.kind, Spread.VARYING)
+
+    def put(self, instruction: s.Put) -> None:
+        if not self.mask:
+            super().put(instruction)
+            return
+        buffer, atom, value, accumulate = instruction
+        position, text = self.get(atom), self.widen(self.get(value))
+        if not accumulate:
+            self._store(buffer, position, text)
+        elif buffer in self.lane_local or position.spread is Spread.CONSECUTIVE:
+            self._store(
+                buffer, position, self.plus(buffer.kind, self._load(buffer, position), text, self.lanes)
+            )
+        elif position.spread is Spread.UNIFORM:
+            self._add_lanes(buffer, atom, text)
+        else:
+            self._add_lane_by_lane(buffer, position, text)
+
+    def _add_lanes(self, buffer: Buffer, atom: s.Atom, text: str) -> None:
+        element, position, loop = SCALAR[buffer.kind], self.get(atom).text, self.vector_loop
+        vector = vector_of(element, self.lanes)
+        if isinstance(atom, Const) or atom in loop.outside:
+            if (buffer, position) not in loop.cells:
+                loop.cells[buffer, position] = self.text.at_entry(f"alloca {vector}")
+            address = loop.cells[buffer, position]
+        elif buffer in self.lengths:
+            address = self._vector_at(loop.arrays.setdefault(buffer, self.text.name()), element, position)
+        else:
+            total = self._across_lanes(buffer.kind, self.blend(element, text, "zeroinitializer"))
+            self.add_to(self.address(buffer, position), buffer.kind, total)
+            return
+        old = self.text.value(f"load {vector}, ptr {address}")
+        self.text.do(
+            f"store {vector} {self.blend(element, self.plus(buffer.kind, old, text, self.lanes), old)}, ptr {address}"
+        )
+
+    def _across_lanes(self, kind: Kind, text: str) -> str:
+        """Halves are added to each other, an order that depends on nothing but the number of lanes."""
+        lanes = self.lanes
+        while lanes > 1:
+            vector, lanes = f"<{lanes} x {SCALAR[kind]}>", lanes // 2
+            if lanes == 1:
+                halves = [self.text.value(f"extractelement {vector} {text}, i64 {half}") for half in range(2)]
+            else:
+                picks = [
+                    ", ".join(f"i32 {half * lanes + lane}" for lane in range(lanes)) for half in range(2)
+                ]
+                halves = [
+                    self.text.value(
+                        f"shufflevector {vector} {text}, {vector} poison, <{lanes} x i32> <{pick}>"
+                    )
+                    for pick in picks
+                ]
+            text = self.plus(kind, halves[0], halves[1], lanes)
+        return text
+
+    def _add_lane_by_lane(self, buffer: Buffer, position: Value, text: str) -> None:
+        """Lanes may meet at one element. Those that are masked off add to a spare cell."""
+        pointers = self.blend(
+            "ptr", self._pointers(buffer, position), self.splat("ptr", self.text.at_entry("alloca i64"))
+        )
+        # Reading lanes back from memory is quicker than shuffling them out of a register.
+        spilled = []
+        for element, vector in (("ptr", pointers), (SCALAR[buffer.kind], text)):
+            slot = self.text.at_entry(f"alloca {vector_of(element, self.lanes)}")
+            self.text.do(f"store volatile {vector_of(element, self.lanes)} {vector}, ptr {slot}")
+            spilled.append((element, slot))
+        for lane in range(self.lanes):
+            address, value = (
+                self.text.value(
+                    f"load {element}, ptr {self.text.value(f'getelementptr i64, ptr {slot}, i64 {lane}')}"
+                )
+                for element, slot in spilled
+            )
+            self.add_to(address, buffer.kind, value)
+
+    def reserve(self, instruction: s.Reserve, lanes: int = 1) -> None:
+        if self.mask:
+            if any(self.get(size).spread is not Spread.UNIFORM for size in instruction.shape):
+                raise _Ragged
+            self.lane_local[instruction.buffer] = self.mask
+        super().reserve(instruction, self.lanes if self.mask else 1)
+
+    def reported(self, atom: s.Atom) -> str:
+        """That of the first lane which is set."""
+        value = self.get(atom)
+        if value.spread is Spread.UNIFORM:
+            return value.text
+        integer = f"i{self.lanes}"
+        lane = self.text.call(
+            integer, f"llvm.cttz.{integer}", (integer, self.bits(self.mask)), ("i1", "false")
+        )
+        return self.text.value(
+            f"extractelement {type_of(atom.kind, self.lanes)} {self.widen(value)}, {integer} {lane}"
+        )
+
+    # Control
+
+    def branch(self, branch: s.Branch) -> None:
+        condition = self.get(branch.condition)
+        if condition.spread is Spread.UNIFORM:
+            super().branch(branch)
+            return
+        opposite = self.text.value(f"xor {self.flags} {condition.text}, splat (i1 true)")
+        for holds, code in ((condition.text, branch.then), (opposite, branch.otherwise)):
+            if code:
+                mask = self.both(self.mask, holds)
+                with self.text.when(self.any_lane(mask), rarely=is_check(branch)), self.masked(mask):
+                    self.block(code)
+
+    def repeat(self, loop: s.Repeat) -> None:
+        if not self.mask:
+            super().repeat(loop)
+            return
+        text = self.text
+        running, start, after = text.at_entry(f"alloca {self.flags}"), text.name("b"), text.name("b")
+        text.do(f"store {self.flags} {self.mask}, ptr {running}")
+        text.do(f"br label %{start}")
+        text.label(start)
+        with self.masked(text.value(f"load {self.flags}, ptr {running}")):
+            self.block(loop.body)
+            again = self.both(self.mask, self.widen(self.get(loop.again)))
+        text.do(f"store {self.flags} {again}, ptr {running}")
+        text.do(f"br i1 {self.any_lane(again)}, label %{start}, label %{after}")
+        text.label(after)
+
+    def loop(self, loop: s.Loop) -> None:
+        if self.get(loop.rounds).spread is not Spread.UNIFORM:
+            self._ragged_loop(loop)
+            return
+        if loop.simd and not self.mask and self.lanes > 1:
+            written, top = len(self.text.lines), self.top
+            try:
+                self._vector_loop(loop)
+                return
+            except _Ragged:
+                del self.text.lines[written:]
+                self.top = top
+                self.lane_local.clear()
+        super().loop(loop)
+
+    def _ragged_loop(self, loop: s.Loop) -> None:
+        integers = type_of(INT, self.lanes)
+        rounds = self.blend("i64", self.widen(self.get(loop.rounds)), "zeroinitializer")
+        longest = self.text.call("i64", f"llvm.vector.reduce.smax.v{self.lanes}i64", (integers, rounds))
+        with self.text.counting(longest) as counter:
+            self.values[loop.counter] = Value(counter, INT)
+            with self.masked(self.text.value(f"icmp slt {integers} {self.splat('i64', counter)}, {rounds}")):
+                self.block(loop.body)
+
+    def _vector_loop(self, loop: s.Loop) -> None:
+        text = self.text
+        sums = self.vector_loop = _VectorLoop(set(self.values))
+        # Which sums need lanes of their own shows only once the body is written, so their set-up is put in later.
+        before, text.lines = text.lines, []
+        outer_top, self.top = self.top, text.name()
+        inner_top = self.top
+        rounds = self.get(loop.rounds).text
+        try:
+            with text.counting(rounds, self.lanes) as counter:
+                self.values[loop.counter] = Value(counter, INT, Spread.CONSECUTIVE)
+                left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
+                with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
+                    self.block(loop.body)
+        finally:
+            body, text.lines, self.top = text.lines, before, outer_top
+        for (buffer, _), cell in sums.cells.items():
+            text.do(f"store {type_of(buffer.kind, self.lanes)} zeroinitializer, ptr {cell}")
+        for buffer, name in sums.arrays.items():
+            length = self.lengths[buffer]
+            text.do(
+                f"{name} = getelementptr i8, ptr {self.scratch(SCALAR[buffer.kind], length, self.lanes)}, i64 0"
+            )
+            size = text.value(f"mul i64 {length}, {8 * self.lanes}")
+            text.call(
+                "void", "llvm.memset.p0.i64", ("ptr", name), ("i8", "0"), ("i64", size), ("i1", "false")
+            )
+        text.do(f"{inner_top} = getelementptr i8, ptr {self.top}, i64 0")
+        text.lines.extend(body)
+        # A position is valid only if the loop reached it; one that it never did has only zeros.
+        for (buffer, position), cell in sums.cells.items():
+            self._gather_sum(buffer, position, cell, checked=position != "0")
+        for buffer, name in sums.arrays.items():
+            with text.counting(str(self.lengths[buffer])) as position:
+                self._gather_sum(
+                    buffer, position, self._vector_at(name, SCALAR[buffer.kind], position), checked=False
+                )
+        self.top = outer_top
+
+    def _gather_sum(self, buffer: Buffer, position: str, lanes: str, *, checked: bool) -> None:
+        text = self.text
+        total = self._across_lanes(
+            buffer.kind, text.value(f"load {type_of(buffer.kind, self.lanes)}, ptr {lanes}")
+        )
+        if not checked:
+            self.add_to(self.address(buffer, position), buffer.kind, total)
+            return
+        nonzero = f"fcmp une double {total}, 0.0" if buffer.kind is REAL else f"icmp ne i64 {total}, 0"
+        with text.when(text.value(nonzero)):
+            self.add_to(self.address(buffer, position), buffer.kind, total)

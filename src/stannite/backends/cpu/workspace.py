@@ -1,0 +1,137 @@
+"""The memory that one thread lends to compiled code, and the workers that help that thread."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from stannite.backends.cpu.abi import Context, Pool, Trouble
+from stannite.errors import DataError, SamplingError
+
+_LINE: Final = 64  # bytes: no two arrays share a cache line, and vectors do not straddle one
+_FIRST_WORDS: Final = {Context.ARENA: 1 << 17, Context.TAPE: 1 << 14, Context.LOG: 1 << 14}
+_ENDS: Final = {
+    Context.ARENA: Context.ARENA_END,
+    Context.TAPE: Context.TAPE_END,
+    Context.LOG: Context.LOG_END,
+}
+_FULL: Final = {
+    Trouble.ARENA_FULL: Context.ARENA,
+    Trouble.TAPE_FULL: Context.TAPE,
+    Trouble.LOG_FULL: Context.LOG,
+}
+_YIELD: Final = (
+    ctypes.windll.kernel32.SwitchToThread  # type: ignore[attr-defined,unused-ignore]
+    if sys.platform == "win32"
+    else ctypes.CDLL(None).sched_yield
+)
+_Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def too_large() -> DataError:
+    return DataError(
+        "The model needs more memory than this machine has.",
+        hint="Look for a declared size that is far larger than was meant.",
+    )
+
+
+def aligned_zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
+    """With room beyond its end, which a clamped load from an empty buffer reads."""
+    size = length * np.dtype(dtype).itemsize
+    try:
+        raw = np.zeros(size + 2 * _LINE, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise too_large() from None
+    start = -raw.ctypes.data % _LINE
+    return raw[start : start + size].view(dtype)
+
+
+def address_of(array: NDArray[Any]) -> int:
+    # NumPy may point an empty view anywhere in its base, which has the room.
+    return int(array.ctypes.data)
+
+
+class Workspace:
+    def __init__(self, helpers: int = 0) -> None:
+        self.words = aligned_zeros(len(Context), np.int64)
+        self.address = address_of(self.words)
+        self.regions: dict[Context, NDArray[np.float64]] = {}
+        self.starts: dict[Context, int] = {}
+        for region, length in _FIRST_WORDS.items():
+            self._supply(region, length)
+        self.words[Context.YIELD] = ctypes.cast(_YIELD, ctypes.c_void_p).value
+        self.helpers = [Workspace() for _ in range(helpers)]
+        self.executor = ThreadPoolExecutor(helpers, "stannite-rows") if helpers else None
+
+    def _used(self, region: Context) -> int:
+        return (int(self.words[region]) - self.starts[region]) // 8 if region in self.starts else 0
+
+    def _supply(self, region: Context, length: int) -> None:
+        used = self._used(region)
+        memory = aligned_zeros(length, np.float64)
+        if used:
+            memory[:used] = self.regions[region][:used]
+        self.regions[region], self.starts[region] = memory, address_of(memory)
+        self.words[region] = self.starts[region] + 8 * used
+        self.words[_ENDS[region]] = self.starts[region] + memory.nbytes
+
+    def clear_tape(self) -> None:
+        self.words[Context.TAPE] = self.starts[Context.TAPE]
+
+    def take_log(self) -> list[float]:
+        used = self._used(Context.LOG)
+        self.words[Context.LOG] = self.starts[Context.LOG]
+        return list(self.regions[Context.LOG][:used].tolist()) if used else []
+
+    def run(self, function: Callable[[], int], *, keeps_log: bool = False) -> int:
+        """Call compiled code, again with more memory for as long as it asks for it.
+
+        With `keeps_log`, the function itself takes back what a failed attempt has logged.
+        """
+        while True:
+            marks = self._used(Context.TAPE), self._used(Context.LOG)
+            status = function()
+            if status >= 0:
+                return status
+            if status == Trouble.NO_MEMORY:
+                raise too_large()
+            if status == Trouble.TOO_DEEP:
+                raise SamplingError(
+                    "A recursive function went too deep.",
+                    hint="Check that it reaches its base case, or use a loop.",
+                )
+            self.words[Context.TAPE] = self.starts[Context.TAPE] + 8 * marks[0]
+            if not keeps_log:
+                self.words[Context.LOG] = self.starts[Context.LOG] + 8 * marks[1]
+            region = _FULL[Trouble(status)]
+            end = Context.ARENA_NEEDED if region is Context.ARENA else _ENDS[region]
+            self._supply(region, 2 * (int(self.words[end]) - self.starts[region]) // 8)
+
+    @contextmanager
+    def helped(self, work: int) -> Iterator[None]:
+        """Keep the workers inside the native function at `work`, ready for this thread's tasks."""
+        if not self.executor:
+            yield
+            return
+        pool = aligned_zeros(max(Pool) + 1, np.int64)
+        for helper in self.helpers:
+            helper.take_log()
+            if len(helper.regions[Context.ARENA]) < len(self.regions[Context.ARENA]):
+                helper._supply(Context.ARENA, len(self.regions[Context.ARENA]))
+        self.words[Context.POOL] = address_of(pool)
+        workers = []
+        try:
+            workers = [
+                self.executor.submit(_Work(work), address_of(pool), each.address) for each in self.helpers
+            ]
+            yield
+        finally:
+            pool[Pool.QUIT] = 1
+            self.words[Context.POOL] = 0
+            for worker in workers:
+                worker.result()

@@ -1,0 +1,142 @@
+"""Which devices there are, and which one a request names."""
+
+import os
+import platform
+import re
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Final
+
+from stannite.errors import DeviceError
+from stannite.notices import warn
+
+CPU: Final = "cpu"
+# Below this many rows, a GPU's launches take longer than a CPU's whole gradient.
+_ROWS_FOR_A_GPU: Final = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """`id` is what `device=` takes, and `kind` is `"cpu"` or `"gpu"`."""
+
+    id: str
+    name: str
+    kind: str
+    has_double: bool
+    memory_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCL:
+    ids: tuple[int, int]
+
+
+def opencl(platform: int | tuple[int, int] = 0, device: int | None = None) -> OpenCL:
+    """The OpenCL device with these numbers, as `stannite devices` shows them, for `brm(opencl=...)`."""
+    return OpenCL(
+        _pair(platform if device is None and not isinstance(platform, Integral) else (platform, device or 0))
+    )
+
+
+def _pair(ids: Any) -> tuple[int, int]:
+    try:
+        first, second = ids
+    except (TypeError, ValueError):
+        first = second = None
+    if not all(isinstance(number, Integral) and int(number) >= 0 for number in (first, second)):
+        raise DeviceError(f"OpenCL ids are a platform's and a device's number, such as (0, 0), not {ids!r}.")
+    return int(first), int(second)
+
+
+def devices() -> list[Device]:
+    """The CPU, then each device that an OpenCL driver offers."""
+    found, trouble = _discover()
+    if trouble:
+        warn(trouble)
+    return [_cpu(), *found]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _cpu() -> Device:
+    import psutil
+
+    from stannite.backends.cpu.compile import host
+
+    name = f"{platform.machine()} CPU ({host()[2]}, {usable_cores()} cores)"
+    return Device(CPU, name, CPU, True, psutil.virtual_memory().total)
+
+
+def _discover() -> tuple[list[Device], str]:
+    from stannite.backends.opencl.driver import discover
+
+    found, trouble = discover()
+    return [Device(*each.description) for each in found], trouble
+
+
+def _best_gpu(found: list[Device]) -> Device | None:
+    """Memory stands in for speed: it tells a card from the graphics built into a processor."""
+    gpus = [each for each in found if each.kind == "gpu"]
+    return max(gpus, key=lambda each: (each.has_double, each.memory_bytes), default=None)
+
+
+def requested_id(device: Any, opencl_ids: Any) -> str:
+    if isinstance(device, list | tuple):
+        if len(device) != 1:
+            raise DeviceError("Spreading chains over a list of devices is not supported yet.")
+        (device,) = device
+    name = device.id if isinstance(device, Device) else device
+    if not (isinstance(name, str) and re.fullmatch(r"auto|cpu|gpu|opencl:\d+:\d+", name)):
+        raise DeviceError(
+            f'`device` must be "auto", "cpu", "gpu" or "opencl:PLATFORM:DEVICE", not {device!r}.'
+        )
+    if opencl_ids is None:
+        return name
+    by_ids = "opencl:{}:{}".format(*_pair(opencl_ids))
+    if name not in ("auto", by_ids):
+        raise DeviceError(
+            f'`device="{name}"` and the OpenCL ids {opencl_ids} disagree.', hint="Give only one of them."
+        )
+    return by_ids
+
+
+def choose(request: str, precision: str, rows: int) -> Device:
+    if precision not in ("auto", "double"):
+        problem = "is not supported yet" if precision == "single" else "is not known"
+        raise DeviceError(f"`precision={precision!r}` {problem}.", hint='Use "double" or "auto".')
+    if request == CPU or (request == "auto" and rows < _ROWS_FOR_A_GPU):
+        return _cpu()
+    found, trouble = _discover()
+    gpu = _best_gpu(found)
+    if request == "auto":
+        if trouble:
+            warn(trouble)
+        return gpu if gpu and gpu.has_double else _cpu()
+    chosen = gpu if request == "gpu" else next((each for each in found if each.id == request), None)
+    if chosen is None:
+        raise _absent(request, found, trouble)
+    if not chosen.has_double:
+        raise DeviceError(
+            f"{chosen.name} ({chosen.id}) has no double precision, and single precision is not supported yet.",
+            hint='Use device="cpu".',
+        )
+    if chosen.kind == CPU and gpu:
+        warn(f'{chosen.id} is a CPU ({chosen.name}). The GPU, {gpu.name}, is device="{gpu.id}".')
+    return chosen
+
+
+def _absent(request: str, found: list[Device], trouble: str) -> DeviceError:
+    listed = "".join(f"\n  {each.id}  {each.name} ({each.kind})" for each in [_cpu(), *found])
+    swapped = ":".join(["opencl", *request.split(":")[:0:-1]])
+    if any(each.id == swapped for each in found):
+        hint = f"The platform comes first, then the device: did you mean {swapped}?"
+    elif any(each.kind == "gpu" for each in found):
+        hint = "Use one of these ids."
+    else:
+        hint = (
+            'Install the graphics driver from the GPU\'s maker, which includes OpenCL, or use device="cpu".'
+        )
+    missing = "There is no GPU." if request == "gpu" else f"There is no device {request}."
+    return DeviceError(f"{missing} {trouble + ' ' if trouble else ''}The devices are:{listed}", hint=hint)

@@ -1,0 +1,81 @@
+"""What the rest of the package sees of a back end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, Protocol, TypeAlias
+
+from numpy.typing import ArrayLike, NDArray
+
+from stannite.backends.cache import Artifact
+from stannite.backends.engine import Engine
+from stannite.backends.sites import Message
+from stannite.backends.sizes import Sizes
+from stannite.errors import SamplingError, Source
+from stannite.ir.program import Plan
+from stannite.ir.stmt import Severity
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]  # shared buffers by name, flat
+
+_REJECTIONS_KEPT: Final = 5
+
+
+@dataclass
+class Output:
+    """What one chain has printed, and the first of its rejections."""
+
+    printed: list[str] = field(default_factory=list)
+    rejections: list[Message] = field(default_factory=list)
+
+    def record(self, messages: Sequence[Message]) -> None:
+        """A fatal one is raised."""
+        for message in messages:
+            if message.site.severity is Severity.OUTPUT:
+                self.printed.append(message.text)
+            elif message.site.severity is Severity.FATAL:
+                raise SamplingError(f"The program called `fatal_error`: {message.text}", message.site.span)
+            elif len(self.rejections) < _REJECTIONS_KEPT:
+                self.rejections.append(message)
+
+
+class Machine(Protocol):
+    """The state of some chains, for one loaded plan."""
+
+    outputs: list[Output]
+
+    def write(self, name: str, chain: int, values: ArrayLike) -> None:
+        """Set the first elements of one chain's state buffer."""
+
+    def read_all(self, name: str) -> NDArray[Any]:
+        """A copy of a state buffer, with a row for each chain."""
+
+    def run(self) -> list[Message | None]:
+        """Run the stages once for each chain, and say why each was rejected, if it was."""
+
+
+class Loaded(Protocol):
+    """A compiled plan whose `prepare` has run."""
+
+    manifest: dict[str, Any]
+    arrays: Arrays  # those that it was given, and those that it exported
+    printed: str
+    sizes: Sizes
+
+    def costs(self) -> str:
+        """A sentence on the launches and transfers of one run."""
+
+    def machine(self, chains: int, threads: int) -> Machine:
+        """`threads` is for each chain, on a CPU."""
+
+    def engine(self, algorithm: Any, chains: int, threads: int) -> tuple[Engine, list[Output]]:
+        """This model with an algorithm that the same back end has loaded."""
+
+
+class Backend(Protocol):
+    @property
+    def identity(self) -> Any:
+        """What its compiled code depends on, for the key of the cache."""
+
+    def compile(self, plan: Plan, sources: Sequence[Source], *, algorithm: bool = False) -> Artifact: ...
+
+    def load(self, artifact: Artifact, sources: Sequence[Source], arrays: Arrays) -> Loaded:
+        """Raises `DataError` if a check in `prepare` fails."""

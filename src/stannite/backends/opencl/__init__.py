@@ -1,0 +1,1 @@
+"""The OpenCL back end: kernels for any GPU, built by its driver."""

@@ -1,0 +1,69 @@
+"""The OpenCL driver: its devices, a context for each, and its failures as errors that a user can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from stannite.errors import DeviceError
+
+
+class Found(NamedTuple):
+    id: str
+    handle: Any
+
+    @property
+    def name(self) -> str:
+        return str(self.handle.name).strip()
+
+    @property
+    def description(self) -> tuple[str, str, str, bool, int]:
+        kind = "cpu" if self.handle.type & cl.device_type.CPU else "gpu"
+        return self.id, self.name, kind, "cl_khr_fp64" in self.handle.extensions, self.handle.global_mem_size
+
+
+def discover() -> tuple[list[Found], str]:
+    """The devices, and what went wrong in looking for them. To have no driver at all is not a fault."""
+    found: list[Found] = []
+    troubles = []
+    absent = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
+
+    def attempt(ask: Any) -> Any:
+        try:
+            return ask()
+        except cl.Error as error:
+            if error.code not in absent:
+                troubles.append(f"An OpenCL driver failed to list its devices: {error}.")
+            return []
+
+    for number, platform in enumerate(attempt(cl.get_platforms)):
+        found += [
+            Found(f"opencl:{number}:{at}", each) for at, each in enumerate(attempt(platform.get_devices))
+        ]
+    return found, " ".join(troubles)
+
+
+def find(device_id: str) -> Found:
+    return next(each for each in discover()[0] if each.id == device_id)
+
+
+@contextmanager
+def driver_errors(device: Found, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        memory = isinstance(error, cl.MemoryError) or "INVALID_BUFFER_SIZE" in str(error)
+        cure = "Use fewer chains or less data" if memory else "Update the graphics driver"
+        raise DeviceError(
+            f"The driver of {device.name} ({device.id}) failed while {doing}:\n{str(error).strip()}",
+            hint=f'{cure}, or use device="cpu".',
+        ) from error
+
+
+@cache
+def context_of(device_id: str) -> Any:
+    device = find(device_id)
+    with driver_errors(device, "starting"):
+        return cl.Context([device.handle])

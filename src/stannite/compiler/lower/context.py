@@ -1,0 +1,86 @@
+"""What lowering knows at one point of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from stannite.compiler.lower.storage import Variable
+from stannite.compiler.lower.syntax import recursive_functions
+from stannite.errors import Span
+from stannite.ir import random
+from stannite.ir.builder import Array, Builder, Cell
+from stannite.ir.elementary import is_finite
+from stannite.ir.expr import Expr, Index
+from stannite.ir.program import Function
+from stannite.language import tree
+from stannite.language.types import Type
+from stannite.library.registry import Invocation
+from stannite.library.values import Value
+
+_OVERFLOW_HINT = (
+    "An argument has probably overflowed or reached the edge of its range. Look for a predictor or an offset "
+    "on the wrong scale (under a log link an exposure wants `log`), or for data that the distribution rules out."
+)
+
+
+@dataclass
+class Unit:
+    """What all the code of one IR program shares."""
+
+    program: tree.Program
+    diagnose: bool = False  # check that each term of the log density is finite
+    functions: dict[str, Function | None] = field(default_factory=dict)  # None while it is being lowered
+    recursive: set[int] = field(init=False)
+    inlined: int = 0
+
+    def __post_init__(self) -> None:
+        self.recursive = recursive_functions(self.program.functions)
+
+
+@dataclass(frozen=True)
+class Context:
+    unit: Unit
+    builder: Builder
+    scope: dict[str, Value | Variable]
+    reassigned: set[str]  # names that are the target of some assignment in this function or block
+    target: Cell
+    random: Array  # the key, and the count of draws so far
+    # The function's record of a jump, then that of each enclosing loop's current iteration.
+    jumps: tuple[Cell, ...] = ()
+    give: Callable[[Context, Value], None] | None = None  # takes what a `return` returns
+
+    def nested(self, **names: Value) -> Context:
+        return replace(self, scope={**self.scope, **names})
+
+    @contextmanager
+    def at(self, span: Span) -> Iterator[None]:
+        outer, self.builder.span = self.builder.span, span
+        yield
+        self.builder.span = outer
+
+    def uniform(self) -> Expr:
+        count = self.random[1]
+        self.random[1] = count + 1
+        return random.uniform(self.random[0], count)
+
+    def require_finite(self, term: Expr, what: str, index: Index = ()) -> Expr:
+        if self.unit.diagnose:
+            where = f" for row {', '.join('{}' for _ in index)}" if index else ""
+            rows = [digit + 1 for digit in index]
+            self.builder.check(is_finite(term), f"{what} is {{}}{where}", term, *rows, hint=_OVERFLOW_HINT)
+        return term
+
+    def increment(self, term: Expr, index: Index = ()) -> None:
+        self.target.add(self.require_finite(term, "the term added to `target`", index))
+
+    def invocation(self, name: str, result: Type) -> Invocation:
+        span = self.builder.span
+
+        def observe(term: Expr, index: Index) -> Expr:
+            assert span is not None
+            with self.at(span):
+                return self.require_finite(term, f"the log density of `{name}`", index)
+
+        return Invocation(self.builder, name, result, self.uniform, observe, self.increment)

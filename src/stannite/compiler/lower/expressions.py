@@ -1,0 +1,248 @@
+"""Lowers expressions to values."""
+
+from collections.abc import Callable, Sequence
+
+from stannite import library
+from stannite.compiler.lower.context import Context
+from stannite.compiler.lower.indexing import Range, Subscript, select_axes
+from stannite.compiler.lower.outcomes import Give, outcome
+from stannite.compiler.lower.storage import Leaf, Place, Variable, is_cheap, make_leaf, map_leaves
+from stannite.errors import CompileError
+from stannite.ir.expr import (
+    BOOL,
+    INT,
+    REAL,
+    ZERO,
+    Const,
+    Expr,
+    Load,
+    const,
+    convert,
+    is_in_range,
+    nodes,
+    select,
+    wrap,
+)
+from stannite.language import tree, types
+from stannite.language.types import Type
+from stannite.library.values import (
+    Record,
+    Tensor,
+    Value,
+    in_memory,
+    kind_of,
+    require_same_shape,
+    reusable,
+    shape_of,
+)
+
+
+class Expressions:
+    """Calls of user functions need statements, so a subclass supplies them."""
+
+    def call_user(self, context: Context, function: int, arguments: Sequence[Value]) -> Value:
+        raise NotImplementedError
+
+    def value(self, context: Context, node: tree.Expr) -> Value:
+        if types.COMPLEX in types.leaves(node.type):
+            raise CompileError("Complex numbers are not supported yet.", node.span)
+        with context.at(node.span):
+            return self._value(context, node)
+
+    def values(self, context: Context, nodes: Sequence[tree.Expr]) -> list[Value]:
+        return [self.value(context, node) for node in nodes]
+
+    def leaf(self, context: Context, node: tree.Expr) -> Leaf:
+        value = self.value(context, node)
+        assert not isinstance(value, Record)
+        return value
+
+    def scalar(self, context: Context, node: tree.Expr) -> Expr:
+        value = self.value(context, node)
+        assert isinstance(value, Expr)
+        return value
+
+    def truth(self, context: Context, node: tree.Expr) -> Expr:
+        return convert(self.scalar(context, node), BOOL)
+
+    def _value(self, context: Context, node: tree.Expr) -> Value:
+        match node:
+            case tree.IntLiteral(number):
+                return const(INT, number)
+            case tree.RealLiteral(number):
+                return const(REAL, number)
+            case tree.Variable(name):
+                bound = context.scope[name]
+                return bound.read(context.builder) if isinstance(bound, Variable) else bound
+            case tree.Unary(operator, operand):
+                return call_builtin(context, operator, node.type, [self.value(context, operand)])
+            case tree.Binary("&&" | "||" as operator, left, right):
+                first = self.truth(context, left)
+
+                def second(inner: Context) -> Value:
+                    return convert(self.truth(inner, right), INT)
+
+                def settled(_: Context) -> Value:
+                    return const(INT, operator == "||")
+
+                return self._choose(
+                    context, types.INT, first if operator == "&&" else ~first, second, settled
+                )
+            case tree.Binary(operator, left, right):
+                return call_builtin(context, operator, node.type, self.values(context, (left, right)))
+            case tree.Conditional(condition, if_true, if_false):
+                return self._choose(
+                    context,
+                    node.type,
+                    self.truth(context, condition),
+                    lambda inner: self.value(inner, if_true),
+                    lambda inner: self.value(inner, if_false),
+                )
+            case tree.Call("target", ()):
+                return context.target.get()
+            case tree.Call(name, (tree.FunctionReference() as reference, *arguments)):
+                return self._higher_order(context, name, reference, arguments)
+            case tree.Call(name, arguments):
+                return call_builtin(context, name, node.type, self.values(context, arguments))
+            case tree.UserCall(_, function, arguments):
+                return self.call_user(context, function, self.values(context, arguments))
+            case tree.Promote(operand):
+                return map_leaves(node.type, _promote, self.value(context, operand))
+            case tree.ArrayLiteral(elements) | tree.RowLiteral(elements):
+                return map_leaves(
+                    node.type,
+                    lambda type_, *items: _stack(context, type_, items),
+                    *self.values(context, elements),
+                )
+            case tree.TupleLiteral(elements):
+                return Record(tuple(self.values(context, elements)))
+            case tree.Projection(base, position):
+                record = self.value(context, base)
+                assert isinstance(record, Record)
+                return record.slots[position - 1]
+            case tree.Indexed(base, indexes):
+                whole = self.value(context, base)
+                subscripts = self.subscripts(context, indexes)
+                name = describe(base)
+                return map_leaves(
+                    node.type, lambda type_, leaf: _index(context, name, type_, leaf, subscripts), whole
+                )
+        raise CompileError("This expression is not supported yet.", node.span)
+
+    def subscripts(self, context: Context, indexes: Sequence[tree.Index]) -> list[Subscript]:
+        def subscript(index: tree.Index) -> Subscript:
+            if isinstance(index, tree.SingleIndex):
+                return self.scalar(context, index.position)
+            if isinstance(index, tree.MultiIndex):
+                return self.leaf(context, index.positions)
+            ends = [getattr(index, end, None) for end in Range._fields]
+            return Range(*[None if end is None else self.scalar(context, end) for end in ends])
+
+        return [subscript(index) for index in indexes]
+
+    def _choose(
+        self,
+        context: Context,
+        type_: Type,
+        condition: Expr,
+        if_true: Callable[[Context], Value],
+        if_false: Callable[[Context], Value],
+    ) -> Value:
+        """Only the chosen side runs, unless running both is harmless."""
+        if isinstance(condition, Const):
+            return (if_true if condition.value else if_false)(context)
+        builder = context.builder
+        if type_ not in (types.INT, types.REAL):
+
+            def branches(inner: Context, give: Give) -> None:
+                with builder.when(condition):
+                    give(inner, if_true(inner))
+                with builder.otherwise():
+                    give(inner, if_false(inner))
+
+            return outcome(context, type_, branches)
+        with builder.capture() as first_stmts:
+            first = if_true(context)
+        with builder.capture() as second_stmts:
+            second = if_false(context)
+        assert isinstance(first, Expr) and isinstance(second, Expr)
+        loads = [node for node in nodes((first, second)) if isinstance(node, Load)]
+        if not first_stmts and not second_stmts and all(map(is_in_range, loads)):
+            return select(condition, first, second)
+        result = builder.cell(convert(0, first.kind), "result")
+        with builder.when(condition):
+            builder.append(*first_stmts)
+            result.add(first)
+        with builder.otherwise():
+            builder.append(*second_stmts)
+            result.add(second)
+        return result.get()
+
+    def _higher_order(
+        self, context: Context, name: str, reference: tree.FunctionReference, arguments: Sequence[tree.Expr]
+    ) -> Value:
+        if name not in ("reduce_sum", "reduce_sum_static"):
+            raise CompileError(f"`{name}` is not supported yet.", context.builder.span)
+        sliced, grain_size, *shared = self.values(context, arguments)
+        assert isinstance(grain_size, Expr)
+        context.builder.check(
+            grain_size > 0, f"`{name}`: the grain size is {{}}, but must be positive", grain_size
+        )
+        # The sum may not depend on the partition, so one slice will do; its loops run in parallel as any do.
+        count = _first_leaf(sliced).shape[0]
+        total = context.builder.cell(0.0, "result")
+        with context.builder.when(count > 0):
+            term = self.call_user(context, reference.function, [sliced, wrap(1), count, *shared])
+            assert isinstance(term, Expr)
+            total.add(term)
+        return total.get()
+
+
+def _first_leaf(value: Value) -> Tensor:
+    while isinstance(value, Record):
+        value = value.slots[0]
+    assert isinstance(value, Tensor)
+    return value
+
+
+def call_builtin(context: Context, name: str, result: Type, arguments: Sequence[Value]) -> Value:
+    implementation = library.lookup(name)
+    if implementation is None:
+        raise CompileError(f"`{name}` is not supported yet.", context.builder.span)
+    value = implementation(context.invocation(name, result), *arguments)
+    return value if isinstance(value, Tensor | Record) else convert(value, kind_of(result))
+
+
+def describe(node: tree.Expr) -> str:
+    """The variable that an indexed expression is part of, for a message."""
+    while isinstance(node, tree.Indexed | tree.Projection):
+        node = node.base
+    return f"`{node.name}`" if isinstance(node, tree.Variable) else "the value"
+
+
+def _promote(type_: Type, leaf: Leaf) -> Leaf:
+    if isinstance(leaf, Tensor):
+        return Tensor(type_, leaf.shape, leaf.element, leaf.cheap)
+    return convert(leaf, kind_of(type_))
+
+
+def _index(context: Context, name: str, type_: Type, whole: Tensor, subscripts: Sequence[Subscript]) -> Leaf:
+    gathers = [subscript for subscript in subscripts if isinstance(subscript, Tensor)]
+    source = reusable(context.builder, whole) if gathers else whole
+    shape, locate = select_axes(context.builder, name, source.shape, subscripts)
+    return make_leaf(
+        type_, shape, lambda *index: source[locate(index)], all(map(is_cheap, [source, *gathers]))
+    )
+
+
+def _stack(context: Context, type_: Type, items: Sequence[Leaf]) -> Tensor:
+    builder = context.builder
+    if not items:
+        return Tensor(type_, (ZERO,), lambda _: 0, cheap=True)
+    inner = shape_of(items[0])
+    buffer = builder.array((len(items), *inner), kind_of(type_), "literal").buffer
+    for number, item in enumerate(items):
+        require_same_shape(builder, "the elements of a literal", inner, shape_of(item))
+        row = Place(buffer, inner, lambda index, first=wrap(number): (first, *index))  # type: ignore[misc]
+        row.write(builder, item, "literal")
+    return in_memory(builder, type_, buffer)

@@ -1,0 +1,296 @@
+"""Lowers statements. Jumps become flags and branches, since the IR has none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from stannite.compiler.lower.context import Context
+from stannite.compiler.lower.expressions import Expressions, call_builtin, describe
+from stannite.compiler.lower.indexing import select_axes
+from stannite.compiler.lower.printing import emit_items
+from stannite.compiler.lower.storage import (
+    Leaf,
+    Place,
+    Variable,
+    leaf_types,
+    leaves,
+    map_leaves,
+    slot_types,
+    snapshot,
+    unset,
+)
+from stannite.compiler.lower.syntax import Jump, always_jumps, furthest_jump, targets, variables
+from stannite.errors import CompileError
+from stannite.ir.elementary import INFINITY
+from stannite.ir.expr import FALSE, Const, Expr, Index, real, select, wrap
+from stannite.ir.stmt import Severity
+from stannite.language import tree, types
+from stannite.library.values import Tensor, Value, broadcast, common_shape, each, reusable, shape_of
+
+
+class Statements(Expressions):
+    def statements(self, context: Context, stmts: Sequence[tree.Stmt]) -> None:
+        """Declarations go into `context.scope`."""
+        for position, stmt in enumerate(stmts):
+            if not context.jumps or furthest_jump(stmt) is Jump.NONE:
+                self.statement(context, stmt)
+                continue
+            rest = tuple(stmts[position + 1 :])
+            if isinstance(stmt, tree.If) and always_jumps(stmt.then):
+                # What follows is the other branch, so no flag need be tested.
+                otherwise = rest if stmt.otherwise is None else (stmt.otherwise, *rest)
+                self.statement(context, replace(stmt, otherwise=tree.Block(otherwise, span=stmt.span)))
+                return
+            self.statement(context, stmt)
+            if rest and not always_jumps(stmt):
+                with context.builder.when(context.jumps[-1].get().eq(Jump.NONE)):
+                    self.statements(context, rest)
+            return
+
+    def statement(self, context: Context, stmt: tree.Stmt) -> None:
+        with context.at(stmt.span):
+            self._statement(context, stmt)
+
+    def _statement(self, context: Context, stmt: tree.Stmt) -> None:
+        builder = context.builder
+        match stmt:
+            case tree.Declaration():
+                self.declare(context, stmt, self.shapes(context, stmt))
+            case tree.Assign():
+                self._assign(context, stmt)
+            case tree.TargetIncrement(value) | tree.JacobianIncrement(value):
+                term = self.leaf(context, value)
+                with each(builder, shape_of(term)) as index:
+                    context.increment(real(broadcast(term, index)), index)
+            case tree.Tilde(truncation=truncation, density=density):
+                assert density is not None
+                context.increment(self.scalar(context, density))
+                if truncation:
+                    self._truncate(context, stmt, truncation)
+            case tree.CallStatement(call):
+                self.value(context, call)
+            case tree.Print(items):
+                emit_items(builder, [*self._items(context, items), "\n"], Severity.OUTPUT)
+            case tree.Reject(items) | tree.FatalError(items):
+                emit_items(builder, self._items(context, items), Severity.REASON)
+                severity = Severity.REJECT if isinstance(stmt, tree.Reject) else Severity.FATAL
+                builder.check(FALSE, "", severity=severity)
+            case tree.Return(value):
+                if value is not None:
+                    assert context.give
+                    context.give(context, self.value(context, value))
+                for flag in context.jumps:
+                    flag.set(Jump.RETURN.value)
+            case tree.Break() | tree.Continue():
+                context.jumps[-1].set(furthest_jump(stmt).value)
+            case tree.If(condition, then, otherwise):
+                self._branch(context, self.truth(context, condition), then, otherwise)
+            case tree.While(condition, body):
+                with builder.repeat() as repetition:
+                    again = builder.cell(0, "again")
+                    with builder.when(self.truth(context, condition)):
+                        again.set(self._iteration(context.nested(), body))
+                    repetition.again = again.get().ne(0)
+            case tree.For(name, lower, upper, body):
+                first = self.scalar(context, lower)
+                self._loop(context, self.scalar(context, upper) - first + 1, name, lambda i: first + i, body)
+            case tree.ForEach():
+                self._for_each(context, stmt)
+            case tree.Block() | tree.Profile():
+                self.statements(context.nested(), stmt.statements)
+
+    def _items(self, context: Context, items: Sequence[str | tree.Expr]) -> list[str | Value]:
+        return [item if isinstance(item, str) else self.value(context, item) for item in items]
+
+    def _branch(
+        self, context: Context, condition: Expr, then: tree.Stmt, otherwise: tree.Stmt | None
+    ) -> None:
+        if isinstance(condition, Const):
+            if taken := then if condition.value else otherwise:
+                self.statement(context.nested(), taken)
+            return
+        with context.builder.when(condition):
+            self.statement(context.nested(), then)
+        if otherwise:
+            with context.builder.otherwise():
+                self.statement(context.nested(), otherwise)
+
+    def _iteration(self, context: Context, body: tree.Stmt) -> Expr:
+        """Whether the loop goes on."""
+        flag = context.builder.cell(Jump.NONE.value, "jump") if furthest_jump(body) else None
+        self.statements(replace(context, jumps=(*context.jumps, flag)) if flag else context, [body])
+        return flag.get() < Jump.BREAK.value if flag else wrap(True)
+
+    def _loop(
+        self, context: Context, count: Expr, name: str, item: Callable[[Expr], Value], body: tree.Stmt
+    ) -> None:
+        builder = context.builder
+        outer = builder.context
+
+        def iteration(index: Expr) -> Expr:
+            value = item(index)
+            if isinstance(value, Expr):
+                builder.context = (*outer, (name, value))
+            return self._iteration(replace(context, scope={**context.scope, name: value}), body)
+
+        if furthest_jump(body) < Jump.BREAK:
+            with builder.loop(count) as index:
+                iteration(index)
+        else:
+            counter = builder.cell(0, name)
+            with builder.when(count > 0), builder.repeat() as repetition:
+                position = counter.get()
+                counter.set(position + 1)
+                repetition.again = iteration(position) & (position + 1 < count)
+        builder.context = outer
+
+    def _for_each(self, context: Context, stmt: tree.ForEach) -> None:
+        type_ = stmt.container.type
+        whole = map_leaves(
+            type_, lambda _, leaf: reusable(context.builder, leaf), self.value(context, stmt.container)
+        )
+        first = leaves(whole)[0]
+        assert isinstance(first, Tensor)
+        if isinstance(type_, types.ArrayType):
+            element = type_.element
+            count = first.shape[0]
+
+            def item(index: Expr) -> Value:
+                return map_leaves(
+                    element, lambda part, leaf: snapshot(context.builder, part, leaf.part(index)), whole
+                )
+        else:
+            count, rows = first.size, first.shape[0]
+
+            def item(index: Expr) -> Value:
+                return first[index % rows, index // rows] if type_ is types.MATRIX else first[index]
+
+        self._loop(context, count, stmt.variable, item, stmt.body)
+
+    def shapes(self, context: Context, declaration: tree.Declaration) -> list[Index]:
+        """The declared shape of each leaf."""
+        if types.COMPLEX in types.leaves(declaration.type):
+            raise CompileError("Complex numbers are not supported yet.", declaration.span)
+
+        def size(node: tree.Expr) -> Expr:
+            value = self.scalar(context, node)
+            with context.at(node.span):
+                text = f"`{declaration.name}` is declared with the size {{}}, which is negative"
+                context.builder.check(value >= 0, text, value, guard=True)
+            return value
+
+        def of(sized: tree.SizedType) -> list[Index]:
+            if isinstance(sized, tree.SizedTuple):
+                return [shape for slot in sized.elements for shape in of(slot)]
+            sizes = tuple([size(node) for node in sized.sizes])
+            return (
+                [sizes + inner for inner in of(sized.element)]
+                if isinstance(sized, tree.SizedArray)
+                else [sizes]
+            )
+
+        return of(declaration.sized_type)
+
+    def declare(self, context: Context, declaration: tree.Declaration, shapes: Sequence[Index]) -> None:
+        name = declaration.name
+        initial = None if declaration.initial is None else self.value(context, declaration.initial)
+        if isinstance(initial, Expr) and name not in context.reassigned:
+            context.scope[name] = initial
+            return
+        variable = context.scope[name] = Variable.allocate(context.builder, name, declaration.type, shapes)
+        if initial is not None:
+            variable.write(context.builder, initial)
+            return
+        for buffer in variable.buffers:
+            Place.whole(buffer).write(context.builder, wrap(unset(buffer.kind)), name)
+
+    def _assign(self, context: Context, stmt: tree.Assign) -> None:
+        builder = context.builder
+        target, operator, source = stmt.target, stmt.operator, stmt.value
+        if (
+            operator is None
+            and isinstance(source, tree.Binary)
+            and source.operator in ("+", "-")
+            and source.left == target
+        ):
+            operator, source = source.operator, source.right
+        changed = targets(target)
+        value = self.value(context, source)
+        # With repeats in a multiple index, `x[at] += y` keeps only the last sum, so it is no accumulation.
+        accumulate = operator in ("+", "-") and not _gathers(target)
+        if operator == "-" and accumulate:
+            value = call_builtin(context, "-", source.type, [value])
+        elif operator and not accumulate:
+            value = call_builtin(context, operator, target.type, [self.value(context, target), value])
+        parts = leaves(value)
+        if changed & variables(source) or (operator and not accumulate):
+            parts = [
+                snapshot(builder, leaf.type, leaf) if isinstance(leaf, Tensor) else leaf for leaf in parts
+            ]
+        for place, part in zip(self._places(context, target, changed), parts, strict=True):
+            place.write(builder, part, place.buffer.name, accumulate=accumulate)
+
+    def _places(self, context: Context, target: tree.Expr, changed: set[str]) -> list[Place]:
+        match target:
+            case tree.TupleLiteral(elements):
+                return [place for element in elements for place in self._places(context, element, changed)]
+            case tree.Projection(base, position):
+                counts = [len(leaf_types(slot)) for slot in slot_types(base.type)]
+                start = sum(counts[: position - 1])
+                return self._places(context, base, changed)[start : start + counts[position - 1]]
+            case tree.Indexed(base, indexes):
+                wholes = self._places(context, base, changed)
+                subscripts = [
+                    snapshot(context.builder, each.type, each)
+                    if isinstance(each, Tensor) and changed & variables(indexes)
+                    else each
+                    for each in self.subscripts(context, indexes)
+                ]
+
+                def narrow(whole: Place) -> Place:
+                    shape, locate = select_axes(context.builder, describe(base), whole.shape, subscripts)
+                    return Place(whole.buffer, shape, lambda index: whole.locate(locate(index)))
+
+                return [narrow(whole) for whole in wholes]
+        assert isinstance(target, tree.Variable)
+        variable = context.scope[target.name]
+        assert isinstance(variable, Variable)
+        return [Place.whole(buffer) for buffer in variable.buffers]
+
+    def _truncate(self, context: Context, stmt: tree.Tilde, truncation: tree.Truncation) -> None:
+        """Divides each observation's density by the mass between the bounds, and makes it 0 outside them."""
+        calls = [truncation.lcdf_at_upper, truncation.lcdf_at_lower, truncation.lccdf_at_lower]
+        evaluated = [(call, self.values(context, call.arguments)) for call in calls if call]
+        if not evaluated:
+            return
+        variate = self.leaf(context, stmt.variate)
+        lower, upper = [
+            wrap(default) if bound is None else self.scalar(context, bound)
+            for bound, default in ((truncation.lower, -INFINITY), (truncation.upper, INFINITY))
+        ]
+        vectorized: list[Leaf] = [variate]
+        if isinstance(stmt.density, tree.Call):
+            vectorized += [leaf for value in evaluated[0][1] for leaf in leaves(value)]
+        with each(context.builder, common_shape(context.builder, "the arguments", vectorized)) as index:
+            logs = [
+                self.call_user(context, call.function, arguments)
+                if isinstance(call, tree.UserCall)
+                else call_builtin(
+                    context,
+                    call.name,
+                    types.REAL,
+                    [broadcast(leaves(value)[0], index) for value in arguments],
+                )
+                for call, arguments in evaluated
+            ]
+            mass = call_builtin(context, "log_diff_exp", types.REAL, logs) if len(logs) == 2 else logs[0]
+            assert isinstance(mass, Expr)
+            observed = broadcast(variate, index)
+            context.increment(select((observed < lower) | (observed > upper), -INFINITY, -mass), index)
+
+
+def _gathers(target: tree.Expr) -> bool:
+    while isinstance(target, tree.Indexed | tree.Projection):
+        if any(isinstance(index, tree.MultiIndex) for index in getattr(target, "indexes", ())):
+            return True
+        target = target.base
+    return False

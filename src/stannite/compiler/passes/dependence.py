@@ -1,0 +1,56 @@
+"""Finds the loops whose iterations are independent: each writes only its own elements, or adds to sums."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from stannite.ir.expr import Buffer, Expr, Index, Load, Var, linear_form, nodes
+from stannite.ir.rewrite import flat_map
+from stannite.ir.stmt import Block, For, Stmt, Write, defined_in, walk
+
+
+def accesses(block: Iterable[Stmt], buffer: Buffer) -> list[Index]:
+    """The index of each read and write."""
+    found: list[Index] = []
+    for stmt in walk(block):
+        if isinstance(stmt, Write) and stmt.buffer is buffer:
+            found.append(stmt.index)
+        roots = [expr for expr in stmt.exprs if buffer in expr.free]
+        inside = nodes(roots, lambda node: buffer in node.free)
+        found += [node.args for node in inside if isinstance(node, Load) and node.buffer is buffer]
+    return found
+
+
+def changing_in(loop: For) -> set[Var | Buffer]:
+    """All that may differ from one iteration to the next."""
+    return defined_in([loop]) | loop.effects.writes
+
+
+def is_owned(loop: For, buffer: Buffer, changing: set[Var | Buffer]) -> bool:
+    """Whether no two iterations touch the same element."""
+
+    def separates(digits: Iterable[Expr]) -> bool:
+        first, *others = set(digits)
+        terms, _ = linear_form(first)
+        rest_is_fixed = all(term is loop.index or changing.isdisjoint(term.free) for term in terms)
+        return not others and loop.index in terms and rest_is_fixed
+
+    indexes = accesses(loop.body, buffer)
+    return any(map(separates, zip(*indexes, strict=True))) or separates(map(buffer.position, indexes))
+
+
+def is_parallel(loop: For) -> bool:
+    effects = loop.effects
+    if effects.ordered:
+        return False
+    contested = effects.stores | (effects.accumulates & effects.uses)
+    changing = changing_in(loop) if contested else set()
+    return all(is_owned(loop, buffer, changing) for buffer in contested)
+
+
+def mark_parallel(block: Block) -> Block:
+    def mark(stmt: Stmt) -> Block:
+        if isinstance(stmt, For) and not stmt.parallel and is_parallel(stmt):
+            return (replace(stmt, parallel=True),)
+        return (stmt,)
+
+    return flat_map(block, mark)

@@ -1,0 +1,159 @@
+"""Replaces a read by the value last written there, unrolls short loops, and folds what is then constant."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Final
+
+from stannite.ir.expr import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Const,
+    Expr,
+    Index,
+    Load,
+    known,
+    linear_form,
+    load,
+    nodes,
+    wrap,
+)
+from stannite.ir.rewrite import Rewriter, clone
+from stannite.ir.stmt import Accumulate, Block, Check, For, If, Let, Repeat, Stmt, Store, Write, fails
+
+_MOST_UNROLLED: Final = 16
+_HEAVIEST_UNROLLED: Final = 1200  # in nodes, all iterations together
+
+
+def forward(block: Block) -> Block:
+    return _Forwarder().block(block)
+
+
+def _weight(block: Block) -> int:
+    own = len(nodes(expr for stmt in block for expr in stmt.exprs)) + len(block)
+    return own + sum(_copies(stmt) * _weight(inner) for stmt in block for inner in stmt.blocks)
+
+
+def _copies(stmt: Stmt) -> int:
+    count = known(stmt.count) if isinstance(stmt, For) else None
+    return count if count is not None and 0 <= count <= _MOST_UNROLLED else 1
+
+
+def _may_alias(first: Index, second: Index) -> bool:
+    def differ(one: Expr, other: Expr) -> bool:
+        if isinstance(one, Const) and isinstance(other, Const):
+            return one is not other
+        return one is not other and linear_form(one)[0] == linear_form(other)[0]
+
+    return not any(map(differ, first, second))
+
+
+class _Forwarder(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.contents: dict[Buffer, dict[Index, Expr]] = {}
+        self.stored_here: set[Buffer] = set()
+        self.verified: set[tuple[Expr, bool]] = set()
+
+    def node(self, expr: Expr) -> Expr:
+        new = super().node(expr)
+        if isinstance(new, Load) and new.buffer in self.contents:
+            return self.contents[new.buffer].get(new.args, new)
+        return new
+
+    def block(self, block: Iterable[Stmt]) -> Block:
+        result: list[Stmt] = []
+        for stmt in block:
+            result.extend(self.stmt(stmt))
+            if fails(tuple(result[-1:])):
+                break
+        return tuple(result)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        outer = self.contents, self.stored_here, self.verified
+        self.contents, self.stored_here, self.verified = dict(self.contents), set(), set(self.verified)
+        with self.scope():
+            yield
+        self.contents, self.stored_here, self.verified = outer
+
+    def forget(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            self.contents.pop(self.buffers.get(buffer, buffer), None)
+
+    def remember(self, buffer: Buffer, index: Index, value: Expr, *, overwrites: bool) -> None:
+        entries = self.contents.get(buffer, {})
+        kept = {at: old for at, old in entries.items() if not (overwrites and _may_alias(at, index))}
+        self.contents[buffer] = {**kept, index: value}
+
+    def stmt(self, stmt: Stmt) -> Block:
+        match stmt:
+            case Let(var, Load(buffer, index)):
+                buffer, index = self.place(buffer, index)
+                value = load(buffer, index) if buffer.readonly else self.contents.get(buffer, {}).get(index)
+                if value is not None:
+                    self.values[var] = value
+                    return ()
+                self.remember(buffer, index, var, overwrites=False)
+                return (Let(var, load(buffer, index)),)
+            case Write():
+                return self._write(stmt)
+            case Check(condition, guard=guard):
+                condition = self.expr(condition)
+                if condition is TRUE or {(condition, guard), (condition, True)} & self.verified:
+                    return ()
+                self.verified.add((condition, guard))
+            case If():
+                return self._branch(stmt)
+            case For():
+                return self._loop(stmt)
+            case Repeat(body, again):
+                self.forget(stmt.effects.writes)
+                with self.nested():
+                    body = self.block(body)
+                    return (replace(stmt, body=body, again=FALSE if fails(body) else self.expr(again)),)
+        self.forget(stmt.effects.writes)
+        return super().stmt(stmt)
+
+    def _write(self, stmt: Write) -> Block:
+        buffer, index = self.place(stmt.buffer, stmt.index)
+        value = self.expr(stmt.value)
+        if isinstance(stmt, Accumulate):
+            if known(value) == 0:
+                return ()
+            # A sum that an outer block began stays an accumulation, and so free to be reordered.
+            old = self.contents.get(buffer, {}).get(index) if buffer in self.stored_here else None
+            if old is None:
+                self.remember(buffer, index, value, overwrites=True)
+                del self.contents[buffer][index]
+                return (Accumulate(buffer, index, value),)
+            value = old + value
+        self.remember(buffer, index, value, overwrites=True)
+        self.stored_here.add(buffer)
+        return (Store(buffer, index, value),)
+
+    def _branch(self, stmt: If) -> Block:
+        condition = self.expr(stmt.condition)
+        if isinstance(condition, Const):
+            return self.block(stmt.then if condition.value else stmt.otherwise)
+        blocks = []
+        for block, holds in ((stmt.then, condition), (stmt.otherwise, ~condition)):
+            with self.nested():
+                self.verified.add((holds, True))
+                blocks.append(self.block(block))
+        self.forget(stmt.effects.writes)
+        return (If(condition, *blocks),)
+
+    def _loop(self, loop: For) -> Block:
+        count = known(self.expr(loop.count))
+        if count is not None and (
+            count <= 1 or (count <= _MOST_UNROLLED and count * _weight(loop.body) <= _HEAVIEST_UNROLLED)
+        ):
+            return self.block(
+                stmt for step in range(count) for stmt in clone(loop.body, {loop.index: wrap(step)})
+            )
+        self.forget(loop.effects.writes)
+        with self.nested():
+            index = self.define(loop.index)
+            return (replace(loop, index=index, body=self.block(loop.body)),)

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, from IR to IR."""

@@ -1,0 +1,85 @@
+"""The chain rule within one block: carries adjoints from expressions down to the memory that they read."""
+
+import heapq
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from stannite.errors import InternalError
+from stannite.ir.expr import REAL, SELECT, TRUE, Apply, Buffer, Expr, Load, Var, known, real, select
+from stannite.ir.stmt import Accumulate, Stmt
+
+
+class Adjoint(NamedTuple):
+    """Zero unless `guard` holds. Kept apart from the value, so that 0 never multiplies an unchosen NaN."""
+
+    value: Expr
+    guard: Expr = TRUE
+
+    @property
+    def plain(self) -> Expr:
+        return select(self.guard, self.value, 0.0)
+
+    def __add__(self, other: "Adjoint") -> "Adjoint":  # type: ignore[override]
+        if self.guard is other.guard:
+            return Adjoint(self.value + other.value, self.guard)
+        if self.guard is ~other.guard:
+            return Adjoint(select(self.guard, self.value, other.value))
+        return Adjoint(self.plain + other.plain, self.guard | other.guard)
+
+
+class Adjoints:
+    """An adjoint waits at its node for as long as it can, so that the uses of a shared node are summed first."""
+
+    def __init__(self, active: set[Var | Buffer], shadow: Callable[[Buffer], Buffer]) -> None:
+        self.active = active
+        self.shadow = shadow
+        self.waiting: dict[Expr, Adjoint] = {}
+        self.stmts: list[Stmt] = []
+
+    def is_active(self, expr: Expr) -> bool:
+        return expr.kind is REAL and not self.active.isdisjoint(expr.free)
+
+    def add(self, expr: Expr, adjoint: Adjoint) -> None:
+        if self.is_active(expr) and known(adjoint.value) != 0:
+            self.waiting[expr] = self.waiting[expr] + adjoint if expr in self.waiting else adjoint
+
+    def to_memory(self, element: Load, adjoint: Adjoint) -> None:
+        if element.buffer in self.active:
+            self.stmts.append(Accumulate(self.shadow(element.buffer), element.args, adjoint.plain))
+
+    def push_down(self, due: Callable[[Expr], bool]) -> None:
+        """Apply the chain rule at each node that is `due`, highest first. Variables keep their adjoints."""
+        order = count()
+        queue = [
+            (-node.height, next(order), node)
+            for node in self.waiting
+            if not isinstance(node, Var) and due(node)
+        ]
+        heapq.heapify(queue)
+        while queue:
+            node = heapq.heappop(queue)[-1]
+            absent = [arg for arg in dict.fromkeys(node.args) if arg not in self.waiting]
+            self._step(node, self.waiting.pop(node))
+            for arg in absent:
+                if arg in self.waiting and not isinstance(arg, Var) and due(arg):
+                    heapq.heappush(queue, (-arg.height, next(order), arg))
+
+    def _step(self, node: Expr, adjoint: Adjoint) -> None:
+        if isinstance(node, Load):
+            self.to_memory(node, adjoint)
+            return
+        assert isinstance(node, Apply)
+        if node.op is SELECT[REAL]:
+            condition, if_true, if_false = node.args
+            self.add(if_true, Adjoint(adjoint.value, adjoint.guard & condition))
+            self.add(if_false, Adjoint(adjoint.value, adjoint.guard & ~condition))
+        elif any(map(self.is_active, node.args)):
+            if node.op.partials is None:
+                raise InternalError(f"`{node.op.name}` has no derivative rule")
+            for arg, partial in zip(node.args, node.op.partials(node, *node.args), strict=True):
+                if self.is_active(arg):
+                    if partial is None:
+                        raise InternalError(f"`{node.op.name}` has no derivative for one of its operands")
+                    if known(real(partial)) != 0:
+                        self.add(arg, Adjoint(adjoint.value * real(partial), adjoint.guard))

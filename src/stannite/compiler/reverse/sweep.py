@@ -1,0 +1,303 @@
+"""Builds a block's forward and backward sweeps.
+
+Each active buffer has a *shadow* that holds its adjoints. A loop or a branch goes backwards in one of two ways:
+
+- It is *replayed* if all that it reads from outside is still there. The backward sweep then runs its body
+  again, followed by the body's own backward sweep. Its terms of the log density and its checks move into the
+  replay, so a loop that does nothing else leaves the forward sweep: value and gradient take one pass.
+- Otherwise the forward sweep *saves* the pinned values that the backward one needs: in arrays where the
+  loops around are rectangular, which keeps them parallel, and else on the tape.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from stannite.compiler.passes.pins import pin
+from stannite.compiler.reverse.adjoints import Adjoint, Adjoints
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Buffer, Expr, Index, Load, Var, load, real
+from stannite.ir.rewrite import Rewriter, clone
+from stannite.ir.speculate import is_safe_anywhere
+from stannite.ir.stmt import (
+    Accumulate,
+    Alloc,
+    Block,
+    Call,
+    Check,
+    For,
+    If,
+    Let,
+    Pop,
+    Push,
+    Repeat,
+    Stmt,
+    Store,
+    Write,
+    defined_in,
+    effects_of,
+    fails,
+    walk,
+)
+from stannite.library.values import each
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Where a block saves values that will be gone when its backward sweep runs."""
+
+    arrays: list[Stmt]  # allocations, placed before the outermost statement that saves
+    inside: set[Var | Buffer]  # what that statement defines or changes
+    loops: tuple[For, ...] | None  # those around the block; None if their extent is not known in advance
+
+    def within(self, stmt: Stmt) -> "Saving":
+        if isinstance(stmt, If) or self.loops is None:
+            return self
+        known_extent = isinstance(stmt, For) and self.inside.isdisjoint(stmt.count.free)
+        if isinstance(stmt, For) and known_extent and is_safe_anywhere(stmt.count):
+            return replace(self, loops=(*self.loops, stmt))
+        return replace(self, loops=None)
+
+
+class Sweeps(NamedTuple):
+    forward: Block
+    backward: Block
+
+
+def reverse_name(function: str) -> str:
+    return f"{function}.reverse"
+
+
+def zeroed(buffer: Buffer) -> Block:
+    builder = Builder()
+    with each(builder, buffer.shape) as index:
+        Array(builder, buffer)[index] = 0.0
+    return builder.finish()
+
+
+def before_first_use(block: Block, buffer: Buffer, stmts: Block) -> Block:
+    for position, stmt in enumerate(block):
+        if buffer in stmt.effects.touches:
+            return (*block[:position], *stmts, *block[position:])
+    return block
+
+
+class Differentiator:
+    def __init__(
+        self,
+        active: set[Var | Buffer],
+        shadows: dict[Buffer, Buffer],
+        sink: Buffer | None,
+        defer_checks: bool,
+    ) -> None:
+        """The adjoint of `sink` is 1. `defer_checks` says that the program ends even if its checks come late."""
+        self.active = active
+        self.shadows = shadows
+        self.sink = sink
+        self.defer_checks = defer_checks
+
+    def shadow(self, buffer: Buffer) -> Buffer:
+        if buffer not in self.shadows:
+            self.shadows[buffer] = Buffer(f"d_{buffer.name}", REAL, buffer.shape)
+        return self.shadows[buffer]
+
+    def sweeps(
+        self,
+        block: Block,
+        saving: Saving | None = None,
+        stays: Callable[[Expr], bool] = lambda _: True,
+        escaped: dict[Expr, Buffer] | None = None,
+    ) -> Sweeps:
+        """Adjoints of nodes that do not `stay` in the block are summed in cells of `escaped`."""
+        if fails(block):
+            return Sweeps(block, ())
+        adjoints = Adjoints(self.active, self.shadow)
+        pieces: list[Block] = []
+        for stmt in reversed(block):
+            made = {stmt.defines, *stmt.effects.writes}
+            adjoints.push_down(lambda node: not made.isdisjoint(node.free))  # noqa: B023
+            pieces.append(self._step(stmt, adjoints, saving))
+        adjoints.push_down(stays)
+        for node, adjoint in adjoints.waiting.items():
+            assert escaped is not None
+            cell = escaped.setdefault(node, Buffer("adjoint", REAL))
+            adjoints.stmts.append(Accumulate(cell, (), adjoint.plain))
+        backward = tuple(adjoints.stmts)
+        for stmt in block:
+            if isinstance(stmt, Alloc) and (shadow := self.shadows.get(stmt.buffer)):
+                backward = before_first_use(backward, shadow, (Alloc(shadow), *zeroed(shadow)))
+        return Sweeps(tuple(stmt for piece in reversed(pieces) for stmt in piece), backward)
+
+    def _step(self, stmt: Stmt, adjoints: Adjoints, saving: Saving | None) -> Block:
+        """Extends the backward sweep, and gives what the statement becomes in the forward one."""
+        if isinstance(stmt, Let) and stmt.var in adjoints.waiting:
+            assert isinstance(stmt.value, Load)
+            adjoints.to_memory(stmt.value, adjoints.waiting.pop(stmt.var))
+        elif isinstance(stmt, Write) and stmt.buffer is self.sink:
+            adjoints.add(stmt.value, Adjoint(real(1.0)))
+        elif isinstance(stmt, Write) and stmt.buffer in self.active:
+            shadow = self.shadow(stmt.buffer)
+            adjoints.stmts.append(Let(adjoint := Var(shadow.name, REAL), load(shadow, stmt.index)))
+            if isinstance(stmt, Store):
+                adjoints.stmts.append(Store(shadow, stmt.index, real(0.0)))
+            adjoints.add(stmt.value, Adjoint(adjoint))
+        elif self.active.isdisjoint(stmt.effects.writes):
+            pass
+        elif isinstance(stmt, Call):
+            return self._call(stmt, adjoints, saving)
+        else:
+            return self._nested(stmt, adjoints, saving)
+        return (stmt,)
+
+    def _nested(self, stmt: Stmt, adjoints: Adjoints, saving: Saving | None) -> Block:
+        escaped: dict[Expr, Buffer] = {}
+        forward, backward = (
+            self._replayed(stmt, escaped) if _can_replay(stmt) else self._saved(stmt, saving, escaped)
+        )
+        for cell in escaped.values():
+            adjoints.stmts += [Alloc(cell), Store(cell, (), real(0.0))]
+        adjoints.stmts.extend(backward)
+        for node, cell in escaped.items():
+            adjoints.stmts.append(Let(adjoint := Var("adjoint", REAL), load(cell)))
+            # Zero may mean that the node was never evaluated, and its partial derivatives may then be NaN.
+            adjoints.add(node, Adjoint(adjoint, adjoint.ne(0)) if node.height > 1 else Adjoint(adjoint))
+        return forward
+
+    def _bodies(self, stmt: Stmt, saving: Saving | None, escaped: dict[Expr, Buffer]) -> list[Sweeps]:
+        inside = defined_in([stmt]) | stmt.effects.writes
+
+        def stays(node: Expr) -> bool:
+            return not inside.isdisjoint(node.free) or not is_safe_anywhere(node)
+
+        return [self.sweeps(block, saving, stays, escaped) for block in stmt.blocks]
+
+    def _copy(self, stmt: Stmt, rewriter: Rewriter) -> Stmt:
+        (copy,) = rewriter.stmt(stmt)
+        renamed = [*rewriter.values.items(), *rewriter.buffers.items()]
+        self.active.update(new for old, new in renamed if old in self.active)  # type: ignore[misc]
+        return copy
+
+    def _replayed(self, stmt: Stmt, escaped: dict[Expr, Buffer]) -> Sweeps:
+        outer = stmt.effects.writes - {self.sink}
+        copy = self._copy(stmt, Rewriter(fresh=True))
+        replay = copy.with_blocks(
+            _without(forward, outer, checks=not self.defer_checks) + backward
+            for forward, backward in self._bodies(copy, None, escaped)
+        )
+        if isinstance(replay, For) and not replay.parallel:
+            replay = _backwards(replay)
+        sink = frozenset([self.sink] if self.sink else [])
+        return Sweeps(_without((stmt,), sink, checks=self.defer_checks), (replay,))
+
+    def _saved(self, stmt: Stmt, around: Saving | None, escaped: dict[Expr, Buffer]) -> Sweeps:
+        if around is None:
+            local = {name for name in defined_in([stmt]) if isinstance(name, Buffer)}
+            stmt = pin(stmt, local)
+            self.active |= active_in((stmt,), self.active)
+        saving = (around or Saving([], defined_in([stmt]) | stmt.effects.writes, ())).within(stmt)
+        forwards, backwards = zip(
+            *[_recall(each, saving) for each in self._bodies(stmt, saving, escaped)], strict=True
+        )
+        forward: Block = (stmt.with_blocks(forwards),)
+        backward = stmt.with_blocks(backwards)
+        if isinstance(stmt, Repeat):
+            counter, rounds = Buffer("rounds", INT), Var("rounds", INT)
+            counted = replace(stmt, body=(*forwards[0], Accumulate(counter, (), ONE)))
+            forward = (Alloc(counter), Store(counter, (), ZERO), counted, Let(rounds, load(counter)))
+            backward = For(Var("i", INT, rounds), backwards[0], stmt.spans)
+        elif isinstance(backward, For):
+            in_any_order = backward.parallel and not backward.effects.ordered
+            forward = (replace(forward[0], parallel=in_any_order),)  # type: ignore[call-arg]
+            backward = clone([backward])[0] if in_any_order else _backwards(backward)
+        return Sweeps((*(() if around else saving.arrays), *forward), (backward,))
+
+    def _call(self, call: Call, adjoints: Adjoints, saving: Saving | None) -> Block:
+        """The reverse function replays its body, so it needs the arguments again."""
+        inputs = call.inputs
+        builder = Builder()
+        if saving:
+            for buffer in reversed(inputs):
+                with builder.loop(buffer.size) as position:
+                    builder.append(Push(builder.let(load(buffer, _unflatten(position, buffer.shape)))))
+            restoring = Builder()
+            inputs = tuple(
+                restoring.array(buffer.shape, buffer.kind, buffer.name).buffer for buffer in inputs
+            )
+            for buffer in inputs:
+                with restoring.loop(buffer.size) as position:
+                    restoring.append(Pop(value := Var(buffer.name, buffer.kind)))
+                    Array(restoring, buffer)[_unflatten(buffer.size - 1 - position, buffer.shape)] = value
+            adjoints.stmts.extend(restoring.finish())
+        shadows = tuple(self.shadow(buffer) for buffer in call.inputs + call.outputs if buffer.kind is REAL)
+        adjoints.stmts.append(Call(reverse_name(call.function), inputs, shadows))
+        return (call, *builder.finish())
+
+
+def active_in(block: Block, seeds: set[Var | Buffer]) -> set[Var | Buffer]:
+    """The real variables and buffers whose values may depend on those in `seeds`."""
+    active = set(seeds)
+    stmts = [stmt for stmt in walk(block) if isinstance(stmt, Let | Write | Call)]
+    size = -1
+    while size != len(active):
+        size = len(active)
+        for stmt in stmts:
+            if isinstance(stmt, Call):
+                if not active.isdisjoint(stmt.inputs):
+                    active.update(buffer for buffer in stmt.inputs + stmt.outputs if buffer.kind is REAL)
+            elif stmt.value.kind is REAL and not active.isdisjoint(stmt.value.free):
+                active.add(stmt.var if isinstance(stmt, Let) else stmt.buffer)
+    return active
+
+
+def _can_replay(stmt: Stmt) -> bool:
+    if isinstance(stmt, Repeat) or stmt.effects.ordered:
+        return False
+    local = defined_in([stmt])
+    lets = [inner for inner in walk([stmt]) if isinstance(inner, Let)]
+    return all(isinstance(let.value, Load) and let.value.buffer in local for let in lets)
+
+
+def _without(block: Block, buffers: frozenset[Buffer], *, checks: bool) -> Block:
+    """Drops the writes to `buffers`, and with `checks` all checks but guards."""
+    if checks and fails(block) and not effects_of(block[-1:]).guards:
+        return ()
+    return tuple(
+        stmt.with_blocks(_without(inner, buffers, checks=checks) for inner in stmt.blocks)
+        for stmt in block
+        if not (isinstance(stmt, Write) and stmt.buffer in buffers)
+        and not (checks and isinstance(stmt, Check) and not stmt.guard)
+    )
+
+
+def _backwards(loop: For) -> For:
+    index = Var("i", INT, loop.count)
+    return For(index, clone(loop.body, {loop.index: loop.count - 1 - index}), loop.spans)
+
+
+def _recall(sweeps: Sweeps, saving: Saving) -> Sweeps:
+    """Saves the variables of the forward sweep that the backward one uses."""
+    forward, backward = sweeps
+    used = effects_of(backward).uses
+    needed = [stmt.defines for stmt in forward if isinstance(stmt.defines, Var) and stmt.defines in used]
+    if saving.loops is None:
+        recalled: dict[Expr, Expr] = {var: Var(var.name, var.kind) for var in needed}
+        pops = [Pop(var) for var in reversed(recalled.values()) if isinstance(var, Var)]
+        return Sweeps((*forward, *map(Push, needed)), (*pops, *Rewriter(recalled).block(backward)))
+    index = tuple(loop.index for loop in saving.loops)
+    arrays = {
+        var: Buffer(f"saved_{var.name}", var.kind, tuple(loop.count for loop in saving.loops))
+        for var in needed
+    }
+    saving.arrays.extend(map(Alloc, arrays.values()))
+    stores = [Store(array, index, var) for var, array in arrays.items()]
+    return Sweeps(
+        (*forward, *stores), Rewriter({var: load(arrays[var], index) for var in needed}).block(backward)
+    )
+
+
+def _unflatten(position: Expr, shape: Index) -> Index:
+    digits = []
+    for size in shape:
+        digits.append(position % size)
+        position = position // size
+    return tuple(digits)

@@ -1,0 +1,125 @@
+"""Makes a loop with sums into tasks: each sums one chunk of iterations, and the partial sums are added in order.
+
+Chunks depend on the data's sizes alone, so a result does not depend on how many threads there are.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from stannite.compiler.passes.dependence import changing_in, is_owned
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import (
+    INT,
+    Buffer,
+    Expr,
+    Index,
+    Load,
+    Var,
+    convert,
+    is_in_range,
+    load,
+    maximum,
+    minimum,
+    wrap,
+)
+from stannite.ir.rewrite import flat_map
+from stannite.ir.speculate import clamped, speculate
+from stannite.ir.stmt import Accumulate, Block, For, Let, Stmt, walk
+from stannite.library.values import each
+
+Element = tuple[Buffer, Index]
+
+
+class Sums(NamedTuple):
+    """The accumulations of a parallel loop that more than one iteration may make to one element."""
+
+    fixed: list[Element]  # the element is the same in all iterations
+    scattered: list[Accumulate]
+
+
+def sums_of(loop: For) -> Sums:
+    changing = changing_in(loop)
+    contested = {buffer for buffer in loop.effects.accumulates if not is_owned(loop, buffer, changing)}
+    fixed: dict[Element, None] = {}
+    scattered = []
+    for stmt in walk(loop.body):
+        if isinstance(stmt, Accumulate) and stmt.buffer in contested:
+            if all(changing.isdisjoint(digit.free) for digit in stmt.index):
+                fixed[stmt.buffer, stmt.index] = None
+            else:
+                scattered.append(stmt)
+    return Sums(list(fixed), scattered)
+
+
+def ceil_div(numerator: Expr, denominator: Expr | int) -> Expr:
+    return (numerator + denominator - 1) // denominator
+
+
+def safe_index(buffer: Buffer, index: Index) -> Index:
+    """For adding a sum that is zero if the loop never reached the element, which then need not exist."""
+    element = load(buffer, index)
+    assert isinstance(element, Load)
+    return index if is_in_range(element) else clamped(tuple(map(speculate, index)), buffer.shape)
+
+
+class Chunked(NamedTuple):
+    partials: Block  # allocations
+    tasks: For
+    fold: Block
+
+
+def chunk(loop: For, length: Expr, sums: Sums, *, teams: bool) -> Chunked:
+    """With `teams`, the work-items of a device share each chunk, and the adding up too."""
+    builder = Builder()
+    count = ceil_div(maximum(loop.count, 0), length)
+    whole = list(dict.fromkeys(stmt.buffer for stmt in sums.scattered))
+    fixed = [element for element in sums.fixed if element[0] not in whole]
+    kinds = dict.fromkeys(buffer.kind for buffer, _ in fixed)
+    columns = {kind: [element for element in fixed if element[0].kind is kind] for kind in kinds}
+    tables = {kind: builder.array((count, len(columns[kind])), kind, "partial") for kind in kinds}
+    copies = {buffer: builder.array((*buffer.shape, count), buffer.kind, "partial") for buffer in whole}
+    partials = builder.finish()
+
+    def slot(element: Element, task: Expr) -> tuple[Array, tuple[Expr, int]]:
+        kind = element[0].kind
+        return tables[kind], (task, columns[kind].index(element))
+
+    with builder.loop(count, parallel=True) as task:
+        cells = {element: builder.cell(convert(0, element[0].kind), "sum") for element in fixed}
+        private = {buffer: builder.array(buffer.shape, buffer.kind, "sum") for buffer in whole}
+        for array in private.values():
+            with each(builder, array.buffer.shape) as index:
+                array[index] = 0
+
+        def redirect(stmt: Stmt) -> Block:
+            if isinstance(stmt, Accumulate) and stmt.buffer in private:
+                return (replace(stmt, buffer=private[stmt.buffer].buffer),)
+            if isinstance(stmt, Accumulate) and (stmt.buffer, stmt.index) in cells:
+                return (Accumulate(cells[stmt.buffer, stmt.index].buffer, (), stmt.value),)
+            return (stmt,)
+
+        item = Var("i", INT, minimum(length, loop.count - task * length))
+        # The loop's own index keeps its bound, which is the proof that its loads are in range.
+        body = (Let(loop.index, task * length + item), *flat_map(loop.body, redirect))
+        builder.append(For(item, body, loop.spans, parallel=True, shared=teams))
+        for element, cell in cells.items():
+            table, position = slot(element, task)
+            table[position] = cell.get()
+        for buffer, array in private.items():
+            with each(builder, buffer.shape) as index:
+                copies[buffer][(*index, task)] = array[index]
+    (tasks,) = builder.finish()
+    assert isinstance(tasks, For)
+
+    with builder.loop(wrap(1), parallel=True):
+        totals = {element: builder.cell(convert(0, element[0].kind), "sum") for element in fixed}
+        with builder.loop(count, shared=teams) as task:
+            for element, total in totals.items():
+                table, position = slot(element, task)
+                total.add(table[position])
+        for (buffer, index), total in totals.items():
+            Array(builder, buffer).add_at(safe_index(buffer, index), total.get())
+        for buffer, copy in copies.items():
+            with builder.loop(count) as task, each(builder, buffer.shape) as index:
+                Array(builder, buffer).add_at(index, copy[(*index, task)])
+    return Chunked(partials, replace(tasks, spans=loop.spans), builder.finish() if fixed or whole else ())

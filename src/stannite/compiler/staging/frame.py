@@ -1,0 +1,115 @@
+"""Joins pieces of a program's body into a plan. What passes between pieces goes through each chain's state."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from stannite.ir.expr import INT, ONE, REAL, Buffer, Expr, Kind, Load, Var, convert, known, load, nodes, wrap
+from stannite.ir.program import Plan, Program, Stage
+from stannite.ir.rewrite import Rewriter
+from stannite.ir.stmt import Alloc, Block, For, Stmt, Store, effects_of, walk
+
+_LARGEST_IN_FRAME: Final = 1024  # elements of an array that needs no buffer of its own
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """A loop that becomes a stage by itself."""
+
+    loop: For
+    items: Expr = ONE
+    heavy: bool = False
+
+
+class SharedData:
+    """Tells what can be worked out before any chain runs."""
+
+    def __init__(self, program: Program) -> None:
+        self._state = {buffer.name for buffer in program.state}
+
+    def holds(self, name: Var | Buffer) -> bool:
+        return isinstance(name, Buffer) and name.readonly and name.root.name not in self._state
+
+    def decide(self, *exprs: Expr, given: Iterable[Var] = ()) -> bool:
+        return all(self.holds(name) for expr in exprs for name in expr.free.difference(given))
+
+    def are_read_by(self, loop: For) -> bool:
+        """Whether it is a loop over rows of the data."""
+        roots = (expr for stmt in walk(loop.body) for expr in stmt.exprs)
+        return known(loop.count) is None and any(
+            isinstance(node, Load) and self.holds(node.buffer) and loop.index in node.free
+            for node in nodes(roots)
+        )
+
+
+def indivisible(body: Block, shared: SharedData) -> set[Stmt]:
+    """The statements in the lifetime of an array whose size the host cannot know: they stay in one stage."""
+    found: set[Stmt] = set()
+    for start, stmt in enumerate(body):
+        if isinstance(stmt, Alloc) and not shared.decide(*stmt.buffer.shape):
+            users = [at for at, other in enumerate(body) if stmt.buffer in other.effects.touches]
+            found.update(body[start : max(users, default=start) + 1])
+    return found
+
+
+def assemble(
+    program: Program, pieces: Sequence[Stmt | Tasks], on_host: Callable[[Block], bool] = lambda _: False
+) -> Plan:
+    """Statements between two `Tasks` make a stage of one task."""
+    groups: list[list[Stmt] | Tasks] = []
+    for piece in pieces:
+        if isinstance(piece, Tasks):
+            groups.append(piece)
+        elif groups and isinstance(groups[-1], list):
+            groups[-1].append(piece)
+        else:
+            groups.append([piece])
+    blocks = [(group.loop,) if isinstance(group, Tasks) else tuple(group) for group in groups]
+    foreign = {name for block in blocks for name in effects_of(block).touches}
+    passed = [stmt.defines for block in blocks for stmt in block if stmt.defines in foreign]
+    homes, state = _find_homes([name for name in passed if name is not None])
+    buffers = {name: home for name, home in homes.items() if isinstance(name, Buffer)}
+
+    stages = []
+    for group, block in zip(groups, blocks, strict=True):
+        own = {stmt.defines for stmt in block}
+        recalled = {
+            var: convert(load(home), var.kind)
+            for var, home in homes.items()
+            if isinstance(var, Var) and var not in own
+        }
+        stmts: list[Stmt] = []
+        for stmt in block:
+            if stmt.defines not in buffers:
+                stmts.append(stmt)
+            if isinstance(stmt.defines, Var) and stmt.defines in homes:
+                stmts.append(Store(homes[stmt.defines], (), convert(stmt.defines, homes[stmt.defines].kind)))
+        body = Rewriter(recalled, buffers, fresh=True).block(stmts)  # type: ignore[arg-type]
+        if isinstance(group, Tasks):
+            (loop,) = body
+            assert isinstance(loop, For)
+            stages.append(Stage(loop, loop.count, group.items, group.heavy))
+        elif body:
+            stages.append(Stage(For(Var("task", INT, ONE), body), ONE, ONE, on_host=on_host(body)))
+    return Plan(program.prepare, tuple(stages), (*program.state, *state), program.exports, program.functions)
+
+
+def _find_homes(passed: Sequence[Var | Buffer]) -> tuple[dict[Var | Buffer, Buffer], list[Buffer]]:
+    """Scalars and small arrays become views of one *frame* for each kind, since kernel arguments are few."""
+    homes: dict[Var | Buffer, Buffer] = {}
+    state: list[Buffer] = []
+    small: dict[Kind, dict[Var | Buffer, Buffer]] = {REAL: {}, INT: {}}
+    for name in passed:
+        buffer = name if isinstance(name, Buffer) else Buffer(name.name, REAL if name.kind is REAL else INT)
+        if known(buffer.size) is not None and 0 <= known(buffer.size) <= _LARGEST_IN_FRAME:
+            small[buffer.kind][name] = buffer
+        else:
+            homes[name] = replace(buffer, name=f"work{len(state)}:{buffer.name}")
+            state.append(homes[name])
+    for kind, members in small.items():
+        if members:
+            sizes = [max(1, known(buffer.size)) for buffer in members.values()]
+            state.append(frame := Buffer(f"frame.{kind.value}", kind, (wrap(sum(sizes)),)))
+            for number, (name, buffer) in enumerate(members.items()):
+                homes[name] = replace(buffer, parent=frame, offset=wrap(sum(sizes[:number])))
+    return homes, state

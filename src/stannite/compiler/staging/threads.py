@@ -1,0 +1,44 @@
+"""The plan for a CPU: each loop over the rows is cut into chunks that threads can share."""
+
+from typing import Final
+
+from stannite.compiler.passes.dependence import mark_parallel
+from stannite.compiler.staging.chunks import ceil_div, chunk, sums_of
+from stannite.compiler.staging.frame import SharedData, Tasks, assemble, indivisible
+from stannite.ir.expr import ZERO, maximum
+from stannite.ir.program import Plan, Program
+from stannite.ir.stmt import For, Stmt
+
+_SHORTEST_CHUNK: Final = 4096
+_MOST_CHUNKS: Final = 64
+# A chunk sums group effects in a copy of its own, which it must clear and hand over.
+_ROWS_FOR_EACH_COPIED_ELEMENT: Final = 4
+_WHOLE_VECTORS: Final = 16
+
+
+def plan_for_one_thread(program: Program) -> Plan:
+    return assemble(program, program.body)
+
+
+def plan_for_threads(program: Program) -> Plan:
+    shared = SharedData(program)
+    whole = indivisible(program.body, shared)
+    pieces: list[Stmt | Tasks] = []
+    for stmt in program.body:
+        divisible = (
+            isinstance(stmt, For) and stmt.parallel and stmt not in whole and shared.decide(stmt.count)
+        )
+        if not (isinstance(stmt, For) and divisible and shared.are_read_by(stmt)):
+            pieces.append(stmt)
+            continue
+        sums = sums_of(stmt)
+        copied = sum((buffer.size for buffer in {each.buffer for each in sums.scattered}), ZERO)
+        length = maximum(
+            maximum(stmt.count // _MOST_CHUNKS + 1, copied * _ROWS_FOR_EACH_COPIED_ELEMENT), _SHORTEST_CHUNK
+        )
+        chunked = chunk(stmt, ceil_div(length, _WHOLE_VECTORS) * _WHOLE_VECTORS, sums, teams=False)
+        (tasks,) = mark_parallel((chunked.tasks,))
+        assert isinstance(tasks, For)
+        pieces += [*chunked.partials, Tasks(tasks, heavy=True)]
+        pieces += [inner for fold in mark_parallel(chunked.fold) for inner in fold.blocks[0]]
+    return assemble(program, pieces)

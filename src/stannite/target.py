@@ -1,0 +1,133 @@
+"""A model bound to its data and its device."""
+
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stannite.backends import devices
+from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
+from stannite.backends.machine import Loaded, Machine
+from stannite.binding import Binding, backend_for
+from stannite.compiler.driver import Job
+from stannite.data import Values, as_mapping, read_data
+from stannite.errors import DataError
+from stannite.explanation import explain
+from stannite.language import tree, types
+from stannite.scales import Scales
+
+_MOST_CHAINS_IN_A_LAUNCH: Final = 64
+
+
+class Target:
+    """Made by `Model.bind`. `theta` is on Stan's unconstrained scale: one point, or a row for each of many."""
+
+    def __init__(self, binding: Binding, device: devices.Device, *, may_decline: bool = False) -> None:
+        """With `may_decline`, a model that would leave work on the host runs on the CPU altogether."""
+        self._binding = binding
+        self._scales = Scales(binding)
+        self._device = device
+        self._machines: dict[int, Machine] = {}
+        self._lock = threading.Lock()
+        if may_decline and device.id != devices.CPU and self.host_statements:
+            self._device = devices.choose(devices.CPU, "auto", 0)
+            del self._gradient
+
+    @cached_property
+    def _gradient(self) -> Loaded:
+        job = Job.GRADIENT if self.device == devices.CPU else Job.DEVICE_GRADIENT
+        return self._binding.load(job, backend_for(self._device))
+
+    @property
+    def dim(self) -> int:
+        return int(self._binding.boundaries[-1])
+
+    @property
+    def device(self) -> str:
+        return self._device.id
+
+    @property
+    def host_statements(self) -> list[str]:
+        """The lines of the log density whose work grows with the data, yet runs on the host beside a device."""
+        stages = self._gradient.manifest["outline"]
+        return list(dict.fromkeys(line for stage in stages if stage["on_host"] for line in stage["growing"]))
+
+    def explain(self) -> str:
+        """Where each loop of the log density runs and why, and what each gradient transfers."""
+        return explain(self._gradient, self._device)
+
+    def log_density(self, theta: ArrayLike) -> Any:
+        return self.log_density_gradient(theta)[0]
+
+    def log_density_gradient(self, theta: ArrayLike) -> tuple[Any, NDArray[np.float64]]:
+        """With the Jacobian and all constants. Where the model rejects, they are -inf and NaN."""
+        points = self._points(theta)
+        rows = np.atleast_2d(points)
+        log_density, gradient = np.empty(len(rows)), np.empty_like(rows)
+        step = 1 if self.device == devices.CPU else _MOST_CHAINS_IN_A_LAUNCH
+        with self._lock:
+            for start in range(0, len(rows), step):
+                batch = slice(start, start + step)
+                log_density[batch], gradient[batch] = self._evaluate(rows[batch])
+        return (float(log_density[0]), gradient[0]) if points.ndim == 1 else (log_density, gradient)
+
+    def _evaluate(self, rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        if len(rows) not in self._machines:
+            self._machines[len(rows)] = self._gradient.machine(len(rows), devices.usable_cores())
+        machine = self._machines[len(rows)]
+        for chain, row in enumerate(rows):
+            machine.write(POSITION, chain, row)
+        rejected = [reason is not None for reason in machine.run()]
+        log_density, gradient = machine.read_all(LOG_DENSITY)[:, 0], machine.read_all(GRADIENT)
+        log_density[rejected], gradient[rejected] = -np.inf, np.nan
+        for output in machine.outputs:
+            print(*output.printed, sep="", end="")
+            output.printed.clear()
+        return log_density, gradient
+
+    def constrain(self, theta: ArrayLike, *, seed: int | None = None) -> dict[str, Any]:
+        """The parameters, transformed parameters and generated quantities, by name."""
+        points = self._points(theta)
+        rows = np.atleast_2d(points)[np.newaxis]
+        keys = np.random.default_rng(seed).integers(2**63, size=rows.shape[:2])
+        variables, (output,) = self._scales.constrain(rows, keys)
+        print(*output.printed, sep="", end="")
+        return {name: values[0, 0] if points.ndim == 1 else values[0] for name, values in variables.items()}
+
+    def unconstrain(self, values: Values) -> NDArray[np.float64]:
+        """The point at which the parameters have these values; each may have a first axis of draws."""
+        given = as_mapping(values, "values")
+        parameters = self._binding.program.parameters
+        if missing := [each for each in parameters if each.name not in given]:
+            raise DataError(f"There is no value for the parameter `{missing[0].name}`.", missing[0].span)
+        return self._scales.unconstrain(given, np.zeros((*_leading_axis(parameters, given), self.dim)))
+
+    def _points(self, theta: ArrayLike) -> NDArray[np.float64]:
+        try:
+            points = np.asarray(theta, np.float64)
+        except (TypeError, ValueError):
+            raise DataError("`theta` must be an array of numbers.") from None
+        if points.ndim not in (1, 2) or points.shape[-1] != self.dim:
+            raise DataError(
+                f"`theta` must have the shape ({self.dim},) or (points, {self.dim}), not {points.shape}."
+            )
+        return points
+
+
+def _leading_axis(parameters: tuple[tree.Declaration, ...], values: Mapping[str, Any]) -> tuple[int, ...]:
+    for parameter in parameters:
+        if not isinstance(types.without_arrays(parameter.type), types.TupleType):
+            shape = np.asarray(
+                values[parameter.name], dtype=object if isinstance(values[parameter.name], list) else None
+            ).shape
+            return shape[:1] if len(shape) > types.rank(parameter.type) else ()
+    return ()
+
+
+def bind(program: tree.Program, values: Values, request: str, precision: str, seed: int) -> Target:
+    data = read_data(program, values)
+    device = devices.choose(request, precision, data.rows)
+    return Target(Binding(program, data, seed), device, may_decline=request == "auto")

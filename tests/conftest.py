@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+import stannite as st
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fresh_cache(tmp_path_factory):
+    """Everything is compiled by the run that tests it, unless the caller names a cache."""
+    os.environ.setdefault("STANNITE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def opencl_device():
+    """A GPU if there is one, else PoCL. In CI its absence is a failure."""
+    found = [each for each in st.devices() if each.id != "cpu" and each.has_double]
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no OpenCL device with double precision")
+    return max(found, key=lambda each: each.kind == "gpu").id
+
+
+@pytest.fixture(scope="session", params=["cpu", "opencl"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("opencl_device")
