@@ -104,11 +104,10 @@ class Model:
         entry for each chain.
         """
         arguments = {name: value for name, value in locals().items() if name != "self"}
-        from stannite.results import raise_warnings
         from stannite.sampling import run
 
         fit = run(self, **arguments)
-        raise_warnings(fit)
+        fit._warn_of_problems()
         return fit
 
 
