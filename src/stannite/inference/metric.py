@@ -73,15 +73,26 @@ def _observe(
 
 
 def _estimate_scale(state: State, index: Expr, estimator: Expr) -> Expr:
+    estimate = select(
+        option(Option.SCALE_FROM_GRADIENTS).ne(0),
+        _scale_from_gradients(state, index, estimator),
+        _scale_from_draws(state, index, estimator),
+    )
+    return select(is_finite(estimate) & (estimate > 0), estimate, state.vectors[index, Column.SCALE])
+
+
+def _scale_from_gradients(state: State, index: Expr, estimator: Expr) -> Expr:
     scale = state.vectors[index, Column.SCALE]
     position_squares = state.vectors[index, estimator + Column.POSITION_SQUARES]
     gradient_squares = state.vectors[index, estimator + Column.GRADIENT_SQUARES]
+    # Far out in a transform's tail the slope is constant, and its reciprocal is the scale of the way back.
+    slope = fabs(state.vectors[index, estimator + Column.GRADIENT_MEANS])
+    on_straight = select(slope > 0, 1 / slope, scale)
+    estimate = select(gradient_squares > 0, sqrt(sqrt(position_squares / gradient_squares)), on_straight)
+    return minimum(estimate, scale * _MOST_GROWTH)
+
+
+def _scale_from_draws(state: State, index: Expr, estimator: Expr) -> Expr:
     draws = real(state.counts[Count.FOREGROUND_DRAWS])
-    shrunk = (position_squares * (draws / (draws - 1)) + _PRIOR_VARIANCE * _PRIOR_DRAWS) / (
-        draws + _PRIOR_DRAWS
-    )
-    balanced = minimum(sqrt(sqrt(position_squares / gradient_squares)), scale * _MOST_GROWTH)
-    estimate = select(
-        option(Option.SCALE_FROM_GRADIENTS).ne(0), select(gradient_squares > 0, balanced, scale), sqrt(shrunk)
-    )
-    return select(is_finite(estimate) & (estimate > 0), estimate, scale)
+    variance = state.vectors[index, estimator + Column.POSITION_SQUARES] / (draws - 1)
+    return sqrt((variance * draws + _PRIOR_VARIANCE * _PRIOR_DRAWS) / (draws + _PRIOR_DRAWS))

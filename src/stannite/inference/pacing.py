@@ -1,12 +1,12 @@
 """Keeps an engine busy in slices short enough for progress and Ctrl-C to stay responsive."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Final
 
+from stannite.backends.devices import usable_cores
 from stannite.inference.run import Run
 
 _SLICE_SECONDS: Final = 0.05
@@ -54,7 +54,7 @@ def _run_on_threads(run: Run, report: Callable[[], None]) -> None:
             ticks = _next_slice(ticks, time.perf_counter() - start, _MOST_NATIVE_TICKS)
             run.poll(chain)
 
-    with ThreadPoolExecutor(run.settings.parallel_chains or _usable_cores(), "stannite-chain") as pool:
+    with ThreadPoolExecutor(run.settings.parallel_chains or usable_cores(), "stannite-chain") as pool:
         try:
             running = {pool.submit(run_chain, chain) for chain in range(run.settings.chains)}
             while running:
@@ -64,7 +64,3 @@ def _run_on_threads(run: Run, report: Callable[[], None]) -> None:
                 report()
         finally:
             stop.set()
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
