@@ -54,7 +54,7 @@ def test_fit_takes_levels_and_priors_and_saves_what_summary_prints(stannite):
     )
     assert fitted.status == 0
     assert "Reference levels: dose = low" in fitted.out
-    assert fitted.err.count("maximum tree depth") == 1
+    assert fitted.err.count("`--max-treedepth 4`") == 1
     assert "Warning" not in fitted.out
     assert "normal_lpdf(b | 0, 5)" in st.load("fit.nc").stancode().replace("b[1]", "b")
 

@@ -45,6 +45,7 @@ Output = Annotated[Path | None, Option("--output", "-o", metavar="FIT.nc", help=
 
 _PRIOR_FIELDS: Final = ("class", "coef", "group", "resp", "dpar", "nlpar", "lb", "ub")
 _PRIOR_EXAMPLE: Final = "normal(0, 1), class=b, coef=age"
+_TUNING_ADVICE: Final = re.compile(r'`(?:control=\{")?(adapt_delta|max_treedepth)(?:": |=)([\d.]+)\}?`')
 
 
 def _show_version(wanted: bool) -> None:
@@ -228,7 +229,10 @@ def main() -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    with_options = _TUNING_ADVICE.sub(
+        lambda advice: f"`--{advice[1].replace('_', '-')} {advice[2]}`", str(message)
+    )
+    print(f"Warning: {with_options}", file=sys.stderr)
 
 
 def _open_program(path: Path, include_paths: list[Path] | None) -> "st.Model":
