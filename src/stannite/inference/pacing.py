@@ -11,7 +11,7 @@ from stannite.inference.run import Run
 
 _SLICE_SECONDS: Final = 0.05
 _REPORT_SECONDS: Final = 0.1
-_MOST_GROWTH: Final = 8
+_MOST_GROWTH: Final = 32
 # A device launches what is enqueued even after the last chain has halted; a CPU just returns.
 _MOST_ENQUEUED_TICKS: Final = 256
 _MOST_NATIVE_TICKS: Final = 2**16

@@ -1,0 +1,88 @@
+"""NUTS as it is usually written, by recursion over lists of points, with the sampler's random numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stannite.inference.state import Purpose
+from stannite.ir.random import derive
+
+
+def splitmix_uniforms(key, count):
+    words = np.uint64(key.value % 2**64) + np.arange(1, count + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15
+    words = (words ^ (words >> 30)) * 0xBF58476D1CE4E5B9
+    words = (words ^ (words >> 27)) * 0x94D049BB133111EB
+    return (((words ^ (words >> 31)) >> 12) + 0.5) / 2**52
+
+
+class Point(NamedTuple):
+    position: np.ndarray
+    momentum: np.ndarray
+    gradient: np.ndarray
+    energy: float
+
+
+class Transition:
+    def __init__(
+        self, log_density, position, step_size, inverse_metric, max_depth, seed, chain_id, iteration
+    ):
+        self.log_density, self.inverse_metric = log_density, inverse_metric
+        key, count = derive(0, seed, chain_id, iteration, 0), max(2 * len(position), 2**max_depth)
+        self.uniforms = {purpose: splitmix_uniforms(derive(key, purpose), count) for purpose in Purpose}
+        radii, angles = self.uniforms[Purpose.MOMENTUM][: 2 * len(position)].reshape(-1, 2).T
+        noise = np.sqrt(-2 * np.log(radii)) * -np.cos(np.pi * angles)
+        self.draw = self.start = self.point(position, noise / np.sqrt(inverse_metric))
+        self.acceptances, self.depth, self.divergent = [], 0, False
+
+        trajectory, step = [self.start], step_size
+        while self.depth < max_depth:
+            if self.depth and self.random(Purpose.DIRECTION, self.depth) < 0.5:
+                trajectory, step = trajectory[::-1], -step
+            subtree = self.build(trajectory[-1], step, self.depth)
+            if subtree is None:
+                break
+            if self.random(Purpose.SUBTREE_CHOICE, self.depth) < self.weight(subtree) / self.weight(
+                trajectory
+            ):
+                self.draw = self.choose(subtree, first_number=len(trajectory))
+            self.depth += 1
+            if self.turns(trajectory, subtree):
+                break
+            trajectory += subtree
+
+    def random(self, purpose, index):
+        return self.uniforms[purpose][index]
+
+    def point(self, position, momentum):
+        lp, gradient = self.log_density(position)
+        return Point(position, momentum, gradient, 0.5 * momentum @ (self.inverse_metric * momentum) - lp)
+
+    def weight(self, points):
+        return sum(np.exp(self.start.energy - point.energy) for point in points)
+
+    def choose(self, points, first_number):
+        for count, point in reversed(list(enumerate(points))):
+            chance = self.weight([point]) / self.weight(points[: count + 1])
+            if self.random(Purpose.LEAF_CHOICE, first_number + count) < chance:
+                return point
+        raise AssertionError("the first point has a chance of 1")
+
+    def build(self, end, step, depth):
+        """The next 2**depth points, or None if they diverge or turn."""
+        if depth == 0:
+            midway = end.momentum + 0.5 * step * end.gradient
+            position = end.position + step * self.inverse_metric * midway
+            point = self.point(position, midway + 0.5 * step * self.log_density(position)[1])
+            self.acceptances.append(min(1, self.weight([point])))
+            self.divergent = point.energy - self.start.energy > 1000
+            return None if self.divergent else [point]
+        left = self.build(end, step, depth - 1)
+        right = left and self.build(left[-1], step, depth - 1)
+        return left + right if right and not self.turns(left, right) else None
+
+    def turns(self, left, right):
+        for span in (left + right, left + right[:1], left[-1:] + right):
+            direction = self.inverse_metric * sum(point.momentum for point in span)
+            if direction @ span[0].momentum <= 0 or direction @ span[-1].momentum <= 0:
+                return True
+        return False

@@ -1,0 +1,115 @@
+"""Draws have the law that they should, to within Monte Carlo error."""
+
+import numpy as np
+import pytest
+from inference.support import NORMALS, density, normals, run
+from scipy import special, stats
+
+from stannite import inference
+
+TAILS = np.array([0.002, 0.025, 0.25, 0.5, 0.75, 0.975, 0.998])
+
+CORRELATED = """
+parameters { vector[4] x; }
+model {
+  x[1] ~ std_normal();
+  x[2] ~ normal(20 * 0.98 * x[1], 20 * sqrt(1 - 0.98^2));
+  x[3] ~ normal(-0.01 * 0.5 * x[1], 0.01 * sqrt(1 - 0.5^2));
+  x[4] ~ std_normal();
+}
+"""
+STUDENT = "parameters { real x; } model { x ~ student_t(5, 0, 1); }"
+CONSTRAINED = """
+parameters { real<lower=0> rate; real<lower=0, upper=1> share; }
+model { rate ~ gamma(1.5, 2); share ~ beta(2, 0.8); }
+"""
+WALLED = 'parameters { real x; } model { if (x < -0.5) reject("below the wall"); x ~ std_normal(); }'
+REGRESSION = """
+data { vector[6] x; vector[6] y; }
+parameters { real a; real b; real<lower=0> sigma; }
+model { a ~ normal(0, 2); b ~ std_normal(); sigma ~ lognormal(0, 0.5); y ~ normal(a + b * x, sigma); }
+"""
+
+
+@pytest.fixture
+def draw(device):
+    def draw(code, **settings):
+        iterations = 15_000 if device == "cpu" else 400
+        return run(code, None, device, chains=24, iter_warmup=200, iter_sampling=iterations, **settings)
+
+    return draw
+
+
+def assert_mean(values, expected):
+    """Chains are independent, so the spread of their means gives the error, whatever the autocorrelation."""
+    means = values.reshape(len(values), -1).mean(axis=1)
+    assert abs(means.mean() - expected) < 4.5 * means.std(ddof=1) / np.sqrt(len(means))
+
+
+def assert_law(draws, law):
+    assert_mean(draws, law.mean())
+    assert_mean((draws - law.mean()) ** 2, law.var())
+    for tail in TAILS[np.minimum(TAILS, 1 - TAILS) * draws[0].size > 5]:
+        assert_mean(draws < law.ppf(tail), tail)
+
+
+@pytest.mark.parametrize("metric", ["diag_fisher", "diag_e"])
+def test_correlated_normal(draw, metric):
+    x = draw(CORRELATED, metric=metric).draws / [1, 20, 0.01, 1]
+    for column in range(4):
+        assert_law(x[..., column], stats.norm)
+    assert_law((x[..., 1] - 0.98 * x[..., 0]) / np.sqrt(1 - 0.98**2), stats.norm)
+    assert_mean(x[..., 0] * x[..., 2], -0.5)
+
+
+def test_student_t(draw):
+    x = draw(STUDENT).draws[..., 0]
+    assert_law(stats.t(5).cdf(x), stats.uniform)
+    assert_mean(np.abs(x), stats.t(5).expect(abs))
+
+
+def test_constrained_parameters(draw):
+    free = draw(CONSTRAINED).draws
+    assert_law(np.exp(free[..., 0]), stats.gamma(1.5, scale=0.5))
+    assert_law(special.expit(free[..., 1]), stats.beta(2, 0.8))
+
+
+def test_rejections_are_divergences_and_cause_no_bias():
+    chains = run(WALLED, chains=24, iter_sampling=2000)
+    assert_law(chains.draws[..., 0], stats.truncnorm(-0.5, np.inf))
+    for rejections, divergent in zip(chains.rejections, chains.statistics.divergent, strict=True):
+        assert rejections.total - rejections.in_warmup == divergent.sum() > 0
+        assert len(rejections.sites) == 1
+
+
+def test_coarse_steps_cause_no_bias():
+    """Weights differ most where the integrator is poor."""
+    fixed = {"adapt_engaged": False, "iter_warmup": 100, "step_size": 1.5}
+    chains = run(NORMALS, normals([1.0, 4.0]), chains=24, iter_sampling=25_000, **fixed)
+    assert_law(chains.draws[..., 0], stats.norm)
+    assert_law(chains.draws[..., 1] / 4, stats.norm)
+    assert_law(chains.statistics.energy + chains.statistics.lp, stats.expon)
+
+
+def test_more_parameters_than_one_chunk():
+    spread = np.geomspace(0.01, 100, 2500)
+    x = run(NORMALS, normals(spread), chains=12, iter_warmup=100, iter_sampling=100).draws / spread
+    for part in np.split(x, [1024, 2048], axis=-1):
+        assert_law(part, stats.norm)
+
+
+def test_ranks_are_uniform_in_simulation_based_calibration():
+    generator, x = np.random.default_rng(1), np.linspace(0, 2, 6)
+    ranks = []
+    for replicate in range(300):
+        a, b, log_sigma = truth = generator.normal(0, [2, 1, 0.5])
+        data = {"x": x, "y": generator.normal(a + b * x, np.exp(log_sigma))}
+        settings = inference.Settings(
+            chains=1, seed=replicate, iter_warmup=150, iter_sampling=190, thin=10, progress=False
+        )
+        target = density(REGRESSION, data, chains=1)
+        chains = inference.sample(target, settings)
+        lp = target.target.log_density(truth)
+        ranks.append([*(chains.draws[0] < truth).sum(axis=0), (chains.statistics.lp < lp).sum()])
+    for quantity in np.transpose(ranks):
+        assert stats.chisquare(np.bincount(quantity // 2, minlength=10)).pvalue > 0.001

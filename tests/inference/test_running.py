@@ -1,0 +1,156 @@
+"""The host's side: settings, starting points, blocks of draws, threads and progress."""
+
+import _thread
+import io
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from inference.support import NORMALS, density, normals, run
+
+import stannite as st
+from stannite.inference import Settings, progress, sample
+from stannite.inference import run as run_module
+from stannite.inference.initialization import initial_points
+
+DATA = normals([0.5, 1, 20])
+SHORT = {"iter_warmup": 60, "iter_sampling": 40}
+
+
+def test_a_chain_depends_only_on_the_seed_and_its_id(device):
+    together = run(NORMALS, DATA, device, parallel_chains=4, **SHORT).draws
+    in_turn = run(NORMALS, DATA, device, parallel_chains=1, **SHORT).draws
+    subset = run(NORMALS, DATA, device, chains=2, chain_ids=[4, 2], **SHORT).draws
+    reseeded = run(NORMALS, DATA, device, seed=2, **SHORT).draws
+    assert np.array_equal(together, in_turn)
+    assert np.array_equal(together[[3, 1]], subset)
+    assert len(np.unique([together[:, -1], reseeded[:, -1]])) == 2 * 4 * 3
+
+
+def test_halting_at_full_blocks_changes_nothing(device, monkeypatch):
+    whole = run(NORMALS, DATA, device, save_warmup=True, **SHORT)
+    monkeypatch.setattr(run_module, "_BLOCK_REALS", 1)
+    pieces = run(NORMALS, DATA, device, save_warmup=True, **SHORT)
+    for name in ("draws", "statistics", "warmup_draws", "gradient_evaluations"):
+        assert np.array_equal(getattr(whole, name), getattr(pieces, name))
+
+
+def test_thinning_keeps_the_first_of_every_few_in_each_phase():
+    every, thinned = (run(NORMALS, DATA, save_warmup=True, thin=thin, **SHORT) for thin in (1, 7))
+    assert np.array_equal(thinned.draws, every.draws[:, ::7])
+    assert np.array_equal(thinned.warmup_draws, every.warmup_draws[:, ::7])
+    assert np.array_equal(thinned.statistics.energy, every.statistics.energy[:, ::7])
+
+
+def test_gradients_are_counted():
+    chains = run(NORMALS, DATA, **SHORT)
+    after_warmup = chains.gradient_evaluations - chains.warmup_gradient_evaluations
+    assert np.array_equal(after_warmup, chains.statistics.leapfrog_steps.sum(axis=1))
+
+
+def test_no_draws_or_no_parameters():
+    assert run(NORMALS, DATA, iter_warmup=10, iter_sampling=0).draws.shape == (4, 0, 3)
+    assert run(NORMALS, normals([]), **SHORT).draws.shape == (4, 40, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("chains", 0),
+        ("chains", True),
+        ("chain_ids", [1, 1, 2, 3]),
+        ("seed", -1),
+        ("seed", 2**64),
+        ("iter_warmup", 0),
+        ("iter_sampling", 10.5),
+        ("thin", "2"),
+        ("adapt_delta", 1),
+        ("step_size", float("nan")),
+        ("max_treedepth", 0),
+        ("metric", "dense_e"),
+        ("metric", "euclidean"),
+        ("inv_metric", [1, 1]),
+        ("inv_metric", [1, 0, 1]),
+        ("parallel_chains", 0),
+    ],
+)
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(st.SamplingError, match=f"`{name}`"):
+        run(NORMALS, DATA, **{name: value})
+
+
+class Line:
+    """A density of one parameter, which counts its evaluations."""
+
+    dim = 1
+
+    def __init__(self, log_density, given=None):
+        self.log_density, self.given, self.calls = log_density, given, 0
+
+    def initial_point(self, chain_position, random):
+        return random if self.given is None else np.array([self.given])
+
+    def evaluate(self, points):
+        self.calls += 1
+        return self.log_density(points[:, 0]), np.zeros_like(points)
+
+    def explain_failure(self, point):
+        return st.SamplingError("no start")
+
+
+@pytest.mark.parametrize("elsewhere", [-np.inf, np.nan, -1e100])
+def test_bad_starting_points_are_tried_again(elsewhere):
+    line = Line(lambda x: np.where(x > 0, 0.0, elsewhere))
+    assert (initial_points(line, Settings(chains=30, seed=1)) > 0).all()
+
+
+@pytest.mark.parametrize(("given", "calls"), [(None, 100), (0.5, 1)])
+def test_only_chance_is_tried_again(given, calls):
+    line = Line(lambda x: np.full_like(x, -np.inf), given)
+    with pytest.raises(st.SamplingError, match="no start"):
+        initial_points(line, Settings())
+    assert line.calls == calls
+
+
+def test_a_given_start_is_used_however_poor():
+    assert (initial_points(Line(lambda x: np.full_like(x, -1e100), 0.5), Settings()) == 0.5).all()
+
+
+def test_an_interrupt_stops_all_chains_promptly(device):
+    target = density(NORMALS, DATA, device)
+    sample(target, Settings(progress=False, **SHORT))  # so that nothing is left to compile
+    timer = threading.Timer(0.2, _thread.interrupt_main)
+    start = time.monotonic()
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        sample(target, Settings(iter_sampling=10**9, thin=10**8, progress=False))
+    assert time.monotonic() - start < 3
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("stannite-chain")]
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(("chains", "label"), [(2, "chain 2"), (9, "9 chains")])
+def test_a_terminal_shows_bars(monkeypatch, chains, label):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    run(NORMALS, DATA, chains=chains, progress=True, **SHORT)
+    assert label in sys.stderr.getvalue()
+    assert "0 divergent" in sys.stderr.getvalue()
+
+
+def test_a_log_gets_plain_lines_and_only_from_a_long_run(monkeypatch, capsys):
+    run(NORMALS, DATA, progress=True, **SHORT)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
+    run(NORMALS, DATA, progress=True, **SHORT)
+    assert (
+        capsys.readouterr()
+        .err.splitlines()[-1]
+        .startswith("4 chains: 400/400 iterations (done), 0 divergent")
+    )

@@ -1,0 +1,68 @@
+"""The state machine makes the very transitions that recursive NUTS makes."""
+
+import numpy as np
+import pytest
+from inference.recursive_nuts import Transition
+from inference.support import NORMALS, normals, run
+
+from stannite.inference.nuts import nuts_plan
+from stannite.ir.verify import verify
+
+
+def test_the_plan_is_valid_and_has_three_stages():
+    plan = nuts_plan()
+    verify(plan.program, "nuts_plan")
+    assert len(plan.stages) == 3
+
+
+@pytest.mark.parametrize(
+    ("spread", "step_size", "max_depth", "iterations", "shows"),
+    [
+        ([1.0], 0.3, 10, 60, lambda seen: len(set(seen.tree_depth[0])) > 2),
+        ([1.0, 0.6, 3.0, 9.0], 0.4, 10, 150, lambda seen: (seen.leapfrog_steps >= 2**seen.tree_depth).any()),
+        (np.linspace(1, 1.2, 11), 0.41, 10, 100, lambda seen: seen.tree_depth.max() >= 4),
+        ([1.0, 50.0], 0.2, 3, 30, lambda seen: seen.leapfrog_steps.max() == 7),
+        ([1.0, 30.0, 30.0], 1.7, 10, 30, lambda seen: seen.divergent.any()),
+        (np.linspace(1, 3, 2100), 0.15, 10, 5, lambda seen: seen.tree_depth.min() > 3),
+    ],
+    ids=[
+        "one parameter",
+        "spoilt subtrees",
+        "turns at the seam",
+        "depth limit",
+        "divergences",
+        "three chunks",
+    ],
+)
+def test_transitions_match_recursive_nuts(device, spread, step_size, max_depth, iterations, shows):
+    spread = np.asarray(spread)
+    inverse_metric = np.linspace(1.5, 0.7, len(spread))
+    chains = run(
+        NORMALS,
+        normals(spread),
+        device,
+        chains=1,
+        chain_ids=7,
+        seed=11,
+        adapt_engaged=False,
+        iter_warmup=0,
+        iter_sampling=iterations,
+        step_size=step_size,
+        inv_metric=inverse_metric,
+        max_treedepth=max_depth,
+    )
+
+    def log_density(x):
+        return np.sum(-0.5 * (x / spread) ** 2 - np.log(spread * np.sqrt(2 * np.pi))), -x / spread**2
+
+    seen = chains.statistics
+    assert shows(seen)
+    starts = [chains.initial_points[0], *chains.draws[0, :-1]]
+    for i, start in enumerate(starts):
+        expected = Transition(log_density, start, step_size, inverse_metric, max_depth, 11, 7, i)
+        assert seen.leapfrog_steps[0, i] == len(expected.acceptances)
+        assert (seen.tree_depth[0, i], seen.divergent[0, i]) == (expected.depth, expected.divergent)
+        assert seen.accept_stat[0, i] == pytest.approx(np.mean(expected.acceptances))
+        assert seen.energy[0, i] == pytest.approx(expected.draw.energy)
+        assert seen.lp[0, i] == pytest.approx(log_density(expected.draw.position)[0])
+        np.testing.assert_allclose(chains.draws[0, i], expected.draw.position, rtol=1e-9, atol=1e-9)

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from inference.support import NORMALS, normals, run
+
+import stannite as st
+from stannite.inference import Settings
+from stannite.inference.schedule import warmup_schedule
+from stannite.inference.state import Event, Order
+
+# 300,000 rows with an intercept of 1500 and a residual sd of 5, by their sufficient statistics.
+LARGE_REGRESSION = """
+parameters { real intercept; real slope; real<lower=0> sigma; }
+model {
+  intercept ~ student_t(3, 1500, 60);
+  sigma ~ student_t(3, 0, 60);
+  target += -3e5 * log(sigma) - 1.5e5 * (25 + square(intercept - 1500) + 1e4 * square(slope - 0.3)) / sigma^2;
+}
+"""
+GROUPS = """
+data { int n; vector[n] y; real noise; }
+parameters { real intercept; real<lower=0> tau; vector[n] z; }
+model {
+  intercept ~ normal(0, 5);
+  tau ~ cauchy(0, 5);
+  z ~ std_normal();
+  y ~ normal(intercept + tau * z, noise);
+}
+"""
+
+
+def test_gradients_give_independent_normals_their_exact_scales(device):
+    spread = np.array([1e-6, 1.0, 1e6])
+    chains = run(NORMALS, normals(spread, location=1500.0), device, iter_warmup=200, iter_sampling=50)
+    np.testing.assert_allclose(chains.inverse_metrics / spread**2, 1, rtol=1e-3)
+    assert np.abs((chains.draws - 1500) / spread).max() < 5
+
+
+def test_stans_metric_is_the_variance_of_the_draws():
+    chains = run(NORMALS, normals([0.3, 1, 30]), metric="diag_e", save_warmup=True, iter_sampling=1)
+    variances = chains.warmup_draws[:, 450:950].var(axis=1, ddof=1)
+    np.testing.assert_allclose(chains.inverse_metrics, (500 * variances + 5e-3) / 505)
+
+
+def test_the_unit_metric_stays():
+    assert (run(NORMALS, normals([0.3, 3]), metric="unit_e", iter_sampling=1).inverse_metrics == 1).all()
+
+
+@pytest.mark.parametrize(("warmup", "ends"), [(1000, [100, 150, 250, 450, 950]), (100, [90]), (19, [])])
+def test_stans_windows(warmup, ends):
+    events = warmup_schedule(Settings(metric="diag_e", iter_warmup=warmup)).orders[:, Order.EVENTS]
+    assert list(np.flatnonzero(events & Event.RESCALE) + 1) == ends
+
+
+@pytest.mark.parametrize("metric", ["diag_fisher", "diag_e", "unit_e"])
+@pytest.mark.parametrize("warmup", [1, 2, 3, 4, 5, 7, 20, 151])
+def test_nothing_adapts_after_a_warmup_of_any_length(metric, warmup):
+    settings = {"metric": metric, "iter_warmup": warmup, "max_treedepth": 7}
+    assert warmup_schedule(Settings(**settings)).orders[-1].tolist() == [0, 7]
+    chains = run(NORMALS, normals([1, 2]), iter_sampling=20, **settings)
+    assert (chains.statistics.step_size == chains.step_sizes[:, np.newaxis]).all()
+
+
+@pytest.mark.parametrize("target", [0.6, 0.8, 0.95])
+def test_acceptance_meets_adapt_delta(target):
+    chains = run(NORMALS, normals(np.ones(100)), adapt_delta=target)
+    assert chains.statistics.accept_stat.mean() == pytest.approx(target, abs=0.03)
+
+
+def test_a_narrow_and_distant_posterior_is_found_with_few_gradients():
+    chains = run(LARGE_REGRESSION, chains=40, iter_warmup=300, iter_sampling=100)
+    errors = (chains.draws.mean(axis=1) - [1500, 0.3, np.log(5)]) / ([5, 0.05, 0.5**0.5] / np.sqrt(3e5))
+    assert np.abs(errors).max() < 1
+    assert chains.warmup_gradient_evaluations.max() < 3000
+
+
+def test_a_funnel_gets_a_cautious_step_size():
+    data = {"n": 8, "y": [28, 8, -3, 7, -1, 1, 18, 12], "noise": 12}
+    ours, stans = (run(GROUPS, data, chains=40, metric=metric) for metric in ("diag_fisher", "diag_e"))
+    assert ours.statistics.accept_stat.mean() > 0.88
+    assert ours.statistics.divergent.sum() <= stans.statistics.divergent.sum()
+
+
+def test_trajectories_are_long_enough_for_an_intercept_among_many_groups():
+    data = {"n": 1000, "y": np.random.default_rng(1).normal(0, 0.4, 1000), "noise": 0.065}
+    intercept = run(GROUPS, data, iter_sampling=400).draws[..., 0]
+    assert np.corrcoef(intercept[:, 1:].ravel(), intercept[:, :-1].ravel())[0, 1] < 0.85
+
+
+@pytest.mark.parametrize("metric", ["diag_fisher", "diag_e"])
+def test_a_flat_posterior_is_called_improper(device, metric):
+    with pytest.raises(st.SamplingError, match="grew without limit, so the posterior is improper"):
+        run("parameters { real x; } model { }", None, device, metric=metric)
+
+
+def test_a_spike_is_called_discontinuous():
+    with pytest.raises(st.SamplingError, match="no step is small enough"):
+        run('parameters { real x; } model { if (x != 0) reject("off the spike"); }', init_radius=0)
