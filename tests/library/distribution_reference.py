@@ -168,7 +168,7 @@ DISTRIBUTIONS = [
              (0.3, -0.2, 1.5), (-5.0, 0.0, 1.0), (900.0, 0.0, 1.0)),
     *_scaled("skew_normal", lambda z, slant: 2 * npdf(z) * ncdf(slant * z), _skew_normal_tails,
              (0.3, -0.2, 1.5, 2.0), (-6.0, 0.0, 1.0, 3.0), (9.0, 0.0, 1.0, 0.5), (1.0, 1.0, 2.0, -4.0),
-             (0.01, 0.0, 1.0, 20.0)),
+             (0.01, 0.0, 1.0, 20.0), (-0.09, 0.0, 1.0, 20.0), (-2.2, 0.0, 1.0, 0.9)),
     *_scaled("skew_double_exponential", lambda z, tau: 2 * tau * (1 - tau) * exp(-2 * z * (tau - (z < 0))),
              _skew_laplace_tails, (0.3, -0.2, 1.5, 0.2), (-900.0, 0.0, 1.0, 0.3)),
     *_family("student_t", _student, _student_tails, (0.3, 3.0, -0.2, 1.5), (0.0, 3.0, 0.0, 2.5),

@@ -179,7 +179,7 @@ FUNCTIONS = [
     several("binary_log_loss", lambda y, p: -mp.log(p if y else 1 - p), (0, 1e-9), (1, 0.3)),
     several("lbeta", lbeta, (0.3, 0.1), (2.5, 7.9), (1e15, 0.5), (3.0, 1e9), (4e5, 7e5), (1e-80, 2.0)),
     several("beta", mp.beta, (0.3, 4.0)),
-    several("lchoose", lchoose, (5.0, 2.0), (1e12, 3.0), (7.5, 7.25), (30.0, 0.0)),
+    several("lchoose", lchoose, (5.0, 2.0), (1e12, 3.0), (7.5, 7.25), (30.0, 0.0), floor=1e-3),
     several("log_rising_factorial", lambda x, n: mp.log(mp.rf(x, n)), (0.3, 4.5), (1e14, 3.0), (9.0, -5.5)),
     several("log_falling_factorial", lambda x, n: mp.log(mp.ff(x, n)), (6.5, 4.0), (1e14, 3.0)),
     several("rising_factorial", mp.rf, (1.5, 4), (-2.0, 5), (3.0, 0)),

@@ -60,7 +60,9 @@ def _log(x: Expr) -> Expr:
 
 def _round(x: Expr) -> Expr:
     """Halves go away from zero."""
-    return trunc(x) + select(fabs(x) < INFINITY, trunc(2 * (x - trunc(x))), 0.0)
+    whole = trunc(fabs(x))
+    size = select(fabs(x) - whole >= 0.5, whole + 1, whole)
+    return select(x < 0, -size, size)
 
 
 def _log_inv_logit_diff(x: Expr, y: Expr) -> Expr:

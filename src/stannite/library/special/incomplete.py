@@ -100,10 +100,10 @@ def inv_inc_beta(iteration: Iteration, a: Expr, b: Expr, p: Expr) -> Expr:
         tail = beta_tails(a, b, odds).lower
         return (goal - tail) * exp(tail - _log_beta_kernel(a, b, odds))
 
-    def step(_: Expr, odds: Expr) -> tuple[tuple[Expr], Expr]:
+    def step(count: Expr, odds: Expr) -> tuple[tuple[Expr], Expr]:
         change = correction(odds)
         moved = odds * exp(select(change < -30, -30.0, minimum(change, 30.0)))
-        return (moved,), (fabs(change) > 1e-9) & (moved > 1e-290) & (moved < 1e290)
+        return (moved,), (fabs(change) > 1e-9) & (count < 200) & (moved > 1e-290) & (moved < 1e290)
 
     # Only a last step is differentiated: at the root, its derivative is that of the implicit function.
     (odds,) = Iteration(iteration.builder).run((a / b,), step)

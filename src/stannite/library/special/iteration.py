@@ -5,22 +5,20 @@ of each quantity carried through the loops beside its value.
 """
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Final
 
+import numpy as np
+
 from stannite.errors import InternalError
 from stannite.ir.builder import Builder
-from stannite.ir.elementary import NAN, cosh, fabs, sinh
-from stannite.ir.expr import REAL, SELECT, TRUE, Apply, Expr, Op, Operand, known, real, select
+from stannite.ir.elementary import NAN, fabs
+from stannite.ir.expr import REAL, SELECT, TRUE, TRUNCATE, Apply, Expr, Op, Operand, known, real, select
 from stannite.ir.special import routine
-from stannite.library.special.logistic import inv_logit
 
 MOST_STEPS: Final = 2_000_000
 _NEGLIGIBLE: Final = 2e-17
-_QUADRATURE_STEP: Final = 1 / 32
-_QUADRATURE_REACH: Final = 3.25  # nodes beyond it have weights below 1e-17
 
 
 class Iteration:
@@ -109,15 +107,19 @@ class Iteration:
 
         return self.run((1 / first,) * 3, step)[2]
 
-    def integral(self, integrand: Callable[[Expr], Expr], length: Expr) -> Expr:
-        """From 0 to `length`, by the tanh-sinh rule (Takahasi and Mori 1974)."""
+    def integral(self, integrand: Callable[[Expr], Expr], length: Expr, order: int) -> Expr:
+        """From 0 to `length`, by the Gauss-Legendre rule of an even order."""
+        rule = self.builder.array((2, order // 2), REAL, "rule")
+        nodes, weights = np.polynomial.legendre.leggauss(order)
+        for k in range(order // 2):
+            rule[0, k], rule[1, k] = float(1 + nodes[k]) / 2, float(weights[k]) / 2
 
         def step(count: Expr, total: Expr) -> tuple[Sequence[Expr], Expr]:
-            node = count * _QUADRATURE_STEP - _QUADRATURE_REACH
-            share, rest = (inv_logit(sign * math.pi * sinh(node)) for sign in (1, -1))
-            return (total + cosh(node) * share * rest * integrand(length * share),), node < _QUADRATURE_REACH
+            node, weight = (rule[row, TRUNCATE(count) - 1] for row in range(2))
+            pair = integrand(length * node) + integrand(length * (1 - node))
+            return (total + weight * pair,), count < order // 2
 
-        return self.run((0.0,), step)[0] * length * (math.pi * _QUADRATURE_STEP)
+        return self.run((0.0,), step)[0] * length
 
 
 def iterative(

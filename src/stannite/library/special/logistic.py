@@ -64,8 +64,10 @@ def tanh(x: Expr) -> Expr:
 @formula(lambda _, value, excess: (1 / value, 0.0), cost=30)
 def log_of(value: Expr, excess: Expr) -> Expr:
     """`log(value)`, given also `excess = value - 1` to full precision: as good as `log` and `log1p` both."""
-    lost = excess - (value - 1)
-    return log(value) + select(fabs(excess) < 0.5, lost * (1 - excess), 0.0)
+    # Not `value - 1`: were the value a product, a fused multiply-add would hide its rounding.
+    near_one, rounded = fabs(excess) < 0.5, 1 + excess
+    lost = excess - (rounded - 1)
+    return log(select(near_one, rounded, value)) + select(near_one, lost * (1 - excess), 0.0)
 
 
 @routine(lambda _, x: (-1 / expm1(-x),), cost=70)

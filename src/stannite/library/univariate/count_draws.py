@@ -47,7 +47,7 @@ def _by_rejection(call: Invocation, hat: _Hat, log_mass: Callable[[Expr], Expr],
         k = floor((2 * hat.flare / margin + hat.width) * offset + hat.centre)
         count.set(k)
         level = call.uniform() * hat.height / (hat.flare / square(margin) + hat.width)
-        attempt.again = (k < 0) | (k > most) | (log(level) > log_mass(k))
+        attempt.again = (most >= 0) & ((k < 0) | (k > most) | (log(level) > log_mass(k)))
     return count.get()
 
 

@@ -134,9 +134,11 @@ def _log_von_mises_reach(iteration: Iteration, angle: Expr, concentration: Expr)
     # Further on the density has fallen by exp(−45).
     faded = square(sin(0.5 * angle)) + 22.5 / concentration
     length = select(faded < 1, 2 * asin(sqrt(faded)), math.pi) - angle
-    return log(
-        iteration.integral(lambda t: exp(-2 * concentration * sin(0.5 * t) * sin(angle + 0.5 * t)), length)
-    )
+
+    def relative_density(beyond: Expr) -> Expr:
+        return exp(-2 * concentration * sin(0.5 * beyond) * sin(angle + 0.5 * beyond))
+
+    return log(iteration.integral(relative_density, length, order=32))
 
 
 def _von_mises_tails(y: Expr, location: Expr, concentration: Expr) -> Tails:
