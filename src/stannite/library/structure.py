@@ -113,7 +113,11 @@ def require_cholesky_factor(builder: Builder, what: str, value: Tensor) -> None:
     text = f"{what} must have at least as many rows as columns, but has {{}} and {{}}"
     builder.check(columns <= rows, text, rows, columns, guard=True)
     require_lower_triangular(builder, what, value)
-    with builder.loop(columns) as i:
+    require_positive_diagonal(builder, what, value)
+
+
+def require_positive_diagonal(builder: Builder, what: str, value: Tensor) -> None:
+    with builder.loop(value.shape[1]) as i:
         element = value[i, i]
         text = f"{what} must have a positive diagonal, but row {{}} has {{}} there"
         builder.check(element > 0, text, i + 1, element)

@@ -25,10 +25,11 @@ from stannite.library.random import standard_gamma, standard_normal
 from stannite.library.registry import Invocation, function
 from stannite.library.special import lgamma
 from stannite.library.structure import (
-    require_cholesky_factor,
     require_finite,
+    require_lower_triangular,
     require_match,
     require_positive,
+    require_positive_diagonal,
     require_square,
 )
 from stannite.library.values import Tensor, each, in_memory, reusable
@@ -51,7 +52,10 @@ def lower_factor(call: Invocation, name: str, value: Tensor) -> Tensor:
         return checked_cholesky(builder, what, value)
     value = reusable(builder, value)
     require_square(builder, what, value)
-    require_cholesky_factor(builder, what, value)
+    require_positive_diagonal(builder, what, value)
+    # For these two, Stan ignores whatever is above the diagonal.
+    if not call.name.startswith(("multi_normal", "multi_gp")):
+        require_lower_triangular(builder, what, value)
     return value
 
 
