@@ -1,5 +1,6 @@
 """NUTS as it is usually written, by recursion over lists of points, with the sampler's random numbers."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,20 +23,27 @@ class Point(NamedTuple):
     energy: float
 
 
+class Kernel(NamedTuple):
+    log_density: Callable  # position -> (lp, gradient)
+    step_size: float
+    inverse_metric: np.ndarray
+    max_depth: int = 10
+    turn_weights: np.ndarray | float = 1.0
+    shortest_turn: float = 0.0
+
+
 class Transition:
-    def __init__(
-        self, log_density, position, step_size, inverse_metric, max_depth, seed, chain_id, iteration
-    ):
-        self.log_density, self.inverse_metric = log_density, inverse_metric
-        key, count = derive(0, seed, chain_id, iteration, 0), max(2 * len(position), 2**max_depth)
+    def __init__(self, kernel, position, key):
+        self.kernel, self.log_density, self.inverse_metric = kernel, kernel.log_density, kernel.inverse_metric
+        count = max(2 * len(position), 2**kernel.max_depth)
         self.uniforms = {purpose: splitmix_uniforms(derive(key, purpose), count) for purpose in Purpose}
         radii, angles = self.uniforms[Purpose.MOMENTUM][: 2 * len(position)].reshape(-1, 2).T
         noise = np.sqrt(-2 * np.log(radii)) * -np.cos(np.pi * angles)
-        self.draw = self.start = self.point(position, noise / np.sqrt(inverse_metric))
+        self.draw = self.start = self.point(position, noise / np.sqrt(self.inverse_metric))
         self.acceptances, self.depth, self.divergent = [], 0, False
 
-        trajectory, step = [self.start], step_size
-        while self.depth < max_depth:
+        trajectory, step = [self.start], kernel.step_size
+        while self.depth < kernel.max_depth:
             if self.depth and self.random(Purpose.DIRECTION, self.depth) < 0.5:
                 trajectory, step = trajectory[::-1], -step
             subtree = self.build(trajectory[-1], step, self.depth)
@@ -81,8 +89,10 @@ class Transition:
         return left + right if right and not self.turns(left, right) else None
 
     def turns(self, left, right):
+        if (len(left + right) - 1) * self.kernel.step_size < self.kernel.shortest_turn:
+            return False
         for span in (left + right, left + right[:1], left[-1:] + right):
-            direction = self.inverse_metric * sum(point.momentum for point in span)
+            direction = self.kernel.turn_weights * self.inverse_metric * sum(point.momentum for point in span)
             if direction @ span[0].momentum <= 0 or direction @ span[-1].momentum <= 0:
                 return True
         return False

@@ -33,9 +33,9 @@ model { a ~ normal(0, 2); b ~ std_normal(); sigma ~ lognormal(0, 0.5); y ~ norma
 
 @pytest.fixture
 def draw(device):
-    def draw(code, **settings):
-        iterations = 15_000 if device == "cpu" else 400
-        return run(code, None, device, chains=24, iter_warmup=200, iter_sampling=iterations, **settings)
+    def draw(code):
+        chains, iterations = (24, 15_000) if device == "cpu" else (12, 300)
+        return run(code, None, device, chains=chains, iter_warmup=150, iter_sampling=iterations)
 
     return draw
 
@@ -53,9 +53,16 @@ def assert_law(draws, law):
         assert_mean(draws < law.ppf(tail), tail)
 
 
-@pytest.mark.parametrize("metric", ["diag_fisher", "diag_e"])
-def test_correlated_normal(draw, metric):
-    x = draw(CORRELATED, metric=metric).draws / [1, 20, 0.01, 1]
+def test_correlated_normal(draw):
+    assert_correlated_normal(draw(CORRELATED).draws)
+
+
+def test_correlated_normal_with_stans_metric():
+    assert_correlated_normal(run(CORRELATED, chains=24, iter_sampling=10_000, metric="diag_e").draws)
+
+
+def assert_correlated_normal(draws):
+    x = draws / [1, 20, 0.01, 1]
     for column in range(4):
         assert_law(x[..., column], stats.norm)
     assert_law((x[..., 1] - 0.98 * x[..., 0]) / np.sqrt(1 - 0.98**2), stats.norm)

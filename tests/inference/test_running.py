@@ -154,3 +154,13 @@ def test_a_log_gets_plain_lines_and_only_from_a_long_run(monkeypatch, capsys):
         .err.splitlines()[-1]
         .startswith("4 chains: 400/400 iterations (done), 0 divergent")
     )
+
+
+def test_a_notebook_without_widgets_gets_one_line_redrawn(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", object())
+    monkeypatch.setattr(progress, "find_spec", lambda name: None)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    run(NORMALS, DATA, progress=True, **SHORT)
+    shown = capsys.readouterr().err
+    assert shown.startswith("\r4 chains")
+    assert shown.count("\n") == 1

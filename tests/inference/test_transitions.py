@@ -2,11 +2,16 @@
 
 import numpy as np
 import pytest
-from inference.recursive_nuts import Transition
-from inference.support import NORMALS, normals, run
+from inference.recursive_nuts import Kernel, Transition
+from inference.support import NORMALS, density, model, normals, run
 
+from stannite.inference import Settings, sample
 from stannite.inference.nuts import nuts_plan
+from stannite.inference.state import VALUES, VECTORS, Column, Value
+from stannite.ir.random import derive
 from stannite.ir.verify import verify
+
+RIDGE = "parameters { vector[8] x; } model { x ~ std_normal(); x[1] - x[2] ~ normal(0, 0.15); }"
 
 
 def test_the_plan_is_valid_and_has_three_stages():
@@ -55,14 +60,36 @@ def test_transitions_match_recursive_nuts(device, spread, step_size, max_depth, 
     def log_density(x):
         return np.sum(-0.5 * (x / spread) ** 2 - np.log(spread * np.sqrt(2 * np.pi))), -x / spread**2
 
+    assert shows(chains.statistics)
+    kernel = Kernel(log_density, step_size, inverse_metric, max_depth)
+    assert_same_transitions(chains, kernel, chains.initial_points[0], derive(0, 11, 7), first_iteration=0)
+
+
+def test_transitions_on_a_ridge_match_recursive_nuts(device):
+    target = density(RIDGE, None, device, chains=1)
+    engines, make_engine = [], target.engine
+    target.engine = lambda *arguments: engines.append(make_engine(*arguments)) or engines[0]
+    settings = Settings(
+        chains=1, seed=3, iter_warmup=150, iter_sampling=150, save_warmup=True, progress=False
+    )
+    chains = sample(target, settings)
+    weights = 1 + engines[0].read(VECTORS.name, 0).reshape(-1, 8)[Column.EMPHASIS]
+    shortest_turn = engines[0].read(VALUES.name, 0)[Value.SHORTEST_TURN]
+    assert weights[:2].min() > 2 * weights[2:].max()
+    assert shortest_turn > chains.step_sizes[0]
+
+    log_density = model(RIDGE).bind(device="cpu").log_density_gradient
+    kernel = Kernel(log_density, chains.step_sizes[0], chains.inverse_metrics[0], 10, weights, shortest_turn)
+    assert_same_transitions(chains, kernel, chains.warmup_draws[0, -1], derive(0, 3, 1), first_iteration=150)
+
+
+def assert_same_transitions(chains, kernel, first_start, chain_key, first_iteration):
     seen = chains.statistics
-    assert shows(seen)
-    starts = [chains.initial_points[0], *chains.draws[0, :-1]]
-    for i, start in enumerate(starts):
-        expected = Transition(log_density, start, step_size, inverse_metric, max_depth, 11, 7, i)
+    for i, start in enumerate([first_start, *chains.draws[0, :-1]]):
+        expected = Transition(kernel, start, derive(chain_key, first_iteration + i, 0))
         assert seen.leapfrog_steps[0, i] == len(expected.acceptances)
         assert (seen.tree_depth[0, i], seen.divergent[0, i]) == (expected.depth, expected.divergent)
         assert seen.accept_stat[0, i] == pytest.approx(np.mean(expected.acceptances))
         assert seen.energy[0, i] == pytest.approx(expected.draw.energy)
-        assert seen.lp[0, i] == pytest.approx(log_density(expected.draw.position)[0])
+        assert seen.lp[0, i] == pytest.approx(kernel.log_density(expected.draw.position)[0])
         np.testing.assert_allclose(chains.draws[0, i], expected.draw.position, rtol=1e-9, atol=1e-9)

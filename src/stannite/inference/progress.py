@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
@@ -35,19 +35,12 @@ def show_progress(settings: Settings) -> Iterator[Report]:
     """Bars in a terminal or a notebook; elsewhere a plain line now and then, as suits a log file."""
     if not settings.progress or sys.stderr is None:
         yield lambda statuses: None
-    elif sys.stderr.isatty() or _in_notebook():
-        bars = _Bars(settings)
-        try:
-            yield bars.report
-        finally:
-            bars.close()
-    else:
-        yield _Log(settings).report
-
-
-def _in_notebook() -> bool:
-    """rich redraws in a notebook only through ipywidgets."""
-    return "ipykernel" in sys.modules and find_spec("ipywidgets") is not None
+        return
+    in_notebook = "ipykernel" in sys.modules
+    # rich redraws in a notebook only through ipywidgets.
+    has_bars = find_spec("ipywidgets") is not None if in_notebook else sys.stderr.isatty()
+    with closing(_Bars(settings) if has_bars else _Text(settings, redraw=in_notebook)) as display:
+        yield display.report
 
 
 def _line(label: str, statuses: Sequence[Status], settings: Settings) -> _Line:
@@ -69,17 +62,28 @@ def _overall_line(statuses: Sequence[Status], settings: Settings) -> _Line:
     return _line("1 chain" if len(statuses) == 1 else f"{len(statuses)} chains", statuses, settings)
 
 
-class _Log:
-    def __init__(self, settings: Settings) -> None:
+class _Text:
+    def __init__(self, settings: Settings, *, redraw: bool) -> None:
         self.settings = settings
-        self.due = time.monotonic() + _LOG_SECONDS
+        self.redraw = redraw
+        self.due = time.monotonic() + (_QUIET_SECONDS if redraw else _LOG_SECONDS)
+        self.width = 0  # of the line that is being redrawn
 
     def report(self, statuses: Sequence[Status]) -> None:
-        if time.monotonic() >= self.due:
+        if time.monotonic() < self.due:
+            return
+        line = _overall_line(statuses, self.settings)
+        text = f"{line.label}: {line.done}/{line.total} iterations ({line.phase}), {line.detail}"
+        if self.redraw:
+            self.width = max(self.width, len(text))
+            print("\r" + text.ljust(self.width), end="", file=sys.stderr, flush=True)
+        else:
             self.due = time.monotonic() + _LOG_SECONDS
-            line = _overall_line(statuses, self.settings)
-            text = f"{line.label}: {line.done}/{line.total} iterations ({line.phase}), {line.detail}"
             print(text, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self.width:
+            print(file=sys.stderr)
 
 
 class _Bars:

@@ -64,8 +64,8 @@ class Run:
         self.block_draws = min(
             max(_BLOCK_REALS // (width * settings.chains), _SMALLEST_BLOCK), settings.kept + 1
         )
-        self.statistics = np.empty((settings.chains, settings.kept, len(Statistic)))
-        self.draws = empty_draws(settings, self.dim)
+        self.draws = _room_for_draws(settings, self.dim)
+        self.statistics = _room_for_draws(settings, len(Statistic))
         self.counts = np.zeros((settings.chains, known(COUNTS.size)), np.int64)
         self._collected = [0] * settings.chains
         self.engine = density.engine("nuts", nuts_plan, self._shared_arrays(), settings.chains)
@@ -153,11 +153,11 @@ class Run:
         return self.engine.read(VECTORS.name, chain, self.dim) ** 2
 
 
-def empty_draws(settings: Settings, dim: int) -> NDArray[np.float64]:
+def _room_for_draws(settings: Settings, width: int) -> NDArray[np.float64]:
     try:
-        return np.empty((settings.chains, settings.kept, dim))
+        return np.empty((settings.chains, settings.kept, width))
     except (MemoryError, ValueError):
-        gigabytes = settings.chains * settings.kept * dim * 8 / 1e9
+        gigabytes = settings.chains * settings.kept * width * 8 / 1e9
         raise SamplingError(
             f"The draws would take {gigabytes:,.0f} GB, which is more memory than there is.",
             hint="Keep fewer, with `thin`, `iter_sampling` or `chains`.",

@@ -15,6 +15,7 @@ from stannite.errors import SamplingError
 
 _LARGEST_INTEGER: Final = 2**63 - 1
 _MOST_ITERATIONS: Final = 2**31 - 1
+_LONGEST_WARMUP: Final = 10**7  # its schedule is a table
 _MOST_CHAINS: Final = 2**20
 _DEEPEST_TREE: Final = 40
 
@@ -52,7 +53,7 @@ class Settings:
         for name, least, most in (
             ("chains", 1, _MOST_CHAINS),
             ("seed", 0, _LARGEST_INTEGER),
-            ("iter_warmup", 0, _MOST_ITERATIONS),
+            ("iter_warmup", 0, _LONGEST_WARMUP),
             ("iter_sampling", 0, _MOST_ITERATIONS),
             ("thin", 1, _MOST_ITERATIONS),
             ("max_treedepth", 1, _DEEPEST_TREE),
