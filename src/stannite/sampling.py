@@ -13,6 +13,7 @@ from stannite import inference
 from stannite.backends import devices
 from stannite.backends.engine import POSITION, Engine
 from stannite.backends.machine import Arrays, Output
+from stannite.backends.sites import Sites
 from stannite.binding import backend_for, load_algorithm
 from stannite.compiler.driver import Job
 from stannite.data import Values, as_mapping
@@ -129,7 +130,7 @@ def run(
         max_treedepth=settings.max_treedepth,
     )
     texts = [
-        target._binding.printed + _chain_text(*parts)
+        target._binding.printed + _chain_text(target._gradient.sites, *parts)
         for parts in zip(density.outputs, generated, chains.rejections, strict=True)
     ]
     return Fit(
@@ -164,11 +165,12 @@ def _inits_by_chain(inits: Any, chains: int, target: Target) -> list[Mapping[str
     return by_chain
 
 
-def _chain_text(sampling: Output, generating: Output, rejections: Rejections) -> str:
+def _chain_text(sites: Sites, sampling: Output, generating: Output, rejections: Rejections) -> str:
     parts = [*sampling.printed, *generating.printed]
     if rejections.total:
         parts.append(
             f"The model rejected {rejections.total} proposals, {rejections.in_warmup} of them in warm-up.\n"
         )
-        parts += [f"{DataError(f'Rejected: {text}', site.span)}\n" for text, site in sampling.rejections]
+        reasons = sampling.rejections or map(sites.without_values, rejections.sites)
+        parts += [f"{DataError(f'Rejected: {text}', site.span)}\n" for text, site in reasons]
     return "".join(parts)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends.cache import Artifact
 from stannite.backends.engine import Engine
-from stannite.backends.sites import Message
+from stannite.backends.sites import Message, Sites
 from stannite.backends.sizes import Sizes
 from stannite.errors import SamplingError, Source
 from stannite.ir.program import Plan
@@ -59,6 +59,7 @@ class Loaded(Protocol):
     arrays: Arrays  # those that it was given, and those that it exported
     printed: str
     sizes: Sizes
+    sites: Sites
 
     def costs(self) -> str:
         """A sentence on the launches and transfers of one run."""

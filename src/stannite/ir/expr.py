@@ -351,6 +351,15 @@ def product(factors: Iterable[Expr]) -> Expr:
     return math.prod(factors, start=ONE)
 
 
+def unflatten(position: Expr, shape: Index) -> Index:
+    """The index at a position, first axis fastest."""
+    digits = []
+    for size in shape[:-1]:
+        digits.append(position % size)
+        position = position // size
+    return (*digits, position) if shape else ()
+
+
 def is_in_range(element: Load) -> bool:
     """Whether the index is within the buffer wherever it can be evaluated, checked or not."""
     sizes = element.buffer.shape

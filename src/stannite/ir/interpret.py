@@ -56,9 +56,10 @@ class Interpreter:
     def prepared(cls, program: Program, arrays: Mapping[str, NDArray[Any]]) -> "Interpreter":
         """One chain of a program, ready for `run(program.body)`."""
         interpreter = cls(dict(arrays), program.functions)
-        interpreter.run(program.prepare)
-        made = {buffer.name: array for buffer, array in interpreter.memory.items()}
-        interpreter.arrays.update({name: made[name] for name in program.exports})
+        for stmt in program.prepare:
+            interpreter.run([stmt])
+            if isinstance(stmt, Alloc) and stmt.buffer.name in program.exports:
+                interpreter.arrays[stmt.buffer.name] = interpreter.memory[stmt.buffer]
         for buffer in program.state:
             zeros = np.zeros(interpreter._length(buffer), float if buffer.kind is REAL else int)
             interpreter.arrays.setdefault(buffer.name, zeros)

@@ -213,6 +213,11 @@ class Pop(Stmt):
     defines = property(lambda self: self.var)
 
 
+def is_team(loop: For) -> bool:
+    """Whether each of a stage's tasks is the work of several work-items."""
+    return any(isinstance(stmt, For) and stmt.shared for stmt in loop.body)
+
+
 def fails(block: Block) -> bool:
     """Whether the block always ends the program, as one with `reject` does."""
     return bool(block) and isinstance(block[-1], Check) and block[-1].condition is FALSE

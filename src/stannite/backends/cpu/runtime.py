@@ -115,11 +115,11 @@ class Chain:
             else nullcontext()
         )
 
-    def call(self, entry: Callable[[int, int], int]) -> Message | None:
-        """Gives the reason for a rejection."""
+    def call(self, entry: Callable[[int, int], int]) -> tuple[int, Message | None]:
+        """The site and the reason of a rejection, or 0 and None."""
         status = self.workspace.run(lambda: entry(self.table_address, self.workspace.address))
         messages = self.collect()
-        return messages[-1] if status else None
+        return status, messages[-1] if status else None
 
     def collect(self) -> list[Message]:
         messages = list(self.program.sites.messages(self.workspace.take_log()))
@@ -154,7 +154,7 @@ class CpuMachine(_Chains):
         for chain in self.chains:
             chain.workspace.clear_tape()
             with chain.helped():
-                reasons.append(chain.call(self.entry))
+                reasons.append(chain.call(self.entry)[1])
         return reasons
 
 

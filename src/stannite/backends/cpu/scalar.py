@@ -48,11 +48,14 @@ class ScalarWriter:
         self.lengths: dict[Buffer, str | int] = {}  # of the buffers that this function reserves
         self.top = "%arena"  # where the arena's free part starts; leaving a block restores it
         self.exports: frozenset[str] = frozenset()
+        self.exported: dict[str, str] = {}  # later parts of `prepare` read these by name
 
     def get(self, atom: s.Atom) -> Value:
         return Value(literal(atom), atom.kind) if isinstance(atom, Const) else self.values[atom]
 
     def base(self, buffer: Buffer) -> str:
+        if buffer.name in self.exported:
+            return self.exported[buffer.name]
         if buffer not in self.addresses:
             slot = self.text.at_entry(f"getelementptr ptr, ptr %buffers, i64 {self.module.slot(buffer.name)}")
             self.addresses[buffer] = self.text.at_entry(f"load ptr, ptr {slot}")
@@ -159,7 +162,7 @@ class ScalarWriter:
         text = self.text
         bytes_each = 4 if buffer.narrow else 8
         arguments = f"i64 {self.module.slot(buffer.name)}, i64 {length}, i64 {bytes_each}, i64 {buffer.kind is REAL:d}"
-        address = self.addresses[buffer] = text.value(
+        address = self.exported[buffer.name] = text.value(
             f"call ptr {text.pointer(Context.ALLOCATE)}({arguments})"
         )
         text.leave_if(text.value(f"icmp eq ptr {address}, null"), Trouble.NO_MEMORY.value)

@@ -20,7 +20,20 @@ from stannite.ir.expr import (
     wrap,
 )
 from stannite.ir.rewrite import Rewriter, clone
-from stannite.ir.stmt import Accumulate, Block, Check, For, If, Let, Repeat, Stmt, Store, Write, fails
+from stannite.ir.stmt import (
+    Accumulate,
+    Block,
+    Check,
+    For,
+    If,
+    Let,
+    Repeat,
+    Stmt,
+    Store,
+    Write,
+    fails,
+    is_team,
+)
 
 _MOST_UNROLLED: Final = 16
 _HEAVIEST_UNROLLED: Final = 1200  # in nodes, all iterations together
@@ -147,8 +160,10 @@ class _Forwarder(Rewriter):
 
     def _loop(self, loop: For) -> Block:
         count = known(self.expr(loop.count))
-        if count is not None and (
-            count <= 1 or (count <= _MOST_UNROLLED and count * _weight(loop.body) <= _HEAVIEST_UNROLLED)
+        if (
+            count is not None
+            and not (loop.shared or is_team(loop))
+            and (count <= 1 or (count <= _MOST_UNROLLED and count * _weight(loop.body) <= _HEAVIEST_UNROLLED))
         ):
             return self.block(
                 stmt for step in range(count) for stmt in clone(loop.body, {loop.index: wrap(step)})

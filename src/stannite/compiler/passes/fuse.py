@@ -6,13 +6,13 @@ from dataclasses import replace
 from stannite.compiler.passes.dependence import accesses, is_parallel
 from stannite.ir.expr import Buffer, Const, Index
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.stmt import Alloc, Block, Call, For, Repeat, Stmt, walk
+from stannite.ir.stmt import Alloc, Block, Call, For, Repeat, Stmt, is_team, walk
 
 
 def fuse(block: Block, exports: Collection[str] = ()) -> Block:
     result: list[Stmt] = []
     for stmt in block:
-        if not (isinstance(stmt, For) and stmt.parallel and _merge_into(result, stmt)):
+        if not (isinstance(stmt, For) and stmt.parallel and not is_team(stmt) and _merge_into(result, stmt)):
             result.append(stmt)
     return tuple(stmt.with_blocks(map(fuse, stmt.blocks)) for stmt in _contract(result, exports))
 
@@ -47,7 +47,7 @@ def _merge_into(stmts: list[Stmt], second: For) -> bool:
         for stmt in stmts[position + 1 :]:
             held_back = any(must_follow(stmt, earlier) for earlier in (first, *after))
             (after if held_back else before).append(stmt)
-        if first.effects.guards or any(must_follow(second, stmt) for stmt in after):
+        if first.effects.guards or is_team(first) or any(must_follow(second, stmt) for stmt in after):
             continue
         body = first.body + Rewriter({second.index: first.index}).block(second.body)
         merged = replace(first, body=body, spans=tuple(dict.fromkeys(first.spans + second.spans)))

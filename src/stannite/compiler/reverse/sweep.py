@@ -16,7 +16,7 @@ from typing import NamedTuple
 from stannite.compiler.passes.pins import pin
 from stannite.compiler.reverse.adjoints import Adjoint, Adjoints
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ONE, REAL, ZERO, Buffer, Expr, Index, Load, Var, load, real
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Buffer, Expr, Load, Var, load, real, unflatten
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import (
@@ -218,7 +218,7 @@ class Differentiator:
         if saving:
             for buffer in reversed(inputs):
                 with builder.loop(buffer.size) as position:
-                    builder.append(Push(builder.let(load(buffer, _unflatten(position, buffer.shape)))))
+                    builder.append(Push(builder.let(load(buffer, unflatten(position, buffer.shape)))))
             restoring = Builder()
             inputs = tuple(
                 restoring.array(buffer.shape, buffer.kind, buffer.name).buffer for buffer in inputs
@@ -226,7 +226,7 @@ class Differentiator:
             for buffer in inputs:
                 with restoring.loop(buffer.size) as position:
                     restoring.append(Pop(value := Var(buffer.name, buffer.kind)))
-                    Array(restoring, buffer)[_unflatten(buffer.size - 1 - position, buffer.shape)] = value
+                    Array(restoring, buffer)[unflatten(buffer.size - 1 - position, buffer.shape)] = value
             adjoints.stmts.extend(restoring.finish())
         shadows = tuple(self.shadow(buffer) for buffer in call.inputs + call.outputs if buffer.kind is REAL)
         adjoints.stmts.append(Call(reverse_name(call.function), inputs, shadows))
@@ -293,11 +293,3 @@ def _recall(sweeps: Sweeps, saving: Saving) -> Sweeps:
     return Sweeps(
         (*forward, *stores), Rewriter({var: load(arrays[var], index) for var in needed}).block(backward)
     )
-
-
-def _unflatten(position: Expr, shape: Index) -> Index:
-    digits = []
-    for size in shape:
-        digits.append(position % size)
-        position = position // size
-    return tuple(digits)

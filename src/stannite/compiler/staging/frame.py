@@ -1,6 +1,6 @@
 """Joins pieces of a program's body into a plan. What passes between pieces goes through each chain's state."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -33,13 +33,11 @@ class SharedData:
     def decide(self, *exprs: Expr, given: Iterable[Var] = ()) -> bool:
         return all(self.holds(name) for expr in exprs for name in expr.free.difference(given))
 
-    def are_read_by(self, loop: For) -> bool:
-        """Whether it is a loop over rows of the data."""
+    def are_read_by(self, loop: For, but: Collection[str] = ()) -> bool:
+        """Whether it is a loop over rows of the data, not counting the buffers named in `but`."""
         roots = (expr for stmt in walk(loop.body) for expr in stmt.exprs)
-        return known(loop.count) is None and any(
-            isinstance(node, Load) and self.holds(node.buffer) and loop.index in node.free
-            for node in nodes(roots)
-        )
+        read = {node.buffer for node in nodes(roots) if isinstance(node, Load) and loop.index in node.free}
+        return known(loop.count) is None and any(self.holds(each) and each.name not in but for each in read)
 
 
 def indivisible(body: Block, shared: SharedData) -> set[Stmt]:

@@ -1,0 +1,74 @@
+"""stannite beside NumPyro on one GPU: the time of a gradient, and a whole fit from a cold start."""
+
+import argparse
+import json
+import os
+import time
+
+import data as workloads
+import timing
+
+import stannite as st
+
+CHAINS = 4
+
+
+def gradients(device):
+    import numpyro_peer
+
+    print(f"| µs for a gradient of {CHAINS} chains | stannite, in the sampler | NumPyro, alone | ratio |")
+    for name in workloads.NAMES:
+        data, _ = workloads.make(name)
+        ours, fit = timing.leapfrog_seconds(st.Model(file=workloads.program(name)), data, device, CHAINS)
+        theirs = numpyro_peer.gradient_seconds(name, data, CHAINS)
+        variants = ", ".join(f"{variant} {seconds * 1e6:.0f}" for variant, seconds in theirs.items())
+        print(f"| {name} | {ours * 1e6:.0f} | {variants} | {min(theirs.values()) / ours:.1f} |", flush=True)
+    print(f"stannite on {fit.info.device_name}; NumPyro on {numpyro_peer.device_name()}")
+
+
+def one_fit(tool, device, seed):
+    """Timed from before the tool's import to its draws, so compilation counts."""
+    data, table = workloads.make("logistic")
+    start = time.perf_counter()
+    if tool == "numpyro":
+        import numpyro_peer
+
+        draws, setup = list(numpyro_peer.fit("logistic", data, seed).values()), None
+    else:
+        formula, family = workloads.FORMULAS["logistic"]
+        fit = st.brm(formula, table, family=family, device=device, seed=seed, progress=False)
+        draws = [fit.variable(name) for name in fit.summary().index if name.startswith("b_")]
+        setup = fit.info.seconds["compilation"]
+    print(
+        json.dumps(
+            {"seconds": time.perf_counter() - start, "setup": setup, "ess": timing.smallest_ess(draws)}
+        )
+    )
+
+
+def fits(device, seeds):
+    print("| whole fit of logistic, cold | seconds | of which set-up | smallest bulk ESS | ESS a second |")
+    for seed in range(1, seeds + 1):
+        rates = {}
+        for tool in ("stannite", "numpyro"):
+            _, run = timing.cold(__file__, "--one-fit", tool, "--device", device, "--seeds", seed)
+            rates[tool] = run["ess"] / run["seconds"]
+            setup = "" if run["setup"] is None else f"{run['setup']:.1f}"
+            print(
+                f"| {tool}, seed {seed} | {run['seconds']:.1f} | {setup} | {run['ess']:.0f} | {rates[tool]:.0f} |"
+            )
+        print(f"ratio {rates['stannite'] / rates['numpyro']:.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="gpu")
+    parser.add_argument("--seeds", type=int, default=2, help="how many whole fits of each tool")
+    parser.add_argument("--one-fit", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # both tools share the device
+    if options.one_fit:
+        one_fit(options.one_fit, options.device, options.seeds)
+    else:
+        fits(options.device, options.seeds)
+        gradients(options.device)

@@ -1,0 +1,55 @@
+"""How stannite is timed, and how a cold start is arranged."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+
+import stannite as st
+
+
+def leapfrog_seconds(model, data, device, chains, depth=6, seconds=1.0):
+    """One leapfrog step of all chains, sampler included, and the fit that it was measured on.
+
+    A tiny step makes every tree reach `depth`, so all chains take the same number of steps.
+    """
+
+    def run(draws):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", st.StanniteWarning)
+            fit = model.sample(
+                data, chains=chains, parallel_chains=1, threads_per_chain=1, device=device, seed=1, inits=0.1,
+                iter_warmup=0, iter_sampling=draws, adapt_engaged=False, step_size=1e-7, max_treedepth=depth,
+                progress=False,
+            )  # fmt: skip
+        elapsed = fit.info.seconds["warmup"] + fit.info.seconds["sampling"]
+        return elapsed / (fit.info.gradient_evaluations / chains), fit
+
+    estimate, _ = run(2)
+    return run(max(2, int(seconds / estimate / 2**depth)))
+
+
+def smallest_ess(draws):
+    from arviz_stats.base import array_stats
+
+    return min(float(np.min(array_stats.ess(np.asarray(each), chain_axis=0, draw_axis=1))) for each in draws)
+
+
+def cold(script, *arguments):
+    """Run a script in a new process with empty caches: its wall time, and its last line of output as JSON."""
+    with tempfile.TemporaryDirectory() as empty:
+        caches = dict.fromkeys(("STANNITE_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR"), empty)
+        start = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, script, *map(str, arguments)],
+            env=os.environ | caches | {"PYOPENCL_NO_CACHE": "1"},
+            stdout=subprocess.PIPE,
+            text=True,
+            check=True,
+        )
+        return time.perf_counter() - start, json.loads(done.stdout.splitlines()[-1])

@@ -1,0 +1,125 @@
+"""The plan for a GPU: each parallel loop is a stage, and what a device cannot run well stays on the host."""
+
+from dataclasses import replace
+from typing import Final
+
+from stannite.compiler import pipeline
+from stannite.compiler.passes.dependence import changing_in
+from stannite.compiler.staging.chunks import Sums, ceil_div, chunk, sums_of
+from stannite.compiler.staging.frame import SharedData, Tasks, assemble, indivisible
+from stannite.compiler.staging.grouping import Preparation
+from stannite.compiler.staging.nests import flatten
+from stannite.compiler.staging.segments import segment
+from stannite.ir.expr import REAL, Apply, Expr, Var, known, maximum, minimum, nodes
+from stannite.ir.program import Plan, Program
+from stannite.ir.rewrite import Rewriter
+from stannite.ir.speculate import speculate
+from stannite.ir.stmt import Alloc, Block, Check, For, Let, Repeat, Severity, Stmt, effects_of, is_team, walk
+
+_LARGEST_PRIVATE_ARRAY: Final = 1024
+# A chunk is long enough that adding up its sums is a small part of its work, unless too few would result.
+_USUAL_CHUNK: Final = 1024
+_WHOLE_GROUP: Final = 256
+_ENOUGH_CHUNKS: Final = 128
+_MOST_CHUNKS: Final = 1024
+_COSTLY: Final = 15  # an operation worth doing once for a chain, and not once for each work-item
+
+
+def plan_for_device(program: Program) -> Plan:
+    shared = SharedData(program)
+    preparation = Preparation()
+    items: dict[Expr, Expr] = {}
+    # Fusing the loops that the first round adds can bring two patterns of writes to one array together.
+    for tidying in ((*pipeline.TIDY, *pipeline.FUSE), pipeline.TIDY):
+        body: list[Stmt] = []
+        candidates = _parallel_loops(program.body, shared)
+        for stmt in program.body:
+            scattered = sums_of(stmt).scattered if isinstance(stmt, For) and stmt in candidates else []
+            segmented = (
+                segment(stmt, scattered, shared, preparation) if scattered and isinstance(stmt, For) else None
+            )
+            body.extend(segmented.stmts if segmented else [stmt])
+            items.update(segmented.items if segmented else {})
+        if tuple(body) != program.body:
+            program = pipeline.run_passes(replace(program, body=tuple(body)), tidying)
+    pieces: list[Stmt | Tasks] = []
+    body = list(_Expand().block(program.body))
+    candidates = _parallel_loops(tuple(body), shared)
+    for stmt in body:
+        pieces += (
+            _stages(stmt, shared, items, preparation.exports)
+            if isinstance(stmt, For) and stmt in candidates
+            else [stmt]
+        )
+    return assemble(preparation.added_to(program), pieces, _needs_host)
+
+
+def _runs_on_a_work_item(block: Block) -> bool:
+    """It has no tape, no calls, no printing, and only small arrays."""
+
+    def suits(stmt: Stmt) -> bool:
+        if isinstance(stmt, Alloc):
+            return known(stmt.buffer.size) is not None and known(stmt.buffer.size) <= _LARGEST_PRIVATE_ARRAY
+        return not (isinstance(stmt, Check) and stmt.site.severity is Severity.FATAL)
+
+    return not effects_of(block).ordered and all(map(suits, walk(block)))
+
+
+def _needs_host(block: Block) -> bool:
+    """One work-item is far slower than a CPU, so it gets only work of constant size."""
+    grows = any(isinstance(s, Repeat) or (isinstance(s, For) and known(s.count) is None) for s in walk(block))
+    return grows or not _runs_on_a_work_item(block)
+
+
+def _parallel_loops(body: Block, shared: SharedData) -> set[Stmt]:
+    loops = [stmt for stmt in body if isinstance(stmt, For) and stmt.parallel and shared.decide(stmt.count)]
+    return {loop for loop in loops if _runs_on_a_work_item((loop,))} - indivisible(body, shared)
+
+
+def _stages(loop: For, shared: SharedData, items: dict[Expr, Expr], prepared: set[str]) -> list[Stmt | Tasks]:
+    if is_team(loop):
+        return [Tasks(loop, items[loop.count], heavy=True)]
+    if sums_of(loop).scattered:
+        return [loop]
+    heavy = shared.are_read_by(loop, but=prepared)
+    return [piece for part, sums in flatten(loop, shared) for piece in _loop_stages(part, sums, heavy)]
+
+
+def _loop_stages(loop: For, sums: Sums, heavy: bool) -> list[Stmt | Tasks]:
+    lifter = _LiftInvariants(loop)
+    loop = replace(loop, body=lifter.block(loop.body))
+    if not sums.fixed:
+        return [*lifter.lets, Tasks(loop, heavy=heavy)]
+    length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
+    length = ceil_div(maximum(length, 1), _WHOLE_GROUP) * _WHOLE_GROUP
+    partials, tasks, (fold,) = chunk(loop, length, sums, teams=True)
+    assert isinstance(fold, For)
+    return [
+        *lifter.lets,
+        *partials,
+        Tasks(tasks, minimum(length, loop.count), heavy),
+        Tasks(fold, tasks.count),
+    ]
+
+
+class _Expand(Rewriter):
+    """Inlines formulas, so that their invariant parts show."""
+
+    def node(self, expr: Expr) -> Expr:
+        new = super().node(expr)
+        return self.expr(new.op.expand(*new.args)) if isinstance(new, Apply) and new.op.expand else new
+
+
+class _LiftInvariants(Rewriter):
+    def __init__(self, loop: For) -> None:
+        super().__init__()
+        self.changing = changing_in(loop)
+        self.lets: list[Stmt] = []
+
+    def node(self, expr: Expr) -> Expr:
+        if expr.kind is not REAL or not self.changing.isdisjoint(expr.free):
+            return super().node(expr)
+        if not any(isinstance(node, Apply) and node.op.cost >= _COSTLY for node in nodes([expr])):
+            return expr
+        self.lets.append(Let(var := Var("invariant", REAL), speculate(expr)))
+        return var

@@ -1,0 +1,92 @@
+"""Sorts a loop's rows by a key that the data fix, and cuts each group into chunks. It runs in `prepare`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Final, NamedTuple
+
+from stannite.compiler.staging.chunks import ceil_div
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import INT, ZERO, Buffer, Expr, load, maximum, minimum
+from stannite.ir.program import Program
+from stannite.ir.stmt import Alloc
+from stannite.ir.table import Tables
+
+# A group's chunks are added up by one work-item, so a large group is cut no finer than this allows.
+_MOST_CHUNKS_IN_A_GROUP: Final = 256
+_SHORTEST_CHUNK: Final = 512
+
+
+class Grouping(NamedTuple):
+    chunks: Expr
+    first_chunk: Callable[[Expr], Expr]  # of a group; that of the group after the last is `chunks`
+    start: Callable[[Expr], Expr]  # a chunk's first place in the order; likewise
+    row: Callable[[Expr], Expr]  # the row at a place
+
+
+class Preparation:
+    """Code and shared buffers that are added to a program's `prepare`."""
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.tables = Tables("device")
+        self.exports: set[str] = set()
+        self._numbers: Iterator[int] = count()
+
+    def export(self, *shape: Expr) -> Array:
+        """An array of row numbers."""
+        buffer = Buffer(f"device:{next(self._numbers)}", INT, shape, narrow=True)
+        self.exports.add(buffer.name)
+        self.builder.append(Alloc(buffer))
+        return Array(self.builder, buffer)
+
+    def added_to(self, program: Program) -> Program:
+        prepare = program.prepare + self.tables.allocate(self.builder.finish())
+        return replace(program, prepare=prepare, exports=program.exports | self.exports | self.tables.names)
+
+    def one_group(self, rows: Expr) -> Grouping:
+        length = self.tables.export(_chunk_length(rows), self.builder.append)
+        chunks = self.tables.export(ceil_div(rows, _chunk_length(rows)), self.builder.append)
+        return Grouping(
+            chunks,
+            lambda group: group * chunks,
+            lambda chunk: minimum(chunk * length, rows),
+            lambda place: place,
+        )
+
+    def by_key(self, rows: Expr, groups: Expr, key: Callable[[Expr], Expr]) -> Grouping:
+        """A stable counting sort. `key(row)` is below `groups`, or 0 where there are none."""
+        builder, length = self.builder, _chunk_length(rows)
+        builder.check(
+            rows < 2**31, "a loop has {} iterations, more than a device can group", rows, guard=True
+        )
+        starts = builder.array([groups + 2], INT, "starts")
+        first = self.export(groups + 1)
+        with builder.loop(groups + 2) as group:
+            starts[group] = 0
+        with builder.loop(rows) as row:
+            starts.add_at(key(row) + 1, 1)
+        first[0] = 0
+        with builder.loop(groups) as group:
+            first[group + 1] = first[group] + ceil_div(starts[group + 1], length)
+            starts.add_at(group + 1, starts[group])
+        total = first[groups]
+        edges = self.export(total + 1)
+        with builder.loop(groups) as group, builder.loop(first[group + 1] - first[group]) as chunk:
+            edges[first[group] + chunk] = starts[group] + chunk * length
+        edges[total] = starts[groups]
+        order = self.export(rows)
+        with builder.loop(rows) as row:
+            order[starts[key(row)]] = row
+            starts.add_at(key(row), 1)
+        chunks = self.tables.export(total, builder.append)
+        return Grouping(chunks, _reader(first, groups + 1), _reader(edges, chunks + 1), _reader(order, rows))
+
+
+def _chunk_length(rows: Expr) -> Expr:
+    return maximum(ceil_div(maximum(rows, ZERO), _MOST_CHUNKS_IN_A_GROUP), _SHORTEST_CHUNK)
+
+
+def _reader(array: Array, length: Expr) -> Callable[[Expr], Expr]:
+    shared = replace(array.buffer, shape=(length,), readonly=True)
+    return lambda position: load(shared, [position])

@@ -1,0 +1,268 @@
+"""Turns a parallel loop's scattered sums into segmented sums, since a device has no atomic add that repeats.
+
+The loop only stores, or *spills*, what each row contributes. A second pass visits the rows grouped by the
+element that they add to, a chunk for each task, and a third adds each group's chunks in order.
+
+An inner loop whose index picks an axis of the sum, as `k` does in `d_beta[k] += d * X[n, k]`, is a *column*
+loop. The second pass takes it over, so that only `d` is spilled.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from stannite.compiler.passes.dependence import changing_in
+from stannite.compiler.staging.chunks import ceil_div, safe_index
+from stannite.compiler.staging.frame import SharedData
+from stannite.compiler.staging.grouping import Grouping, Preparation
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import (
+    MUL,
+    NEG,
+    REAL,
+    Apply,
+    Buffer,
+    Expr,
+    Index,
+    Var,
+    is_op,
+    load,
+    maximum,
+    minimum,
+    nodes,
+    product,
+    unflatten,
+    wrap,
+)
+from stannite.ir.rewrite import substitute
+from stannite.ir.speculate import clamped, speculate
+from stannite.ir.stmt import Accumulate, Alloc, Block, For, If, Stmt, Store
+from stannite.library.values import each
+
+_SUMS_FOR_EACH_TASK: Final = 8
+_CHEAP: Final = 2  # the cost of an operation that the second pass may repeat
+
+
+class Entry(NamedTuple):
+    stmt: Accumulate
+    path: tuple[Stmt, ...]  # the loops and branches around it, from the parallel loop inwards
+
+    @property
+    def loops(self) -> list[For]:
+        return [stmt for stmt in self.path if isinstance(stmt, For)]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Sums with one pattern share their second pass."""
+
+    rows: tuple[For, ...]
+    columns: tuple[For, ...]
+    key: Index  # the digits that depend on the row
+    sizes: Index  # of the axes that they index
+
+
+class Segmented(NamedTuple):
+    stmts: Block
+    items: dict[Expr, Expr]  # for each second pass, by its number of tasks: a task's usual share of rows
+
+
+def _entries(stmt: Stmt, wanted: Sequence[Accumulate], path: tuple[Stmt, ...] = ()) -> Iterator[Entry]:
+    if isinstance(stmt, Accumulate) and stmt in wanted:
+        yield Entry(stmt, path)
+    for block in stmt.blocks:
+        for inner in block:
+            yield from _entries(inner, wanted, (*path, stmt))
+
+
+def _pattern(entry: Entry, changing: set[Var | Buffer], shared: SharedData) -> Pattern | None:
+    index, buffer, loops = entry.stmt.index, entry.stmt.buffer, entry.loops
+    rectangular = all(isinstance(stmt, If | For) for stmt in entry.path) and shared.decide(
+        *(x.count for x in loops)
+    )
+
+    def is_column(loop: For) -> bool:
+        return [digit for digit in index if loop.index in digit.free] == [loop.index]
+
+    columns = tuple(filter(is_column, loops[1:]))
+    rows = tuple(loop for loop in loops if loop not in columns)
+    picked = [loop.index for loop in columns]
+    axes = [
+        axis
+        for axis, digit in enumerate(index)
+        if digit not in picked and not changing.isdisjoint(digit.free)
+    ]
+    key, sizes = tuple(index[axis] for axis in axes), tuple(buffer.shape[axis] for axis in axes)
+    known_in_advance = shared.decide(*key, *sizes, given=[loop.index for loop in rows])
+    return (
+        Pattern(rows, columns, key, sizes)
+        if rectangular and known_in_advance and buffer.kind is REAL
+        else None
+    )
+
+
+def segment(
+    loop: For, scattered: Sequence[Accumulate], shared: SharedData, preparation: Preparation
+) -> Segmented | None:
+    """None if where a row adds is not fixed by the data."""
+    changing = changing_in(loop)
+    patterns: dict[Pattern, list[Entry]] = defaultdict(list)
+    for entry in _entries(loop, scattered):
+        pattern = _pattern(entry, changing, shared)
+        if pattern is None:
+            return None
+        patterns[pattern].append(entry)
+    spills = _Spills(loop, changing)
+    groupings: dict[object, Grouping] = {}
+    builder = Builder()
+    folds = Builder()
+    items = {}
+    for pattern, entries in patterns.items():
+        sorting = (pattern.rows, pattern.key, pattern.sizes)
+        grouping = groupings[sorting] = groupings.get(sorting) or _group(pattern, preparation)
+        for start in range(0, len(entries), _SUMS_FOR_EACH_TASK):
+            batch = entries[start : start + _SUMS_FOR_EACH_TASK]
+            partials, tasks = _sum_chunks(builder, pattern, grouping, spills.terms(pattern, batch))
+            items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
+            _fold(folds, pattern, grouping, batch, partials)
+    return Segmented((*spills.allocations, *spills.rewrite(loop), *builder.finish(), *folds.finish()), items)
+
+
+def _counts(loops: Sequence[For]) -> Index:
+    return tuple(loop.count for loop in loops)
+
+
+def _row_count(pattern: Pattern) -> Expr:
+    return product(maximum(count, 0) for count in _counts(pattern.rows))
+
+
+def _at(loops: Sequence[For], position: Expr) -> dict[Expr, Expr]:
+    return dict(zip([loop.index for loop in loops], unflatten(position, _counts(loops)), strict=True))
+
+
+def _flatten(index: Index, shape: Index) -> Expr:
+    return Buffer("layout", REAL, shape).position(index)
+
+
+def _group(pattern: Pattern, preparation: Preparation) -> Grouping:
+    if not pattern.key:
+        return preparation.one_group(_row_count(pattern))
+    # A row that a branch skips may have any key: it adds zero.
+    key = _flatten(clamped(tuple(map(speculate, pattern.key)), pattern.sizes), pattern.sizes)
+    return preparation.by_key(
+        _row_count(pattern), product(pattern.sizes), lambda row: substitute(key, _at(pattern.rows, row))
+    )
+
+
+def _sum_chunks(
+    builder: Builder, pattern: Pattern, grouping: Grouping, terms: list[Expr]
+) -> tuple[Buffer, Expr]:
+    columns = product(maximum(count, 0) for count in _counts(pattern.columns))
+    # Neighbouring columns share a task, and so one read of each row's spilled values.
+    together = _SUMS_FOR_EACH_TASK // len(terms) if pattern.columns else 1
+    blocks = ceil_div(columns, together)
+    partials = builder.array((blocks * together, len(terms), grouping.chunks), REAL, "partial")
+    tasks = blocks * grouping.chunks
+    with builder.loop(tasks, parallel=True) as task:
+        chunk, first_column = task // blocks, task % blocks * together
+        sums = [
+            (first_column + step, number, builder.cell(0.0, "sum"))
+            for step in range(together)
+            for number in range(len(terms))
+        ]
+        with builder.loop(grouping.start(chunk + 1) - grouping.start(chunk), shared=True) as item:
+            row = _at(pattern.rows, grouping.row(grouping.start(chunk) + item))
+            for column, number, total in sums:
+                total.add(substitute(terms[number], row | _at(pattern.columns, minimum(column, columns - 1))))
+        for column, number, total in sums:
+            partials[column, number, chunk] = total.get()
+    return partials.buffer, tasks
+
+
+def _fold(
+    builder: Builder, pattern: Pattern, grouping: Grouping, entries: Sequence[Entry], partials: Buffer
+) -> None:
+    builder.span = next(iter(pattern.rows[0].spans), None)
+    with each(builder, pattern.sizes + _counts(pattern.columns)) as index:
+        key, column = index[: len(pattern.key)], index[len(pattern.key) :]
+        group = _flatten(key, pattern.sizes)
+        first = grouping.first_chunk(group)
+        totals = [builder.cell(0.0, "sum") for _ in entries]
+        with builder.loop(grouping.first_chunk(group + 1) - first) as chunk:
+            for number, total in enumerate(totals):
+                total.add(load(partials, (_flatten(column, _counts(pattern.columns)), number, first + chunk)))
+        # A digit may stand on two axes, as on a diagonal; groups off it are empty, and have no element.
+        digits = dict(zip([*pattern.key, *(loop.index for loop in pattern.columns)], index, strict=True))
+        for entry, total in zip(entries, totals, strict=True):
+            buffer = entry.stmt.buffer
+            target = tuple(digits.get(digit, digit) for digit in entry.stmt.index)
+            Array(builder, buffer).add_at(safe_index(buffer, target), total.get())
+
+
+class _Spills:
+    """Rewrites the loop to store what the second pass cannot work out again."""
+
+    def __init__(self, loop: For, changing: set[Var | Buffer]) -> None:
+        self.loop = loop
+        self.changing = changing
+        self.allocations: list[Stmt] = []
+        self.before: dict[Stmt, list[Stmt]] = defaultdict(list)
+        self.clearing: list[Stmt] = []
+        self.removed: set[Stmt] = set()
+
+    def terms(self, pattern: Pattern, entries: Sequence[Entry]) -> list[Expr]:
+        """What each sum gains in an iteration, in terms of loop indexes and memory that outlasts the loop."""
+        self.removed.update(entry.stmt for entry in entries)
+        if pattern.columns and all(len(entry.loops) == len(entry.path) for entry in entries):
+            return [self._factored(entry, entry.stmt.value) for entry in entries]
+        # The values of one row lie side by side, since the second pass reads rows in another order.
+        loops = entries[0].loops
+        spill = self._allocate((wrap(len(entries)), *_counts(loops)))
+        places = [(wrap(number), *(loop.index for loop in loops)) for number in range(len(entries))]
+        for number, (entry, place) in enumerate(zip(entries, places, strict=True)):
+            self.before[entry.stmt].append(Store(spill, place, entry.stmt.value))
+            if len(loops) < len(entry.path):
+                builder = Builder()
+                with each(builder, _counts(loops[1:])) as inner:
+                    Array(builder, spill)[(number, self.loop.index, *inner)] = 0.0
+                self.clearing.extend(builder.finish())
+        return [load(spill, place) for place in places]
+
+    def _allocate(self, shape: Index) -> Buffer:
+        self.allocations.append(Alloc(buffer := Buffer("spill", REAL, shape)))
+        return buffer
+
+    def _can_repeat(self, entry: Entry, expr: Expr) -> bool:
+        lost = self.changing - {loop.index for loop in entry.loops}
+        return lost.isdisjoint(expr.free) and all(
+            node.op.cost <= _CHEAP for node in nodes([expr]) if isinstance(node, Apply)
+        )
+
+    def _factored(self, entry: Entry, expr: Expr) -> Expr:
+        loops = entry.loops
+        inner = [changing_in(loop) for loop in loops]
+        depth = max(
+            (depth for depth, names in enumerate(inner) if not names.isdisjoint(expr.free)), default=0
+        )
+        if depth and self._can_repeat(entry, expr):
+            return expr
+        if depth and isinstance(expr, Apply) and (is_op(expr, NEG) or is_op(expr, MUL)):
+            repeatable = [self._can_repeat(entry, arg) for arg in expr.args]
+            if repeatable.count(False) <= 1:
+                return expr.op(*[self._factored(entry, arg) for arg in expr.args])
+        if not expr.args and self._can_repeat(entry, expr):
+            return expr
+        index = tuple(loop.index for loop in loops[: depth + 1])
+        store: Stmt = Store(spill := self._allocate(_counts(loops[: depth + 1])), index, expr)
+        for loop in loops[depth + 1 :]:
+            runs = loop.count > 0
+            store = If(runs, (store,))
+        self.before[(*loops, entry.stmt)[depth + 1]].append(store)
+        return load(spill, index)
+
+    def rewrite(self, stmt: Stmt) -> Block:
+        blocks = [tuple(new for inner in block for new in self.rewrite(inner)) for block in stmt.blocks]
+        if stmt is self.loop:
+            blocks = [(*self.clearing, *blocks[0])]
+        return (*self.before.get(stmt, ()), *(() if stmt in self.removed else (stmt.with_blocks(blocks),)))
