@@ -37,6 +37,7 @@ _DERIVED = {
     "Q": ("matrix[n, n] Q = B * B' + identity_matrix(n);", lambda B: B @ B.T + np.eye(3)),
     "L": ("matrix[3, 3] L = cholesky_decompose(S);", lambda S: np.linalg.cholesky(S)),
 }
+_STEP = 1e-6
 _POINT = np.random.default_rng(5).normal(size=sum(int(np.prod(shape)) for _, shape in _FREE.values()))
 
 
@@ -78,51 +79,47 @@ def _declaration(name: str, expression: str, shape: tuple[int, ...]) -> str:
     return f"matrix[{sizes}] {name} = to_matrix({expression});" if shape else f"real {name} = {expression};"
 
 
-def _weights(shape: tuple[int, ...]) -> np.ndarray:
-    """Unequal, so that a gradient which reaches the wrong element shows."""
-    return np.sin(np.arange(1, np.prod(shape, dtype=int) + 1)).reshape(shape, order="F")
-
-
 class Table:
-    """Expressions of real type, or sequences or tables of such, with their references."""
+    """Expressions of real type, or sequences or tables of such, with their references.
+
+    The log density is the sum of all their elements, each times a parameter. So one gradient holds both an
+    expression's value, as the derivative by those weights, and its derivatives by the operands.
+    """
 
     def __init__(self, references: Mapping[str, Reference]) -> None:
         self.references = references
         self.expressions = list(references)
 
     @cached_property
-    def _target(self):
-        """Each expression is a generated quantity, and enters the density through a switch of its own."""
-        shapes = [expected(reference).shape for reference in self.references.values()]
-        quantities, terms = [], []
-        for k, (expression, shape) in enumerate(zip(self.expressions, shapes, strict=True)):
-            declaration = _declaration(f"x{k}", expression, shape)
-            weights = ", ".join(map(repr, _weights(shape).ravel(order="F").tolist()))
-            flat = f"to_vector(x{k})" if shape else f"[x{k}]'"
-            quantities.append(declaration)
-            terms.append(f"{{ {declaration} target += switches[{k + 1}] * ([{weights}] * {flat}); }}")
-        blocks = f"model {{ {' '.join(terms)} }} generated quantities {{ {' '.join(quantities)} }}"
-        return _bind(f"vector[{len(terms)}] switches;", blocks)
+    def _ends(self) -> np.ndarray:
+        return np.cumsum([0, *(expected(reference).size for reference in self.references.values())])
 
     @cached_property
-    def _values(self):
-        return self._target.constrain(np.append(_POINT, np.zeros(len(self.expressions))))
+    def _target(self):
+        terms = []
+        for k, (expression, reference) in enumerate(self.references.items()):
+            shape, first, last = expected(reference).shape, self._ends[k] + 1, self._ends[k + 1]
+            term = f"dot_product(weights[{first}:{last}], {'to_vector(x)' if shape else '[x]'})"
+            # The branch keeps one expression's NaN or rejection from the others.
+            body = f"{_declaration('x', expression, shape)} target += {term};"
+            terms.append(f"if (weights[{first}] != 0) {{ {body} }}")
+        return _bind(f"vector[{self._ends[-1]}] weights;", f"model {{ {' '.join(terms)} }}")
 
     def check(self, expression: str) -> None:
         k, reference = self.expressions.index(expression), self.references[expression]
-        value = expected(reference)
-        np.testing.assert_allclose(self._values[f"x{k}"], value, rtol=1e-10, atol=1e-12)
 
-        switches = np.eye(len(self.expressions))[k]
-        log_density, gradient = self._target.log_density_gradient(np.append(_POINT, switches))
-        weights, step = _weights(value.shape), 1e-6
-        np.testing.assert_allclose(log_density, np.sum(weights * value), rtol=1e-10, atol=1e-12)
+        def flat(point: np.ndarray) -> np.ndarray:
+            return expected(reference, point).ravel(order="F")
+
+        own, weights = slice(*self._ends[k : k + 2]), np.zeros(self._ends[-1])
+        weights[own] = np.sin(np.arange(1, flat(_POINT).size + 1))
+        _, gradient = self._target.log_density_gradient(np.append(_POINT, weights))
+        by_operands, by_weights = np.split(gradient, [_POINT.size])
+        np.testing.assert_allclose(by_weights[own], flat(_POINT), rtol=1e-10, atol=1e-12)
         for direction in np.random.default_rng(k).normal(size=(2, _POINT.size)):
-            rise = expected(reference, _POINT + step * direction) - expected(
-                reference, _POINT - step * direction
-            )
-            slope = np.sum(weights * rise) / (2 * step)
-            np.testing.assert_allclose(gradient[: _POINT.size] @ direction, slope, rtol=1e-5, atol=1e-6)
+            rise = flat(_POINT + _STEP * direction) - flat(_POINT - _STEP * direction)
+            slope = weights[own] @ rise / (2 * _STEP)
+            np.testing.assert_allclose(by_operands @ direction, slope, rtol=1e-5, atol=1e-6)
 
 
 class Refusals:
