@@ -63,6 +63,7 @@ CONTAINERS = Table(
                 *(b, logsumexp(v, b=p), logsumexp(W, b=p, axis=1).sum()),
             ]
         ),
+        "sqrt(exp(u - 900)) + v": lambda v: v,
         "softmax(w + 800)": lambda w: softmax(w),
         "log_softmax(w)": lambda w: log_softmax(w),
         "cumulative_sum(w)": lambda w: np.cumsum(w),

@@ -60,7 +60,8 @@ fabs: Final = _native(
 floor: Final = _native("floor", np.floor, lambda _, x: (0.0,), cost=1)
 ceil: Final = _native("ceil", np.ceil, lambda _, x: (0.0,), cost=1)
 trunc: Final = _native("trunc", np.trunc, lambda _, x: (0.0,), cost=1)
-sqrt: Final = _native("sqrt", np.sqrt, lambda root, x: (0.5 / root,), cost=8)
+# As in Stan, the slope at zero is taken as zero, so that the root of an underflow leaves a finite gradient.
+sqrt: Final = _native("sqrt", np.sqrt, lambda root, x: (select(root.eq(0), 0.0, 0.5 / root),), cost=8)
 cbrt: Final = _native("cbrt", np.cbrt, lambda root, x: (1 / (3 * root * root),))
 sin: Final[Op] = _native("sin", np.sin, lambda _, x: (cos(x),))
 cos: Final[Op] = _native("cos", np.cos, lambda _, x: (-sin(x),))
