@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Final
 
-from stannite.ir.elementary import exp, is_nan, sin, square
+from stannite.ir.elementary import exp, is_nan, sin, sqrt, square
 from stannite.ir.expr import Expr, real
 from stannite.library.algebra.views import matrix
-from stannite.library.containers.reductions import root_of_squares
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import require_each, require_match, require_non_negative, require_positive
 from stannite.library.values import Tensor, broadcast, reusable, sum_over
@@ -54,13 +53,9 @@ def _squared_distances(call: Invocation, first: Tensor, second: Tensor, scales: 
 
 _CORRELATIONS: Final[dict[str, Callable[[Expr], Expr]]] = {
     "gp_exp_quad_cov": lambda squared: exp(-0.5 * squared),
-    "gp_exponential_cov": lambda squared: exp(-root_of_squares(squared)),
-    "gp_matern32_cov": lambda squared: (
-        (1 + root_of_squares(3 * squared)) * exp(-root_of_squares(3 * squared))
-    ),
-    "gp_matern52_cov": lambda squared: (
-        (1 + root_of_squares(5 * squared) + 5 / 3 * squared) * exp(-root_of_squares(5 * squared))
-    ),
+    "gp_exponential_cov": lambda squared: exp(-sqrt(squared)),
+    "gp_matern32_cov": lambda squared: (1 + sqrt(3 * squared)) * exp(-sqrt(3 * squared)),
+    "gp_matern52_cov": lambda squared: (1 + sqrt(5 * squared) + 5 / 3 * squared) * exp(-sqrt(5 * squared)),
 }
 
 
@@ -84,7 +79,7 @@ def periodic(call: Invocation, *arguments: Expr | Tensor) -> Tensor:
     return Tensor(
         call.result,
         squared.shape,
-        lambda i, j: variance * exp(rate * square(sin(math.pi * root_of_squares(squared[i, j])))),
+        lambda i, j: variance * exp(rate * square(sin(math.pi * sqrt(squared[i, j])))),
     )
 
 

@@ -29,7 +29,7 @@ def qr(builder: Builder, value: Tensor, *, thin: bool) -> tuple[Tensor, Tensor]:
         signs[i] = 1.0
     with builder.loop(rank) as k:
         corner, squares = work[k, k], builder.total(rows - k, lambda i: square(work[k + i, k]))
-        length = select(squares.eq(0), 0.0, sqrt(squares))
+        length = sqrt(squares)
         # Reflecting away from the corner's own side avoids cancellation.
         side = select(corner < 0, -1.0, 1.0)
         scale = select(squares.eq(0), 0.0, 1 / sqrt(length * (length + side * corner)))

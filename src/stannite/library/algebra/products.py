@@ -1,10 +1,9 @@
 """Products, traces and quadratic forms."""
 
-from stannite.ir.elementary import square
+from stannite.ir.elementary import sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select
 from stannite.library.algebra.dense import gram, matmul
 from stannite.library.algebra.views import as_matrix, lower_triangle, matrix, narrowed, transposed, vector
-from stannite.library.containers.reductions import root_of_squares
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import require_match, require_square, require_symmetric
 from stannite.library.values import (
@@ -36,7 +35,7 @@ def squared_distance(call: Invocation, left: Expr | Tensor, right: Expr | Tensor
 
 @function("distance")
 def distance(call: Invocation, left: Tensor, right: Tensor) -> Expr:
-    return root_of_squares(squared_distance(call, left, right))
+    return sqrt(squared_distance(call, left, right))
 
 
 def _line_sums(call: Invocation, terms: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Symmetric eigenproblems and singular values, by Jacobi's rotations.
 
-The iterations run on frozen numbers, so they leave no tape. Each result then gets its first-order change
-added, written in terms of `value - frozen(value)`: that adds nothing to it, and gives it its derivative.
+The iterations run on frozen numbers, so no derivative passes through them. Each result then gets its
+first-order change added, in terms of `value - frozen(value)`: that adds nothing but the derivative.
 """
 
 from collections.abc import Callable

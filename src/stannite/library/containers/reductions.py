@@ -38,14 +38,9 @@ def variance(call: Invocation, value: Tensor) -> Expr:
     return squares / maximum(value.size - 1, 1)
 
 
-def root_of_squares(squares: Expr) -> Expr:
-    """A length, whose derivative is taken as zero where the length is."""
-    return select(squares.eq(0), 0.0, sqrt(squares))
-
-
 @function("sd")
 def sd(call: Invocation, value: Tensor) -> Expr:
-    return root_of_squares(variance(call, value))
+    return sqrt(variance(call, value))
 
 
 @function("norm1")
@@ -55,7 +50,7 @@ def norm1(call: Invocation, value: Tensor) -> Expr:
 
 @function("norm2")
 def norm2(call: Invocation, value: Tensor) -> Expr:
-    return root_of_squares(call.builder.total(value.size, lambda i: square(value[i])))
+    return sqrt(call.builder.total(value.size, lambda i: square(value[i])))
 
 
 @function("min", "max")
