@@ -68,7 +68,8 @@ class _Density:
         number = int(np.searchsorted(binding.boundaries, culprits[0], side="right")) - 1
         parameter, element = binding.program.parameters[number], culprits[0] - binding.boundaries[number] + 1
         return SamplingError(
-            f"{start} the gradient for `{parameter.name}` (unconstrained element {element}) is {gradient[culprits[0]]}.",
+            f"{start} the gradient for `{parameter.name}` (unconstrained element {element}) "
+            f"is {gradient[culprits[0]]}.",
             parameter.span,
             "Look for a function of it at a point with no derivative, such as `sqrt` at 0, or one that overflows.",
         )

@@ -40,9 +40,7 @@ class Scales:
         columns = [
             each for each in self.binding.columns if keep is None or each.field.declaration.name in keep
         ]
-        places = np.concatenate(
-            [np.arange(each.where.start, each.where.stop) for each in columns] or [[]]
-        ).astype(int)
+        places = np.r_[0:0, *(each.where for each in columns)]
         chains, draws, _ = points.shape
         table = np.empty((chains, draws, len(places)))
         outputs = []

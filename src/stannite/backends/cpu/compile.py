@@ -72,4 +72,4 @@ def load(binary: bytes) -> Callable[[str], int]:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
     engine.finalize_object()
-    return engine.get_function_address  # type: ignore[no-any-return]
+    return engine.get_function_address

@@ -150,7 +150,7 @@ class Constraints:
                 value = transform_for(leaf.kind).constrain(
                     builder, part, leaf.element.type, leaf.element_shape, self.context.target.add
                 )
-                _within(result.buffer, outer).write(builder, value, leaf.name)
+                Place.within(result.buffer, outer).write(builder, value, leaf.name)
         return read(builder, leaf.type, result.buffer)
 
     def unconstrain(self, leaf: Constrained, value: Leaf, free: Buffer) -> None:
@@ -164,10 +164,9 @@ class Constraints:
                 plain = leaf.kind is ConstraintKind.NONE
                 Array(builder, free)[index] = element if plain else inverse(element, *_reals(limits(index)))
             return
-        assert isinstance(value, Tensor)
         with each(builder, leaf.array_shape) as outer:
-            part = transform_for(leaf.kind).unconstrain(builder, value.part(*outer))
-            _within(free, outer).write(builder, part, leaf.name)
+            part = transform_for(leaf.kind).unconstrain(builder, _element(value, outer))
+            Place.within(free, outer).write(builder, part, leaf.name)
 
     def validate(self, leaf: Constrained, value: Leaf) -> None:
         builder = self.builder
@@ -182,11 +181,10 @@ class Constraints:
                         text = f"`{leaf.name}{where}` is {{}}, but must be {relation} {{}}"
                         builder.check(holds, text, *[digit + 1 for digit in index], element, limit)
         elif leaf.kind not in _ELEMENTWISE:
-            assert isinstance(value, Tensor)
             around = builder.context
             with each(builder, leaf.array_shape) as outer:
                 builder.context = tuple(("array index", digit + 1) for digit in outer)
-                transform_for(leaf.kind).validate(builder, leaf.name, value.part(*outer))
+                transform_for(leaf.kind).validate(builder, leaf.name, _element(value, outer))
             builder.context = around
 
 
@@ -194,5 +192,7 @@ def _reals(limits: Sequence[Expr | None]) -> list[Expr | None]:
     return [None if limit is None else real(limit) for limit in limits]
 
 
-def _within(buffer: Buffer, outer: Index) -> Place:
-    return Place(buffer, buffer.shape[len(outer) :], lambda inner: (*outer, *inner))
+def _element(value: Leaf, outer: Index) -> Tensor:
+    element = value.part(*outer) if isinstance(value, Tensor) else value
+    assert isinstance(element, Tensor)
+    return element

@@ -243,6 +243,5 @@ def _stack(context: Context, type_: Type, items: Sequence[Leaf]) -> Tensor:
     buffer = builder.array((len(items), *inner), kind_of(type_), "literal").buffer
     for number, item in enumerate(items):
         require_same_shape(builder, "the elements of a literal", inner, shape_of(item))
-        row = Place(buffer, inner, lambda index, first=wrap(number): (first, *index))  # type: ignore[misc]
-        row.write(builder, item, "literal")
+        Place.within(buffer, (wrap(number),)).write(builder, item, "literal")
     return in_memory(builder, type_, buffer)

@@ -97,6 +97,11 @@ class Place:
     def whole(cls, buffer: Buffer) -> "Place":
         return cls(buffer, buffer.shape, lambda index: index)
 
+    @classmethod
+    def within(cls, buffer: Buffer, outer: Index) -> "Place":
+        """What the first indexes select."""
+        return cls(buffer, buffer.shape[len(outer) :], lambda inner: (*outer, *inner))
+
     def write(self, builder: Builder, leaf: Leaf, name: str, *, accumulate: bool = False) -> None:
         """A scalar goes to every element."""
         if isinstance(leaf, Tensor):
