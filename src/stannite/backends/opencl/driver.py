@@ -1,8 +1,10 @@
 """The OpenCL driver: its devices, a context for each, and its failures as errors that a user can act on."""
 
-from collections.abc import Iterator
+import ctypes
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -19,9 +21,18 @@ class Found(NamedTuple):
         return str(self.handle.name).strip()
 
     @property
+    def kind(self) -> str:
+        return "cpu" if self.handle.type & cl.device_type.CPU else "gpu"
+
+    @property
     def description(self) -> tuple[str, str, str, bool, int]:
-        kind = "cpu" if self.handle.type & cl.device_type.CPU else "gpu"
-        return self.id, self.name, kind, "cl_khr_fp64" in self.handle.extensions, self.handle.global_mem_size
+        return (
+            self.id,
+            self.name,
+            self.kind,
+            "cl_khr_fp64" in self.handle.extensions,
+            self.handle.global_mem_size,
+        )
 
 
 def discover() -> tuple[list[Found], str]:
@@ -49,17 +60,38 @@ def find(device_id: str) -> Found:
     return next(each for each in discover()[0] if each.id == device_id)
 
 
+def _failure(device: Found, doing: str, cause: str) -> DeviceError:
+    memory = any(sign in cause for sign in ("ALLOCATION_FAILURE", "OUT_OF_", "INVALID_BUFFER_SIZE"))
+    cure = "Use fewer chains or less data" if memory else "Update the graphics driver"
+    return DeviceError(
+        f"The driver of {device.name} ({device.id}) failed while {doing}:\n{cause}",
+        hint=f'{cure}, or use device="cpu".',
+    )
+
+
 @contextmanager
 def driver_errors(device: Found, doing: str) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        memory = isinstance(error, cl.MemoryError) or "INVALID_BUFFER_SIZE" in str(error)
-        cure = "Use fewer chains or less data" if memory else "Update the graphics driver"
-        raise DeviceError(
-            f"The driver of {device.name} ({device.id}) failed while {doing}:\n{str(error).strip()}",
-            hint=f'{cure}, or use device="cpu".',
-        ) from error
+        raise _failure(device, doing, str(error).strip()) from error
+
+
+def launch_failure(device: Found, status: int) -> DeviceError:
+    return _failure(device, "launching a kernel", cl.status_code.to_string(status, "status %d"))
+
+
+def launcher(queue: Any, kernel: Any, groups: int, size: int) -> Callable[[], int]:
+    """Enqueues the kernel and gives the status. pyopencl's own call makes an event each time, at twice the cost."""
+    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
+    extent = ctypes.byref(ctypes.c_size_t(groups * size)), ctypes.byref(ctypes.c_size_t(size))
+    return partial(_loader().clEnqueueNDRangeKernel, *handles, 1, None, *extent, 0, None, None)
+
+
+@cache
+def _loader() -> ctypes.CDLL:
+    """The OpenCL library that pyopencl is linked to."""
+    return ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
 
 
 @cache

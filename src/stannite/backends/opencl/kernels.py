@@ -1,18 +1,18 @@
 """Writes the kernels of a plan.
 
-A pass over the data has a kernel to itself. The stages between two such passes share one, and each launch names
-the first and the last to run: one work-group for each chain runs several short stages with only barriers
-between them, and many work-groups run one long stage. So a kernel suits data of any size.
+A pass over the data has a kernel to itself. The stages between two such passes share one. Each launch names the
+first and the last of them to run, and the work-groups that take each: one group for each chain runs several short
+stages with only barriers between them, and many groups run long ones. So a kernel suits data of any size.
 
 Each kernel has the same three barriers, outside any branch, and is right for any work-group size that is a
 power of two.
 """
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any, Final
 
 from stannite.backends import schedule as s
+from stannite.backends.opencl.levels import batches, may_not_end
 from stannite.backends.opencl.spelling import Routines, Writer, stored_type
 from stannite.backends.sites import SiteTable
 from stannite.ir.expr import REAL, TRUNCATE, ZERO, Buffer, Var, convert, known, load
@@ -20,23 +20,29 @@ from stannite.ir.program import Plan, Stage
 from stannite.ir.stmt import Accumulate, Alloc, For, Let, Store, is_team
 
 FAN: Final = 8  # a team's sums are cut down to this many parts, which its first work-item adds
+_MOST_IN_A_NAME: Final = 12
 
 _TEMPLATE: Final = """
 kernel void {name}(const int first, const int last, const int chains, local double* scratch,
     global const long* halted, global long* rejected, const long flag_stride{parameters}) {{
-const long chain = get_group_id(0) % chains, group = get_group_id(0) / chains, groups = get_num_groups(0) / chains;
+const long chain = (uint)get_group_id(0) % (uint)chains;
 const int item = get_local_id(0), size = get_local_size(0);
 {offsets}
 const int end = halted[chain * flag_stride] ? first : last + 1;
 for (int stage = first; stage < end; stage++) {{
-long tasks = groups;
-int width = size, sums = 0;
+int4 shape = 0;
 switch (stage) {{
+{shapes}
+}}
+const int group = (int)((uint)get_group_id(0) / (uint)chains) - shape.x, groups = shape.y, width = 1 << shape.z;
+const int lane = item & (width - 1), teams = size >> shape.z;
+long tasks = 0;
+int sums = 0;
+if (group >= 0 && group < groups) switch (stage) {{
 {extents}
 }}
-const int lane = item & (width - 1), teams = size / width;
-for (long base = group * teams; base < tasks; base += groups * teams) {{
-const long task = base + item / width;
+for (long base = max(group, 0) * teams; base < tasks; base += groups * teams) {{
+const long task = base + (item >> shape.z);
 int failed = {failed};
 if (task < tasks && !failed) switch (stage) {{
 {work}
@@ -69,56 +75,73 @@ return total;
 
 
 def write_kernels(plan: Plan, sites: SiteTable) -> tuple[str, list[dict[str, Any]]]:
-    """The source, and a description of each kernel for the code that launches it."""
+    """The source, and a description of each step, a kernel or a stage on the host, in order."""
     routines = Routines(sites)
     state = {buffer.name for buffer in plan.state}
-    guarded = any(stage.loop.effects.guards for stage in plan.stages)
-    texts, descriptions = [], []
-    for _, run in groupby(
-        enumerate(plan.stages), key=lambda pair: pair[0] if pair[1].heavy or pair[1].on_host else None
-    ):
-        stages = dict(run)
-        if not any(stage.on_host for stage in stages.values()):
-            kernel = _Kernel(routines, stages)
+    guarded = any(stage.loop.effects.guards or may_not_end(stage) for stage in plan.stages)
+    texts, steps = [], []
+    for levels in batches(plan.stages):
+        first = plan.stages[levels[0][0]]
+        if first.on_host:
+            steps.append({"host": levels[0][0], **_transfers(first, state)})
+        else:
+            kernel = _Kernel(routines, plan, levels)
             texts.append(kernel.text(state, guarded))
-            descriptions.append(kernel.description())
-    return "\n".join([_PREAMBLE, *routines.definitions, *texts]), descriptions
+            steps.append(kernel.description(heavy=first.heavy))
+    return "\n".join([_PREAMBLE, *routines.definitions, *texts]), steps
+
+
+def _transfers(stage: Stage, state: set[str]) -> dict[str, list[str]]:
+    effects = stage.loop.effects
+    return {
+        direction: sorted({each.root.name for each in names if isinstance(each, Buffer)} & state)
+        for direction, names in (("reads", effects.touches), ("writes", effects.writes))
+    }
 
 
 class _Kernel:
-    def __init__(self, routines: Routines, stages: dict[int, Stage]) -> None:
-        self.stages = stages
-        self.name = f"stages_{min(stages)}_to_{max(stages)}"
+    def __init__(self, routines: Routines, plan: Plan, levels: list[list[int]]) -> None:
+        self.levels = levels
+        numbers = [number for level in levels for number in level]
+        self.loops = [plan.stages[number].loop for number in numbers]
+        self.name = f"stages_{'_'.join(str(number + 1) for number in numbers[:_MOST_IN_A_NAME])}"
         self.writer = Writer(routines)
-        self.parts: dict[str, list[str]] = {"extents": [], "work": [], "finish": []}
+        self.parts: dict[str, list[str]] = {"shapes": [], "extents": [], "work": [], "finish": []}
         self.sums: dict[int, int] = {}  # for each stage of teams
-        for number, stage in stages.items():
-            (self._teams if is_team(stage.loop) else self._tasks)(number, stage.loop)
+        for case, (number, loop) in enumerate(zip(numbers, self.loops, strict=True)):
+            self.parts["shapes"].append(f"case {case}: shape = shape{case}; break;")
+            if is_team(loop):
+                self.sums[number] = self._teams(case, loop)
+            else:
+                self._tasks(case, loop)
 
-    def description(self) -> dict[str, Any]:
+    def description(self, *, heavy: bool) -> dict[str, Any]:
         return {
             "name": self.name,
-            "stages": list(self.stages),
+            "levels": self.levels,
             "teams": list(self.sums),
             "sums": max(self.sums.values(), default=0),
             "buffers": list(self.writer.external),
-            "heavy": any(stage.heavy for stage in self.stages.values()),
+            "heavy": heavy,
         }
 
     def text(self, state: set[str], guarded: bool) -> str:
-        parameters = [f"const int width{number}" for number in self.sums]
+        # A shape is a stage's first work-group, its number of groups, and the logarithm of its teams' width.
+        parameters = [f"const int4 shape{case}" for case in range(len(self.loops))]
+        written = {buffer.root.name for loop in self.loops for buffer in loop.effects.writes}
         offsets = []
         for at, (name, buffer) in enumerate(self.writer.external.items()):
+            # `restrict` would let a load cross a barrier, so it is only for what no work-item writes.
+            pointer = "global {}* b{}" if name in written else "global const {}* restrict b{}"
+            parameters.append(pointer.format(stored_type(buffer), at))
             if name in state:
-                parameters += [f"global {stored_type(buffer)}* b{at}", f"const long stride{at}"]
+                parameters.append(f"const long stride{at}")
                 offsets.append(f"b{at} += chain * stride{at};")
-            else:
-                parameters.append(f"global const {stored_type(buffer)}* restrict b{at}")
         return _TEMPLATE.format(
             name=self.name,
             parameters="".join(f",\n    {each}" for each in parameters),
             offsets="\n".join(offsets),
-            # Once a guard has failed, in any work-item, what it protects must not run.
+            # Once a check has failed, in any work-item, what it protects must not run.
             failed="atomic_or((global int*)(rejected + chain * flag_stride), 0)" if guarded else "0",
             fan=FAN,
             **{part: "\n".join(lines) for part, lines in self.parts.items()},
@@ -135,15 +158,17 @@ class _Kernel:
 
     def _tasks(self, number: int, loop: For) -> None:
         """One work-item for each task."""
+        self.parts["extents"].append(f"case {number}: tasks = groups * teams; break;")
         alone = known(loop.count) == 1
         writer = self._case("work", number, "if (item == 0) {" if alone else "{")
         writer.division = lambda each: (
-            ("group * size + item", "groups * size") if each.counter is loop.index else None
+            ("(long)group * size + item", "(long)groups * size") if each.counter is loop.index else None
         )
         writer.block(s.schedule((Let(loop.index, ZERO), *loop.body) if alone else [loop])[0])
         self._end_case()
 
-    def _teams(self, number: int, loop: For) -> None:
+    def _teams(self, number: int, loop: For) -> int:
+        """Gives the number of sums."""
         at, shared = next(
             (at, each) for at, each in enumerate(loop.body) if isinstance(each, For) and each.shared
         )
@@ -153,13 +178,12 @@ class _Kernel:
             for each in before
             if isinstance(each, Alloc) and each.buffer in shared.effects.accumulates
         ]
-        self.sums[number] = len(cells)
         places = [f"scratch + {row} * (size + {FAN}) + item" for row in range(len(cells))]
 
         writer = self._case("extents", number)
         code, (tasks,) = s.schedule((), (), [loop.count])
         writer.block(code)
-        writer.lines.append(f"tasks = {writer.name(tasks)}; width = width{number}; sums = {len(cells)};")
+        writer.lines.append(f"tasks = {writer.name(tasks)}; sums = {len(cells)};")
         self._end_case()
 
         self._case("work", number)
@@ -179,6 +203,7 @@ class _Kernel:
             writer.define(total, f"team_sum({place}, width)")
         writer.block(s.schedule((*before, *_adding(cells, totals), *after), [loop.index, *totals])[0])
         self._end_case()
+        return len(cells)
 
 
 def _adding(cells: Sequence[Buffer], totals: Sequence[Var]) -> list[Accumulate]:

@@ -11,23 +11,23 @@ from stannite.backends.sizes import Sizes
 
 _SIZE: Final = {True: 128, False: 256}  # of a work-group, by whether the kernel passes over the data
 _SHARE_IN_ONE_GROUP: Final = 2  # iterations of each work-item, beyond which a launch of its own is quicker
-_USUAL_SHARE: Final = (
-    8  # iterations of each work-item of a team, so that adding up is a small part of its work
-)
+_USUAL_SHARE: Final = 8  # iterations of a team's work-item, so that adding up is a small part of its work
 _ENOUGH_ITEMS: Final = 1 << 14  # to keep a large device busy with a few chains
 _MOST_GROUPS: Final = 1 << 16
 
 
 class Launch(NamedTuple):
+    """The first and last stage to run, counted within the kernel, and the work-groups for each chain."""
+
     first: int
     last: int
-    groups: int  # for each chain
+    groups: int
 
 
 class Geometry(NamedTuple):
     size: int
     scratch_bytes: int
-    widths: list[int]  # of the teams of each stage that has them
+    shapes: list[tuple[int, int, int, int]]  # as the kernel takes them
     launches: list[Launch]
 
 
@@ -42,23 +42,30 @@ def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_
     size = _SIZE[kernel["heavy"]]
     while size > 1 and (size > largest_group or scratch(size) > local_bytes):
         size //= 2
-    widths, launches = [], list[Launch]()
+    shapes: list[tuple[int, int, int, int]] = []
+    launches: list[Launch] = []
     joinable = False
-    for stage in kernel["stages"]:
-        tasks, items = sizes.tasks[stage], sizes.items[stage]
-        width = 1
-        short = tasks == 1 or tasks * items <= _SHARE_IN_ONE_GROUP * size
-        if stage in kernel["teams"]:
-            to_fill = (size if short else _ENOUGH_ITEMS) // _power_of_two_above(tasks)
-            width = min(
-                size, _power_of_two_above(items), max(to_fill, _power_of_two_above(items // _USUAL_SHARE))
-            )
-            widths.append(width)
+    for level in kernel["levels"]:
+        extents = {stage: (sizes.tasks[stage], sizes.items[stage]) for stage in level}
+        short = all(
+            tasks == 1 or tasks * items <= _SHARE_IN_ONE_GROUP * size for tasks, items in extents.values()
+        )
+        first, taken = len(shapes), 0
+        for stage, (tasks, items) in extents.items():
+            in_teams = stage in kernel["teams"]
+            width = _width(tasks, items, size, size if short else _ENOUGH_ITEMS) if in_teams else 1
+            groups = 1 if short else min(max(1, -(-tasks * width // size)), _MOST_GROUPS)
+            shapes.append((taken, groups, width.bit_length() - 1, 0))
+            taken += 0 if short else groups
         if short and joinable:
-            launches[-1] = launches[-1]._replace(last=stage)
+            launches[-1] = launches[-1]._replace(last=len(shapes) - 1)
         else:
-            launches.append(
-                Launch(stage, stage, 1 if short else min(_MOST_GROUPS, -(-tasks * width // size)))
-            )
+            launches.append(Launch(first, len(shapes) - 1, max(taken, 1)))
         joinable = short
-    return Geometry(size, scratch(size), widths, launches)
+    return Geometry(size, scratch(size), shapes, launches)
+
+
+def _width(tasks: int, items: int, size: int, available: int) -> int:
+    """Narrow teams waste least on adding up; wider ones put work-items to use that would be idle."""
+    wanted = max(available // _power_of_two_above(tasks), _power_of_two_above(items // _USUAL_SHARE))
+    return min(size, _power_of_two_above(items), wanted)

@@ -18,7 +18,6 @@ from stannite.ir.expr import (
     convert,
     is_in_range,
     load,
-    maximum,
     minimum,
     wrap,
 )
@@ -68,10 +67,9 @@ class Chunked(NamedTuple):
     fold: Block
 
 
-def chunk(loop: For, length: Expr, sums: Sums, *, teams: bool) -> Chunked:
-    """With `teams`, the work-items of a device share each chunk, and the adding up too."""
+def chunk(loop: For, length: Expr, count: Expr, sums: Sums, *, teams: bool) -> Chunked:
+    """Makes `count` chunks of `length`. With `teams`, the work-items of a device share each chunk, and the adding up too."""
     builder = Builder()
-    count = ceil_div(maximum(loop.count, 0), length)
     whole = list(dict.fromkeys(stmt.buffer for stmt in sums.scattered))
     fixed = [element for element in sums.fixed if element[0] not in whole]
     kinds = dict.fromkeys(buffer.kind for buffer, _ in fixed)

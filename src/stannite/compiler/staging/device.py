@@ -5,6 +5,7 @@ from typing import Final
 
 from stannite.compiler import pipeline
 from stannite.compiler.passes.dependence import changing_in
+from stannite.compiler.staging.branches import open_branches
 from stannite.compiler.staging.chunks import Sums, ceil_div, chunk, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble, indivisible
 from stannite.compiler.staging.grouping import Preparation
@@ -29,28 +30,29 @@ def plan_for_device(program: Program) -> Plan:
     shared = SharedData(program)
     preparation = Preparation()
     items: dict[Expr, Expr] = {}
+    program = replace(program, body=open_branches(program.body, shared))
     # Fusing the loops that the first round adds can bring two patterns of writes to one array together.
     for tidying in ((*pipeline.TIDY, *pipeline.FUSE), pipeline.TIDY):
         body: list[Stmt] = []
-        candidates = _parallel_loops(program.body, shared)
+        loops = _parallel_loops(program.body, shared)
         for stmt in program.body:
-            scattered = sums_of(stmt).scattered if isinstance(stmt, For) and stmt in candidates else []
-            segmented = (
-                segment(stmt, scattered, shared, preparation) if scattered and isinstance(stmt, For) else None
-            )
+            segmented = segment(loops[stmt], shared, preparation) if stmt in loops else None
             body.extend(segmented.stmts if segmented else [stmt])
             items.update(segmented.items if segmented else {})
         if tuple(body) != program.body:
             program = pipeline.run_passes(replace(program, body=tuple(body)), tidying)
     pieces: list[Stmt | Tasks] = []
-    body = list(_Expand().block(program.body))
-    candidates = _parallel_loops(tuple(body), shared)
-    for stmt in body:
-        pieces += (
-            _stages(stmt, shared, items, preparation.exports)
-            if isinstance(stmt, For) and stmt in candidates
-            else [stmt]
-        )
+    expanded = _Expand().block(program.body)
+    loops = _parallel_loops(expanded, shared)
+    for stmt in expanded:
+        if stmt not in loops or sums_of(loops[stmt]).scattered:
+            pieces.append(stmt)
+        elif is_team(loops[stmt]):
+            pieces.append(Tasks(loops[stmt], items[loops[stmt].count]))
+        else:
+            heavy = shared.are_read_by(loops[stmt], but=preparation.indexes)
+            for loop, sums in flatten(loops[stmt], shared):
+                pieces += _stages(loop, sums, heavy, preparation)
     return assemble(preparation.added_to(program), pieces, _needs_host)
 
 
@@ -71,35 +73,25 @@ def _needs_host(block: Block) -> bool:
     return grows or not _runs_on_a_work_item(block)
 
 
-def _parallel_loops(body: Block, shared: SharedData) -> set[Stmt]:
-    loops = [stmt for stmt in body if isinstance(stmt, For) and stmt.parallel and shared.decide(stmt.count)]
-    return {loop for loop in loops if _runs_on_a_work_item((loop,))} - indivisible(body, shared)
+def _parallel_loops(body: Block, shared: SharedData) -> dict[Stmt, For]:
+    whole = indivisible(body, shared)
+    loops = [stmt for stmt in body if isinstance(stmt, For) and stmt.parallel and stmt not in whole]
+    return {loop: loop for loop in loops if shared.decide(loop.count) and _runs_on_a_work_item((loop,))}
 
 
-def _stages(loop: For, shared: SharedData, items: dict[Expr, Expr], prepared: set[str]) -> list[Stmt | Tasks]:
-    if is_team(loop):
-        return [Tasks(loop, items[loop.count], heavy=True)]
-    if sums_of(loop).scattered:
-        return [loop]
-    heavy = shared.are_read_by(loop, but=prepared)
-    return [piece for part, sums in flatten(loop, shared) for piece in _loop_stages(part, sums, heavy)]
-
-
-def _loop_stages(loop: For, sums: Sums, heavy: bool) -> list[Stmt | Tasks]:
+def _stages(loop: For, sums: Sums, heavy: bool, preparation: Preparation) -> list[Stmt | Tasks]:
     lifter = _LiftInvariants(loop)
-    loop = replace(loop, body=lifter.block(loop.body))
+    if heavy:
+        loop = replace(loop, body=lifter.block(loop.body))
     if not sums.fixed:
         return [*lifter.lets, Tasks(loop, heavy=heavy)]
     length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
     length = ceil_div(maximum(length, 1), _WHOLE_GROUP) * _WHOLE_GROUP
-    partials, tasks, (fold,) = chunk(loop, length, sums, teams=True)
+    count = preparation.once(ceil_div(maximum(loop.count, 0), length))
+    length = preparation.once(length)
+    partials, tasks, (fold,) = chunk(loop, length, count, sums, teams=True)
     assert isinstance(fold, For)
-    return [
-        *lifter.lets,
-        *partials,
-        Tasks(tasks, minimum(length, loop.count), heavy),
-        Tasks(fold, tasks.count),
-    ]
+    return [*lifter.lets, *partials, Tasks(tasks, minimum(length, loop.count), heavy), Tasks(fold, count)]
 
 
 class _Expand(Rewriter):

@@ -1,13 +1,12 @@
 """Sorts a loop's rows by a key that the data fix, and cuts each group into chunks. It runs in `prepare`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 from typing import Final, NamedTuple
 
 from stannite.compiler.staging.chunks import ceil_div
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ZERO, Buffer, Expr, load, maximum, minimum
+from stannite.ir.expr import INT, ZERO, Buffer, Const, Expr, load, maximum, minimum
 from stannite.ir.program import Program
 from stannite.ir.stmt import Alloc
 from stannite.ir.table import Tables
@@ -31,22 +30,31 @@ class Preparation:
         self.builder = Builder()
         self.tables = Tables("device")
         self.exports: set[str] = set()
-        self._numbers: Iterator[int] = count()
+        self.indexes: set[str] = set()  # those exports that only say where rows and chunks are
 
-    def export(self, *shape: Expr) -> Array:
-        """An array of row numbers."""
-        buffer = Buffer(f"device:{next(self._numbers)}", INT, shape, narrow=True)
+    def export(self, like: Buffer) -> Array:
+        """A new shared buffer of the same kind and shape."""
+        buffer = Buffer(f"device:{len(self.exports)}", like.kind, like.shape, narrow=like.narrow)
         self.exports.add(buffer.name)
         self.builder.append(Alloc(buffer))
         return Array(self.builder, buffer)
+
+    def _index(self, length: Expr) -> Array:
+        array = self.export(Buffer("index", INT, (length,), narrow=True))
+        self.indexes.add(array.buffer.name)
+        return array
+
+    def once(self, value: Expr) -> Expr:
+        """A scalar that is worked out here, and not by each work-item."""
+        return value if isinstance(value, Const) else self.tables.export(value, self.builder.append)
 
     def added_to(self, program: Program) -> Program:
         prepare = program.prepare + self.tables.allocate(self.builder.finish())
         return replace(program, prepare=prepare, exports=program.exports | self.exports | self.tables.names)
 
     def one_group(self, rows: Expr) -> Grouping:
-        length = self.tables.export(_chunk_length(rows), self.builder.append)
-        chunks = self.tables.export(ceil_div(rows, _chunk_length(rows)), self.builder.append)
+        length = self.once(_chunk_length(rows))
+        chunks = self.once(ceil_div(rows, _chunk_length(rows)))
         return Grouping(
             chunks,
             lambda group: group * chunks,
@@ -61,7 +69,7 @@ class Preparation:
             rows < 2**31, "a loop has {} iterations, more than a device can group", rows, guard=True
         )
         starts = builder.array([groups + 2], INT, "starts")
-        first = self.export(groups + 1)
+        first = self._index(groups + 1)
         with builder.loop(groups + 2) as group:
             starts[group] = 0
         with builder.loop(rows) as row:
@@ -71,15 +79,15 @@ class Preparation:
             first[group + 1] = first[group] + ceil_div(starts[group + 1], length)
             starts.add_at(group + 1, starts[group])
         total = first[groups]
-        edges = self.export(total + 1)
+        edges = self._index(total + 1)
         with builder.loop(groups) as group, builder.loop(first[group + 1] - first[group]) as chunk:
             edges[first[group] + chunk] = starts[group] + chunk * length
         edges[total] = starts[groups]
-        order = self.export(rows)
+        order = self._index(rows)
         with builder.loop(rows) as row:
             order[starts[key(row)]] = row
             starts.add_at(key(row), 1)
-        chunks = self.tables.export(total, builder.append)
+        chunks = self.once(total)
         return Grouping(chunks, _reader(first, groups + 1), _reader(edges, chunks + 1), _reader(order, rows))
 
 

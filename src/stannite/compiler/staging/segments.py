@@ -9,13 +9,14 @@ loop. The second pass takes it over, so that only `d` is spilled.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in
-from stannite.compiler.staging.chunks import ceil_div, safe_index
+from stannite.compiler.staging.chunks import ceil_div, safe_index, sums_of
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation
+from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import (
     MUL,
@@ -35,7 +36,7 @@ from stannite.ir.expr import (
     unflatten,
     wrap,
 )
-from stannite.ir.rewrite import substitute
+from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, If, Stmt, Store
 from stannite.library.values import each
@@ -102,19 +103,33 @@ def _pattern(entry: Entry, changing: set[Var | Buffer], shared: SharedData) -> P
     )
 
 
-def segment(
-    loop: For, scattered: Sequence[Accumulate], shared: SharedData, preparation: Preparation
-) -> Segmented | None:
-    """None if where a row adds is not fixed by the data."""
+def _patterns(loop: For, shared: SharedData) -> dict[Pattern, list[Entry]] | None:
     changing = changing_in(loop)
     patterns: dict[Pattern, list[Entry]] = defaultdict(list)
-    for entry in _entries(loop, scattered):
+    for entry in _entries(loop, sums_of(loop).scattered):
         pattern = _pattern(entry, changing, shared)
         if pattern is None:
             return None
         patterns[pattern].append(entry)
-    spills = _Spills(loop, changing)
+    return patterns
+
+
+def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmented | None:
+    """None if it has no scattered sums, or if where a row adds is not fixed by the data."""
+    patterns = _patterns(loop, shared)
+    if not patterns:
+        return None
     groupings: dict[object, Grouping] = {}
+    by_row = [pattern for pattern in patterns if pattern.key and pattern.rows == (loop,)]
+    if by_row and (axes := row_axes(loop, shared)):
+        # The rows go in the order of the grouping that spills most, whose second pass then reads straight on.
+        main = max(by_row, key=lambda pattern: len((patterns or {})[pattern]))
+        grouping = _group(main, preparation)
+        sorter = Rewriter(buffers=reordered(axes, grouping.row, preparation))
+        loop = replace(loop, body=sorter.block(loop.body))
+        groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping._replace(row=lambda place: place)
+        patterns = _patterns(loop, shared) or {}
+    spills = _Spills(loop, changing_in(loop))
     builder = Builder()
     folds = Builder()
     items = {}

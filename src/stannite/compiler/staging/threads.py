@@ -1,8 +1,10 @@
 """The plan for a CPU: each loop over the rows is cut into chunks that threads can share."""
 
+from dataclasses import replace
 from typing import Final
 
 from stannite.compiler.passes.dependence import mark_parallel
+from stannite.compiler.staging.branches import open_branches
 from stannite.compiler.staging.chunks import ceil_div, chunk, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble, indivisible
 from stannite.ir.expr import ZERO, maximum
@@ -22,6 +24,7 @@ def plan_for_one_thread(program: Program) -> Plan:
 
 def plan_for_threads(program: Program) -> Plan:
     shared = SharedData(program)
+    program = replace(program, body=open_branches(program.body, shared))
     whole = indivisible(program.body, shared)
     pieces: list[Stmt | Tasks] = []
     for stmt in program.body:
@@ -36,7 +39,8 @@ def plan_for_threads(program: Program) -> Plan:
         length = maximum(
             maximum(stmt.count // _MOST_CHUNKS + 1, copied * _ROWS_FOR_EACH_COPIED_ELEMENT), _SHORTEST_CHUNK
         )
-        chunked = chunk(stmt, ceil_div(length, _WHOLE_VECTORS) * _WHOLE_VECTORS, sums, teams=False)
+        length = ceil_div(length, _WHOLE_VECTORS) * _WHOLE_VECTORS
+        chunked = chunk(stmt, length, ceil_div(maximum(stmt.count, 0), length), sums, teams=False)
         (tasks,) = mark_parallel((chunked.tasks,))
         assert isinstance(tasks, For)
         pieces += [*chunked.partials, Tasks(tasks, heavy=True)]

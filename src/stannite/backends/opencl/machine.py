@@ -1,0 +1,137 @@
+"""The state of some chains on an OpenCL device, and the launches that advance them all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import ArrayLike, NDArray
+
+from stannite.backends.cpu.runtime import Chain
+from stannite.backends.engine import HALTED, REJECTED
+from stannite.backends.machine import Output
+from stannite.backends.opencl import driver
+from stannite.backends.sites import Message
+
+if TYPE_CHECKING:
+    from stannite.backends.opencl.runtime import DeviceProgram
+
+_ALIGNMENT: Final = 16  # elements: each chain's part of a buffer starts on a cache line
+_FLAGS: Final = (HALTED, REJECTED)
+
+
+class DeviceMachine:
+    """Runs programs in turn, on state that they share by name. The first is the model."""
+
+    lockstep = True
+
+    def __init__(self, programs: Sequence[DeviceProgram], chains: int) -> None:
+        self.programs = programs  # a kernel does not keep its buffers alive
+        self.model = model = programs[0]
+        self.chains = chains
+        self.lengths = dict.fromkeys(_FLAGS, 1)
+        self.types: dict[str, Any] = dict.fromkeys(_FLAGS, np.int64)
+        for program in programs:
+            self.lengths |= program.sizes.lengths
+            self.types |= {
+                name: np.float64 if real else np.int64 for name, real in program.manifest["state"].items()
+            }
+        self.strides = {
+            name: (length // _ALIGNMENT + 1) * _ALIGNMENT for name, length in self.lengths.items()
+        }
+        self.hosts = [Chain(model.host) for _ in range(chains)] if model.host_steps else []
+        self.outputs = [chain.output for chain in self.hosts] or [Output() for _ in range(chains)]
+        self.writing: list[Any] = []  # dropping a transfer's event would wait for it
+        self.kernels: list[Any] = []
+        with driver.driver_errors(model.device, "setting up"):
+            self.queue = cl.CommandQueue(model.context)
+            self.state = {name: self._zeros(name) for name in self.lengths}
+            self.steps = [step for program in programs for step in self._steps(program)]
+
+    def _running(self) -> Any:
+        return driver.driver_errors(self.model.device, "running the kernels")
+
+    def _zeros(self, name: str) -> Any:
+        size = 8 * self.strides[name] * self.chains
+        self.model.require_room(name, size)
+        buffer = cl.Buffer(self.model.context, cl.mem_flags.READ_WRITE, size)
+        cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1), 0, size)
+        return buffer
+
+    def _steps(self, program: DeviceProgram) -> Iterator[Callable[[], int]]:
+        """Each gives an OpenCL status. A launch has a kernel object of its own, so arguments are set once."""
+        for step in program.manifest["steps"]:
+            if "host" in step:
+                yield partial(self._run_on_host, step)
+                continue
+            shape = program.geometries[step["name"]]
+            arguments: list[Any] = [np.int32(self.chains), cl.LocalMemory(shape.scratch_bytes)]
+            arguments += [*(self.state[flag] for flag in _FLAGS), np.int64(self.strides[HALTED])]
+            arguments += [np.array(each, np.int32).tobytes() for each in shape.shapes]
+            for name in step["buffers"]:
+                in_state = name not in program.shared
+                arguments += (
+                    [self.state[name], np.int64(self.strides[name])] if in_state else [program.shared[name]]
+                )
+            for first, last, groups in shape.launches:
+                self.kernels.append(kernel := cl.Kernel(program.program, step["name"]))
+                for position, argument in enumerate([np.int32(first), np.int32(last), *arguments]):
+                    kernel.set_arg(position, argument)
+                yield driver.launcher(self.queue, kernel, groups * self.chains, shape.size)
+
+    def _run_on_host(self, step: dict[str, Any]) -> int:
+        tables = {name: self.read_all(name) for name in (*step["reads"], *_FLAGS)}
+        entry = self.model.host.entry(f"stage{step['host']}")
+        for number, chain in enumerate(self.hosts):
+            if any(tables[flag][number, 0] for flag in _FLAGS):
+                continue
+            if step is self.model.host_steps[0]:
+                chain.workspace.clear_tape()
+            for name in step["reads"]:
+                chain.state[name][:] = tables[name][number]
+            if site := chain.call(entry)[0]:
+                self.write(REJECTED, number, site)
+            for name in step["writes"]:
+                self.write(name, number, chain.state[name])
+        return 0
+
+    def write(self, name: str, chain: int, values: ArrayLike) -> None:
+        flat, start = np.array(values, self.types[name]).ravel(), 8 * self.strides[name] * chain
+        if len(flat):
+            with self._running():
+                event = cl.enqueue_copy(
+                    self.queue, self.state[name], flat, dst_offset=start, is_blocking=False
+                )
+            self.writing.append(event)
+
+    def _read(self, name: str, start: int, count: int) -> NDArray[Any]:
+        flat = np.empty(count, self.types[name])
+        if count:
+            with self._running():
+                cl.enqueue_copy(self.queue, flat, self.state[name], src_offset=8 * start)
+                self.writing.clear()
+        return flat
+
+    def read(self, name: str, chain: int, count: int | None = None) -> NDArray[Any]:
+        return self._read(name, self.strides[name] * chain, self.lengths[name] if count is None else count)
+
+    def read_all(self, name: str) -> NDArray[Any]:
+        padded = self._read(name, 0, self.strides[name] * self.chains).reshape(self.chains, -1)
+        return padded[:, : self.lengths[name]]
+
+    def advance(self, chains: Sequence[int], ticks: int) -> None:
+        for _ in range(ticks):
+            for step in self.steps:
+                if status := step():
+                    raise driver.launch_failure(self.model.device, status)
+
+    def run(self) -> list[Message | None]:
+        self.advance((), 1)
+        sites = self.read_all(REJECTED)[:, 0].tolist()
+        for chain, site in enumerate(sites):
+            if site:
+                self.write(REJECTED, chain, 0)
+        return [self.model.sites.without_values(site) if site else None for site in sites]
