@@ -17,6 +17,8 @@ class Job(Enum):
     SETUP = "setup"
     GRADIENT = "gradient"
     DEVICE_GRADIENT = "gradient on a device"
+    GRADIENT_WITHOUT_JACOBIAN = "gradient without the Jacobian"
+    DEVICE_GRADIENT_WITHOUT_JACOBIAN = "gradient without the Jacobian on a device"
     DIAGNOSIS = "diagnosis"  # the log density, stopping at its first term that is not finite
     CONSTRAIN = "constrain"
     UNCONSTRAIN = "unconstrain"
@@ -45,12 +47,14 @@ class Compiler:
         match job:
             case Job.SETUP:
                 program, passes, stage = self._setup.program, pipeline.ONCE, plan_for_one_thread
-            case Job.GRADIENT:
-                program, passes, stage = lower_density(self._setup), pipeline.GRADIENT, plan_for_threads
-            case Job.DEVICE_GRADIENT:
+            case Job.GRADIENT | Job.GRADIENT_WITHOUT_JACOBIAN:
+                program = lower_density(self._setup, jacobian=job is Job.GRADIENT)
+                passes, stage = pipeline.GRADIENT, plan_for_threads
+            case Job.DEVICE_GRADIENT | Job.DEVICE_GRADIENT_WITHOUT_JACOBIAN:
                 from stannite.compiler.staging.device import plan_for_device
 
-                program, passes, stage = lower_density(self._setup), pipeline.GRADIENT, plan_for_device
+                program = lower_density(self._setup, jacobian=job is Job.DEVICE_GRADIENT)
+                passes, stage = pipeline.GRADIENT, plan_for_device
             case Job.DIAGNOSIS:
                 program, passes, stage = (
                     lower_density(self._setup, diagnose=True),

@@ -142,13 +142,13 @@ class Constraints:
                 first, second = _reals(limits(index))
                 self._check_limits(leaf, first, second)
                 result[index], log_jacobian = transform(source[index], first, second)
-                self.context.target.add(log_jacobian)
+                self.context.add_jacobian(log_jacobian)
         else:
             with each(builder, leaf.array_shape) as outer:
                 free_type = types.VECTOR if len(leaf.free_shape) == 1 else types.MATRIX
                 part = Tensor(free_type, leaf.free_shape, lambda *inner: source[(*outer, *inner)], cheap=True)
                 value = transform_for(leaf.kind).constrain(
-                    builder, part, leaf.element.type, leaf.element_shape, self.context.target.add
+                    builder, part, leaf.element.type, leaf.element_shape, self.context.add_jacobian
                 )
                 Place.within(result.buffer, outer).write(builder, value, leaf.name)
         return read(builder, leaf.type, result.buffer)

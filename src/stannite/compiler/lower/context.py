@@ -31,6 +31,7 @@ class Unit:
 
     program: tree.Program
     diagnose: bool = False  # check that each term of the log density is finite
+    jacobian: bool = True  # add the log Jacobians of constraints, and those of `jacobian +=`
     functions: dict[str, Function | None] = field(default_factory=dict)  # None while it is being lowered
     recursive: set[int] = field(init=False)
     inlined: int = 0
@@ -75,6 +76,10 @@ class Context:
     def increment(self, term: Expr, index: Index = ()) -> None:
         self.target.add(self.require_finite(term, "the term added to `target`", index))
 
+    def add_jacobian(self, term: Expr) -> None:
+        if self.unit.jacobian:
+            self.target.add(term)
+
     def invocation(self, name: str, result: Type) -> Invocation:
         span = self.builder.span
 
@@ -83,4 +88,5 @@ class Context:
             with self.at(span):
                 return self.require_finite(term, f"the log density of `{name}`", index)
 
-        return Invocation(self.builder, name, result, self.uniform, observe, self.increment)
+        jacobian = self.increment if self.unit.jacobian else self.add_jacobian
+        return Invocation(self.builder, name, result, self.uniform, observe, jacobian)

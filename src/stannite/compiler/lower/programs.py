@@ -53,9 +53,9 @@ def _value_views(
     return values, views
 
 
-def lower_density(setup: Setup, *, diagnose: bool = False) -> Program:
-    """Adds the log density at `POSITION`, with the Jacobian and all constants, to `LOG_DENSITY`."""
-    context = start(Unit(setup.source, diagnose), setup.scope)
+def lower_density(setup: Setup, *, diagnose: bool = False, jacobian: bool = True) -> Program:
+    """Adds the log density at `POSITION`, with all constants, to `LOG_DENSITY`."""
+    context = start(Unit(setup.source, diagnose, jacobian), setup.scope)
     position = _parameters(context, setup)
     Lowering().statements(context, setup.source.model)
     result = Cell(context.builder, Buffer(LOG_DENSITY, REAL))

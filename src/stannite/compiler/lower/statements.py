@@ -60,7 +60,8 @@ class Statements(Expressions):
             case tree.TargetIncrement(value) | tree.JacobianIncrement(value):
                 term = self.leaf(context, value)
                 with each(builder, shape_of(term)) as index:
-                    context.increment(real(broadcast(term, index)), index)
+                    if isinstance(stmt, tree.TargetIncrement) or context.unit.jacobian:
+                        context.increment(real(broadcast(term, index)), index)
             case tree.Tilde(truncation=truncation, density=density):
                 assert density is not None
                 context.increment(self.scalar(context, density))
