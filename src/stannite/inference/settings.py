@@ -1,17 +1,16 @@
 """What the user chooses about a run of the sampler, checked on entry. Names are CmdStanPy's."""
 
-import math
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from numbers import Integral, Real
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.errors import SamplingError
+from stannite.inference.arguments import invalid, is_number, switch, whole_number
 
 _LARGEST_INTEGER: Final = 2**63 - 1
 _MOST_ITERATIONS: Final = 2**31 - 1
@@ -58,20 +57,19 @@ class Settings:
             ("thin", 1, _MOST_ITERATIONS),
             ("max_treedepth", 1, _DEEPEST_TREE),
         ):
-            settle(name, _whole_number(name, getattr(self, name), least, most))
+            settle(name, whole_number(name, getattr(self, name), least, most))
         if self.parallel_chains is not None:
-            settle("parallel_chains", _whole_number("parallel_chains", self.parallel_chains, 1, _MOST_CHAINS))
+            settle("parallel_chains", whole_number("parallel_chains", self.parallel_chains, 1, _MOST_CHAINS))
         settle("chain_ids", _chain_ids(self.chain_ids, self.chains))
         settle("metric", _metric(self.metric))
-        if not (_is_number(self.adapt_delta) and 0 < self.adapt_delta < 1):
-            raise _invalid("adapt_delta", "a number strictly between 0 and 1", self.adapt_delta)
-        if not (_is_number(self.step_size) and self.step_size > 0):
-            raise _invalid("step_size", "a positive number", self.step_size)
-        if not (_is_number(self.init_radius) and self.init_radius >= 0):
-            raise _invalid("inits", "a radius of 0 or more", self.init_radius)
+        if not (is_number(self.adapt_delta) and 0 < self.adapt_delta < 1):
+            raise invalid("adapt_delta", "a number strictly between 0 and 1", self.adapt_delta)
+        if not (is_number(self.step_size) and self.step_size > 0):
+            raise invalid("step_size", "a positive number", self.step_size)
+        if not (is_number(self.init_radius) and self.init_radius >= 0):
+            raise invalid("inits", "a radius of 0 or more", self.init_radius)
         for name in ("save_warmup", "adapt_engaged", "progress"):
-            if getattr(self, name) not in (True, False):
-                raise _invalid(name, "True or False", getattr(self, name))
+            switch(name, getattr(self, name))
         if self.adapt_engaged and not self.iter_warmup:
             raise SamplingError(
                 "`iter_warmup` is 0, so the step size and the metric cannot be adapted.",
@@ -111,31 +109,13 @@ class Settings:
         )
 
 
-def _invalid(name: str, wanted: str, found: object) -> SamplingError:
-    return SamplingError(f"`{name}` must be {wanted}, but it is {found!r}.")
-
-
-def _is_number(value: object) -> bool:
-    if isinstance(value, bool):
-        return False
-    return isinstance(value, Integral) or (isinstance(value, Real) and math.isfinite(value))
-
-
-def _whole_number(name: str, value: Any, least: int, most: int) -> int:
-    if not (_is_number(value) and value == int(value) and value >= least):
-        raise _invalid(name, f"a whole number of {least} or more", value)
-    if value > most:
-        raise _invalid(name, f"at most {most}", value)
-    return int(value)
-
-
 def _chain_ids(given: Any, chains: int) -> tuple[int, ...]:
     if not isinstance(given, Iterable):
-        first = _whole_number("chain_ids", given, 0, _LARGEST_INTEGER - chains)
+        first = whole_number("chain_ids", given, 0, _LARGEST_INTEGER - chains)
         return tuple(range(first, first + chains))
-    ids = tuple(_whole_number("chain_ids", chain_id, 0, _LARGEST_INTEGER) for chain_id in given)
+    ids = tuple(whole_number("chain_ids", chain_id, 0, _LARGEST_INTEGER) for chain_id in given)
     if not len(ids) == len(set(ids)) == chains:
-        raise _invalid("chain_ids", f"{chains} different numbers, one for each chain", given)
+        raise invalid("chain_ids", f"{chains} different numbers, one for each chain", given)
     return ids
 
 
@@ -148,4 +128,4 @@ def _metric(name: Any) -> Metric:
     try:
         return Metric({"diag": "diag_e", "unit": "unit_e"}.get(name, name))
     except ValueError:
-        raise _invalid("metric", f"one of {choices}", name) from None
+        raise invalid("metric", f"one of {choices}", name) from None
