@@ -9,7 +9,6 @@ import llvmlite.binding as llvm
 
 from stannite.backends.cache import Artifact
 from stannite.backends.cpu.module import Module
-from stannite.backends.cpu.threads import TICKS
 from stannite.backends.sites import SiteTable
 from stannite.backends.sizes import with_sizes
 from stannite.ir.expr import REAL
@@ -35,9 +34,9 @@ def compile_plan(
     sites: SiteTable,
     entries: dict[str, Sequence[int]] | None = None,
     *,
-    ticks: bool = False,
+    extra: str = "",
 ) -> Artifact:
-    """By default the one entry point, `run`, has all stages. With `ticks`, the plan is an algorithm's."""
+    """By default the one entry point, `run`, has all stages. `extra` is more LLVM text for the module."""
     # Two registers' worth where they are narrow: the halves hide each other's latency.
     module = Module(sites, lanes=8 if "+avx" in host()[3] else 4)
     module.add_plan(with_sizes(plan), {"run": range(len(plan.stages))} if entries is None else entries)
@@ -47,7 +46,7 @@ def compile_plan(
         "sites": sites.to_json(),
         "threaded": "run_tasks" in module.definitions,
     }
-    return Artifact(manifest, _machine_code(module.text() + (TICKS if ticks else "")))
+    return Artifact(manifest, _machine_code(module.text() + extra))
 
 
 def _machine_code(text: str) -> bytes:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from stannite.backends.cache import Artifact
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context
+from stannite.backends.cpu.threads import TICKS
 from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
 from stannite.backends.engine import HALTED, REJECTED
 from stannite.backends.machine import Arrays, Output
@@ -32,7 +33,7 @@ class CpuBackend:
         return native.host()
 
     def compile(self, plan: Plan, sources: Sequence[Source], *, algorithm: bool = False) -> Artifact:
-        return native.compile_plan(plan, SiteTable(sources), ticks=algorithm)
+        return native.compile_plan(plan, SiteTable(sources), extra=TICKS if algorithm else "")
 
     def load(self, artifact: Artifact, sources: Sequence[Source], arrays: Arrays) -> CpuProgram:
         return CpuProgram(artifact, sources, arrays)

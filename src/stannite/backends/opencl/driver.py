@@ -1,10 +1,8 @@
 """The OpenCL driver: its devices, a context for each, and its failures as errors that a user can act on."""
 
-import ctypes
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -78,20 +76,7 @@ def driver_errors(device: Found, doing: str) -> Iterator[None]:
 
 
 def launch_failure(device: Found, status: int) -> DeviceError:
-    return _failure(device, "launching a kernel", cl.status_code.to_string(status, "status %d"))
-
-
-def launcher(queue: Any, kernel: Any, groups: int, size: int) -> Callable[[], int]:
-    """Enqueues the kernel and gives the status. pyopencl's own call makes an event each time, at twice the cost."""
-    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
-    extent = ctypes.byref(ctypes.c_size_t(groups * size)), ctypes.byref(ctypes.c_size_t(size))
-    return partial(_loader().clEnqueueNDRangeKernel, *handles, 1, None, *extent, 0, None, None)
-
-
-@cache
-def _loader() -> ctypes.CDLL:
-    """The OpenCL library that pyopencl is linked to."""
-    return ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    return _failure(device, "launching a kernel", cl.status_code.to_string(status, "status %d"))  # type: ignore[operator]
 
 
 @cache

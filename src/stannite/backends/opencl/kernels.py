@@ -22,19 +22,20 @@ from stannite.ir.stmt import Accumulate, Alloc, For, Let, Store, is_team
 FAN: Final = 8  # a team's sums are cut down to this many parts, which its first work-item adds
 _MOST_IN_A_NAME: Final = 12
 
+# Arguments make a launch slower, so all but the buffers come in one table. It holds the first and last stage, the
+# number of chains and the stride of the flags; then four numbers for each stage, of which three are its first
+# work-group, its number of groups and the logarithm of its teams' width; then the stride of each buffer.
 _TEMPLATE: Final = """
-kernel void {name}(const int first, const int last, const int chains, local double* scratch,
-    global const long* halted, global long* rejected, const long flag_stride{parameters}) {{
-const long chain = (uint)get_group_id(0) % (uint)chains;
+kernel void {name}(global const long* restrict launch, local double* scratch,
+    global const long* halted, global long* rejected{parameters}) {{
+const uint chains = launch[2];
+const long chain = (uint)get_group_id(0) % chains, flag_stride = launch[3];
 const int item = get_local_id(0), size = get_local_size(0);
 {offsets}
-const int end = halted[chain * flag_stride] ? first : last + 1;
-for (int stage = first; stage < end; stage++) {{
-int4 shape = 0;
-switch (stage) {{
-{shapes}
-}}
-const int group = (int)((uint)get_group_id(0) / (uint)chains) - shape.x, groups = shape.y, width = 1 << shape.z;
+const int end = halted[chain * flag_stride] ? 0 : launch[1] + 1;
+for (int stage = launch[0]; stage < end; stage++) {{
+const int4 shape = convert_int4(vload4(stage + 1, launch));
+const int group = (int)((uint)get_group_id(0) / chains) - shape.x, groups = shape.y, width = 1 << shape.z;
 const int lane = item & (width - 1), teams = size >> shape.z;
 long tasks = 0;
 int sums = 0;
@@ -106,10 +107,9 @@ class _Kernel:
         self.loops = [plan.stages[number].loop for number in numbers]
         self.name = f"stages_{'_'.join(str(number + 1) for number in numbers[:_MOST_IN_A_NAME])}"
         self.writer = Writer(routines)
-        self.parts: dict[str, list[str]] = {"shapes": [], "extents": [], "work": [], "finish": []}
+        self.parts: dict[str, list[str]] = {"extents": [], "work": [], "finish": []}
         self.sums: dict[int, int] = {}  # for each stage of teams
         for case, (number, loop) in enumerate(zip(numbers, self.loops, strict=True)):
-            self.parts["shapes"].append(f"case {case}: shape = shape{case}; break;")
             if is_team(loop):
                 self.sums[number] = self._teams(case, loop)
             else:
@@ -126,8 +126,7 @@ class _Kernel:
         }
 
     def text(self, state: set[str], guarded: bool) -> str:
-        # A shape is a stage's first work-group, its number of groups, and the logarithm of its teams' width.
-        parameters = [f"const int4 shape{case}" for case in range(len(self.loops))]
+        parameters = []
         written = {buffer.root.name for loop in self.loops for buffer in loop.effects.writes}
         offsets = []
         for at, (name, buffer) in enumerate(self.writer.external.items()):
@@ -135,8 +134,7 @@ class _Kernel:
             pointer = "global {}* b{}" if name in written else "global const {}* restrict b{}"
             parameters.append(pointer.format(stored_type(buffer), at))
             if name in state:
-                parameters.append(f"const long stride{at}")
-                offsets.append(f"b{at} += chain * stride{at};")
+                offsets.append(f"b{at} += chain * launch[{4 * (len(self.loops) + 1) + at}];")
         return _TEMPLATE.format(
             name=self.name,
             parameters="".join(f",\n    {each}" for each in parameters),

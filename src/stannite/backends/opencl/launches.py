@@ -10,7 +10,7 @@ from stannite.backends.opencl.kernels import FAN
 from stannite.backends.sizes import Sizes
 
 _SIZE: Final = {True: 128, False: 256}  # of a work-group, by whether the kernel passes over the data
-_SHARE_IN_ONE_GROUP: Final = 2  # iterations of each work-item, beyond which a launch of its own is quicker
+_SHARE_IN_ONE_GROUP: Final = 8  # iterations of each work-item, beyond which a launch of its own is quicker
 _USUAL_SHARE: Final = 8  # iterations of a team's work-item, so that adding up is a small part of its work
 _ENOUGH_ITEMS: Final = 1 << 14  # to keep a large device busy with a few chains
 _MOST_GROUPS: Final = 1 << 16

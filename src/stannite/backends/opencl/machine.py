@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -14,6 +15,7 @@ from stannite.backends.cpu.runtime import Chain
 from stannite.backends.engine import HALTED, REJECTED
 from stannite.backends.machine import Output
 from stannite.backends.opencl import driver
+from stannite.backends.opencl.enqueue import Launch, launcher
 from stannite.backends.sites import Message
 
 if TYPE_CHECKING:
@@ -45,11 +47,11 @@ class DeviceMachine:
         self.hosts = [Chain(model.host) for _ in range(chains)] if model.host_steps else []
         self.outputs = [chain.output for chain in self.hosts] or [Output() for _ in range(chains)]
         self.writing: list[Any] = []  # dropping a transfer's event would wait for it
-        self.kernels: list[Any] = []
+        self.tables: list[Any] = []
         with driver.driver_errors(model.device, "setting up"):
             self.queue = cl.CommandQueue(model.context)
             self.state = {name: self._zeros(name) for name in self.lengths}
-            self.steps = [step for program in programs for step in self._steps(program)]
+            self.steps = list(self._steps(programs))
 
     def _running(self) -> Any:
         return driver.driver_errors(self.model.device, "running the kernels")
@@ -61,28 +63,35 @@ class DeviceMachine:
         cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1), 0, size)
         return buffer
 
-    def _steps(self, program: DeviceProgram) -> Iterator[Callable[[], int]]:
-        """Each gives an OpenCL status. A launch has a kernel object of its own, so arguments are set once."""
-        for step in program.manifest["steps"]:
-            if "host" in step:
-                yield partial(self._run_on_host, step)
-                continue
-            shape = program.geometries[step["name"]]
-            arguments: list[Any] = [np.int32(self.chains), cl.LocalMemory(shape.scratch_bytes)]
-            arguments += [*(self.state[flag] for flag in _FLAGS), np.int64(self.strides[HALTED])]
-            arguments += [np.array(each, np.int32).tobytes() for each in shape.shapes]
-            for name in step["buffers"]:
-                in_state = name not in program.shared
-                arguments += (
-                    [self.state[name], np.int64(self.strides[name])] if in_state else [program.shared[name]]
-                )
-            for first, last, groups in shape.launches:
-                self.kernels.append(kernel := cl.Kernel(program.program, step["name"]))
-                for position, argument in enumerate([np.int32(first), np.int32(last), *arguments]):
-                    kernel.set_arg(position, argument)
-                yield driver.launcher(self.queue, kernel, groups * self.chains, shape.size)
+    def _steps(self, programs: Sequence[DeviceProgram]) -> Iterator[Callable[[int], int]]:
+        """Each takes a number of repeats and gives an OpenCL status. Without host stages there is just one."""
+        steps = [(program, step) for program in programs for step in program.manifest["steps"]]
+        for on_host, run in groupby(steps, key=lambda pair: "host" in pair[1]):
+            if on_host:
+                yield from (partial(self._run_on_host, step) for _, step in run)
+            else:
+                launches = [launch for program, step in run for launch in self._launches(program, step)]
+                yield launcher(self.model.host, self.queue, launches)
 
-    def _run_on_host(self, step: dict[str, Any]) -> int:
+    def _launches(self, program: DeviceProgram, step: dict[str, Any]) -> Iterator[Launch]:
+        """Each has a kernel object of its own, so that arguments are set once."""
+        shape, names = program.geometries[step["name"]], step["buffers"]
+        rest = [
+            self.chains,
+            self.strides[HALTED],
+            *np.ravel(shape.shapes),
+            *(self.strides.get(n, 0) for n in names),
+        ]
+        buffers = [(self.state | program.shared)[name] for name in (*_FLAGS, *names)]
+        for first, last, groups in shape.launches:
+            table = program.upload("launch", np.array([first, last, *rest], np.int64))
+            kernel: Any = cl.Kernel(program.program, step["name"])
+            for position, argument in enumerate([table, cl.LocalMemory(shape.scratch_bytes), *buffers]):
+                kernel.set_arg(position, argument)
+            self.tables.append(table)
+            yield Launch(kernel, groups * self.chains, shape.size)
+
+    def _run_on_host(self, step: dict[str, Any], _repeats: int) -> int:
         tables = {name: self.read_all(name) for name in (*step["reads"], *_FLAGS)}
         entry = self.model.host.entry(f"stage{step['host']}")
         for number, chain in enumerate(self.hosts):
@@ -123,9 +132,10 @@ class DeviceMachine:
         return padded[:, : self.lengths[name]]
 
     def advance(self, chains: Sequence[int], ticks: int) -> None:
-        for _ in range(ticks):
+        rounds, repeats = (ticks, 1) if self.hosts else (1, ticks)
+        for _ in range(rounds):
             for step in self.steps:
-                if status := step():
+                if status := step(repeats):
                     raise driver.launch_failure(self.model.device, status)
 
     def run(self) -> list[Message | None]:

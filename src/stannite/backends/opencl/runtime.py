@@ -8,12 +8,14 @@ from typing import Any, Final
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from stannite.backends.cache import Artifact
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.runtime import CpuProgram
 from stannite.backends.machine import Arrays, Output
 from stannite.backends.opencl import driver
+from stannite.backends.opencl.enqueue import ENQUEUE
 from stannite.backends.opencl.kernels import write_kernels
 from stannite.backends.opencl.launches import Geometry, geometry
 from stannite.backends.opencl.machine import DeviceMachine
@@ -38,7 +40,7 @@ class OpenCLBackend:
         source, steps = write_kernels(plan, sites)
         on_host = [step["host"] for step in steps if "host" in step]
         manifest, binary = native.compile_plan(
-            plan, sites, {f"stage{number}": [number] for number in on_host}
+            plan, sites, {f"stage{number}": [number] for number in on_host}, extra=ENQUEUE
         )
         return Artifact({**manifest, "source": source, "steps": steps}, binary)
 
@@ -63,7 +65,7 @@ class DeviceProgram:
             self.geometries = {kernel["name"]: self._geometry(kernel) for kernel in kernels}
         used = {name for kernel in kernels for name in kernel["buffers"]} - self.manifest["state"].keys()
         with driver.driver_errors(device, "taking the data"):
-            self.shared = {name: self._upload(name) for name in sorted(used)}
+            self.shared = {name: self.upload(name, self.arrays[name]) for name in sorted(used)}
 
     def _geometry(self, kernel: dict[str, Any]) -> Geometry:
         handle, built = self.device.handle, cl.Kernel(self.program, kernel["name"])
@@ -72,9 +74,9 @@ class DeviceProgram:
         taken = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
         return geometry(kernel, self.sizes, min(limits), handle.local_mem_size - taken)
 
-    def _upload(self, name: str) -> Any:
+    def upload(self, name: str, array: NDArray[Any]) -> Any:
         # A buffer may not be empty, and a clamped load reads one element of an empty array.
-        array = self.arrays[name] if len(self.arrays[name]) else np.zeros(1)
+        array = array if len(array) else np.zeros(1)
         self.require_room(name, array.nbytes)
         return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
 

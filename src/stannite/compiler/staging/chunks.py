@@ -68,7 +68,7 @@ class Chunked(NamedTuple):
 
 
 def chunk(loop: For, length: Expr, count: Expr, sums: Sums, *, teams: bool) -> Chunked:
-    """Makes `count` chunks of `length`. With `teams`, the work-items of a device share each chunk, and the adding up too."""
+    """Makes `count` chunks of `length`. With `teams`, work-items share each chunk, and the adding up too."""
     builder = Builder()
     whole = list(dict.fromkeys(stmt.buffer for stmt in sums.scattered))
     fixed = [element for element in sums.fixed if element[0] not in whole]

@@ -20,7 +20,11 @@ class Grouping(NamedTuple):
     chunks: Expr
     first_chunk: Callable[[Expr], Expr]  # of a group; that of the group after the last is `chunks`
     start: Callable[[Expr], Expr]  # a chunk's first place in the order; likewise
-    row: Callable[[Expr], Expr]  # the row at a place
+    row: Callable[[Expr], Expr] = lambda place: place  # the row at a place
+    place: Callable[[Expr], Expr] = lambda row: row
+
+    def once_sorted(self) -> "Grouping":
+        return Grouping(self.chunks, self.first_chunk, self.start)
 
 
 class Preparation:
@@ -59,7 +63,6 @@ class Preparation:
             chunks,
             lambda group: group * chunks,
             lambda chunk: minimum(chunk * length, rows),
-            lambda place: place,
         )
 
     def by_key(self, rows: Expr, groups: Expr, key: Callable[[Expr], Expr]) -> Grouping:
@@ -83,12 +86,19 @@ class Preparation:
         with builder.loop(groups) as group, builder.loop(first[group + 1] - first[group]) as chunk:
             edges[first[group] + chunk] = starts[group] + chunk * length
         edges[total] = starts[groups]
-        order = self._index(rows)
+        order, places = self._index(rows), self._index(rows)
         with builder.loop(rows) as row:
-            order[starts[key(row)]] = row
+            places[row] = place = starts[key(row)]
+            order[place] = row
             starts.add_at(key(row), 1)
         chunks = self.once(total)
-        return Grouping(chunks, _reader(first, groups + 1), _reader(edges, chunks + 1), _reader(order, rows))
+        return Grouping(
+            chunks,
+            _reader(first, groups + 1),
+            _reader(edges, chunks + 1),
+            _reader(order, rows),
+            _reader(places, rows),
+        )
 
 
 def _chunk_length(rows: Expr) -> Expr:

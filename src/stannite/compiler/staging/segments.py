@@ -33,10 +33,11 @@ from stannite.ir.expr import (
     minimum,
     nodes,
     product,
+    real,
     unflatten,
     wrap,
 )
-from stannite.ir.rewrite import Rewriter, substitute
+from stannite.ir.rewrite import Rewriter, clone, substitute
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, If, Stmt, Store
 from stannite.library.values import each
@@ -127,7 +128,7 @@ def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmente
         grouping = _group(main, preparation)
         sorter = Rewriter(buffers=reordered(axes, grouping.row, preparation))
         loop = replace(loop, body=sorter.block(loop.body))
-        groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping._replace(row=lambda place: place)
+        groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping.once_sorted()
         patterns = _patterns(loop, shared) or {}
     spills = _Spills(loop, changing_in(loop))
     builder = Builder()
@@ -138,7 +139,7 @@ def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmente
         grouping = groupings[sorting] = groupings.get(sorting) or _group(pattern, preparation)
         for start in range(0, len(entries), _SUMS_FOR_EACH_TASK):
             batch = entries[start : start + _SUMS_FOR_EACH_TASK]
-            partials, tasks = _sum_chunks(builder, pattern, grouping, spills.terms(pattern, batch))
+            partials, tasks = _sum_chunks(builder, pattern, grouping, spills.terms(pattern, grouping, batch))
             items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
             _fold(folds, pattern, grouping, batch, partials)
     return Segmented((*spills.allocations, *spills.rewrite(loop), *builder.finish(), *folds.finish()), items)
@@ -158,6 +159,11 @@ def _at(loops: Sequence[For], position: Expr) -> dict[Expr, Expr]:
 
 def _flatten(index: Index, shape: Index) -> Expr:
     return Buffer("layout", REAL, shape).position(index)
+
+
+def _place(pattern: Pattern, grouping: Grouping) -> Expr:
+    """Where the current row comes in the grouping's order."""
+    return grouping.place(_flatten(tuple(loop.index for loop in pattern.rows), _counts(pattern.rows)))
 
 
 def _group(pattern: Pattern, preparation: Preparation) -> Grouping:
@@ -187,7 +193,8 @@ def _sum_chunks(
             for number in range(len(terms))
         ]
         with builder.loop(grouping.start(chunk + 1) - grouping.start(chunk), shared=True) as item:
-            row = _at(pattern.rows, grouping.row(grouping.start(chunk) + item))
+            place = grouping.start(chunk) + item
+            row = _at(pattern.rows, grouping.row(place)) | {_place(pattern, grouping): place}
             for column, number, total in sums:
                 total.add(substitute(terms[number], row | _at(pattern.columns, minimum(column, columns - 1))))
         for column, number, total in sums:
@@ -226,23 +233,23 @@ class _Spills:
         self.clearing: list[Stmt] = []
         self.removed: set[Stmt] = set()
 
-    def terms(self, pattern: Pattern, entries: Sequence[Entry]) -> list[Expr]:
+    def terms(self, pattern: Pattern, grouping: Grouping, entries: Sequence[Entry]) -> list[Expr]:
         """What each sum gains in an iteration, in terms of loop indexes and memory that outlasts the loop."""
         self.removed.update(entry.stmt for entry in entries)
         if pattern.columns and all(len(entry.loops) == len(entry.path) for entry in entries):
             return [self._factored(entry, entry.stmt.value) for entry in entries]
-        # The values of one row lie side by side, since the second pass reads rows in another order.
-        loops = entries[0].loops
-        spill = self._allocate((wrap(len(entries)), *_counts(loops)))
-        places = [(wrap(number), *(loop.index for loop in loops)) for number in range(len(entries))]
-        for number, (entry, place) in enumerate(zip(entries, places, strict=True)):
-            self.before[entry.stmt].append(Store(spill, place, entry.stmt.value))
-            if len(loops) < len(entry.path):
-                builder = Builder()
-                with each(builder, _counts(loops[1:])) as inner:
-                    Array(builder, spill)[(number, self.loop.index, *inner)] = 0.0
-                self.clearing.extend(builder.finish())
-        return [load(spill, place) for place in places]
+        # A scattered store is quicker than a gathered load, since nothing waits for it. So values go straight to
+        # their place in the order, those of one row side by side.
+        spill = self._allocate((wrap(len(entries)), _row_count(pattern), *_counts(pattern.columns)))
+        rest = (_place(pattern, grouping), *(loop.index for loop in pattern.columns))
+        for number, entry in enumerate(entries):
+            self.before[entry.stmt].append(Store(spill, (wrap(number), *rest), entry.stmt.value))
+            if len(entry.loops) < len(entry.path):
+                clearing: Stmt = Store(spill, (wrap(number), *rest), real(0.0))
+                for loop in entry.loops[:0:-1]:
+                    clearing = replace(loop, body=(clearing,))
+                self.clearing.extend(clone([clearing]))
+        return [load(spill, (number, *rest)) for number in range(len(entries))]
 
     def _allocate(self, shape: Index) -> Buffer:
         self.allocations.append(Alloc(buffer := Buffer("spill", REAL, shape)))
