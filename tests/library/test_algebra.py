@@ -5,6 +5,8 @@ from numpy.linalg import det, eigh, inv, pinv, svd
 from scipy.linalg import expm
 from scipy.spatial.distance import cdist
 
+import stannite as st
+
 
 def positive_qr(matrix: np.ndarray, mode: str = "reduced") -> tuple[np.ndarray, np.ndarray]:
     basis, triangle = np.linalg.qr(matrix, mode)
@@ -109,3 +111,44 @@ def test_solver(expression: str) -> None:
 @pytest.mark.parametrize("expression", DECOMPOSITIONS.expressions)
 def test_decomposition(expression: str) -> None:
     DECOMPOSITIONS.check(expression)
+
+
+def bound(code: str, size: int):
+    return st.Model(code=f"data {{ int n; }} {code}").bind({"n": size}, device="cpu")
+
+
+def test_normal_density_with_a_large_covariance_has_the_textbook_gradient() -> None:
+    size, rng = 37, np.random.default_rng(1)
+    target = bound(
+        "parameters { matrix[n, n] B; vector[n] y; } model { y ~ multi_normal(zeros_vector(n), B + B'); }",
+        size,
+    )
+    half, y = rng.normal(size=(size, size)) + size * np.eye(size), rng.normal(size=size)
+    precision = inv(half + half.T)
+    _, gradient = target.log_density_gradient(np.append(half.ravel(order="F"), y))
+    by_half = np.outer(precision @ y, precision @ y) - precision
+    np.testing.assert_allclose(gradient, np.append(by_half, -precision @ y), rtol=1e-9, atol=1e-14)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 19])
+@pytest.mark.parametrize("scale", [0.0, 1e-200, 1.0, 1e200])
+@pytest.mark.parametrize("kind", ["full", "rank one", "diagonal", "hollow", "graded"])
+def test_eigenvectors_are_orthogonal_and_rebuild_the_matrix(kind: str, scale: float, size: int) -> None:
+    target = bound(
+        "parameters { matrix[n, n] A; }"
+        "generated quantities { matrix[n, n] Q; vector[n] roots; (Q, roots) = eigendecompose_sym(A); }",
+        size,
+    )
+    noise, steps = np.random.default_rng(2).normal(size=(size, size)), np.arange(size)
+    matrix = {
+        "full": noise + noise.T,
+        "rank one": np.ones((size, size)),
+        "diagonal": np.diag(steps % 3),
+        "hollow": np.abs(steps[:, None] - steps) == 1,
+        "graded": (noise + noise.T) * 1e-9 ** (steps[:, None] + steps),
+    }[kind].astype(float)
+    result = target.constrain(scale * matrix.ravel())
+    basis, roots = result["Q"], result["roots"]
+    np.testing.assert_allclose(basis.T @ basis, np.eye(size), atol=1e-13)
+    np.testing.assert_allclose(roots, scale * eigh(matrix)[0], atol=1e-13 * scale)
+    np.testing.assert_allclose(basis * roots @ basis.T, scale * matrix, atol=1e-13 * scale)

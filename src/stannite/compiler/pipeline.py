@@ -12,6 +12,7 @@ from stannite.compiler.passes.hoist import hoist
 from stannite.compiler.passes.pins import unpin
 from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.sums import route_sums
+from stannite.compiler.passes.tangents import drop_tangents
 from stannite.compiler.reverse.gradient import differentiate
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
@@ -47,6 +48,7 @@ def _on_prepare(name: str, change: Callable[[Block, Collection[str]], Block]) ->
 TIDY: Final = tuple(map(_on_body, (forward, prune, mark_parallel, unpin)))
 FUSE: Final = (_on_body(fuse), *TIDY)
 _ROUTE: Final = Pass("route_sums", _route_sums)
+_DROP_TANGENTS: Final = _on_body(drop_tangents)
 
 # Hoisting comes before fusion because it takes away the checks on indexes, which nothing may be moved across.
 GRADIENT: Final = (
@@ -56,12 +58,15 @@ GRADIENT: Final = (
     *FUSE,
     _ROUTE,
     Pass("differentiate", differentiate),
+    _DROP_TANGENTS,
     *TIDY,
     *FUSE,
 )
-CONSTRAIN: Final = (*TIDY, _hoist("constrain"), *FUSE)
+CONSTRAIN: Final = (_DROP_TANGENTS, *TIDY, _hoist("constrain"), *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
+    _DROP_TANGENTS,
+    _on_prepare("drop_tangents", lambda block, _: drop_tangents(block)),
     _on_prepare("forward", lambda block, _: forward(block)),
     _on_prepare("prune", prune),
     *TIDY[:2],

@@ -27,7 +27,8 @@ _MODULES = (
     "containers.sorting",
     "multivariate.wishart",
     "algebra.orthogonal",
-    "algebra.spectral",
+    "algebra.singular",
+    "algebra.symmetric",
     "algebra.powers",
     "algebra.sparse",
     "multivariate.markov",
@@ -36,6 +37,9 @@ _MODULES = (
     "univariate.skewed",
     "univariate.compound_counts",
     "rare_functions",
+    "solvers.differential",
+    "solvers.roots",
+    "solvers.quadrature",
 )
 
 

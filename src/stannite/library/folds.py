@@ -5,18 +5,14 @@ from contextlib import contextmanager
 from typing import Final, TypeAlias
 
 from stannite.ir.builder import Builder
-from stannite.ir.elementary import INFINITY, exp, from_bits, is_finite, log, to_bits
-from stannite.ir.expr import REAL, Expr, Kind, Operand, convert, known, maximum, minimum, select
+from stannite.ir.elementary import INFINITY, exp, is_finite, log
+from stannite.ir.expr import REAL, Expr, Kind, convert, known, maximum, minimum, select
+from stannite.ir.tangent import frozen
 
 Term: TypeAlias = Callable[[Expr], Expr]
 
 # Up to this length, a sum of its own for each element costs less than a dependence between the elements.
 _SHORT_SCAN: Final = 32
-
-
-def frozen(value: Operand) -> Expr:
-    """The same number with no derivative, since none passes through an integer."""
-    return from_bits(to_bits(value))
 
 
 @contextmanager

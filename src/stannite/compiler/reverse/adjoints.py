@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
+from stannite.compiler.reverse.activity import is_active
 from stannite.errors import InternalError
 from stannite.ir.expr import REAL, SELECT, TRUE, Apply, Buffer, Expr, Load, Var, known, real, select
 from stannite.ir.stmt import Accumulate, Stmt
@@ -38,7 +39,7 @@ class Adjoints:
         self.stmts: list[Stmt] = []
 
     def is_active(self, expr: Expr) -> bool:
-        return expr.kind is REAL and not self.active.isdisjoint(expr.free)
+        return is_active(expr, self.active)
 
     def add(self, expr: Expr, adjoint: Adjoint) -> None:
         if self.is_active(expr) and known(adjoint.value) != 0:

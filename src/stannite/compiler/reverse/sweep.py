@@ -14,9 +14,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stannite.compiler.passes.pins import pin
+from stannite.compiler.reverse.activity import is_active
 from stannite.compiler.reverse.adjoints import Adjoint, Adjoints
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ONE, REAL, ZERO, Buffer, Expr, Load, Var, load, real, unflatten
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Apply, Buffer, Expr, Load, Var, load, real, unflatten
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import (
@@ -90,7 +91,7 @@ class Differentiator:
         sink: Buffer | None,
         defer_checks: bool,
     ) -> None:
-        """The adjoint of `sink` is 1. `defer_checks` says that the program ends even if its checks come late."""
+        """The adjoint of `sink` is 1. `defer_checks` says that it does no harm if checks come late."""
         self.active = active
         self.shadows = shadows
         self.sink = sink
@@ -124,15 +125,16 @@ class Differentiator:
             adjoints.stmts.append(Accumulate(cell, (), adjoint.plain))
         backward = tuple(adjoints.stmts)
         for stmt in block:
-            if isinstance(stmt, Alloc) and (shadow := self.shadows.get(stmt.buffer)):
+            if isinstance(stmt, Alloc) and stmt.buffer in self.active:
+                shadow = self.shadow(stmt.buffer)
                 backward = before_first_use(backward, shadow, (Alloc(shadow), *zeroed(shadow)))
         return Sweeps(tuple(stmt for piece in reversed(pieces) for stmt in piece), backward)
 
     def _step(self, stmt: Stmt, adjoints: Adjoints, saving: Saving | None) -> Block:
         """Extends the backward sweep, and gives what the statement becomes in the forward one."""
         if isinstance(stmt, Let) and stmt.var in adjoints.waiting:
-            assert isinstance(stmt.value, Load)
-            adjoints.to_memory(stmt.value, adjoints.waiting.pop(stmt.var))
+            carry = adjoints.to_memory if isinstance(stmt.value, Load) else adjoints.add
+            carry(stmt.value, adjoints.waiting.pop(stmt.var))  # type: ignore[arg-type]
         elif isinstance(stmt, Write) and stmt.buffer is self.sink:
             adjoints.add(stmt.value, Adjoint(real(1.0)))
         elif isinstance(stmt, Write) and stmt.buffer in self.active:
@@ -160,7 +162,9 @@ class Differentiator:
         for node, cell in escaped.items():
             adjoints.stmts.append(Let(adjoint := Var("adjoint", REAL), load(cell)))
             # Zero may mean that the node was never evaluated, and its partial derivatives may then be NaN.
-            adjoints.add(node, Adjoint(adjoint, adjoint.ne(0)) if node.height > 1 else Adjoint(adjoint))
+            adjoints.add(
+                node, Adjoint(adjoint, adjoint.ne(0)) if isinstance(node, Apply) else Adjoint(adjoint)
+            )
         return forward
 
     def _bodies(self, stmt: Stmt, saving: Saving | None, escaped: dict[Expr, Buffer]) -> list[Sweeps]:
@@ -228,6 +232,9 @@ class Differentiator:
                     restoring.append(Pop(value := Var(buffer.name, buffer.kind)))
                     Array(restoring, buffer)[unflatten(buffer.size - 1 - position, buffer.shape)] = value
             adjoints.stmts.extend(restoring.finish())
+        for buffer in call.inputs:
+            if buffer.kind is REAL and buffer not in self.active:
+                adjoints.stmts += [Alloc(self.shadow(buffer)), *zeroed(self.shadow(buffer))]
         shadows = tuple(self.shadow(buffer) for buffer in call.inputs + call.outputs if buffer.kind is REAL)
         adjoints.stmts.append(Call(reverse_name(call.function), inputs, shadows))
         return (call, *builder.finish())
@@ -243,8 +250,8 @@ def active_in(block: Block, seeds: set[Var | Buffer]) -> set[Var | Buffer]:
         for stmt in stmts:
             if isinstance(stmt, Call):
                 if not active.isdisjoint(stmt.inputs):
-                    active.update(buffer for buffer in stmt.inputs + stmt.outputs if buffer.kind is REAL)
-            elif stmt.value.kind is REAL and not active.isdisjoint(stmt.value.free):
+                    active.update(buffer for buffer in stmt.outputs if buffer.kind is REAL)
+            elif is_active(stmt.value, active):
                 active.add(stmt.var if isinstance(stmt, Let) else stmt.buffer)
     return active
 

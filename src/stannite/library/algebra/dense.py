@@ -1,11 +1,13 @@
 """The dense operations that the rest of the library is made of. Callers check the sizes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import fabs, log, sqrt, square
 from stannite.ir.expr import INT, ONE, Expr, select
-from stannite.library.algebra.views import matrix, stored, transposed
+from stannite.ir.tangent import frozen
+from stannite.library.algebra.views import frozen_part, matrix, stored, transposed, with_tangents
 from stannite.library.structure import require_symmetric
 from stannite.library.values import Tensor, copy, reusable
 
@@ -27,9 +29,15 @@ def gram(builder: Builder, factor: Tensor) -> Tensor:
 
 
 def cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
-    """The lower factor of a square matrix, of which each element of the lower triangle is read once."""
+    """The lower factor of a square matrix, of which only the lower triangle counts."""
+    value = reusable(builder, value)
+    upper = _upper_factor(builder, what, frozen_part(value))
+    return transposed(with_tangents(upper, _upper_factor_change(builder, upper, value)))
+
+
+def _upper_factor(builder: Builder, what: str, value: Tensor) -> Tensor:
+    """The transpose of the lower one, so that the inner products run along contiguous memory."""
     size = value.shape[0]
-    # Held transposed, so that the inner products run along contiguous memory.
     upper = builder.array((size, size), name="factor")
     with builder.loop(size) as j:
         pivot = value[j, j] - builder.total(j, lambda k: square(upper[k, j]))
@@ -41,7 +49,23 @@ def cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
             i = j + 1 + below
             upper[j, i] = (value[i, j] - builder.total(j, lambda k: upper[k, i] * upper[k, j])) / root
             upper[i, j] = 0.0
-    return transposed(stored(builder, upper))
+    return stored(builder, upper)
+
+
+def _upper_factor_change(builder: Builder, upper: Tensor, change: Tensor) -> Tensor:
+    """Solves `moved' * upper + upper' * moved = change` for an upper triangle."""
+    size = upper.shape[0]
+    moved = builder.array((size, size), name="moved")
+    with builder.loop(size) as j:
+        reciprocal = 1 / upper[j, j]
+        corner = (0.5 * change[j, j] - builder.total(j, lambda k: upper[k, j] * moved[k, j])) * reciprocal
+        moved[j, j] = corner
+        with builder.loop(size - j - 1) as below:
+            i = j + 1 + below
+            settled = builder.total(j, lambda k: upper[k, j] * moved[k, i] + upper[k, i] * moved[k, j])
+            moved[j, i] = (change[i, j] - settled - upper[j, i] * corner) * reciprocal
+            moved[i, j] = 0.0
+    return stored(builder, moved)
 
 
 def checked_cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
@@ -59,18 +83,24 @@ def log_diagonal_sum(builder: Builder, factor: Tensor) -> Expr:
 def solve_triangular(builder: Builder, triangle: Tensor, right: Tensor, *, upper: bool = False) -> Tensor:
     """`x` such that `triangle * x = right`. The other half of `triangle` is never read."""
     size, columns = right.shape
-    if columns is not ONE:
-        triangle = reusable(builder, triangle)
+    triangle, right = reusable(builder, triangle), reusable(builder, right)
+    fixed = frozen_part(triangle)
 
-    def place(step: Expr) -> Expr:
-        return size - 1 - step if upper else step
+    def known_part(i: Expr, term: Callable[[Expr], Expr]) -> Expr:
+        """The sum over the unknowns that are found before the `i`th."""
+        return builder.total(size - 1 - i, lambda k: term(i + 1 + k)) if upper else builder.total(i, term)
 
     solution = builder.array(right.shape, name="solution")
     with builder.loop(columns) as j, builder.loop(size) as step:
-        i = place(step)
-        settled = builder.total(step, lambda k: triangle[i, place(k)] * solution[place(k), j])
-        solution[i, j] = (right[i, j] - settled) / triangle[i, i]
-    return stored(builder, solution)
+        i = size - 1 - step if upper else step
+        settled = known_part(i, lambda k: fixed[i, k] * solution[k, j])
+        solution[i, j] = (frozen(right[i, j]) - settled) / fixed[i, i]
+    moved = builder.array(right.shape, name="moved")
+    with builder.loop(columns) as j, builder.loop(size) as step:
+        i = size - 1 - step if upper else step
+        settled = known_part(i, lambda k: fixed[i, k] * moved[k, j] + triangle[i, k] * solution[k, j])
+        moved[i, j] = (right[i, j] - settled - triangle[i, i] * solution[i, j]) / fixed[i, i]
+    return with_tangents(stored(builder, solution), stored(builder, moved))
 
 
 def solve_cholesky(builder: Builder, factor: Tensor, right: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Final
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import ceil, fabs, log, power
 from stannite.ir.expr import TRUNCATE, Expr, maximum, minimum
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import matmul
 from stannite.library.algebra.views import identity, stored
-from stannite.library.folds import frozen
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import checked_size, require_match, require_square
 from stannite.library.values import Tensor, copy, each, reusable

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import ONE, ZERO, Expr, Operand, real, select
+from stannite.ir.tangent import frozen, with_tangent
 from stannite.language.types import MATRIX, REAL, ROW_VECTOR, VECTOR, Type
 from stannite.library.values import Tensor, in_memory
 
@@ -59,6 +60,16 @@ def transposed(value: Tensor) -> Tensor:
 
 def lower_triangle(value: Tensor) -> Tensor:
     return Tensor(MATRIX, value.shape, lambda i, j: select(j <= i, value[i, j], 0.0), value.cheap)
+
+
+def frozen_part(value: Tensor) -> Tensor:
+    return Tensor(value.type, value.shape, lambda *index: frozen(value[index]), value.cheap)
+
+
+def with_tangents(value: Tensor, tangents: Tensor) -> Tensor:
+    """The elements of `value`, with the derivatives of those of `tangents`."""
+    cheap = value.cheap and tangents.cheap
+    return Tensor(value.type, value.shape, lambda *index: with_tangent(value[index], tangents[index]), cheap)
 
 
 def flattened(value: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, exp, fabs, is_finite, is_nan, log, sqrt, square
 from stannite.ir.expr import INT, Expr, convert, maximum, minimum, real, select
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import flattened
-from stannite.library.folds import exponent_shift, frozen, log_total_exp, running_sums, weighted
+from stannite.library.folds import exponent_shift, log_total_exp, running_sums, weighted
 from stannite.library.registry import Invocation, function
 from stannite.library.special import log_sum_exp
 from stannite.library.structure import require_each, require_elements, require_match

@@ -1,4 +1,4 @@
-"""Symmetric eigenproblems and singular values, by Jacobi's rotations.
+"""Singular values, by Jacobi's rotations.
 
 The iterations run on frozen numbers, so no derivative passes through them. Each result then gets its
 first-order change added, in terms of `value - frozen(value)`: that adds nothing but the derivative.
@@ -9,21 +9,18 @@ from typing import Final, NamedTuple
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import fabs, hypot, sqrt, square
-from stannite.ir.expr import INT, Expr, maximum, minimum, select
+from stannite.ir.expr import Expr, maximum, minimum, select
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import matmul
 from stannite.library.algebra.orthogonal import qr
-from stannite.library.algebra.views import identity, matrix, stored, transposed, vector
-from stannite.library.folds import frozen
+from stannite.library.algebra.symmetric import over_gap, rotate_columns, sort_columns
+from stannite.library.algebra.views import frozen_part, identity, matrix, transposed, vector
 from stannite.library.registry import Invocation, function
-from stannite.library.structure import require_finite, require_symmetric
+from stannite.library.structure import require_finite
 from stannite.library.values import Record, Tensor, Value, copy, reusable
 
 _EPSILON: Final = 2.0**-52
 _MOST_SWEEPS: Final = 60  # convergence is quadratic, and takes about ten
-
-
-def _frozen_part(value: Tensor) -> Tensor:
-    return Tensor(value.type, value.shape, lambda *index: frozen(value[index]), value.cheap)
 
 
 def _change(value: Tensor) -> Tensor:
@@ -35,17 +32,6 @@ def _product(builder: Builder, *factors: Tensor) -> Tensor:
     for factor in factors[1:]:
         result = matmul(builder, result, factor)
     return reusable(builder, result)
-
-
-def _over(numerator: Expr, denominator: Expr) -> Expr:
-    """Between equal eigenvalues no derivative exists, and none is passed on."""
-    return numerator * select(denominator.eq(0), 0.0, 1 / denominator)
-
-
-def _rotate_columns(builder: Builder, array: Array, p: Expr, q: Expr, cosine: Expr, sine: Expr) -> None:
-    with builder.loop(array.buffer.shape[0]) as i:
-        first, second = array[i, p], array[i, q]
-        array[i, p], array[i, q] = cosine * first - sine * second, sine * first + cosine * second
 
 
 def _diagonalize(
@@ -67,55 +53,11 @@ def _diagonalize(
                 cosine = 1 / sqrt(1 + square(tangent))
                 sine = tangent * cosine
                 rotate(p, q, cosine, sine)
-                _rotate_columns(builder, rotations, p, q, cosine, sine)
+                rotate_columns(builder, rotations, p, q, cosine, sine)
                 moved.set(1)
         sweeps.set(sweeps.get() + 1)
         sweep.again = moved.get().ne(0) & (sweeps.get() < _MOST_SWEEPS)
     return rotations
-
-
-def _sorted_columns(builder: Builder, columns: Array, keys: Tensor) -> Tensor:
-    """In the order of increasing `keys`."""
-    keys = reusable(builder, keys)
-    result = builder.array(columns.buffer.shape, name="sorted")
-    with builder.loop(keys.size) as j:
-        # Fewer than `size` others come first, whatever the keys are.
-        place = builder.total(keys.size, lambda k: (keys[k] < keys[j]) | (keys[k].eq(keys[j]) & (k < j)), INT)
-        with builder.loop(keys.size) as i:
-            result[i, place] = columns[i, j]
-    return stored(builder, result)
-
-
-def _eigenvectors(builder: Builder, value: Tensor) -> Tensor:
-    size = value.shape[0]
-    work = copy(builder, matrix(size, size, lambda i, j: frozen(value[maximum(i, j), minimum(i, j)])), "work")
-
-    def rotate(p: Expr, q: Expr, cosine: Expr, sine: Expr) -> None:
-        first, second, shift = work[p, p], work[q, q], sine / cosine * work[p, q]
-        _rotate_columns(builder, work, p, q, cosine, sine)
-        work[p, p], work[q, q], work[p, q], work[q, p] = first - shift, second + shift, 0.0, 0.0
-        with builder.loop(size) as j:
-            work[p, j], work[q, j] = work[j, p], work[j, q]
-
-    rotations = _diagonalize(builder, size, lambda p, q: (work[p, p], work[q, q], work[p, q]), rotate)
-    return _sorted_columns(builder, rotations, vector(size, lambda i: work[i, i]))
-
-
-@function("eigenvalues_sym", "eigenvectors_sym", "eigendecompose_sym")
-def eigendecompose_sym(call: Invocation, value: Tensor) -> Value:
-    builder, size, what = call.builder, value.shape[0], f"`{call.name}`: the matrix"
-    value = reusable(builder, value)
-    require_finite(builder, what, value)
-    require_symmetric(builder, what, value)
-    basis = _eigenvectors(builder, value)
-    rotated = matmul(builder, transposed(basis), matmul(builder, value, basis))
-    roots = reusable(builder, vector(size, lambda i: rotated[i, i]))
-    if call.name == "eigenvalues_sym":
-        return roots
-    change, gaps = _change(reusable(builder, rotated)), _frozen_part(roots)
-    mixing = matrix(size, size, lambda i, j: select(i.eq(j), 1.0, _over(change[i, j], gaps[j] - gaps[i])))
-    vectors = matmul(builder, basis, mixing)
-    return vectors if call.name == "eigenvectors_sym" else Record((vectors, roots))
 
 
 class _Singular(NamedTuple):
@@ -128,7 +70,7 @@ def _frozen_svd(builder: Builder, value: Tensor) -> _Singular:
     """The thin decomposition of a matrix of any shape."""
     rows, columns = value.shape
     rank = minimum(rows, columns)
-    work = copy(builder, _frozen_part(value), "work")
+    work = copy(builder, frozen_part(value), "work")
 
     def overlap(p: Expr, q: Expr) -> Expr:
         return builder.total(rows, lambda i: work[i, p] * work[i, q])
@@ -140,11 +82,11 @@ def _frozen_svd(builder: Builder, value: Tensor) -> _Singular:
         first, second = overlap(p, p), overlap(q, q)
         return first, second, select(minimum(first, second) > _EPSILON**2 * noise, overlap(p, q), 0.0)
 
-    rotations = _diagonalize(builder, columns, corners, lambda *turn: _rotate_columns(builder, work, *turn))
-    ordered = _sorted_columns(builder, rotations, vector(columns, lambda j: -overlap(j, j)))
+    rotations = _diagonalize(builder, columns, corners, lambda *turn: rotate_columns(builder, work, *turn))
+    ordered, _ = sort_columns(builder, rotations, vector(columns, lambda j: -overlap(j, j)))
     right = matrix(columns, rank, ordered.element, cheap=True)
     # These columns are orthogonal already. QR scales them, and fills in for any that are zero.
-    basis, triangle = qr(builder, matmul(builder, _frozen_part(value), right), thin=True)
+    basis, triangle = qr(builder, matmul(builder, frozen_part(value), right), thin=True)
     left = reusable(builder, matrix(rows, rank, basis.element))
     return _Singular(left, reusable(builder, vector(rank, lambda i: triangle[i, i])), right)
 
@@ -156,11 +98,13 @@ def _moved_basis(builder: Builder, parts: _Singular, change: Tensor) -> Tensor:
     inner = _product(builder, transposed(left), image)
 
     def mixing(i: Expr, j: Expr) -> Expr:
-        turn = _over(inner[i, j] * values[j] + inner[j, i] * values[i], square(values[j]) - square(values[i]))
-        return i.eq(j) + turn - _over(inner[i, j], values[j])
+        turn = over_gap(
+            inner[i, j] * values[j] + inner[j, i] * values[i], square(values[j]) - square(values[i])
+        )
+        return i.eq(j) + turn - over_gap(inner[i, j], values[j])
 
     mixed = matmul(builder, left, Tensor(inner.type, inner.shape, mixing))
-    return Tensor(left.type, left.shape, lambda i, j: mixed[i, j] + _over(image[i, j], values[j]))
+    return Tensor(left.type, left.shape, lambda i, j: mixed[i, j] + over_gap(image[i, j], values[j]))
 
 
 def _finite_matrix(call: Invocation, value: Tensor) -> Tensor:
@@ -200,7 +144,7 @@ def generalized_inverse(call: Invocation, value: Tensor) -> Tensor:
         return select(significant, right[i, j] / values[j], 0.0)
 
     inverse = _product(builder, Tensor(right.type, right.shape, scaled), transposed(left))
-    fixed, change = _frozen_part(value), _change(value)
+    fixed, change = frozen_part(value), _change(value)
     flipped, flipped_change = transposed(inverse), transposed(change)
     outside_rows = _product(builder, inverse, flipped, flipped_change)
     outside_columns = _product(builder, flipped_change, _product(builder, flipped, inverse))
