@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from stannite import library
 from stannite.compiler.lower.context import Context
+from stannite.compiler.lower.higher_order import lower_higher_order
 from stannite.compiler.lower.indexing import Range, Subscript, select_axes
 from stannite.compiler.lower.outcomes import Give, outcome
 from stannite.compiler.lower.storage import Leaf, Place, Variable, is_cheap, make_leaf, map_leaves
@@ -100,8 +101,20 @@ class Expressions:
                 )
             case tree.Call("target", ()):
                 return context.target.get()
-            case tree.Call(name, (tree.FunctionReference() as reference, *arguments)):
-                return self._higher_order(context, name, reference, arguments)
+            case tree.Call(name) if name.startswith("laplace_"):
+                raise CompileError(
+                    f"`{name}`, like all embedded Laplace approximations, is not supported.",
+                    node.span,
+                    "Declare the latent variables as parameters, and sample them with the rest.",
+                )
+            case tree.Call(name, (tree.FunctionReference(_, function), *arguments)):
+                return lower_higher_order(
+                    context,
+                    name,
+                    node.type,
+                    lambda inner, passed: self.call_user(inner, function, passed),
+                    self.values(context, arguments),
+                )
             case tree.Call(name, arguments):
                 return call_builtin(context, name, node.type, self.values(context, arguments))
             case tree.UserCall(_, function, arguments):
@@ -177,32 +190,6 @@ class Expressions:
             builder.append(*second_stmts)
             result.add(second)
         return result.get()
-
-    def _higher_order(
-        self, context: Context, name: str, reference: tree.FunctionReference, arguments: Sequence[tree.Expr]
-    ) -> Value:
-        if name not in ("reduce_sum", "reduce_sum_static"):
-            raise CompileError(f"`{name}` is not supported yet.", context.builder.span)
-        sliced, grain_size, *shared = self.values(context, arguments)
-        assert isinstance(grain_size, Expr)
-        context.builder.check(
-            grain_size > 0, f"`{name}`: the grain size is {{}}, but must be positive", grain_size
-        )
-        # The sum may not depend on the partition, so one slice will do; its loops run in parallel as any do.
-        count = _first_leaf(sliced).shape[0]
-        total = context.builder.cell(0.0, "result")
-        with context.builder.when(count > 0):
-            term = self.call_user(context, reference.function, [sliced, wrap(1), count, *shared])
-            assert isinstance(term, Expr)
-            total.add(term)
-        return total.get()
-
-
-def _first_leaf(value: Value) -> Tensor:
-    while isinstance(value, Record):
-        value = value.slots[0]
-    assert isinstance(value, Tensor)
-    return value
 
 
 def call_builtin(context: Context, name: str, result: Type, arguments: Sequence[Value]) -> Value:

@@ -1,0 +1,5 @@
+"""Numerical methods that take a user's function: differential equations, roots and integrals.
+
+Each searches on frozen numbers, which leave nothing on the tape, and then repeats only what it accepted on the
+real arguments. So a trial that overflowed never reaches the gradient.
+"""

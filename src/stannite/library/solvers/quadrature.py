@@ -1,0 +1,112 @@
+"""`integrate_1d`, by the double exponential rules of Takahasi and Mori (1974)."""
+
+import math
+import sys
+from typing import Final, NamedTuple
+
+from stannite.ir.elementary import NAN, exp, fabs, is_finite
+from stannite.ir.expr import ONE, Expr, select, wrap
+from stannite.library.algebra.views import vector
+from stannite.library.folds import frozen
+from stannite.library.registry import Invocation, function
+from stannite.library.solvers.arguments import tolerance
+from stannite.library.solvers.callbacks import Callback, UserFunction
+from stannite.library.solvers.tangents import with_tangent
+from stannite.library.values import Value
+
+_DEFAULT_TOLERANCE: Final = math.sqrt(sys.float_info.epsilon)
+_REACH: Final = 6  # nodes this far out on the rule's own axis come within 1e-275 of a finite limit
+_TAIL: Final = (
+    2.5  # beyond this, an integrand that is not finite is taken to have overflowed, and is left out
+)
+_NEGLIGIBLE: Final = 1e-22  # a term with a smaller share of the sum so far is not worth differentiating
+# Each level halves the spacing of the nodes.
+_LEAST_LEVEL: Final = 3
+_LAST_OPTIONAL_LEVEL: Final = 8  # of those spent on the probe, or on looking for any mass at all
+_LAST_LEVEL: Final = 14
+
+
+class _Node(NamedTuple):
+    x: Expr
+    gap: Expr  # the nearer limit less `x`, with all its digits; NaN if a limit is infinite
+    weight: Expr
+
+
+def _node(position: Expr, lower: Expr, upper: Expr) -> _Node:
+    """At most one of the limits is infinite."""
+    growth = exp(position)
+    exponent, stretch = 0.25 * math.pi * (growth - 1 / growth), 0.25 * math.pi * (growth + 1 / growth)
+    bounded = is_finite(lower) & is_finite(upper)
+    scale = exp(select(bounded, -2 * fabs(exponent), exponent))
+    width = select(bounded, upper - lower, 1.0)
+    share = select(bounded, scale / (1 + scale), scale)
+    from_lower = select(bounded, position < 0, is_finite(lower))
+    gap = select(from_lower, -share, share) * width
+    weight = width * (stretch * select(bounded, 2 * share / (1 + scale), share))
+    return _Node(select(from_lower, lower, upper) - gap, select(bounded, gap, NAN), weight)
+
+
+@function("integrate_1d")
+def integrate_1d(call: Invocation, user: UserFunction, lower: Expr, upper: Expr, *rest: Value) -> Expr:
+    builder = call.builder
+    parameters, reals, integers, *given = rest
+    relative = tolerance(call, "relative tolerance", given[0] if given else wrap(_DEFAULT_TOLERANCE))
+    text = "`integrate_1d`: the lower limit, {}, must not be above the upper limit, {}"
+    builder.check(lower <= upper, text, lower, upper)
+    builder.check((lower < upper) | is_finite(lower), "`integrate_1d`: both limits are {}", lower)
+
+    def integrand(x: Expr, gap: Expr, parameters: Value) -> Expr:
+        value = user(x, gap, parameters, reals, integers)
+        assert isinstance(value, Expr)
+        return value
+
+    # As in Stan, an interval is cut at zero, where many integrands have a kink.
+    crosses_zero = (lower < 0) & (upper > 0)
+    total = builder.cell(0.0, "integral")
+    with builder.loop(select(crosses_zero, 2, 1)) as piece:
+        start = select(piece.eq(0), lower, 0.0)
+        end = select(piece.eq(0) & crosses_zero, 0.0, upper)
+        total.add(_integral(call, Callback(integrand, (parameters,)), start, end, relative))
+    return total.get()
+
+
+def _integral(call: Invocation, integrand: Callback[Expr], lower: Expr, upper: Expr, relative: Expr) -> Expr:
+    builder = call.builder
+    total = builder.cell(0.0, "sum")
+    # Frozen, for the value and for the probe: the sum of the terms, and that of their magnitudes.
+    sums, masses = ([builder.cell(0.0, name) for _ in range(2)] for name in ("sum", "mass"))
+    levels = builder.cell(0, "level")
+    with builder.repeat() as repetition:
+        level = levels.get()
+        levels.set(level + 1)
+        before = [cell.get() for cell in sums]
+        is_first = level.eq(0)
+        with builder.loop(select(is_first, 2 * _REACH + 1, _REACH * (ONE << level))) as number:
+            position = select(is_first, number, 2 * number + 1) / (ONE << level) - _REACH
+            node = _node(position, frozen(lower), frozen(upper))
+            values, slopes = with_tangent(
+                builder, ONE, lambda: vector(ONE, lambda _: integrand.probed(node.x, node.gap))
+            )
+            value = values[0]
+            counts = is_finite(value * node.weight)
+            text = "`integrate_1d`: the integrand is {} at {}"
+            builder.check(counts | (fabs(position) > _TAIL) | lower.eq(upper), text, value, node.x)
+            # An empty interval has no mass, yet its integral changes with the limits.
+            matters = lower.eq(upper) & value.ne(0)
+            for running, mass, height in zip(sums, masses, (value, slopes[0]), strict=True):
+                term = select(counts, height * node.weight, 0.0)
+                running.add(term)
+                mass.add(fabs(term))
+                matters |= fabs(term) > _NEGLIGIBLE * mass.get()
+            with builder.when(matters & counts):
+                x, gap, weight = _node(position, lower, upper)
+                total.add(weight * integrand(x, gap))
+        changes = [fabs(cell.get() - 2 * old) for cell, old in zip(sums, before, strict=True)]
+        accurate, probe_accurate = (
+            change <= relative * mass.get() for change, mass in zip(changes, masses, strict=True)
+        )
+        text = "`integrate_1d`: the estimated relative error, {}, stays above the tolerance, {}"
+        builder.check(accurate | (level < _LAST_LEVEL), text, changes[0] / masses[0].get(), relative)
+        doubtful = ~probe_accurate | masses[0].get().eq(0)
+        repetition.again = ~accurate | (level < _LEAST_LEVEL) | (doubtful & (level < _LAST_OPTIONAL_LEVEL))
+    return total.get() / (ONE << (levels.get() - 1))
