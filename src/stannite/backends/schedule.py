@@ -12,6 +12,7 @@ from typing import Final, NamedTuple, TypeAlias
 from stannite.ir import stmt as ir
 from stannite.ir.expr import (
     FALSE,
+    INT,
     ZERO,
     Apply,
     Buffer,
@@ -33,6 +34,8 @@ Atom: TypeAlias = Const | Var
 Code: TypeAlias = "list[Instruction]"
 
 _SHORTEST_SIMD_LOOP: Final = 4
+_SHORTEST_RIVAL: Final = 16  # of an inner loop that may get the lanes instead
+_STRIDE_CHARGE: Final = 12  # whole vectors that are read in the time of one from across the grain of a table
 
 
 class Compute(NamedTuple):
@@ -87,7 +90,7 @@ class Report(NamedTuple):
 
 class Call(NamedTuple):
     function: str
-    buffers: tuple[Buffer, ...]
+    arguments: tuple[tuple[Buffer, Atom], ...]  # each as a root buffer and a position in it
 
 
 class Push(NamedTuple):
@@ -231,7 +234,7 @@ class _Scheduler:
             case ir.For() | ir.Repeat():
                 return self._loop(stmt)
             case ir.Call(function, inputs, outputs):
-                return Call(function, inputs + outputs)
+                return Call(function, tuple((each.root, self.atom(each.start)) for each in inputs + outputs))
             case ir.Push(value):
                 return Push(self.atom(value))
         assert isinstance(stmt, ir.Pop)
@@ -256,23 +259,54 @@ def _suits_simd(loop: ir.For) -> bool:
     count = known(loop.count)
     if not loop.parallel or loop.effects.ordered or (count is not None and count < _SHORTEST_SIMD_LOOP):
         return False
-    for inner in ir.walk(loop.body):
-        if isinstance(inner, ir.For) and inner.shared:
+    # Lanes along an axis that is also scanned in order would leave the scan to run one element at a time.
+    scanned = [linear_form(inner.count)[0] for inner in _loops(loop.body) if _is_scan(inner)]
+    for inner in _loops(loop.body):
+        if inner.shared:
             return False
-        if isinstance(inner, ir.For) and inner.parallel and known(inner.count) is None:
-            positions = list(_positions(inner.body))
-            if _contiguous(positions, inner.index) > _contiguous(positions, loop.index) + 1:
+        is_long = known(inner.count) is None or known(inner.count) >= _SHORTEST_RIVAL
+        if inner.parallel and is_long and linear_form(inner.count)[0] not in scanned:
+            positions = _positions(inner, ir.defined_in(loop.body))
+            if _contiguous(positions, inner.index) > _contiguous(positions, _row_index(loop)) + 1:
                 return False
     return True
 
 
-def _positions(block: ir.Block) -> Iterable[Expr]:
-    stmts = list(ir.walk(block))
+def _row_index(loop: ir.For) -> Var:
+    """The body of a chunk first adds the chunk's start to the index."""
+    first = loop.body[0]
+    return first.var if isinstance(first, ir.Let) and _steps_by_one(first.value, loop.index) else loop.index
+
+
+def _loops(block: ir.Block) -> list[ir.For]:
+    return [stmt for stmt in ir.walk(block) if isinstance(stmt, ir.For)]
+
+
+def _is_scan(loop: ir.For) -> bool:
+    return not loop.parallel and not _loops(loop.body)
+
+
+def _positions(loop: ir.For, local: set[Var | Buffer]) -> list[Expr]:
+    """Of the accesses that move with the loop. Those to `local` buffers are whole vectors either way."""
+    stmts, moving = list(ir.walk(loop.body)), ir.defined_in([loop])
     loads = [node for node in nodes(expr for stmt in stmts for expr in stmt.exprs) if isinstance(node, Load)]
-    yield from (node.buffer.position(node.args) for node in loads)
-    yield from (stmt.buffer.position(stmt.index) for stmt in stmts if isinstance(stmt, ir.Write))
+    places = [(node.buffer, node.args) for node in loads]
+    places += [(stmt.buffer, stmt.index) for stmt in stmts if isinstance(stmt, ir.Write)]
+    positions = (buffer.position(index) for buffer, index in places if buffer not in local)
+    return [position for position in positions if not moving.isdisjoint(position.free)]
+
+
+def _steps_by_one(position: Expr, index: Var) -> bool:
+    return position.kind is INT and linear_form(position)[0].get(index) == 1
 
 
 def _contiguous(positions: Iterable[Expr], index: Var) -> int:
-    """How many accesses would be whole vectors, less how many would be gathered, in lanes along `index`."""
-    return sum(1 if linear_form(at)[0].get(index) == 1 else -1 for at in positions if index in at.free)
+    """How many accesses would be whole vectors, less a charge for the others, in lanes along `index`."""
+
+    def worth(position: Expr) -> int:
+        if _steps_by_one(position, index):
+            return 1
+        is_strided = index in nodes([position], lambda node: not isinstance(node, Load))
+        return -_STRIDE_CHARGE if is_strided else -1
+
+    return sum(worth(position) for position in positions if index in position.free)

@@ -77,6 +77,6 @@ def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str
     verify(program, "lower")
     for each in passes:
         if each.name not in without:
-            program = each.run(program)
-            verify(program, each.name)
+            before, program = program, each.run(program)
+            verify(program, each.name, before)
     return program

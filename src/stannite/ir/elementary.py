@@ -10,7 +10,9 @@ import numpy as np
 from stannite.ir.builder import Builder
 from stannite.ir.expr import (
     INT,
+    NEG,
     REAL,
+    SELECT,
     WRAPPING_ADD,
     Expr,
     Op,
@@ -54,8 +56,16 @@ def _native(
 to_bits: Final = Op("to_bits", (REAL,), INT, lambda x: struct.unpack("q", struct.pack("d", x))[0])
 from_bits: Final = Op("from_bits", (INT,), REAL, lambda bits: struct.unpack("d", struct.pack("q", bits))[0])
 
-fabs: Final = _native(
-    "fabs", np.fabs, lambda _, x: (select(x > 0, 1.0, select(x < 0, -1.0, x * 0.0)),), cost=1
+
+def _without_sign(x: Expr) -> Expr | None:
+    """An outcome often only picks the sign, and without it the magnitude may be the same for all rows."""
+    if is_op(x, SELECT[REAL]) and x.args[1] is -x.args[2]:
+        return fabs(x.args[2])
+    return fabs(x.args[0]) if is_op(x, NEG) else None
+
+
+fabs: Final[Op] = _native(
+    "fabs", np.fabs, lambda _, x: (select(x > 0, 1.0, select(x < 0, -1.0, x * 0.0)),), _without_sign, cost=1
 )
 floor: Final = _native("floor", np.floor, lambda _, x: (0.0,), cost=1)
 ceil: Final = _native("ceil", np.ceil, lambda _, x: (0.0,), cost=1)

@@ -235,6 +235,10 @@ class Buffer:
         """Every expression that finding an element may evaluate."""
         return (*self.shape, *(self.strides or ()), *(() if self.offset is None else (self.offset,)))
 
+    @property
+    def start(self) -> Expr:
+        return self.position((ZERO,) * len(self.shape))
+
     def position(self, index: Index) -> Expr:
         """The element's distance from the start of the root buffer."""
         strides = self.strides or [product(self.shape[:axis]) for axis in range(len(self.shape))]

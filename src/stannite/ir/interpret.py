@@ -140,7 +140,7 @@ class Interpreter:
 
     def _call(self, call: Call) -> None:
         function = self.functions[call.function]
-        passed = [self._array(buffer) for buffer in call.inputs + call.outputs]
+        passed = [self._array(each.root)[self.evaluate(each.start) :] for each in call.inputs + call.outputs]
         caller = self.values, self.memory
         self.values, self.memory = {}, dict(zip(function.inputs + function.outputs, passed, strict=True))
         self.run(function.body)

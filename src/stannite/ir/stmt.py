@@ -35,7 +35,7 @@ class Effects(NamedTuple):
     uses: frozenset[Var | Buffer]  # variables used and buffers read
     stores: frozenset[Buffer]
     accumulates: frozenset[Buffer]
-    ordered: bool  # it prints, calls or uses the tape, so it keeps its place among others that do
+    ordered: bool  # it prints, calls, uses the tape or stops the run, so keeps its place among others that do
     checks: bool
     guards: bool  # one of its checks keeps later statements within their buffers
 
@@ -223,6 +223,10 @@ def fails(block: Block) -> bool:
     return bool(block) and isinstance(block[-1], Check) and block[-1].condition is FALSE
 
 
+def _is_fatal(stmt: Stmt) -> bool:
+    return isinstance(stmt, Check) and stmt.site.severity is Severity.FATAL
+
+
 def _effects(stmt: Stmt) -> Effects:
     uses: set[Var | Buffer] = set()
     for expr in stmt.exprs:
@@ -232,13 +236,13 @@ def _effects(stmt: Stmt) -> Effects:
     if isinstance(stmt, Call):
         uses.update(stmt.inputs, stmt.outputs)
         stores.update(stmt.outputs)
-    ordered = isinstance(stmt, Emit | Call | Push | Pop)
+    ordered = isinstance(stmt, Emit | Call | Push | Pop) or _is_fatal(stmt)
     checks = isinstance(stmt, Check | Call)
     guards = isinstance(stmt, Check) and stmt.guard
     local = {stmt.index} if isinstance(stmt, For) else set[Var | Buffer | None]()
     for block in stmt.blocks:
         # What a failing block prints is the last thing that happens, so its order does not matter.
-        goes_on = not fails(block)
+        goes_on = not fails(block) or _is_fatal(block[-1])
         for inner in block:
             effects = inner.effects
             uses |= effects.uses

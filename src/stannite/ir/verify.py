@@ -5,21 +5,26 @@ from collections.abc import Iterable
 from stannite.errors import InternalError
 from stannite.ir.expr import BOOL, INT, Buffer, Expr, Load, Var, nodes
 from stannite.ir.program import Function, Program
-from stannite.ir.stmt import Call, Check, For, If, Let, Repeat, Stmt, Write, defined_in
+from stannite.ir.stmt import Block, Call, Check, For, If, Let, Repeat, Stmt, Write, defined_in
 
 
-def verify(program: Program, blame: str) -> None:
+def verify(program: Program, blame: str, verified: Program | None = None) -> None:
+    """Parts that it has in common with `verified` are not examined again."""
     functions = {function.name: function for function in program.functions}
-    state = {buffer.name for buffer in program.state}
+    done = _parts(verified) if verified and verified.functions == program.functions else []
     try:
-        _Verifier(program.prepare, functions, set()).block(program.prepare)
-        _Verifier(program.body, functions, state).block(program.body)
-        for function in program.functions:
-            _Verifier(function.body, functions, {buffer.name for buffer in function.outputs}).block(
-                function.body
-            )
+        for block, writable in _parts(program):
+            if (block, writable) not in done:
+                _Verifier(block, functions, writable).block(block)
     except InternalError as fault:
         raise InternalError(f"after `{blame}`: {fault}") from None
+
+
+def _parts(program: Program) -> list[tuple[Block, set[str]]]:
+    """Each block, with the external buffers that it may write."""
+    parts = [(program.prepare, ()), (program.body, program.state)]
+    parts += [(function.body, function.outputs) for function in program.functions]
+    return [(block, {buffer.name for buffer in writable}) for block, writable in parts]
 
 
 def _require(condition: bool, fault: str, culprit: Var | Buffer | None = None) -> None:

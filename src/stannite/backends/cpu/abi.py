@@ -43,6 +43,7 @@ class Trouble(IntEnum):
     LOG_FULL = -3
     TOO_DEEP = -4
     NO_MEMORY = -5
+    SHARED_TASK = -6  # one of the tasks that threads shared has failed; the host never sees this
 
 
 FATAL: Final = 1 << 24  # added to the number of a site that must stop the run

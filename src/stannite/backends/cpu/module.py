@@ -50,7 +50,13 @@ class Module:
             self._start(writer.text, entry=True)
             for number in numbers:
                 self._stage(writer, plan.stages[number], f"@task{number}")
-            self._finish(writer.text, name, f"i32 @{name}({_PARAMETERS})")
+            if not any(plan.stages[number].heavy for number in numbers):
+                self._finish(writer.text, name, f"i32 @{name}({_PARAMETERS})")
+                continue
+            self._finish(writer.text, f"{name}.stages", f"internal i32 @{name}.stages({_PARAMETERS})")
+            text = Text(self.declarations)
+            text.leave(text.value(f"call i32 @run_entry(ptr @{name}.stages, {_PARAMETERS})"))
+            self._finish(text, name, f"i32 @{name}({_PARAMETERS})")
 
     def _writer(self, *, inline: bool, simd: bool = True) -> ScalarWriter:
         return SimdWriter(self, inline=inline) if simd else ScalarWriter(self)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stannite.backends.cpu.module import Module
 
 _MOST_ON_STACK: Final = 2048  # elements of one array
+_MOST_IN_A_FRAME: Final = 16384  # elements of all the arrays of one function
 
 
 class Spread(Enum):
@@ -47,6 +48,7 @@ class ScalarWriter:
         self.addresses: dict[Buffer, str] = {}
         self.lengths: dict[Buffer, str | int] = {}  # of the buffers that this function reserves
         self.top = "%arena"  # where the arena's free part starts; leaving a block restores it
+        self.room = _MOST_IN_A_FRAME
         self.exports: frozenset[str] = frozenset()
         self.exported: dict[str, str] = {}  # later parts of `prepare` read these by name
 
@@ -183,7 +185,8 @@ class ScalarWriter:
     def scratch(self, element: str, length: str | int, lanes: int) -> str:
         """Memory until the end of the block. It always has one element, which a clamped load may read."""
         text = self.text
-        if isinstance(length, int) and length * lanes <= _MOST_ON_STACK:
+        if isinstance(length, int) and length * lanes <= min(_MOST_ON_STACK, max(self.room, lanes)):
+            self.room -= length * lanes
             return text.at_entry(f"alloca [{max(length, 1)} x {spelling.vector_of(element, lanes)}]")
         start = self.top
         padded = text.value(f"add i64 {text.value(f'mul i64 {length}, {8 * lanes}')}, {8 * lanes + 63}")
@@ -245,7 +248,7 @@ class ScalarWriter:
         self.text.leave_if(self.text.value(f"icmp ne i32 {status}, 0"), status)
 
     def call(self, call: s.Call) -> None:
-        arguments = "".join(f", ptr {self.base(buffer)}" for buffer in call.buffers)
+        arguments = "".join(f", ptr {self.address(root, self.get(at).text)}" for root, at in call.arguments)
         self.pass_on(
             self.text.value(f'call i32 @"f.{call.function}"(ptr %context, ptr {self.top}{arguments})')
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from stannite.backends import schedule as s
 from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value, is_check, stored_type
@@ -20,16 +20,26 @@ if TYPE_CHECKING:
     from stannite.backends.cpu.module import Module
 
 
-class _Ragged(Exception):
-    """Lanes would need arrays of different sizes."""
+# Clearing and adding up a copy of an element for each lane costs about as much as this many rows gain.
+_ROWS_FOR_EACH_COPY: Final = 4
+
+
+class _Copies(NamedTuple):
+    """Where lanes add to a buffer by an index of their own: to a copy each, or if those do not pay, to it."""
+
+    base: str
+    shift: str  # of a position, to leave room for the copies
+    offsets: str  # of each lane's copy
 
 
 @dataclass
 class _VectorLoop:
     outside: set[Var]
+    only_summed: set[Buffer] = field(default_factory=set)
     # Sums that every lane adds to, each lane in a copy of its own until the loop ends:
     cells: dict[tuple[Buffer, str], str] = field(default_factory=dict)  # one element, by its position
     arrays: dict[Buffer, str] = field(default_factory=dict)  # a whole buffer
+    scattered: dict[Buffer, _Copies] = field(default_factory=dict)
 
 
 class SimdWriter(ScalarWriter):
@@ -40,6 +50,7 @@ class SimdWriter(ScalarWriter):
         self.mask = ""  # empty outside a vector loop
         self.flags = type_of(BOOL, self.lanes)
         self.vector_loop = _VectorLoop(set())
+        self.stepping: set[s.Atom] = set()  # what follows the counter of a loop outside the vector loop
         self.lane_local: dict[
             Buffer, str
         ] = {}  # buffers with a copy for each lane, and the mask they began under
@@ -87,6 +98,8 @@ class SimdWriter(ScalarWriter):
 
     def compute(self, instruction: s.Compute) -> None:
         result, op, atoms = instruction
+        if not self.stepping.isdisjoint(atoms):
+            self.stepping.add(result)
         operands = [self.get(atom) for atom in atoms]
         spreads = [operand.spread for operand in operands if operand.spread is not Spread.UNIFORM]
         if not spreads or (op.name == "int_add" and spreads == [Spread.CONSECUTIVE]):
@@ -196,7 +209,8 @@ class SimdWriter(ScalarWriter):
             if (buffer, position) not in loop.cells:
                 loop.cells[buffer, position] = self.text.at_entry(f"alloca {vector}")
             address = loop.cells[buffer, position]
-        elif buffer in self.lengths:
+        elif buffer in self.lengths and atom not in self.stepping:
+            # A position that an outer loop moves reaches too little of the buffer to be worth a copy of it all.
             address = self._vector_at(loop.arrays.setdefault(buffer, self.text.name()), element, position)
         else:
             total = self._across_lanes(buffer.kind, self.blend(element, text, "zeroinitializer"))
@@ -229,9 +243,8 @@ class SimdWriter(ScalarWriter):
 
     def _add_lane_by_lane(self, buffer: Buffer, position: Value, text: str) -> None:
         """Lanes may meet at one element. Those that are masked off add to a spare cell."""
-        pointers = self.blend(
-            "ptr", self._pointers(buffer, position), self.splat("ptr", self.text.at_entry("alloca i64"))
-        )
+        spare = self.splat("ptr", self.text.at_entry("alloca i64"))
+        pointers = self.blend("ptr", self._sum_pointers(buffer, position), spare)
         # Reading lanes back from memory is quicker than shuffling them out of a register.
         spilled = []
         for element, vector in (("ptr", pointers), (SCALAR[buffer.kind], text)):
@@ -247,12 +260,31 @@ class SimdWriter(ScalarWriter):
             )
             self.add_to(address, buffer.kind, value)
 
+    def _sum_pointers(self, buffer: Buffer, position: Value) -> str:
+        """Rows are often sorted by group. With one sum for all lanes, each would wait for the one before."""
+        text, loop, integers = self.text, self.vector_loop, type_of(INT, self.lanes)
+        if buffer not in self.lengths or buffer not in loop.only_summed or buffer.narrow:
+            return self._pointers(buffer, position)
+        copies = loop.scattered.setdefault(buffer, _Copies(text.name(), text.name(), text.name()))
+        spread = text.value(f"shl {integers} {self.widen(position)}, {copies.shift}")
+        positions = self.plus(INT, spread, copies.offsets, self.lanes)
+        return text.value(f"getelementptr {SCALAR[buffer.kind]}, ptr {copies.base}, {integers} {positions}")
+
     def reserve(self, instruction: s.Reserve, lanes: int = 1) -> None:
-        if self.mask:
-            if any(self.get(size).spread is not Spread.UNIFORM for size in instruction.shape):
-                raise _Ragged
-            self.lane_local[instruction.buffer] = self.mask
-        super().reserve(instruction, self.lanes if self.mask else 1)
+        if not self.mask:
+            super().reserve(instruction)
+            return
+        self.lane_local[instruction.buffer] = self.mask
+        super().reserve(instruction._replace(shape=tuple(map(self._largest, instruction.shape))), self.lanes)
+
+    def _largest(self, size: s.Atom) -> s.Atom:
+        """The most that any lane asks for, and at least 0."""
+        if self.get(size).spread is Spread.UNIFORM:
+            return size
+        sizes = self.blend("i64", self.widen(self.get(size)), "zeroinitializer")
+        name, largest = f"llvm.vector.reduce.smax.v{self.lanes}i64", Var("largest", INT)
+        self.values[largest] = Value(self.text.call("i64", name, (type_of(INT, self.lanes), sizes)), INT)
+        return largest
 
     def reported(self, atom: s.Atom) -> str:
         """That of the first lane which is set."""
@@ -300,65 +332,76 @@ class SimdWriter(ScalarWriter):
     def loop(self, loop: s.Loop) -> None:
         if self.get(loop.rounds).spread is not Spread.UNIFORM:
             self._ragged_loop(loop)
-            return
-        if loop.simd and not self.mask and self.lanes > 1:
-            written, top = len(self.text.lines), self.top
-            try:
-                self._vector_loop(loop)
-                return
-            except _Ragged:
-                del self.text.lines[written:]
-                self.top = top
-                self.lane_local.clear()
-        super().loop(loop)
+        elif self.mask:
+            super().loop(loop)
+        elif loop.simd and self.lanes > 1:
+            self._vector_loop(loop)
+        else:
+            self.stepping.add(loop.counter)
+            super().loop(loop)
 
     def _ragged_loop(self, loop: s.Loop) -> None:
         integers = type_of(INT, self.lanes)
         rounds = self.blend("i64", self.widen(self.get(loop.rounds)), "zeroinitializer")
-        longest = self.text.call("i64", f"llvm.vector.reduce.smax.v{self.lanes}i64", (integers, rounds))
-        with self.text.counting(longest) as counter:
+        with self.text.counting(self.get(self._largest(loop.rounds)).text) as counter:
             self.values[loop.counter] = Value(counter, INT)
             with self.masked(self.text.value(f"icmp slt {integers} {self.splat('i64', counter)}, {rounds}")):
                 self.block(loop.body)
 
     def _vector_loop(self, loop: s.Loop) -> None:
         text = self.text
-        sums = self.vector_loop = _VectorLoop(set(self.values))
+        sums = self.vector_loop = _VectorLoop(set(self.values), _only_summed(loop.body))
         # Which sums need lanes of their own shows only once the body is written, so their set-up is put in later.
         before, text.lines = text.lines, []
         outer_top, self.top = self.top, text.name()
         inner_top = self.top
         rounds = self.get(loop.rounds).text
-        try:
-            with text.counting(rounds, self.lanes) as counter:
-                self.values[loop.counter] = Value(counter, INT, Spread.CONSECUTIVE)
-                left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
-                with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
-                    self.block(loop.body)
-        finally:
-            body, text.lines, self.top = text.lines, before, outer_top
+        with text.counting(rounds, self.lanes) as counter:
+            self.values[loop.counter] = Value(counter, INT, Spread.CONSECUTIVE)
+            left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
+            with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
+                self.block(loop.body)
+        body, text.lines, self.top = text.lines, before, outer_top
         for (buffer, _), cell in sums.cells.items():
             text.do(f"store {type_of(buffer.kind, self.lanes)} zeroinitializer, ptr {cell}")
-        for buffer, name in sums.arrays.items():
-            length = self.lengths[buffer]
-            text.do(
-                f"{name} = getelementptr i8, ptr {self.scratch(SCALAR[buffer.kind], length, self.lanes)}, i64 0"
-            )
-            size = text.value(f"mul i64 {length}, {8 * self.lanes}")
-            text.call(
-                "void", "llvm.memset.p0.i64", ("ptr", name), ("i8", "0"), ("i64", size), ("i1", "false")
-            )
+        lengths = {buffer: self.lengths[buffer] for buffer in sums.arrays}
+        copied = [(buffer, length, self._cleared(buffer, length)) for buffer, length in lengths.items()]
+        for buffer, _, start in copied:
+            text.do(f"{sums.arrays[buffer]} = getelementptr i8, ptr {start}, i64 0")
+        copied += [self._choose_copies(buffer, names, rounds) for buffer, names in sums.scattered.items()]
         text.do(f"{inner_top} = getelementptr i8, ptr {self.top}, i64 0")
         text.lines.extend(body)
         # A position is valid only if the loop reached it; one that it never did has only zeros.
         for (buffer, position), cell in sums.cells.items():
             self._gather_sum(buffer, position, cell, checked=position != "0")
-        for buffer, name in sums.arrays.items():
-            with text.counting(str(self.lengths[buffer])) as position:
+        for buffer, length, name in copied:
+            with text.counting(str(length)) as position:
                 self._gather_sum(
                     buffer, position, self._vector_at(name, SCALAR[buffer.kind], position), checked=False
                 )
         self.top = outer_top
+
+    def _cleared(self, buffer: Buffer, length: str | int) -> str:
+        """Memory with `length` zeros for each lane."""
+        start = self.scratch(SCALAR[buffer.kind], length, self.lanes)
+        size = self.text.value(f"mul i64 {length}, {8 * self.lanes}")
+        self.text.call(
+            "void", "llvm.memset.p0.i64", ("ptr", start), ("i8", "0"), ("i64", size), ("i1", "false")
+        )
+        return start
+
+    def _choose_copies(self, buffer: Buffer, names: _Copies, rounds: str) -> tuple[Buffer, str | int, str]:
+        """Gives the buffer, how many of its elements have copies (all or none), and where those are."""
+        text, integers = self.text, type_of(INT, self.lanes)
+        enough = text.value(f"mul i64 {self.lengths[buffer]}, {_ROWS_FOR_EACH_COPY}")
+        pays = text.value(f"icmp sge i64 {rounds}, {enough}")
+        length = text.value(f"select i1 {pays}, i64 {self.lengths[buffer]}, i64 0")
+        start = self._cleared(buffer, length)
+        text.do(f"{names.base} = select i1 {pays}, ptr {start}, ptr {self.base(buffer)}")
+        shift = self.splat("i64", str(self.lanes.bit_length() - 1))
+        for name, chosen in ((names.shift, shift), (names.offsets, self.steps())):
+            text.do(f"{name} = select i1 {pays}, {integers} {chosen}, {integers} zeroinitializer")
+        return buffer, length, start
 
     def _gather_sum(self, buffer: Buffer, position: str, lanes: str, *, checked: bool) -> None:
         text = self.text
@@ -371,3 +414,9 @@ class SimdWriter(ScalarWriter):
         nonzero = f"fcmp une double {total}, 0.0" if buffer.kind is REAL else f"icmp ne i64 {total}, 0"
         with text.when(text.value(nonzero)):
             self.add_to(self.address(buffer, position), buffer.kind, total)
+
+
+def _only_summed(code: s.Code) -> set[Buffer]:
+    accesses = [each for each in s.instructions(code) if isinstance(each, s.Read | s.Put)]
+    others = {each.buffer for each in accesses if not (isinstance(each, s.Put) and each.accumulate)}
+    return {each.buffer for each in accesses} - others

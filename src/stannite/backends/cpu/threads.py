@@ -6,9 +6,17 @@ not depend on which thread runs it.
 
 from typing import Final
 
-from stannite.backends.cpu.abi import FATAL, Context, Pool
+from stannite.backends.cpu.abi import FATAL, Context, Pool, Trouble
 
 _SPINS_BEFORE_YIELDING: Final = 2000
+
+# Takes back what a call that failed has left on the tape and in the log.
+_MARK: Final = f"""%log.at = getelementptr i64, ptr %context, i64 {Context.LOG}
+  %log = load ptr, ptr %log.at
+  %tape.at = getelementptr i64, ptr %context, i64 {Context.TAPE}
+  %tape = load ptr, ptr %tape.at"""
+_REWIND: Final = """store ptr %log, ptr %log.at
+  store ptr %tape, ptr %tape.at"""
 
 # A task is claimed by lowering the count of unclaimed ones; until it is finished, the job cannot change.
 _CLAIM: Final = f"""
@@ -28,7 +36,9 @@ run:
   %function = load ptr, ptr %function.at
   %buffers.at = getelementptr i64, ptr %pool, i64 {Pool.BUFFERS}
   %buffers = load ptr, ptr %buffers.at
+  {_MARK}
   %status = call i32 %function(ptr %buffers, ptr %context, i64 %task)
+  {_REWIND}
   %wide = zext i32 %status to i64
   %failed.at = getelementptr i64, ptr %pool, i64 {Pool.FAILED}
   %was_failed = atomicrmw or ptr %failed.at, i64 %wide monotonic
@@ -53,7 +63,8 @@ spin:
 }}
 """
 
-# If any task fails they all run again, in order on the calling thread, so the first failure is the one reported.
+# Tasks may update memory in place, so they cannot run twice. If a shared one fails, `run_entry` starts again from
+# the first stage with no help, which also makes the first failure the one that is reported.
 RUN_TASKS: Final = (
     _CLAIM
     + f"""
@@ -66,8 +77,6 @@ entry:
   %share = and i1 %has_workers, %several
   br i1 %share, label %post, label %alone
 post:
-  %log.at = getelementptr i64, ptr %context, i64 {Context.LOG}
-  %log = load ptr, ptr %log.at
   %function.at = getelementptr i64, ptr %pool, i64 {Pool.FUNCTION}
   store ptr %function, ptr %function.at
   %buffers.at = getelementptr i64, ptr %pool, i64 {Pool.BUFFERS}
@@ -88,12 +97,12 @@ wait:
   %all = icmp eq i64 %finished, %count
   br i1 %all, label %joined, label %wait
 joined:
-  store ptr %log, ptr %log.at
   %failed = load atomic i64, ptr %failed.at monotonic, align 8
   %fine = icmp eq i64 %failed, 0
-  br i1 %fine, label %success, label %alone
+  %outcome = select i1 %fine, i32 0, i32 {Trouble.SHARED_TASK}
+  ret i32 %outcome
 alone:
-  %task = phi i64 [0, %entry], [0, %joined], [%next, %run]
+  %task = phi i64 [0, %entry], [%next, %run]
   %left = icmp slt i64 %task, %count
   br i1 %left, label %run, label %success
 run:
@@ -105,6 +114,23 @@ failure:
   ret i32 %status
 success:
   ret i32 0
+}}
+
+define internal i32 @run_entry(ptr %stages, ptr %buffers, ptr %context) {{
+  {_MARK}
+  %status = call i32 %stages(ptr %buffers, ptr %context)
+  %again = icmp eq i32 %status, {Trouble.SHARED_TASK}
+  br i1 %again, label %alone, label %done
+alone:
+  {_REWIND}
+  %pool.at = getelementptr i64, ptr %context, i64 {Context.POOL}
+  %pool = load ptr, ptr %pool.at
+  store ptr null, ptr %pool.at
+  %second = call i32 %stages(ptr %buffers, ptr %context)
+  store ptr %pool, ptr %pool.at
+  ret i32 %second
+done:
+  ret i32 %status
 }}
 
 define void @work(ptr %pool, ptr %context) {{

@@ -14,6 +14,7 @@ from stannite.backends.cpu.abi import Context, Pool, Trouble
 from stannite.errors import DataError, SamplingError
 
 _LINE: Final = 64  # bytes: no two arrays share a cache line, and vectors do not straddle one
+_LARGE: Final = 1 << 28  # bytes
 _FIRST_WORDS: Final = {Context.ARENA: 1 << 17, Context.TAPE: 1 << 14, Context.LOG: 1 << 14}
 _ENDS: Final = {
     Context.ARENA: Context.ARENA_END,
@@ -40,9 +41,18 @@ def too_large() -> DataError:
     )
 
 
+def _total_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total + psutil.swap_memory().total)
+
+
 def aligned_zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
     """With room beyond its end, which a clamped load from an empty buffer reads."""
     size = length * np.dtype(dtype).itemsize
+    # A system that overcommits grants any request, and kills the process once the memory is used.
+    if size > _LARGE and size > _total_memory():
+        raise too_large()
     try:
         raw = np.zeros(size + 2 * _LINE, np.uint8)
     except (MemoryError, ValueError, OverflowError):
@@ -110,7 +120,9 @@ class Workspace:
                 self.words[Context.LOG] = self.starts[Context.LOG] + 8 * marks[1]
             region = _FULL[Trouble(status)]
             end = Context.ARENA_NEEDED if region is Context.ARENA else _ENDS[region]
-            self._supply(region, 2 * (int(self.words[end]) - self.starts[region]) // 8)
+            needed = (int(self.words[end]) - self.starts[region]) // 8
+            for workspace in (self, *self.helpers):
+                workspace._supply(region, needed + needed // 2 if needed > _LARGE // 8 else 2 * needed)
 
     @contextmanager
     def helped(self, work: int) -> Iterator[None]:
@@ -119,10 +131,6 @@ class Workspace:
             yield
             return
         pool = aligned_zeros(max(Pool) + 1, np.int64)
-        for helper in self.helpers:
-            helper.take_log()
-            if len(helper.regions[Context.ARENA]) < len(self.regions[Context.ARENA]):
-                helper._supply(Context.ARENA, len(self.regions[Context.ARENA]))
         self.words[Context.POOL] = address_of(pool)
         workers = []
         try:

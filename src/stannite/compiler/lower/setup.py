@@ -1,5 +1,6 @@
 """Lowers what runs once for a data set: the checks of the data, `transformed data`, and the declared sizes."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -11,7 +12,21 @@ from stannite.compiler.lower.functions import Lowering
 from stannite.compiler.lower.storage import Variable, leaves
 from stannite.compiler.lower.syntax import assigned
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, REAL, TRUE, ZERO, Buffer, Expr, Kind, linear_form, load, product, wrap
+from stannite.ir.expr import (
+    INT,
+    REAL,
+    TRUE,
+    ZERO,
+    Buffer,
+    Expr,
+    Kind,
+    linear_form,
+    load,
+    maximum,
+    product,
+    real,
+    wrap,
+)
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Block
@@ -20,6 +35,7 @@ from stannite.language import tree, types
 from stannite.library.values import Value, describe_shape, kind_of
 
 _SCALAR_TABLES = (interface.DATA_INTEGERS, interface.DATA_REALS)
+_MOST_ELEMENTS = 2.0**36
 
 
 @dataclass(frozen=True)
@@ -82,6 +98,12 @@ def lower_setup(source: tree.Program, facts: Mapping[str, int]) -> Setup:
         each.name: constrained_leaves(each, lowering.shapes(context, each))
         for each in interface.outputs(source)
     }
+    for parts in sized.values():
+        for part in parts:
+            # In reals, since a product of integers could wrap round and leave too little memory.
+            length = math.prod([real(maximum(size, 1)) for size in part.shape], start=real(1.0))
+            text = f"`{part.name}` is declared with the size {describe_shape(part.shape)}, which is too large"
+            context.builder.check(length < _MOST_ELEMENTS, text, *part.shape, guard=True)
     slices = {}
     ends: list[Expr] = [ZERO]
     for parameter in source.parameters:

@@ -5,19 +5,24 @@ from dataclasses import replace
 
 from stannite.ir.expr import Buffer, Expr, Index, Load, Var, linear_form, nodes
 from stannite.ir.rewrite import flat_map
-from stannite.ir.stmt import Block, For, Stmt, Write, defined_in, walk
+from stannite.ir.stmt import Block, For, Stmt, Write, defined_in
 
 
 def accesses(block: Iterable[Stmt], buffer: Buffer) -> list[Index]:
     """The index of each read and write."""
     found: list[Index] = []
-    for stmt in walk(block):
-        if isinstance(stmt, Write) and stmt.buffer is buffer:
-            found.append(stmt.index)
-        roots = [expr for expr in stmt.exprs if buffer in expr.free]
-        inside = nodes(roots, lambda node: buffer in node.free)
-        found += [node.args for node in inside if isinstance(node, Load) and node.buffer is buffer]
-    return found
+    exprs: list[Expr] = []
+    stack = list(block)
+    while stack:
+        stmt = stack.pop()
+        uses, stores, accumulates, *_ = stmt.effects
+        if buffer in uses or buffer in stores or buffer in accumulates:
+            if isinstance(stmt, Write) and stmt.buffer is buffer:
+                found.append(stmt.index)
+            exprs += stmt.exprs
+            stack += [inner for nested in stmt.blocks for inner in nested]
+    inside = nodes(exprs, lambda node: buffer in node.free)
+    return found + [node.args for node in inside if isinstance(node, Load) and node.buffer is buffer]
 
 
 def changing_in(loop: For) -> set[Var | Buffer]:
@@ -38,11 +43,14 @@ def is_owned(loop: For, buffer: Buffer, changing: set[Var | Buffer]) -> bool:
     return any(map(separates, zip(*indexes, strict=True))) or separates(map(buffer.position, indexes))
 
 
-def is_parallel(loop: For) -> bool:
+def is_parallel(loop: For, doubtful: frozenset[Var | Buffer] | None = None) -> bool:
+    """With `doubtful`, all other buffers are known to be no obstacle."""
     effects = loop.effects
     if effects.ordered:
         return False
     contested = effects.stores | (effects.accumulates & effects.uses)
+    if doubtful is not None:
+        contested &= doubtful
     changing = changing_in(loop) if contested else set()
     return all(is_owned(loop, buffer, changing) for buffer in contested)
 

@@ -1,9 +1,9 @@
 """Replaces a read by the value last written there, unrolls short loops, and folds what is then constant."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Final
+from typing import Final, NamedTuple
 
 from stannite.ir.expr import (
     FALSE,
@@ -37,6 +37,7 @@ from stannite.ir.stmt import (
 
 _MOST_UNROLLED: Final = 16
 _HEAVIEST_UNROLLED: Final = 1200  # in nodes, all iterations together
+_MOST_COMPUTED_INDEXES: Final = 256  # remembered for one buffer, since each write compares with them all
 
 
 def forward(block: Block) -> Block:
@@ -62,18 +63,48 @@ def _may_alias(first: Index, second: Index) -> bool:
     return not any(map(differ, first, second))
 
 
+class _Contents(NamedTuple):
+    """What is known of a buffer's elements. Constant indexes are apart, since two of them never alias."""
+
+    constant: Mapping[Index, Expr] = {}
+    computed: Mapping[Index, Expr] = {}
+
+    def at(self, index: Index) -> Expr | None:
+        return self.constant.get(index, self.computed.get(index))
+
+    def holding(self, index: Index, value: Expr) -> "_Contents":
+        if _is_constant(index):
+            return _Contents({**self.constant, index: value}, self.computed)
+        return _Contents(
+            self.constant, dict([*self.computed.items(), (index, value)][-_MOST_COMPUTED_INDEXES:])
+        )
+
+    def spoilt_at(self, index: Index) -> "_Contents":
+        def others(entries: Mapping[Index, Expr]) -> dict[Index, Expr]:
+            return {at: value for at, value in entries.items() if not _may_alias(at, index)}
+
+        if not _is_constant(index):
+            return _Contents(others(self.constant), others(self.computed))
+        constant = dict(self.constant)
+        constant.pop(index, None)
+        return _Contents(constant, others(self.computed))
+
+
+def _is_constant(index: Index) -> bool:
+    return all(isinstance(digit, Const) for digit in index)
+
+
 class _Forwarder(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self.contents: dict[Buffer, dict[Index, Expr]] = {}
+        self.contents: dict[Buffer, _Contents] = {}
         self.stored_here: set[Buffer] = set()
         self.verified: set[tuple[Expr, bool]] = set()
 
     def node(self, expr: Expr) -> Expr:
         new = super().node(expr)
-        if isinstance(new, Load) and new.buffer in self.contents:
-            return self.contents[new.buffer].get(new.args, new)
-        return new
+        value = self.held(new.buffer).at(new.args) if isinstance(new, Load) else None
+        return new if value is None else value
 
     def block(self, block: Iterable[Stmt]) -> Block:
         result: list[Stmt] = []
@@ -95,20 +126,18 @@ class _Forwarder(Rewriter):
         for buffer in buffers:
             self.contents.pop(self.buffers.get(buffer, buffer), None)
 
-    def remember(self, buffer: Buffer, index: Index, value: Expr, *, overwrites: bool) -> None:
-        entries = self.contents.get(buffer, {})
-        kept = {at: old for at, old in entries.items() if not (overwrites and _may_alias(at, index))}
-        self.contents[buffer] = {**kept, index: value}
+    def held(self, buffer: Buffer) -> _Contents:
+        return self.contents.get(buffer, _Contents())
 
     def stmt(self, stmt: Stmt) -> Block:
         match stmt:
             case Let(var, Load(buffer, index)):
                 buffer, index = self.place(buffer, index)
-                value = load(buffer, index) if buffer.readonly else self.contents.get(buffer, {}).get(index)
+                value = load(buffer, index) if buffer.readonly else self.held(buffer).at(index)
                 if value is not None:
                     self.values[var] = value
                     return ()
-                self.remember(buffer, index, var, overwrites=False)
+                self.contents[buffer] = self.held(buffer).holding(index, var)
                 return (Let(var, load(buffer, index)),)
             case Write():
                 return self._write(stmt)
@@ -136,13 +165,12 @@ class _Forwarder(Rewriter):
             if known(value) == 0:
                 return ()
             # A sum that an outer block began stays an accumulation, and so free to be reordered.
-            old = self.contents.get(buffer, {}).get(index) if buffer in self.stored_here else None
+            old = self.held(buffer).at(index) if buffer in self.stored_here else None
             if old is None:
-                self.remember(buffer, index, value, overwrites=True)
-                del self.contents[buffer][index]
+                self.contents[buffer] = self.held(buffer).spoilt_at(index)
                 return (Accumulate(buffer, index, value),)
             value = old + value
-        self.remember(buffer, index, value, overwrites=True)
+        self.contents[buffer] = self.held(buffer).spoilt_at(index).holding(index, value)
         self.stored_here.add(buffer)
         return (Store(buffer, index, value),)
 

@@ -1,12 +1,17 @@
 """Merges parallel loops of one length, then shrinks an array that only one loop uses to one element."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import count, islice
+from typing import Final
 
 from stannite.compiler.passes.dependence import accesses, is_parallel
-from stannite.ir.expr import Buffer, Const, Index
+from stannite.ir.expr import Buffer, Const, Index, Var
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Alloc, Block, Call, For, Repeat, Stmt, is_team, walk
+
+_MOST_TRIED: Final = 8  # earlier loops for each loop, so that a long program does not take cubic time
 
 
 def fuse(block: Block, exports: Collection[str] = ()) -> Block:
@@ -17,18 +22,36 @@ def fuse(block: Block, exports: Collection[str] = ()) -> Block:
     return tuple(stmt.with_blocks(map(fuse, stmt.blocks)) for stmt in _contract(result, exports))
 
 
-def must_follow(later: Stmt, earlier: Stmt) -> bool:
-    first, second = earlier.effects, later.effects
-    return (
-        first.guards
-        or earlier.defines in second.touches
-        or (first.ordered and (second.ordered or second.checks))
-        or (first.checks and (second.ordered or _may_not_end(later)))
-        or not first.stores.isdisjoint(second.touches)
-        or not second.stores.isdisjoint(first.touches)
-        or not first.accumulates.isdisjoint(second.uses)
-        or not second.accumulates.isdisjoint(first.uses)
-    )
+class _Predecessors:
+    """Some statements, summed up so that one test tells whether a later one must follow any of them."""
+
+    def __init__(self, stmts: Iterable[Stmt] = ()) -> None:
+        self.uses: set[Var | Buffer] = set()
+        self.stores: set[Var | Buffer | None] = set()  # and what they define
+        self.accumulates: set[Buffer] = set()
+        self.ordered = self.checks = self.guards = False
+        for stmt in stmts:
+            self.add(stmt)
+
+    def add(self, stmt: Stmt) -> None:
+        effects = stmt.effects
+        self.uses |= effects.uses
+        self.stores |= {stmt.defines, *effects.stores}
+        self.accumulates |= effects.accumulates
+        self.ordered |= effects.ordered
+        self.checks |= effects.checks
+        self.guards |= effects.guards
+
+    def hold_back(self, later: Stmt) -> bool:
+        effects = later.effects
+        return (
+            self.guards
+            or (self.ordered and (effects.ordered or effects.checks))
+            or not self.stores.isdisjoint(effects.touches)
+            or not self.uses.isdisjoint(effects.writes)
+            or not self.accumulates.isdisjoint(effects.uses | effects.stores)
+            or (self.checks and (effects.ordered or _may_not_end(later)))
+        )
 
 
 def _may_not_end(stmt: Stmt) -> bool:
@@ -38,20 +61,26 @@ def _may_not_end(stmt: Stmt) -> bool:
 
 def _merge_into(stmts: list[Stmt], second: For) -> bool:
     """Each statement between the two loops goes before or after the merged one, as its dependences demand."""
-    for position in reversed(range(len(stmts))):
-        first = stmts[position]
-        if not (isinstance(first, For) and first.parallel and first.count is second.count):
-            continue
+    candidates = (
+        (position, stmt)
+        for position, stmt in zip(count(len(stmts) - 1, -1), reversed(stmts))
+        if isinstance(stmt, For) and stmt.parallel and stmt.count is second.count
+    )
+    for position, first in islice(candidates, _MOST_TRIED):
         before: list[Stmt] = []
         after: list[Stmt] = []
+        predecessors = _Predecessors([first])
         for stmt in stmts[position + 1 :]:
-            held_back = any(must_follow(stmt, earlier) for earlier in (first, *after))
-            (after if held_back else before).append(stmt)
-        if first.effects.guards or is_team(first) or any(must_follow(second, stmt) for stmt in after):
+            if predecessors.hold_back(stmt):
+                predecessors.add(stmt)
+                after.append(stmt)
+            else:
+                before.append(stmt)
+        if first.effects.guards or is_team(first) or _Predecessors(after).hold_back(second):
             continue
         body = first.body + Rewriter({second.index: first.index}).block(second.body)
         merged = replace(first, body=body, spans=tuple(dict.fromkeys(first.spans + second.spans)))
-        if is_parallel(merged):
+        if is_parallel(merged, first.effects.touches & second.effects.touches):
             # The merged loop may now reach one further back.
             del stmts[position:]
             stmts.extend(before)
@@ -63,36 +92,48 @@ def _merge_into(stmts: list[Stmt], second: For) -> bool:
 
 
 def _contract(stmts: list[Stmt], exports: Collection[str]) -> list[Stmt]:
-    for alloc in [stmt for stmt in stmts if isinstance(stmt, Alloc) and stmt.buffer.shape]:
-        buffer = alloc.buffer
-        users = [stmt for stmt in stmts if buffer in stmt.effects.touches]
-        if (
-            len(users) != 1
-            or not isinstance(loop := users[0], For)
-            or not loop.parallel
-            or buffer.name in exports
-        ):
-            continue
-        axes = zip(*accesses(loop.body, buffer), strict=True)
-        axis = next((axis for axis, digits in enumerate(axes) if set(digits) == {loop.index}), None)
-        if axis is None or buffer in loop.count.free:
-            continue
-        shape = buffer.shape[:axis] + buffer.shape[axis + 1 :]
-        if all(isinstance(size, Const) for size in shape):
-            element = replace(buffer, shape=shape)
-            body = (Alloc(element), *_DropAxis(buffer, axis, element).block(loop.body))
-            stmts = [
-                replace(loop, body=body) if stmt is loop else stmt for stmt in stmts if stmt is not alloc
-            ]
-    return stmts
+    users = Counter(name for stmt in stmts for name in stmt.effects.touches)
+    arrays = [stmt.buffer for stmt in stmts if isinstance(stmt, Alloc) and stmt.buffer.shape]
+    private = [buffer for buffer in arrays if users[buffer] == 1 and buffer.name not in exports]
+    gone: set[Buffer] = set()
+
+    def contracted(loop: Stmt) -> Stmt:
+        if not (isinstance(loop, For) and loop.parallel):
+            return loop
+        touched = loop.effects.touches - loop.count.free
+        axes = {
+            each: axis for each in private if each in touched and (axis := _axis_of(loop, each)) is not None
+        }
+        gone.update(axes)
+        dropper = _DropAxes(axes)
+        return (
+            replace(loop, body=(*map(Alloc, dropper.elements.values()), *dropper.block(loop.body)))
+            if axes
+            else loop
+        )
+
+    return [stmt for stmt in [*map(contracted, stmts)] if stmt.defines not in gone]
 
 
-class _DropAxis(Rewriter):
-    def __init__(self, whole: Buffer, axis: int, element: Buffer) -> None:
+def _axis_of(loop: For, buffer: Buffer) -> int | None:
+    """The axis that the loop's index runs along, if all the others have a constant size."""
+    for axis, digits in enumerate(zip(*accesses(loop.body, buffer), strict=True)):
+        if set(digits) == {loop.index}:
+            return axis if all(isinstance(size, Const) for size in _but(buffer.shape, axis)) else None
+    return None
+
+
+def _but(digits: Index, axis: int) -> Index:
+    return digits[:axis] + digits[axis + 1 :]
+
+
+class _DropAxes(Rewriter):
+    def __init__(self, axes: dict[Buffer, int]) -> None:
         super().__init__()
-        self.whole, self.axis, self.element = whole, axis, element
+        self.axes = axes
+        self.elements = {whole: replace(whole, shape=_but(whole.shape, axis)) for whole, axis in axes.items()}
 
     def place(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
-        if buffer is self.whole:
-            return self.element, self.exprs(index[: self.axis] + index[self.axis + 1 :])
+        if buffer in self.axes:
+            return self.elements[buffer], self.exprs(_but(index, self.axes[buffer]))
         return super().place(buffer, index)

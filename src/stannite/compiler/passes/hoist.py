@@ -63,7 +63,7 @@ class _Hoister(Rewriter):
         self.sums = {
             buffer for buffer in effects.accumulates - effects.stores - effects.uses if not buffer.shape
         }
-        inner = walk(stmt for outer in program.body for block in outer.blocks for stmt in block)
+        inner = walk(stmt for stmt in program.body if stmt.blocks or stmt.defines in self.variation.varying)
         self.read_in_passing = {
             s.value.buffer for s in inner if isinstance(s, Let) and isinstance(s.value, Load)
         }

@@ -37,7 +37,7 @@ def route_sums(block: Block, sink: Buffer) -> Block:
     # A sum is read by a later one, so each round may uncover more.
     while True:
         before = block
-        for cell in cells:
+        for cell in reversed(cells):
             block = _route(block, cell, sink) if cell.kind is sink.kind else block
         if block is before:
             break

@@ -8,7 +8,7 @@ from stannite.compiler.reverse.sweep import Differentiator, active_in, before_fi
 from stannite.ir.expr import REAL, Buffer, Var, real
 from stannite.ir.program import Function, Program
 from stannite.ir.rewrite import clone, flat_map
-from stannite.ir.stmt import Alloc, Call, Emit, Repeat, Store, effects_of, walk
+from stannite.ir.stmt import Alloc, Emit, Repeat, Store, effects_of, walk
 
 
 def differentiate(program: Program) -> Program:
@@ -21,12 +21,12 @@ def differentiate(program: Program) -> Program:
     views = sorted(used, key=lambda view: view.name)
     shadows = {view: replace(view, name=f"d_{view.name}", readonly=False, parent=gradient) for view in views}
     variation = Variation(program.body, program.state)
-    always_ends = not any(
-        isinstance(stmt, Call) or (isinstance(stmt, Repeat) and not variation.is_fixed(stmt.again))
-        for stmt in walk(program.body)
+    # After a check that comes late, a `while` might not end, and a `print` or a `fatal_error` would still act.
+    defer_checks = not effects_of(program.body).ordered and not any(
+        isinstance(stmt, Repeat) and not variation.is_fixed(stmt.again) for stmt in walk(program.body)
     )
     active = active_in(program.body, {*views}) | {sink}
-    forward, backward = Differentiator(active, dict(shadows), sink, always_ends).sweeps(program.body)
+    forward, backward = Differentiator(active, dict(shadows), sink, defer_checks).sweeps(program.body)
     for shadow in shadows.values():
         backward = before_first_use(backward, shadow, zeroed(shadow))
     return replace(

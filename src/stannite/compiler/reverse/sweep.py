@@ -9,8 +9,8 @@ Each active buffer has a *shadow* that holds its adjoints. A loop or a branch go
   loops around are rectangular, which keeps them parallel, and else on the tape.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from stannite.compiler.passes.pins import pin
@@ -60,6 +60,13 @@ class Saving:
         return replace(self, loops=None)
 
 
+class Level(NamedTuple):
+    """A loop or a branch around the block that is being reversed."""
+
+    inside: set[Var | Buffer]  # what it defines or changes
+    escaped: dict[Expr, Buffer]  # cells that sum the adjoints of nodes which depend on none of that
+
+
 class Sweeps(NamedTuple):
     forward: Block
     backward: Block
@@ -96,20 +103,14 @@ class Differentiator:
         self.shadows = shadows
         self.sink = sink
         self.defer_checks = defer_checks
+        self.levels: list[Level] = []
 
     def shadow(self, buffer: Buffer) -> Buffer:
         if buffer not in self.shadows:
             self.shadows[buffer] = Buffer(f"d_{buffer.name}", REAL, buffer.shape)
         return self.shadows[buffer]
 
-    def sweeps(
-        self,
-        block: Block,
-        saving: Saving | None = None,
-        stays: Callable[[Expr], bool] = lambda _: True,
-        escaped: dict[Expr, Buffer] | None = None,
-    ) -> Sweeps:
-        """Adjoints of nodes that do not `stay` in the block are summed in cells of `escaped`."""
+    def sweeps(self, block: Block, saving: Saving | None = None) -> Sweeps:
         if fails(block):
             return Sweeps(block, ())
         adjoints = Adjoints(self.active, self.shadow)
@@ -118,10 +119,9 @@ class Differentiator:
             made = {stmt.defines, *stmt.effects.writes}
             adjoints.push_down(lambda node: not made.isdisjoint(node.free))  # noqa: B023
             pieces.append(self._step(stmt, adjoints, saving))
-        adjoints.push_down(stays)
+        adjoints.push_down(self._stays)
         for node, adjoint in adjoints.waiting.items():
-            assert escaped is not None
-            cell = escaped.setdefault(node, Buffer("adjoint", REAL))
+            cell = self._exit_for(node).escaped.setdefault(node, Buffer("adjoint", REAL))
             adjoints.stmts.append(Accumulate(cell, (), adjoint.plain))
         backward = tuple(adjoints.stmts)
         for stmt in block:
@@ -129,6 +129,15 @@ class Differentiator:
                 shadow = self.shadow(stmt.buffer)
                 backward = before_first_use(backward, shadow, (Alloc(shadow), *zeroed(shadow)))
         return Sweeps(tuple(stmt for piece in reversed(pieces) for stmt in piece), backward)
+
+    def _stays(self, node: Expr) -> bool:
+        """Whether the chain rule must be applied at a node within the current block."""
+        return not (self.levels and self.levels[-1].inside.isdisjoint(node.free) and is_safe_anywhere(node))
+
+    def _exit_for(self, node: Expr) -> Level:
+        """The outermost of the statements around in which the node does not change."""
+        *_, outermost = takewhile(lambda level: level.inside.isdisjoint(node.free), reversed(self.levels))
+        return outermost
 
     def _step(self, stmt: Stmt, adjoints: Adjoints, saving: Saving | None) -> Block:
         """Extends the backward sweep, and gives what the statement becomes in the forward one."""
@@ -168,12 +177,10 @@ class Differentiator:
         return forward
 
     def _bodies(self, stmt: Stmt, saving: Saving | None, escaped: dict[Expr, Buffer]) -> list[Sweeps]:
-        inside = defined_in([stmt]) | stmt.effects.writes
-
-        def stays(node: Expr) -> bool:
-            return not inside.isdisjoint(node.free) or not is_safe_anywhere(node)
-
-        return [self.sweeps(block, saving, stays, escaped) for block in stmt.blocks]
+        self.levels.append(Level(defined_in([stmt]) | stmt.effects.writes, escaped))
+        bodies = [self.sweeps(block, saving) for block in stmt.blocks]
+        self.levels.pop()
+        return bodies
 
     def _copy(self, stmt: Stmt, rewriter: Rewriter) -> Stmt:
         (copy,) = rewriter.stmt(stmt)
@@ -183,7 +190,7 @@ class Differentiator:
 
     def _replayed(self, stmt: Stmt, escaped: dict[Expr, Buffer]) -> Sweeps:
         outer = stmt.effects.writes - {self.sink}
-        copy = self._copy(stmt, Rewriter(fresh=True))
+        copy = self._copy(stmt, Rewriter(fresh=True)) if defined_in([stmt]) else stmt
         replay = copy.with_blocks(
             _without(forward, outer, checks=not self.defer_checks) + backward
             for forward, backward in self._bodies(copy, None, escaped)
@@ -232,11 +239,14 @@ class Differentiator:
                     restoring.append(Pop(value := Var(buffer.name, buffer.kind)))
                     Array(restoring, buffer)[unflatten(buffer.size - 1 - position, buffer.shape)] = value
             adjoints.stmts.extend(restoring.finish())
-        for buffer in call.inputs:
-            if buffer.kind is REAL and buffer not in self.active:
-                adjoints.stmts += [Alloc(self.shadow(buffer)), *zeroed(self.shadow(buffer))]
-        shadows = tuple(self.shadow(buffer) for buffer in call.inputs + call.outputs if buffer.kind is REAL)
-        adjoints.stmts.append(Call(reverse_name(call.function), inputs, shadows))
+        shadows = []
+        for buffer in [passed for passed in call.inputs + call.outputs if passed.kind is REAL]:
+            shadows.append(
+                self.shadow(buffer) if buffer in self.active else Buffer("unused", REAL, buffer.shape)
+            )
+            if buffer not in self.active:
+                adjoints.stmts += [Alloc(shadows[-1]), *zeroed(shadows[-1])]
+        adjoints.stmts.append(Call(reverse_name(call.function), inputs, tuple(shadows)))
         return (call, *builder.finish())
 
 
@@ -268,12 +278,15 @@ def _without(block: Block, buffers: frozenset[Buffer], *, checks: bool) -> Block
     """Drops the writes to `buffers`, and with `checks` all checks but guards."""
     if checks and fails(block) and not effects_of(block[-1:]).guards:
         return ()
-    return tuple(
-        stmt.with_blocks(_without(inner, buffers, checks=checks) for inner in stmt.blocks)
-        for stmt in block
-        if not (isinstance(stmt, Write) and stmt.buffer in buffers)
-        and not (checks and isinstance(stmt, Check) and not stmt.guard)
-    )
+    kept = []
+    for stmt in block:
+        if (checks and stmt.effects.checks) or not buffers.isdisjoint(stmt.effects.writes):
+            if isinstance(stmt, Write) or (isinstance(stmt, Check) and not stmt.guard):
+                continue
+            stmt = stmt.with_blocks(_without(inner, buffers, checks=checks) for inner in stmt.blocks)
+        if not stmt.blocks or any(stmt.blocks):
+            kept.append(stmt)
+    return tuple(kept)
 
 
 def _backwards(loop: For) -> For:

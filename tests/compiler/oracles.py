@@ -1,0 +1,106 @@
+"""One program with its data, evaluated in each of the ways that must agree."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytest
+
+from stannite import language
+from stannite.backends import devices
+from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
+from stannite.binding import backend_for
+from stannite.compiler import interface
+from stannite.compiler.driver import Compiler, Job
+from stannite.compiler.lower.programs import lower_density
+from stannite.data import read_data
+from stannite.errors import Source
+from stannite.ir.interpret import Interpreter
+from stannite.ir.program import Plan, Program
+
+Result = tuple[float, np.ndarray]
+
+
+class Case:
+    def __init__(self, code: str, data: Mapping[str, Any] | None = None, without: Collection[str] = ()) -> None:
+        self.program = language.load(Source("the program", code), [])
+        given = read_data(self.program, data or {})
+        facts = interface.facts_of(interface.specialized_names(self.program), given.integers)
+        self.compiler = Compiler(self.program, facts, without)
+        self.given = {**given.arrays, interface.SEED: np.zeros(1, np.int64)}
+        self.plans: dict[Job, Plan] = {}
+
+    @cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return Interpreter.prepared(self.compiler._setup.program, self.given).arrays
+
+    @property
+    def dim(self) -> int:
+        return int(self.arrays[interface.LAYOUT][len(self.program.parameters)])
+
+    @cached_property
+    def lowered(self) -> Program:
+        with language.deep_recursion():
+            return lower_density(self.compiler._setup)
+
+    def plan(self, job: Job = Job.GRADIENT) -> Plan:
+        if job not in self.plans:
+            self.plans[job] = self.compiler.plan(job)
+        return self.plans[job]
+
+    def value(self, theta: np.ndarray) -> float:
+        """With no pass applied."""
+        interpreter = Interpreter.prepared(self.lowered, self.arrays | {POSITION: theta})
+        interpreter.run(self.lowered.body)
+        return float(interpreter.arrays[LOG_DENSITY][0])
+
+    def slope(self, theta: np.ndarray, direction: np.ndarray, step: float = 1e-6) -> float:
+        return (self.value(theta + step * direction) - self.value(theta - step * direction)) / (2 * step)
+
+    def interpreted(self, theta: np.ndarray, job: Job = Job.GRADIENT) -> Result:
+        program = self.plan(job).program
+        interpreter = Interpreter.prepared(program, self.arrays | {POSITION: theta})
+        for name, array in interpreter.arrays.items():
+            if name.startswith(("work", "frame.real")) and array.dtype == float:
+                array[:] = np.nan  # what an earlier gradient left there must not matter
+        interpreter.run(program.body)
+        assert not interpreter.tape
+        return float(interpreter.arrays[LOG_DENSITY][0]), interpreter.arrays[GRADIENT]
+
+    def compiled(self, theta: np.ndarray, device: str = "cpu", threads: Collection[int] = (1,)) -> Result:
+        """Each number of threads, and each repetition, must give the same bits."""
+        sources, host = self.program.sources, backend_for(devices.choose("cpu", "auto", 0))
+        backend = backend_for(devices.choose(device, "auto", 0))
+        with language.deep_recursion():
+            setup = host.load(host.compile(self.plan(Job.SETUP), sources), sources, self.given)
+            plan = self.plan(Job.GRADIENT if device == "cpu" else Job.DEVICE_GRADIENT)
+            loaded = backend.load(backend.compile(plan, sources), sources, setup.arrays)
+        results = []
+        for count in threads:
+            machine = loaded.machine(1, count)
+            for point in (theta, theta / 2, theta):
+                machine.write(POSITION, 0, point)
+                (rejection,) = machine.run()
+                if point is theta:
+                    assert rejection is None
+                    results.append((float(machine.read_all(LOG_DENSITY)[0, 0]), machine.read_all(GRADIENT)[0]))
+        for value, gradient in results[1:]:
+            assert (value, gradient.tobytes()) == (results[0][0], results[0][1].tobytes())
+        return results[0]
+
+
+def assert_same(found: Result, expected: Result, tolerance: float = 1e-9) -> None:
+    assert found[0] == pytest.approx(expected[0], rel=tolerance, abs=tolerance), "the log density"
+    scale = 1 + np.abs(expected[1]).max(initial=0)
+    np.testing.assert_allclose(found[1], expected[1], rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def assert_gradient_is_right(case: Case, theta: np.ndarray) -> Result:
+    """Against the program as it was lowered, and finite differences of that."""
+    value, gradient = case.interpreted(theta)
+    assert value == pytest.approx(case.value(theta), rel=1e-9, abs=1e-9), "the log density"
+    direction = np.random.default_rng(0).normal(size=len(theta))
+    error = 1e-5 * (1 + np.linalg.norm(gradient)) + 1e-8 * abs(value)
+    assert gradient @ direction == pytest.approx(case.slope(theta, direction), abs=error), "the gradient"
+    return value, gradient

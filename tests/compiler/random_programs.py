@@ -1,0 +1,432 @@
+"""A seeded generator of well-typed Stan programs whose indexes are in range and whose values stay moderate."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Around the width of a vector (8), and the limits of unrolling (16) and of specialization (32).
+SIZES = {"N": (0, 1, 3, 7, 8, 9, 17, 35), "K": (0, 1, 2, 2, 3, 3, 5, 17, 33), "G": (1, 2, 5, 9), "H": (1, 3, 11)}
+AXES = ("N", "N", "N", "K", "K", "G", "H", "3", "17")
+# Each array of indexes in the data: its length, and the size of what it indexes.
+GATHERS = {"g": ("N", "G"), "h": ("N", "H"), "back": ("N", "N"), "pick": ("K", "K"), "up": ("G", "H")}
+
+DATA = """data {
+int N; int K; int G; int H; int flag; real c;
+vector[N] x; matrix[N, K] X; vector[K] w; array[N] int y; array[N] int hit;
+array[N] int g; array[N] int h; array[N] int back; array[K] int pick; array[G] int up;
+array[G] int first; array[G] int last;
+}"""
+
+RECURSIVE = """real nest(real r, int depth) { if (depth <= 0) return r; return sin(nest(r * 0.7, depth - 1)) + r; }
+vector grow(real r, int count) { if (count <= 1) return [r]'; return append_row(grow(cos(r), count - 1), r); }"""
+
+SCALAR_PARAMETERS = ("real", "real", "real<lower=0>", "real<lower=-1, upper=2>", "real<offset=c, multiplier=2>")
+
+
+class Name(NamedTuple):
+    text: str
+    axes: tuple[str, ...] = ()
+    assignable: bool = False
+    is_array: bool = False
+
+
+class Position(NamedTuple):
+    """An integer expression between 1 and `axis`."""
+
+    text: str
+    axis: str
+
+
+def random_data(seed: int, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
+    rng = np.random.default_rng(seed)
+    data: dict[str, Any] = {name: int(rng.choice(options)) for name, options in SIZES.items()} | dict(sizes or {})
+    rows, width = data["N"], data["K"]
+    edges = np.sort(rng.integers(0, rows + 1, data["G"] + 1))
+    data |= {name: rng.integers(1, max(data[into], 1) + 1, data[axis]) for name, (axis, into) in GATHERS.items()}
+    return data | {
+        "flag": int(rng.integers(2)),
+        "c": rng.normal(),
+        "x": rng.normal(size=rows),
+        "X": rng.normal(size=(rows, width)),
+        "w": rng.normal(size=width),
+        "y": rng.integers(0, 5, rows),
+        "hit": rng.integers(0, 2, rows),
+        "first": edges[:-1] + 1,
+        "last": edges[1:],
+    }
+
+
+def random_program(seed: int, statements: int = 4) -> str:
+    return _Writer(seed).program(statements)
+
+
+class _Writer:
+    def __init__(self, seed: int) -> None:
+        self.rng = random.Random(seed)
+        self.lines: list[str] = []
+        self.names: list[Name] = []
+        self.positions: list[Position] = []
+        self.axes: list[str] = []
+        self.functions: list[tuple[str, str]] = []  # name and result
+        self.serial = 0
+        self.loops = 0
+        self.may_jump = False
+        self.has_data = False
+        self.has_target = False
+        self.result: str | None = None
+
+    def pick(self, *options: Any) -> Any:
+        """One of the options, called if it can be. One that gives None is passed over."""
+        for option in self.rng.sample(options, len(options)):
+            if (value := option() if callable(option) else option) is not None:
+                return value
+        return None
+
+    def chance(self, probability: float) -> bool:
+        return self.rng.random() < probability
+
+    def fresh(self, stem: str) -> str:
+        self.serial += 1
+        return f"{stem}{self.serial}"
+
+    def number(self) -> str:
+        return f"{self.rng.uniform(0.1, 1.5):.3f}"
+
+    def axis(self) -> str:
+        return self.pick(*self.axes)
+
+    def named(self, *axes: str) -> str | None:
+        found = [name for name in self.names if name.axes == axes]
+        name = self.pick(*found, *found[-2:], *[each for each in found if each.assignable])
+        return name and (f"to_vector({name.text})" if name.is_array else name.text)
+
+    @contextmanager
+    def block(self, header: str, *positions: Position) -> Iterator[None]:
+        outer = self.names[:], self.positions[:], self.axes[:]
+        self.lines.append(f"{header} {{")
+        self.positions += positions
+        yield
+        self.lines.append("}")
+        self.names, self.positions, self.axes = outer
+
+    # Expressions
+
+    def position(self, axis: str) -> str | None:
+        options = [each.text for each in self.positions if each.axis == axis] * 4
+        options += [f"{axis} + 1 - ({text})" for text in options[:1]]
+        if self.has_data:
+            for name, (source, into) in GATHERS.items():
+                options += [f"{name}[{at.text}]" for at in self.positions if (at.axis, axis) == (source, into)] * 3
+        if axis in ("G", "H", "3", "17"):
+            options += ["1", axis]
+        if options and self.chance(0.04):
+            return f"({self.condition(0)} ? {self.pick(*options)} : 1)"
+        return self.pick(*options)
+
+    def element(self, assignable: bool = False) -> str | None:
+        def of(name: Name) -> str | None:
+            digits = [self.position(axis) for axis in name.axes]
+            return None if None in digits else f"{name.text}[{', '.join(map(str, digits))}]"
+
+        found = [name for name in self.names if name.axes and (name.assignable or not assignable)]
+        looped = [name for name in found if self.positions and self.positions[-1].axis in name.axes]
+        return self.pick(*[lambda name=name: of(name) for name in found + 2 * looped])
+
+    def integer(self) -> str:
+        options = ["2", *self.axes[:1], *[f"({each.text})" for each in self.positions] * 2]
+        if self.has_data:
+            options += ["flag", *[f"y[{each.text}]" for each in self.positions if each.axis == "N"] * 3]
+        return self.pick(*options)
+
+    def condition(self, depth: int = 1) -> str:
+        if depth and self.chance(0.25):
+            return f"({self.condition(0)} {self.pick('&&', '||')} {self.pick('', '!')}({self.condition(0)}))"
+        if self.chance(0.5):
+            return f"{self.integer()} {self.pick('% 2 == 0', '> 1', '< 3', '!= 1')}"
+        return f"{self.real(0)} {self.pick('<', '>')} {self.rng.uniform(-0.5, 0.8):.5f}"
+
+    def function(self, value: str) -> str:
+        forms = ("sin({})", "tanh({})", "inv_logit({})", "log1p_exp({})", "exp(-square({}))", "sqrt(1 + square({}))")
+        return self.pick(*forms, "(-{})", "lgamma(2 + square({}))").format(value)
+
+    def call(self, result: str, axis: str, depth: int) -> str | None:
+        names = [name for name, gives in self.functions if gives == result]
+        name = self.pick(*[each for each in names if self.has_target or not each.endswith("_lp")])
+        return name and f"{name}({self.vector(axis, depth)}, {self.real(depth)}, {self.integer()})"
+
+    def real(self, depth: int = 2) -> str:
+        if depth <= 0:
+            return self.pick(self.element, self.element, self.named, self.named) or self.number()
+
+        def part() -> str:
+            return self.real(depth - self.pick(1, 1, 2))
+
+        def reduction() -> str:
+            axis = self.axis()
+            whole = self.vector(axis, depth - 1)
+            return self.pick(
+                f"sum({whole})",
+                f"log_sum_exp(append_row({whole}, 0.5))",
+                lambda: f"dot_product({whole}, {self.vector(axis, 0)})",
+                f"max(append_row({whole}, 0.1))",
+            )
+
+        def ragged_sum() -> str | None:
+            at = self.has_data and self.position("G")
+            return f"sum({self.vector('N', 0)}[first[{at}]:last[{at}]])" if at else None
+
+        def rare() -> str:
+            return self.pick(
+                lambda: f"nest({part()}, {self.integer()} % 3)",
+                lambda: f"sum(grow({part()}, {self.integer()} % 4))",
+                lambda: f"({self.integer()} * {part()} / 8)",
+                lambda: f"lgamma({self.integer()} + 1.5)",
+                lambda: f"fmax({part()}, {self.number()})",
+                lambda: f"sum({self.matrix(self.axis(), self.axis(), 0)})" if not self.loops else None,
+                lambda: "sin(target() / 50)" if self.has_target else None,
+                ragged_sum,
+            )
+
+        return self.pick(
+            *[lambda: f"({part()} {self.pick('+', '-', '*')} {part()})"] * 4,
+            *[lambda: self.function(part())] * 3,
+            lambda: f"({self.number()} * {part()})",
+            lambda: f"({part()} / (1 + square({part()})))",
+            lambda: f"({self.condition(0)} ? {part()} : {part()})",
+            lambda: f"tanh({reduction()} / 4)" if self.loops < 2 else None,
+            lambda: self.call("real", self.axis(), 0) if self.loops < 2 else None,
+            rare,
+        )
+
+    def gather(self, axis: str) -> tuple[str, str] | None:
+        """An array of that length, and the size of what it may index."""
+        options = [(name, into) for name, (source, into) in GATHERS.items() if source == axis and self.has_data]
+        return self.pick(*options, *[("{3, 1, 3}", "3"), ("{2, 17, 9}", "17")] * (axis == "3"))
+
+    def vector(self, axis: str, depth: int = 2) -> str:
+        def gathered() -> str | None:
+            found = self.gather(axis)
+            return found and f"{self.vector(found[1], depth - 1)}[{found[0]}]"
+
+        def line() -> str | None:
+            options = []
+            for name in self.names:
+                if len(name.axes) == 2 and name.axes[0] == axis and (at := self.position(name.axes[1])):
+                    options.append(f"{name.text}[:, {at}]")
+                if len(name.axes) == 2 and name.axes[1] == axis and (at := self.position(name.axes[0])):
+                    options.append(f"({name.text}[{at}]')")
+            return self.pick(*options)
+
+        def sliced() -> str | None:
+            whole = self.pick(*[each.axis for each in self.positions if each.text == axis])
+            return whole and self.pick("{}[1:{}]", "head({}, {})", "tail({}, {})").format(self.vector(whole, 0), axis)
+
+        def product() -> str | None:
+            inner = self.axis()
+            return None if self.loops else f"({self.matrix(axis, inner, 0)} * {self.vector(inner, 0)} / 4)"
+
+        def part() -> str:
+            return self.vector(axis, depth - self.pick(1, 1, 2))
+
+        if depth <= 0:
+            plain = self.pick(*[lambda: self.named(axis)] * 3, line, sliced, gathered if depth == 0 else None)
+            return plain or f"(rep_vector({self.real(0)}, {axis}))"
+        return self.pick(
+            *[lambda: f"({part()} {self.pick('+', '-', '.*')} {part()})"] * 4,
+            *[lambda: f"({self.real(depth - 1)} {self.pick('+', '*')} {part()})"] * 2,
+            *[lambda: self.function(part())] * 2,
+            lambda: self.pick("reverse({})", "sin(cumulative_sum({}))").format(part()),
+            lambda: f"({self.condition(0)} ? {part()} : {part()})" if self.chance(0.5) else None,
+            lambda: self.call("vector", axis, 0) if self.loops < 2 else None,
+            gathered,
+            product,
+        )
+
+    def matrix(self, rows: str, columns: str, depth: int = 1) -> str:
+        if depth > 0 and self.chance(0.6):
+            return f"({self.matrix(rows, columns, 0)} {self.pick('+', '.*')} {self.matrix(rows, columns, 0)})"
+        found = self.gather(rows)
+        return (
+            self.pick(
+                lambda: self.named(rows, columns),
+                lambda: (name := self.named(columns, rows)) and f"({name}')",
+                lambda: (name := self.named(found[1], columns)) and f"{name}[{found[0]}]" if found else None,
+            )
+            or f"({self.vector(rows, 0)} * {self.vector(columns, 0)}')"
+        )
+
+    # Statements
+
+    def declare(self) -> str:
+        name, axis, other = self.fresh("v"), self.axis(), self.axis()
+        form = self.pick("real", "real", "vector", "vector", "array", None if self.loops else "matrix")
+        if form == "real":
+            self.lines.append(f"real {name} = {self.pick('0', self.real)};")
+        elif form == "matrix":
+            self.lines.append(f"matrix[{axis}, {other}] {name} = {self.matrix(axis, other)};")
+        elif form == "array":
+            self.lines.append(f"array[{axis}] real {name} = to_array_1d({self.vector(axis, 1)});")
+        elif self.chance(0.6):
+            self.lines.append(f"vector[{axis}] {name} = {self.vector(axis)};")
+        else:
+            at = self.fresh("i")
+            self.positions.append(Position(at, axis))
+            self.lines.append(f"vector[{axis}] {name}; for ({at} in 1:{axis}) {name}[{at}] = {self.real()};")
+            self.positions.pop()
+        axes = {"real": (), "matrix": (axis, other)}.get(form, (axis,))
+        self.names.append(Name(name, axes, assignable=True, is_array=form == "array"))
+        return name
+
+    def assign(self) -> str | None:
+        name = self.pick(*[each for each in self.names if each.assignable])
+        if name is None:
+            return None
+        operator = self.pick("=", "=", "+=", "+=", "-=", "*=")
+        if not name.axes:
+            return f"{name.text} {operator} sin({self.real()});"
+        if (self.loops or self.chance(0.3)) and (element := self.element(assignable=True)):
+            return f"{element} {operator} {self.pick('sin({})', 'tanh({})').format(self.real())};"
+        operator, axis = operator.replace("*", ".*"), name.axes[0]
+        if name.is_array:
+            return None
+        if len(name.axes) == 2:
+            if at := self.position(axis):
+                return f"{name.text}[{at}] {operator} sin({self.vector(name.axes[1], 1)})';"
+            return f"{name.text} {operator} sin({self.matrix(*name.axes)});"
+        sources = [source for source in self.axes if (found := self.gather(source)) and found[1] == axis]
+        if sources and self.chance(0.3) and (found := self.gather(sources[0])) and found[1] == axis:
+            return f"{name.text}[{found[0]}] {operator} sin({self.vector(sources[0], 1)});"
+        if self.chance(0.25):
+            return f"{name.text}[2:{axis}] {operator} sin({self.vector(axis, 1)})[1:({axis} - 1)];"
+        return f"{name.text} {operator} sin({self.vector(axis)});"
+
+    def increment(self) -> str | None:
+        if not self.has_target:
+            return None
+        row, axis = self.has_data and self.position("N"), self.axis()
+        forms = [
+            lambda: f"target += {self.real()};",
+            lambda: f"target += normal_lpdf({self.real(0)} | {self.real()}, 1 + square({self.real(0)}));",
+        ]
+        if row:
+            forms += [lambda: f"target += poisson_log_lpmf(y[{row}] | tanh({self.real()}));"]
+        if self.loops < 2 and self.chance(0.4 if self.loops else 1):
+            forms += [lambda: f"target += normal_lpdf({self.vector(axis, 0)} | {self.vector(axis)}, 2);"]
+        if self.has_data and not self.loops:
+            forms += [lambda: f"target += bernoulli_logit_lpmf(hit | {self.vector('N')});"]
+        return self.pick(*forms)
+
+    def jump(self) -> str | None:
+        options = ["break;", "continue;"] * self.may_jump
+        if self.result:
+            options.append(f"return {self.real(1) if self.result == 'real' else self.vector('L', 1)};")
+        if self.chance(0.15):
+            return f'if ({self.real(0)} > 1e6) reject("too large: ", {self.real(0)});'
+        return f"if ({self.condition()}) {self.pick(*options)}" if options else None
+
+    def loop(self, depth: int) -> None:
+        at, axis = self.fresh("i"), self.axis()
+        outer = self.pick(*self.positions)
+        header, positions = f"for ({at} in 1:{axis})", [Position(at, axis)]
+        form = self.pick("plain", "plain", "plain", "lagged", "triangular", "ragged", "while", "each")
+        if form == "lagged":
+            header, positions = f"for ({at} in 2:{axis})", [Position(f"{at} - 1", axis), *positions]
+        elif form == "triangular" and outer:
+            header = f"for ({at} in {self.pick(f'1:{outer.text}', f'({outer.text}):{outer.axis}')})"
+            positions = [Position(at, outer.axis)]
+        elif form == "ragged" and self.has_data and (group := self.position("G")):
+            header, positions = f"for ({at} in first[{group}]:last[{group}])", [Position(at, "N")]
+        elif form == "while" and (self.has_target or self.result or self.loops):
+            header = f"int {at} = 0; while ({at} < {axis} && ({at} < 2 || {self.condition(0)}))"
+        elif form == "each":
+            header, positions = f"for ({at} in {self.vector(axis, 1)})", []
+        could_jump, self.may_jump = self.may_jump, True
+        self.loops += 1
+        with self.block(header, *positions):
+            self.lines[-1] += f" {at} += 1;" * header.startswith("int")
+            self.names += [Name(at)] * (form == "each")
+            self.axes += [at] * 2 * (bool(positions) and self.chance(0.25))
+            self.statements(self.pick(1, 1, 2, 3), depth - 1)
+        self.loops -= 1
+        self.may_jump = could_jump
+
+    def branch(self, depth: int) -> None:
+        with self.block(f"if ({self.condition()})"):
+            self.statements(self.pick(1, 2), depth - 1)
+        if self.chance(0.5):
+            with self.block("else"):
+                self.statements(self.pick(1, 2), depth - 1)
+
+    def statements(self, count: int, depth: int) -> None:
+        known = len(self.names)
+        for _ in range(count):
+            form = self.pick("declare", "declare", "loop", "loop", "branch", "line", "line", "line")
+            if form == "loop" and depth > 0 and self.loops < 2:
+                self.loop(depth)
+            elif form == "branch" and depth > 0:
+                self.branch(depth)
+            elif form == "declare":
+                self.declare()
+            elif line := self.pick(self.assign, self.assign, self.assign, self.increment, self.increment, self.jump):
+                self.lines.append(line)
+        for name in self.names[known:]:
+            self.use(name)
+
+    def use(self, name: Name) -> None:
+        """Makes sure that the variable matters."""
+        term = self.pick("{}", "0.5 * {}", "sin({})", f"{self.named() or 2} * {{}}").format(name.text)
+        term = f"sum({self.pick('{}', 'sin({})').format(name.text)})" if name.axes else term
+        if self.has_target:
+            self.lines.append(f"target += {term};")
+        elif total := self.pick(*[each for each in self.names if each.assignable and not each.axes]):
+            self.lines.append(f"{total.text} += tanh({term});")
+
+    def define_function(self) -> None:
+        self.result, self.has_target = self.pick("real", "vector"), self.chance(0.25)
+        name = self.fresh("f") + "_lp" * self.has_target
+        self.axes = ["L", "L", "3"]
+        with self.block(f"{self.result} {name}(vector v, real r, int m)"):
+            self.lines[-1] += " int L = rows(v); real total = 0;"
+            self.names += [Name("v", ("L",)), Name("r"), Name("total", assignable=True)]
+            self.statements(self.pick(1, 2), 2)
+            self.lines.append(f"return total + {self.real(1) if self.result == 'real' else self.vector('L', 1)};")
+        self.functions.append((name, self.result))
+        self.result, self.has_target = None, False
+
+    def parameters(self) -> None:
+        shaped = self.pick("vector[3]", "simplex[3]", "ordered[3]", "sum_to_zero_vector[3]")
+        self.lines += [
+            f"parameters {{ real a; {self.pick(*SCALAR_PARAMETERS)} s; vector[K] b; {shaped} p;",
+            f"vector{self.pick('', '<lower=0>', '<upper=a>')}[G] u; vector[H] t; matrix[G, K] B; matrix[G, H] C; }}",
+        ]
+        self.names += [Name("a"), Name("s"), Name("b", ("K",)), Name("p", ("3",)), Name("u", ("G",))]
+        self.names += [Name("t", ("H",)), Name("B", ("G", "K")), Name("C", ("G", "H"))]
+
+    def transformed(self, block: str) -> None:
+        self.lines.append(f"transformed {block} {{")
+        for _ in range(self.pick(0, 0, 1, 2)):
+            self.declare()
+            if self.chance(0.5):
+                self.loop(1)
+        self.lines.append("}")
+        self.names = [name._replace(assignable=False) for name in self.names]
+
+    def program(self, statements: int) -> str:
+        self.lines += ["functions {", RECURSIVE]
+        for _ in range(self.pick(0, 1, 2)):
+            self.define_function()
+        self.lines += ["}", DATA]
+        self.has_data, self.axes = True, list(AXES)
+        self.names = [Name("c"), Name("x", ("N",)), Name("X", ("N", "K")), Name("w", ("K",))]
+        self.transformed("data")
+        self.parameters()
+        self.transformed("parameters")
+        self.has_target = True
+        with self.block("model"):
+            for name in self.names[12:]:
+                self.use(name)
+            self.statements(statements, 3)
+        return "\n".join(self.lines)
