@@ -1,25 +1,45 @@
 """The dense operations that the rest of the library is made of. Callers check the sizes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import fabs, log, sqrt, square
-from stannite.ir.expr import INT, ONE, Expr, select
+from stannite.ir.expr import INT, ONE, Expr, Load, Var, known, nodes, select
 from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import frozen_part, matrix, stored, transposed, with_tangents
 from stannite.library.structure import require_symmetric
 from stannite.library.values import Tensor, copy, reusable
+
+_LONGEST_SHORT_AXIS: Final = 8
 
 
 def matmul(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
     """Lazy. An operand is stored only if the other makes its elements be read more than once."""
     (rows, inner), (_, columns) = left.shape, right.shape
     if columns is not ONE:
-        left = reusable(builder, left)
+        left = (
+            _by_columns(builder, left) if rows is not ONE and _is_long(columns) else reusable(builder, left)
+        )
     if rows is not ONE:
         right = reusable(builder, right)
     return matrix(rows, columns, lambda i, j: builder.total(inner, lambda k: left[i, k] * right[k, j]))
+
+
+def _is_long(size: Expr) -> bool:
+    return known(size) is None or known(size) > _LONGEST_SHORT_AXIS
+
+
+def _by_columns(builder: Builder, value: Tensor) -> Tensor:
+    """Reusable, with the elements of a column next to each other: a transposed table is worth a copy."""
+    row, column = Var("i", INT, value.shape[0]), Var("j", INT, value.shape[1])
+    if value.cheap:
+        with builder.capture() as reads:
+            element = value[row, column]
+        roots = [element, *(expr for stmt in reads for expr in stmt.exprs)]
+        if not any(isinstance(n, Load) and any(row in at.free for at in n.args[1:]) for n in nodes(roots)):
+            return value
+    return stored(builder, copy(builder, value))
 
 
 def gram(builder: Builder, factor: Tensor) -> Tensor:
