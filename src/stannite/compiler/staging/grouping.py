@@ -21,10 +21,6 @@ class Grouping(NamedTuple):
     first_chunk: Callable[[Expr], Expr]  # of a group; that of the group after the last is `chunks`
     start: Callable[[Expr], Expr]  # a chunk's first place in the order; likewise
     row: Callable[[Expr], Expr] = lambda place: place  # the row at a place
-    place: Callable[[Expr], Expr] = lambda row: row
-
-    def once_sorted(self) -> "Grouping":
-        return Grouping(self.chunks, self.first_chunk, self.start)
 
 
 class Preparation:
@@ -86,19 +82,12 @@ class Preparation:
         with builder.loop(groups) as group, builder.loop(first[group + 1] - first[group]) as chunk:
             edges[first[group] + chunk] = starts[group] + chunk * length
         edges[total] = starts[groups]
-        order, places = self._index(rows), self._index(rows)
+        order = self._index(rows)
         with builder.loop(rows) as row:
-            places[row] = place = starts[key(row)]
-            order[place] = row
+            order[starts[key(row)]] = row
             starts.add_at(key(row), 1)
         chunks = self.once(total)
-        return Grouping(
-            chunks,
-            _reader(first, groups + 1),
-            _reader(edges, chunks + 1),
-            _reader(order, rows),
-            _reader(places, rows),
-        )
+        return Grouping(chunks, _reader(first, groups + 1), _reader(edges, chunks + 1), _reader(order, rows))
 
 
 def _chunk_length(rows: Expr) -> Expr:

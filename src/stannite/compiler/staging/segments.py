@@ -128,7 +128,7 @@ def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmente
         grouping = _group(main, preparation)
         sorter = Rewriter(buffers=reordered(axes, grouping.row, preparation))
         loop = replace(loop, body=sorter.block(loop.body))
-        groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping.once_sorted()
+        groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping._replace(row=lambda place: place)
         patterns = _patterns(loop, shared) or {}
     spills = _Spills(loop, changing_in(loop))
     builder = Builder()
@@ -139,7 +139,7 @@ def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmente
         grouping = groupings[sorting] = groupings.get(sorting) or _group(pattern, preparation)
         for start in range(0, len(entries), _SUMS_FOR_EACH_TASK):
             batch = entries[start : start + _SUMS_FOR_EACH_TASK]
-            partials, tasks = _sum_chunks(builder, pattern, grouping, spills.terms(pattern, grouping, batch))
+            partials, tasks = _sum_chunks(builder, pattern, grouping, spills.terms(pattern, batch))
             items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
             _fold(folds, pattern, grouping, batch, partials)
     return Segmented((*spills.allocations, *spills.rewrite(loop), *builder.finish(), *folds.finish()), items)
@@ -193,8 +193,7 @@ def _sum_chunks(
             for number in range(len(terms))
         ]
         with builder.loop(grouping.start(chunk + 1) - grouping.start(chunk), shared=True) as item:
-            place = grouping.start(chunk) + item
-            row = _at(pattern.rows, grouping.row(place)) | {_place(pattern, grouping): place}
+            row = _at(pattern.rows, grouping.row(grouping.start(chunk) + item))
             for column, number, total in sums:
                 total.add(substitute(terms[number], row | _at(pattern.columns, minimum(column, columns - 1))))
         for column, number, total in sums:
