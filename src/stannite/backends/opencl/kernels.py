@@ -1,8 +1,9 @@
 """Writes the kernels of a plan.
 
-A pass over the data has a kernel to itself. The stages between two such passes share one. Each launch names the
-first and the last of them to run, and the work-groups that take each: one group for each chain runs several short
-stages with only barriers between them, and many groups run long ones. So a kernel suits data of any size.
+Passes over the data have kernels of their own, so that no other code takes their registers; the stages between
+them share one. Each launch names the first and the last stage to run, and the work-groups that take each: one
+group for each chain runs several short stages with only barriers between them, and many groups run long ones. So
+a kernel suits data of any size.
 
 Each kernel has the same three barriers, outside any branch, and is right for any work-group size that is a
 power of two.
@@ -17,7 +18,7 @@ from stannite.backends.opencl.spelling import Routines, Writer, stored_type
 from stannite.backends.sites import SiteTable
 from stannite.ir.expr import REAL, TRUNCATE, ZERO, Buffer, Var, convert, known, load
 from stannite.ir.program import Plan, Stage
-from stannite.ir.stmt import Accumulate, Alloc, For, Let, Store, is_team
+from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, is_team
 
 FAN: Final = 8  # a team's sums are cut down to this many parts, which its first work-item adds
 _MOST_IN_A_NAME: Final = 12
@@ -92,6 +93,15 @@ def write_kernels(plan: Plan, sites: SiteTable) -> tuple[str, list[dict[str, Any
     return "\n".join([_PREAMBLE, *routines.definitions, *texts]), steps
 
 
+def _work(block: Block) -> int:
+    """The steps that one iteration takes in turn. A loop of unknown length counts as short."""
+
+    def rounds(stmt: Stmt) -> int:
+        return max(1, known(stmt.count) or 1) if isinstance(stmt, For) and not stmt.shared else 1
+
+    return max([1, *(rounds(stmt) * _work(inner) for stmt in block for inner in stmt.blocks)])
+
+
 def _transfers(stage: Stage, state: set[str]) -> dict[str, list[str]]:
     effects = stage.loop.effects
     return {
@@ -119,6 +129,7 @@ class _Kernel:
         return {
             "name": self.name,
             "levels": self.levels,
+            "work": [_work(loop.body) for loop in self.loops],
             "teams": list(self.sums),
             "sums": max(self.sums.values(), default=0),
             "buffers": list(self.writer.external),

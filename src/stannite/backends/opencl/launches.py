@@ -48,7 +48,8 @@ def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_
     for level in kernel["levels"]:
         extents = {stage: (sizes.tasks[stage], sizes.items[stage]) for stage in level}
         short = all(
-            tasks == 1 or tasks * items <= _SHARE_IN_ONE_GROUP * size for tasks, items in extents.values()
+            tasks == 1 or -(-tasks * items // size) <= max(1, _SHARE_IN_ONE_GROUP // work)
+            for (tasks, items), work in zip(extents.values(), kernel["work"][len(shapes) :], strict=False)
         )
         first, taken = len(shapes), 0
         for stage, (tasks, items) in extents.items():

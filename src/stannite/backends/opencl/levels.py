@@ -32,7 +32,7 @@ def batches(stages: Sequence[Stage]) -> list[list[list[int]]]:
     The stages of a level are independent, so one launch may run them side by side. Short stages wait until after
     a pass over the data that does not need them, and so join a launch that is needed anyway.
     """
-    result = []
+    result: list[list[list[int]]] = []
     waiting: list[int] = []
     for number, stage in enumerate(stages):
         if not (stage.heavy or stage.on_host):
@@ -41,7 +41,11 @@ def batches(stages: Sequence[Stage]) -> list[list[list[int]]]:
         if any(stage.on_host or _depends(stage, stages[earlier]) for earlier in waiting):
             result.append(_levels(stages, waiting))
             waiting = []
-        result.append([[number]])
+        previous = [stages[earlier] for earlier in result[-1][0]] if result else []
+        if stage.heavy and previous and all(each.heavy and not _depends(stage, each) for each in previous):
+            result[-1][0].append(number)
+        else:
+            result.append([[number]])
     return [*result, _levels(stages, waiting)] if waiting else result
 
 

@@ -48,7 +48,7 @@ def plan_for_device(program: Program) -> Plan:
         if stmt not in loops or sums_of(loops[stmt]).scattered:
             pieces.append(stmt)
         elif is_team(loops[stmt]):
-            pieces.append(Tasks(loops[stmt], items[loops[stmt].count]))
+            pieces.append(Tasks(loops[stmt], items[loops[stmt].count], heavy=True))
         else:
             heavy = shared.are_read_by(loops[stmt], but=preparation.indexes)
             for loop, sums in flatten(loops[stmt], shared):

@@ -161,11 +161,6 @@ def _flatten(index: Index, shape: Index) -> Expr:
     return Buffer("layout", REAL, shape).position(index)
 
 
-def _place(pattern: Pattern, grouping: Grouping) -> Expr:
-    """Where the current row comes in the grouping's order."""
-    return grouping.place(_flatten(tuple(loop.index for loop in pattern.rows), _counts(pattern.rows)))
-
-
 def _group(pattern: Pattern, preparation: Preparation) -> Grouping:
     if not pattern.key:
         return preparation.one_group(_row_count(pattern))
@@ -232,15 +227,14 @@ class _Spills:
         self.clearing: list[Stmt] = []
         self.removed: set[Stmt] = set()
 
-    def terms(self, pattern: Pattern, grouping: Grouping, entries: Sequence[Entry]) -> list[Expr]:
+    def terms(self, pattern: Pattern, entries: Sequence[Entry]) -> list[Expr]:
         """What each sum gains in an iteration, in terms of loop indexes and memory that outlasts the loop."""
         self.removed.update(entry.stmt for entry in entries)
         if pattern.columns and all(len(entry.loops) == len(entry.path) for entry in entries):
             return [self._factored(entry, entry.stmt.value) for entry in entries]
-        # A scattered store is quicker than a gathered load, since nothing waits for it. So values go straight to
-        # their place in the order, those of one row side by side.
-        spill = self._allocate((wrap(len(entries)), _row_count(pattern), *_counts(pattern.columns)))
-        rest = (_place(pattern, grouping), *(loop.index for loop in pattern.columns))
+        # The values of one row lie side by side, since the second pass may read rows in another order.
+        spill = self._allocate((wrap(len(entries)), *_counts(entries[0].loops)))
+        rest = tuple(loop.index for loop in entries[0].loops)
         for number, entry in enumerate(entries):
             self.before[entry.stmt].append(Store(spill, (wrap(number), *rest), entry.stmt.value))
             if len(entry.loops) < len(entry.path):
