@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stannite.model import Model
     from stannite.regression import brm, threading
     from stannite.results import Fit
+    from stannite.results.csv_reading import read_cmdstan_csv
 
 __version__ = VERSION
 
@@ -44,6 +45,7 @@ __all__ = [
     "make_standata",
     "opencl",
     "prior",
+    "read_cmdstan_csv",
     "threading",
 ]
 
@@ -55,6 +57,7 @@ _LAZY_EXPORTS: Final = {
     "model": ("Model",),
     "regression": ("brm", "threading"),
     "results": ("Fit",),
+    "results.csv_reading": ("read_cmdstan_csv",),
 }
 
 

@@ -69,7 +69,7 @@ class FormulaFit(Fit):
             self._stan_draws,
             draw_count=self._sampler["lp"].size,
             values_per_draw=sum(variable.size for variable in self._variables.values()),
-            seed=self.info.seed,
+            seed=self.info.seed or 0,
         )
 
     def _stan_draws(self, draws: slice) -> Arrays:

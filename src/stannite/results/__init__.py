@@ -4,8 +4,10 @@ Whoever samples calls `preload_diagnostics()` as the chains start, builds a `Fit
 `_warn_of_problems()` once.
 """
 
+from stannite.results.approximation import Approximation
 from stannite.results.diagnostics import preload_diagnostics
 from stannite.results.fit import Fit
 from stannite.results.info import Info
+from stannite.results.mode import Mode
 
-__all__ = ["Fit", "Info", "preload_diagnostics"]
+__all__ = ["Approximation", "Fit", "Info", "Mode", "preload_diagnostics"]

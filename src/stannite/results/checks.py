@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.results.diagnostics import FEWEST_DRAWS, Floats, Statistics, energy_bfmi
-from stannite.results.draws import Scalars, Variable, names_of
+from stannite.results.draws import Scalars, Variable, names_of, shape_of
 from stannite.results.info import Info
 
 _HIGHEST_RHAT: Final = 1.05
@@ -40,13 +40,15 @@ def find_problems(
     info: Info,
     words: Vocabulary,
 ) -> Iterator[str]:
-    chain_count, draw_count = sampler["energy"].shape
+    chain_count, draw_count = shape_of(sampler, {each.name: each.values for each in variables})
     yield from _divergences(info.divergences, chain_count * draw_count, info, words)
-    yield from _saturated_trees(sampler["tree_depth"], info, words)
+    if "tree_depth" in sampler:
+        yield from _saturated_trees(sampler["tree_depth"], info, words)
     if draw_count < FEWEST_DRAWS:
         yield f"The chains are too short for their convergence to be checked. Raise `{words.iterations}`."
         return
-    yield from _low_bfmi(sampler["energy"], words)
+    if "energy" in sampler:
+        yield from _low_bfmi(sampler["energy"], words)
     checked = _scalars_to_check(variables, statistics)
     names, table = names_of(checked), statistics.table(checked, ("rhat", "ess_bulk", "ess_tail"))
     yield from _high_rhat(names, table["rhat"], words)
@@ -75,7 +77,7 @@ def _divergences(count: int, kept_count: int, info: Info, words: Vocabulary) -> 
         return
     # Under thinning, the count may include transitions that were not kept.
     total = f" of {kept_count:,}" if info.thin == 1 else ""
-    higher = next((target for target in (0.95, 0.99, 0.999) if target > info.adapt_delta), None)
+    higher = next((target for target in (0.95, 0.99, 0.999) if target > (info.adapt_delta or 0)), None)
     smaller_steps = (
         f"Take smaller steps with {words.spell('adapt_delta', higher)}. If they remain, " if higher else ""
     )
@@ -87,7 +89,7 @@ def _divergences(count: int, kept_count: int, info: Info, words: Vocabulary) -> 
 
 
 def _saturated_trees(depths: NDArray[Any], info: Info, words: Vocabulary) -> Iterator[str]:
-    if count := np.count_nonzero(depths >= info.max_treedepth):
+    if info.max_treedepth and (count := np.count_nonzero(depths >= info.max_treedepth)):
         yield (
             f"{count:,} of {depths.size:,} draws stopped at the maximum tree depth of {info.max_treedepth}, "
             f"so the chains move slowly. Allow longer paths with "

@@ -1,14 +1,13 @@
 """Draws in the layout and under the names that ArviZ expects."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stannite.results.draws import Variable
-from stannite.results.info import Info
+from stannite.results.contents import Contents, variables_of, warmup_of
+from stannite.results.draws import Variable, shape_of
 from stannite.version import VERSION
 
 if TYPE_CHECKING:
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 
 SAMPLE_STATS_NAMES: Final = {
     "lp": "lp",
+    "lp_approx": "lp_approx",
     "accept_stat": "acceptance_rate",
     "step_size": "step_size",
     "tree_depth": "tree_depth",
@@ -44,13 +44,20 @@ def dim_names(name: str, rank: int) -> tuple[str, ...]:
     return tuple(f"{name}_dim_{axis}" for axis in range(rank))
 
 
-def arviz_groups(
-    variables: Sequence[Variable], sampler: Mapping[str, NDArray[Any]], info: Info
-) -> "dict[str, xr.Dataset]":
-    """The groups `posterior` and `sample_stats`, which share the memory of the draws."""
+def arviz_groups(contents: Contents) -> "dict[str, xr.Dataset]":
+    """The groups `posterior` and `sample_stats`, and those of any warm-up. They share the draws' memory."""
+    groups = _groups(contents)
+    if "warmup" in contents:
+        groups |= {f"warmup_{name}": group for name, group in _groups(warmup_of(contents)).items()}
+    return groups
+
+
+def _groups(contents: Contents) -> "dict[str, xr.Dataset]":
     import xarray as xr
 
-    sample_coords = dict(zip(_SAMPLE_DIMS, map(np.arange, sampler["lp"].shape), strict=True))
+    variables, sampler, info = variables_of(contents), contents["statistics"], contents["info"]
+    shape = shape_of(sampler, contents["variables"])
+    sample_coords = dict(zip(_SAMPLE_DIMS, map(np.arange, shape), strict=True))
     attrs = {"inference_library": "stannite", "inference_library_version": VERSION}
     names = posterior_names(variables)
     arrays = {}
@@ -61,7 +68,8 @@ def arviz_groups(
         places = [np.array(axis, dtype=object) for axis in variable.labels] or map(np.arange, variable.dims)
         coords |= zip(dims, places, strict=True)
     statistics = {SAMPLE_STATS_NAMES[name]: (_SAMPLE_DIMS, values) for name, values in sampler.items()}
-    statistics["reached_max_treedepth"] = (_SAMPLE_DIMS, sampler["tree_depth"] >= info.max_treedepth)
+    if "tree_depth" in sampler and info.max_treedepth:
+        statistics["reached_max_treedepth"] = (_SAMPLE_DIMS, sampler["tree_depth"] >= info.max_treedepth)
     return {
         "posterior": xr.Dataset(arrays, coords, attrs),
         "sample_stats": xr.Dataset(statistics, sample_coords, attrs),

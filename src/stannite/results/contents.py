@@ -8,13 +8,20 @@ from numpy.typing import NDArray
 
 from stannite.results.draws import Labels, Variable
 from stannite.results.info import Info
+from stannite.results.tuples import OuterAxes
+
+
+class Draws(NamedTuple):
+    variables: Mapping[str, NDArray[Any]]
+    statistics: Mapping[str, NDArray[Any]]
 
 
 class Contents(TypedDict):
     """`variables` are `(chains, draws, *dims)`, in program order; `labels` may name their places.
 
-    `statistics` are `lp`, `accept_stat`, `step_size`, `tree_depth`, `steps`, `divergent` and `energy`,
-    each `(chains, draws)`. `outputs`, `step_size` and `inv_metric` have one entry for each chain.
+    `statistics` are those that the algorithm has of `lp`, `lp_approx`, `accept_stat`, `step_size`, `tree_depth`,
+    `steps`, `divergent` and `energy`, each `(chains, draws)`.
+    `outputs`, `step_size` and `inv_metric` have one entry for each chain.
     """
 
     variables: Mapping[str, NDArray[Any]]
@@ -22,9 +29,13 @@ class Contents(TypedDict):
     info: Info
     stancode: str
     outputs: Sequence[str]
-    step_size: NDArray[np.float64]
-    inv_metric: NDArray[np.float64]
+    step_size: NotRequired[NDArray[np.float64]]
+    inv_metric: NotRequired[NDArray[np.float64]]
     labels: NotRequired[Mapping[str, Labels]]
+    outer_axes: NotRequired[OuterAxes]
+    warmup: NotRequired[Draws]
+    center: NotRequired[Mapping[str, float]]  # each scalar at the mean of a variational approximation
+    notes: NotRequired[Sequence[str]]  # warnings that cannot be told from the draws
 
 
 class Attachment(NamedTuple):
@@ -37,3 +48,10 @@ class Attachment(NamedTuple):
 def variables_of(contents: Contents) -> list[Variable]:
     labels = contents.get("labels", {})
     return [Variable(name, values, labels.get(name, ())) for name, values in contents["variables"].items()]
+
+
+def warmup_of(contents: Contents) -> Contents:
+    """The same, with the draws of warm-up in place of those that followed."""
+    warmup = contents.copy()
+    warmup["variables"], warmup["statistics"] = warmup.pop("warmup")
+    return warmup

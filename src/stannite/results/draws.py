@@ -81,6 +81,21 @@ def names_of(selection: Sequence[Scalars]) -> list[str]:
     return [name for scalars in selection for name in scalars.names()]
 
 
+def scalars_of(variables: Mapping[str, NDArray[Any]]) -> dict[str, float]:
+    """The first draw of the first chain."""
+    wholes = [Variable(name, values).whole() for name, values in variables.items()]
+    return {
+        name: float(value)
+        for scalars in wholes
+        for name, value in zip(scalars.names(), scalars.values()[:, 0, 0], strict=True)
+    }
+
+
+def shape_of(*groups: Mapping[str, NDArray[Any]]) -> tuple[int, int]:
+    """The numbers of chains and of draws."""
+    return next(values.shape[:2] for group in groups for values in group.values())
+
+
 def select(variables: Mapping[str, Variable], wanted: str | Iterable[str] | None) -> list[Scalars]:
     """The scalars that go by names such as `beta` or `beta[2]`, each once, in the order asked for."""
     if wanted is None:

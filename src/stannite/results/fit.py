@@ -1,7 +1,9 @@
 """The result of sampling."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 
 import numpy as np
@@ -11,23 +13,22 @@ from stannite.errors import DataError
 from stannite.notices import warn
 from stannite.results import report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
+from stannite.results.complex_parts import joined, whole_names
 from stannite.results.containers import arviz_groups
-from stannite.results.contents import Attachment, Contents, variables_of
+from stannite.results.contents import Attachment, Contents, Draws, variables_of, warmup_of
 from stannite.results.diagnostics import Statistics
-from stannite.results.draws import LOG_DENSITY, Variable, names_of, no_such_variable, select
+from stannite.results.draws import LOG_DENSITY, Variable, names_of, no_such_variable, select, shape_of
+from stannite.results.info import FIXED_PARAM
 from stannite.results.storage import FilePath, write_fit
+from stannite.results.tuples import nest
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-_SUMMARY_COLUMNS: Final = (
-    *("mean", "sd", "mcse_mean", "mcse_sd"),
-    *("q2.5", "q50", "q97.5"),
-    *("ess_bulk", "ess_tail", "rhat"),
-)
 _SAMPLER_TYPES: Final = {
     "lp": np.float64,
+    "lp_approx": np.float64,
     "accept_stat": np.float64,
     "step_size": np.float64,
     "tree_depth": np.int64,
@@ -40,23 +41,30 @@ _SAMPLER_TYPES: Final = {
 class Fit:
     """Posterior draws, with what is needed to judge them. `print(fit)` shows a summary.
 
-    `step_size` and `inv_metric` hold what each chain had at the end of warm-up.
+    `step_size` and `inv_metric` hold what each chain had at the end of warm-up, or None if there was none.
     """
 
     _vocabulary: ClassVar[Vocabulary] = STAN_VOCABULARY
+    _summary_columns: ClassVar[tuple[str, ...]] = (
+        *("mean", "sd", "mcse_mean", "mcse_sd"),
+        *("q2.5", "q50", "q97.5"),
+        *("ess_bulk", "ess_tail", "rhat"),
+    )
 
     def __init__(self, **contents: Unpack[Contents]) -> None:
         """Takes the arrays as they are, with no copy."""
         self.info = contents["info"]
-        self.step_size = _read_only(contents["step_size"])
-        self.inv_metric = _read_only(contents["inv_metric"])
-        statistics = contents["statistics"]
-        self._sampler = {name: _read_only(statistics[name], kind) for name, kind in _SAMPLER_TYPES.items()}
-        contents["statistics"] = self._sampler
+        self.step_size = _read_only(contents["step_size"]) if "step_size" in contents else None
+        self.inv_metric = _read_only(contents["inv_metric"]) if "inv_metric" in contents else None
+        contents["statistics"] = self._sampler = _typed(contents["statistics"])
+        if "warmup" in contents:
+            contents["warmup"] = Draws(contents["warmup"].variables, _typed(contents["warmup"].statistics))
         contents["variables"] = {name: _read_only(values) for name, values in contents["variables"].items()}
         self._contents = contents
-        variables = [*variables_of(contents), Variable(LOG_DENSITY, self._sampler["lp"])]
-        self._variables = {variable.name: variable for variable in variables}
+        self._shape = shape_of(self._sampler, contents["variables"])
+        self._variables = {variable.name: variable for variable in variables_of(contents)}
+        if "lp" in self._sampler:
+            self._variables[LOG_DENSITY] = Variable(LOG_DENSITY, self._sampler["lp"])
         self._statistics = Statistics()
 
     def summary(self, variables: str | Iterable[str] | None = None) -> "pd.DataFrame":
@@ -65,12 +73,19 @@ class Fit:
 
         selection = select(self._variables, variables)
         index = pd.Index(names_of(selection), name="variable")
-        return pd.DataFrame(self._statistics.table(selection, _SUMMARY_COLUMNS), index=index)
+        return pd.DataFrame(self._statistics.table(selection, self._summary_columns), index=index)
 
-    def draws(self, variables: str | Iterable[str] | None = None) -> "pd.DataFrame":
-        """A row for each draw and a column for each scalar, after `.chain` and `.iteration`."""
+    def draws(
+        self, variables: str | Iterable[str] | None = None, *, inc_warmup: bool = False
+    ) -> "pd.DataFrame":
+        """A row for each draw and a column for each scalar, after `.chain` and `.iteration`.
+
+        The iterations of warm-up count up to 0.
+        """
         import pandas as pd
 
+        if inc_warmup:
+            return self._after_warmup(lambda fit: fit.draws(variables))
         frames = [
             pd.DataFrame(
                 scalars.values().reshape(len(scalars.positions), -1).T, columns=scalars.names(), copy=False
@@ -83,15 +98,35 @@ class Fit:
         """The draws of one variable, as a read-only array `(chains, draws, ...)`."""
         if isinstance(name, str) and name in self._variables:
             return self._variables[name].values
+        if name in whole_names(self._contents["variables"]):
+            return _read_only(joined(self._contents["variables"], name))
         selection = select(self._variables, [name])
         if "[" not in name:
             raise no_such_variable(name, [scalars.variable.name for scalars in selection])
         return _read_only(selection[0].values()[0])
 
-    def sampler_diagnostics(self) -> "pd.DataFrame":
+    def stan_variable(self, var: str, inc_warmup: bool = False) -> NDArray[Any]:
+        """Like `variable`, but `(draws, ...)` with one chain after another, as in CmdStanPy."""
+        values = self.variable(var)
+        if inc_warmup:
+            values = np.concatenate([self._warmup.variable(var), values], axis=1)
+        return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+    def stan_variables(self) -> dict[str, NDArray[Any]]:
+        return {name: self.stan_variable(name) for name in whole_names(self._contents["variables"])}
+
+    def create_inits(self, seed: int | None = None, chains: int = 4) -> list[dict[str, Any]] | dict[str, Any]:
+        """The values of a random draw for each chain, as Stan's JSON holds them; for one chain, not in a list."""
+        draws, axes = random_draws(self, seed, chains), self._contents.get("outer_axes", {})
+        inits = [nest({name: each[chain] for name, each in draws.items()}, axes) for chain in range(chains)]
+        return inits[0] if chains == 1 else inits
+
+    def sampler_diagnostics(self, *, inc_warmup: bool = False) -> "pd.DataFrame":
         """What the sampler did for each draw, in the row order of `draws()`."""
         import pandas as pd
 
+        if inc_warmup:
+            return self._after_warmup(Fit.sampler_diagnostics)
         return pd.DataFrame(
             self._draw_numbers() | {name: each.ravel() for name, each in self._sampler.items()}
         )
@@ -99,8 +134,13 @@ class Fit:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to distrust the draws, each with what to do."""
-        variables = list(self._variables.values())
-        return tuple(find_problems(variables, self._sampler, self._statistics, self.info, self._vocabulary))
+        notes, variables = tuple(self._contents.get("notes", ())), list(self._variables.values())
+        if self.info.algorithm == FIXED_PARAM:
+            return notes
+        return (
+            *notes,
+            *find_problems(variables, self._sampler, self._statistics, self.info, self._vocabulary),
+        )
 
     def stancode(self) -> str:
         """The Stan program that was sampled."""
@@ -114,14 +154,22 @@ class Fit:
         return outputs[chain - 1]
 
     def to_arviz(self) -> "xr.DataTree":
-        """The groups `posterior` and `sample_stats`, in ArviZ's container."""
+        """The groups `posterior` and `sample_stats`, and those of any saved warm-up, in ArviZ's container."""
         import xarray as xr
 
-        return xr.DataTree.from_dict(arviz_groups(variables_of(self._contents), self._sampler, self.info))
+        return xr.DataTree.from_dict(arviz_groups(self._contents))
 
     def save(self, path: FilePath) -> None:
         """Write one netCDF file, for `stannite.load` or ArviZ. A failure leaves an earlier file whole."""
         write_fit(path, self._contents, self._attachment())
+
+    def save_csvfiles(self, dir: FilePath = ".", name: str = "chain") -> list[Path]:
+        """Write `NAME_1.csv`, `NAME_2.csv` and so on in Stan's CSV format, replacing any such files."""
+        from stannite.results.csv_writing import chain_paths, write_chains
+
+        paths = chain_paths(dir, name, self._shape[0])
+        write_chains(paths, self._contents)
+        return paths
 
     def __str__(self) -> str:
         warnings = [report.paragraph(f"Warning: {message}") for message in self.warnings]
@@ -130,6 +178,19 @@ class Fit:
     def __repr__(self) -> str:
         return str(self)
 
+    @cached_property
+    def _warmup(self) -> "Fit":
+        if "warmup" not in self._contents:
+            raise DataError("The fit has no draws from warm-up.", hint="Sample with `save_warmup=True`.")
+        return Fit(**warmup_of(self._contents))
+
+    def _after_warmup(self, frame_of: "Callable[[Fit], pd.DataFrame]") -> "pd.DataFrame":
+        import pandas as pd
+
+        warmup = frame_of(self._warmup)
+        warmup[".iteration"] -= self._warmup._shape[1]
+        return pd.concat([warmup, frame_of(self)]).sort_values([".chain", ".iteration"], ignore_index=True)
+
     def _warn_of_problems(self) -> None:
         for message in self.warnings:
             warn(message)
@@ -137,17 +198,17 @@ class Fit:
     def _report(self) -> list[str]:
         return [
             report.header(self._run_fields()),
-            report.variable_table(list(self._variables.values()), self._statistics),
+            report.variable_table(list(self._variables.values()), self._statistics, self._summary_columns),
         ]
 
     def _attachment(self) -> Attachment | None:
         return None
 
     def _run_fields(self) -> list[tuple[str, str]]:
-        return report.run_fields(self.info, *self._sampler["lp"].shape)
+        return report.run_fields(self.info, *self._shape)
 
     def _draw_numbers(self) -> dict[str, NDArray[np.intp]]:
-        chains, iterations = np.indices(self._sampler["lp"].shape) + 1
+        chains, iterations = np.indices(self._shape) + 1
         return {".chain": chains.ravel(), ".iteration": iterations.ravel()}
 
 
@@ -155,9 +216,30 @@ def contents_of(fit: Fit) -> Contents:
     return fit._contents.copy()
 
 
+def random_draws(fit: Fit, seed: int | None, count: int) -> dict[str, NDArray[Any]]:
+    """Each variable as `(count, ...)`. The draws differ as far as they can, though resampling repeats some."""
+    if not (isinstance(count, int | np.integer) and count >= 1):
+        raise DataError(f"`chains` must be a whole number of 1 or more, but it is {count!r}.")
+    if not (total := math.prod(fit._shape)):
+        raise DataError("The fit has no draws to start from.")
+    order = np.random.default_rng(seed).permutation(total)
+    if "lp_approx" in fit._sampler:
+        order = order[np.sort(np.unique(fit._sampler["lp_approx"].ravel()[order], return_index=True)[1])]
+    places = np.unravel_index(np.resize(order, count), fit._shape)
+    return {name: values[places] for name, values in fit._contents["variables"].items()}
+
+
 def report_of(fit: Fit) -> str:
     """The printed summary without its warnings."""
     return "\n\n".join(fit._report())
+
+
+def _typed(statistics: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {
+        name: _read_only(statistics[name], kind)
+        for name, kind in _SAMPLER_TYPES.items()
+        if name in statistics
+    }
 
 
 def _read_only(values: NDArray[Any], dtype: type | None = None) -> NDArray[Any]:

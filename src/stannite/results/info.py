@@ -2,24 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Final
+
+NUTS: Final = "nuts"
+FIXED_PARAM: Final = "fixed_param"
+# The algorithms whose draws come from an approximation, and not from chains.
+APPROXIMATIONS: Final = {
+    "laplace": "Laplace approximation",
+    "pathfinder": "Pathfinder",
+    "meanfield": "mean-field ADVI",
+    "fullrank": "full-rank ADVI",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Info:
     """`device` is an id such as `"opencl:0:0"`, and `seconds` holds the wall time of each phase.
 
-    `iter_sampling` counts each chain's iterations after warm-up, before thinning.
+    `iter_sampling` counts each chain's iterations after warm-up, before thinning. What the algorithm does not
+    have, or a file did not record, is None.
     """
 
+    algorithm: str = NUTS
     device: str
     device_name: str
     precision: str
-    seed: int
-    gradient_evaluations: int
-    divergences: int
+    seed: int | None
+    gradient_evaluations: int | None
+    divergences: int = 0
     seconds: Mapping[str, float]
-    iter_warmup: int
+    iter_warmup: int = 0
     iter_sampling: int
-    thin: int
-    adapt_delta: float
-    max_treedepth: int
+    thin: int = 1
+    adapt_delta: float | None = None
+    max_treedepth: int | None = None
+    pareto_k: float | None = None

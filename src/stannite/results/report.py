@@ -2,14 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Final
 
 import numpy as np
 
 from stannite.results.diagnostics import Floats, Statistics
 from stannite.results.draws import Scalars, Variable, names_of
-from stannite.results.info import Info
+from stannite.results.info import FIXED_PARAM, Info
 
 _TEXT_WIDTH: Final = 100
 _MOST_ROWS: Final = 100
@@ -29,10 +29,14 @@ def run_fields(info: Info, chain_count: int, draw_count: int) -> list[tuple[str,
     lengths = (
         f"iter = {info.iter_warmup + info.iter_sampling}; warmup = {info.iter_warmup}; thin = {info.thin}"
     )
-    return [
-        ("Draws", f"{chains} {lengths};\ntotal post-warmup draws = {chain_count * draw_count}"),
-        ("Device", f"{info.device} ({info.device_name}), {info.precision} precision; seed = {info.seed}"),
-    ]
+    fixed = "; parameters are fixed" * (info.algorithm == FIXED_PARAM)
+    draws = f"{chains} {lengths};\ntotal post-warmup draws = {chain_count * draw_count}{fixed}"
+    return [("Draws", draws), device_field(info)]
+
+
+def device_field(info: Info) -> tuple[str, str]:
+    seed = "" if info.seed is None else f"; seed = {info.seed}"
+    return "Device", f"{info.device} ({info.device_name}), {info.precision} precision{seed}"
 
 
 def table(row_labels: Sequence[str], statistics: Mapping[str, Floats], headings: Mapping[str, str]) -> str:
@@ -52,13 +56,26 @@ def paragraph(text: str) -> str:
     return textwrap.fill(text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def variable_table(variables: Sequence[Variable], statistics: Statistics) -> str:
+def variable_table(variables: Sequence[Variable], statistics: Statistics, available: Container[str]) -> str:
+    columns = [name for name in _STAN_COLUMNS if name in available]
     shown = _rows_to_show([variable for variable in variables if variable.size])
     names = names_of(shown)
-    text = table(names, statistics.table(shown, _STAN_COLUMNS), {name: name for name in _STAN_COLUMNS})
+    text = table(names, statistics.table(shown, columns), {name: name for name in columns})
     if hidden := sum(variable.size for variable in variables) - len(names):
         text += f"\n... and {hidden:,} more; `summary()` has them all."
     return text
+
+
+def value_table(variables: Sequence[Variable]) -> str:
+    """For variables with one draw."""
+    shown = _rows_to_show([variable for variable in variables if variable.size])
+    names = names_of(shown)
+    values = [value for scalars in shown for value in scalars.values().ravel()]
+    width = max(map(len, names))
+    lines = [f"{name:<{width}} {value:>12.6g}" for name, value in zip(names, values, strict=True)]
+    if hidden := sum(variable.size for variable in variables) - len(names):
+        lines.append(f"... and {hidden:,} more; `optimized_params_dict` has them all.")
+    return "\n".join(lines)
 
 
 def _rows_to_show(variables: Sequence[Variable]) -> list[Scalars]:

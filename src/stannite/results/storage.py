@@ -13,7 +13,7 @@ import numpy as np
 
 from stannite.errors import DataError
 from stannite.results.containers import SAMPLE_STATS_NAMES, arviz_groups, dim_names, posterior_names
-from stannite.results.contents import Attachment, Contents, variables_of
+from stannite.results.contents import Attachment, Contents, Draws, variables_of
 from stannite.results.info import Info
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ FilePath = str | os.PathLike[str]
 
 _FORMAT: Final = 1
 _FORMAT_ATTRIBUTE: Final = "stannite_format"
+_EXTRAS: Final = ("outer_axes", "center", "notes")
+_ADAPTED: Final = ("step_size", "inv_metric")
 
 
 def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None = None) -> None:
@@ -36,18 +38,19 @@ def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None 
         "names": posterior_names(variables),
         "labelled": [variable.name for variable in variables if variable.labels],
         "attachment": attachment and attachment.description,
+        "extras": {name: value for name, value in contents.items() if name in _EXTRAS},
     }
     # Stored as bytes, since the limits on netCDF's strings and attributes differ between readers.
     text = json.dumps(manifest, default=np.generic.item).encode()
-    own = {name: contents[name] for name in ("step_size", "inv_metric")}
+    own = {name: value for name, value in contents.items() if name in _ADAPTED}
     groups = {
         "/": xr.Dataset(attrs={_FORMAT_ATTRIBUTE: _FORMAT}),
-        **arviz_groups(variables, contents["statistics"], info),
+        **arviz_groups(contents),
         "stannite": _dataset(own | {"manifest": np.frombuffer(text, dtype=np.uint8)}),
     }
     if attachment:
         groups["constant_data"] = _dataset(dict(attachment.data))
-    with _temporary_beside(path) as (temporary, destination):
+    with temporary_beside(path) as (temporary, destination):
         xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
@@ -56,7 +59,7 @@ def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None 
 
 def require_writable(path: FilePath) -> None:
     """Fail now, rather than after a long run, if `write_fit` could not write here."""
-    with _temporary_beside(path):
+    with temporary_beside(path):
         pass
 
 
@@ -64,7 +67,7 @@ def read_fit(path: FilePath) -> tuple[Contents, Attachment | None]:
     import xarray as xr
 
     with reading(path):
-        file = _local(path)
+        file = local_path(path)
         file.open("rb").close()
         with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
             _require_known_format(path, tree.attrs.get(_FORMAT_ATTRIBUTE))
@@ -92,24 +95,32 @@ def _require_known_format(path: FilePath, found: object) -> None:
 
 
 def _unpack(tree: "xr.DataTree") -> tuple[Contents, Attachment | None]:
-    own, posterior, sample_stats = (
-        tree[name].variables for name in ("stannite", "posterior", "sample_stats")
-    )
+    own, posterior = tree["stannite"].variables, tree["posterior"].variables
     manifest = json.loads(own["manifest"].values.tobytes())
     names = manifest["names"]
+
+    def draws(prefix: str) -> Draws:
+        values, stats = tree[f"{prefix}posterior"].variables, tree[f"{prefix}sample_stats"].variables
+        return Draws(
+            {name: values[stored].values for name, stored in names.items()},
+            {name: stats[stored].values for name, stored in SAMPLE_STATS_NAMES.items() if stored in stats},
+        )
+
+    variables, statistics = draws("")
     contents = Contents(
-        variables={name: posterior[stored].values for name, stored in names.items()},
-        statistics={name: sample_stats[stored].values for name, stored in SAMPLE_STATS_NAMES.items()},
+        variables=variables,
+        statistics=statistics,
         info=Info(**manifest["info"]),
         stancode=manifest["stancode"],
         outputs=manifest["outputs"],
-        step_size=own["step_size"].values,
-        inv_metric=own["inv_metric"].values,
         labels={
             name: tuple(tuple(posterior[dim].values.tolist()) for dim in posterior[names[name]].dims[2:])
             for name in manifest["labelled"]
         },
     )
+    contents.update(manifest.get("extras", {}) | {name: own[name].values for name in _ADAPTED if name in own})
+    if "warmup_posterior" in tree.children:
+        contents["warmup"] = draws("warmup_")
     if manifest["attachment"] is None:
         return contents, None
     stored_data = tree["constant_data"].variables.items()
@@ -123,7 +134,7 @@ def _dataset(arrays: dict[str, Any]) -> "xr.Dataset":
     return xr.Dataset({name: (dim_names(name, np.ndim(values)), values) for name, values in arrays.items()})
 
 
-def _local(path: FilePath) -> Path:
+def local_path(path: FilePath) -> Path:
     """An absolute path is never taken for a web address."""
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected the path of a file, not {type(path).__name__}.")
@@ -131,9 +142,9 @@ def _local(path: FilePath) -> Path:
 
 
 @contextmanager
-def _temporary_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
+def temporary_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
     """An empty file that can be renamed to the destination at a stroke, and is gone afterwards."""
-    destination = _local(path)
+    destination = local_path(path)
     temporary = destination.parent / f".stannite-{secrets.token_hex(8)}.tmp"
     try:
         if destination.exists() and not destination.is_file():
