@@ -41,7 +41,12 @@ Init = Annotated[float | None, Option(help="Start within this distance of 0 on t
 AtOnce = Annotated[int | None, Option(help="How many chains run at once on the CPU.")]
 Threads = Annotated[int | None, Option(help="CPU threads for each chain.")]
 Progress = Annotated[bool, Option(help="Show progress on standard error.")]
-Output = Annotated[Path | None, Option("--output", "-o", metavar="FIT.nc", help="Save the fit, as netCDF.")]
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", metavar="FIT.nc", help="Save the fit: as netCDF, or as Stan CSV if it ends in .csv."
+    ),
+]
 
 _PRIOR_FIELDS: Final = ("class", "coef", "group", "resp", "dpar", "nlpar", "lb", "ub")
 _PRIOR_EXAMPLE: Final = "normal(0, 1), class=b, coef=age"
@@ -98,7 +103,7 @@ def fit(
     output: Output = None,
 ) -> None:
     """Fit a regression formula to a table."""
-    _require_writable(output, inputs=[data])
+    _require_writable(output, chains, inputs=[data])
     declared = [_parse_factor(text) for text in [*(factor or ()), *(ordered or ())]]
     result = st.brm(
         st.bf(formula, *dpar or ()),
@@ -134,7 +139,17 @@ def sample(
     iter_sampling: Annotated[int, Option(help="Iterations for each chain after warm-up.")] = 1000,
     thin: Thin = 1,
     seed: Seed = None,
-    inits: Init = None,
+    inits: Annotated[
+        str | None, Option(metavar="RADIUS|FILE.json", help="How far from 0 to start, or initial values.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE.json", help="diag_fisher, diag_e, unit_e, or a file with inv_metric."),
+    ] = None,
+    save_warmup: Annotated[bool, Option("--save-warmup", help="Keep the draws of warm-up too.")] = False,
+    fixed_param: Annotated[
+        bool, Option("--fixed-param", help="Keep the parameters at their initial values.")
+    ] = False,
     adapt_delta: AdaptDelta = None,
     max_treedepth: MaxTreedepth = None,
     parallel_chains: AtOnce = None,
@@ -145,7 +160,9 @@ def sample(
     output: Output = None,
 ) -> None:
     """Draw from the posterior of a Stan program."""
-    _require_writable(output, inputs=[program, data])
+    _require_writable(
+        output, chains, inputs=[program, data, *(Path(each) for each in (inits, metric) if each)]
+    )
     result = _open_program(program, include_path).sample(
         data or {},
         chains=chains,
@@ -156,7 +173,11 @@ def sample(
         device=device,
         precision=precision,
         progress=progress,
-        **_given(inits=inits, adapt_delta=adapt_delta, max_treedepth=max_treedepth),
+        inits=_number_or_path(inits),
+        metric=metric,
+        save_warmup=save_warmup,
+        fixed_param=fixed_param,
+        **_given(adapt_delta=adapt_delta, max_treedepth=max_treedepth),
         **_given(parallel_chains=parallel_chains, threads_per_chain=threads_per_chain),
     )
     _deliver(result, output)
@@ -187,7 +208,9 @@ def explain(
 
 @app.command()
 def summary(
-    saved: Annotated[Path, Argument(metavar="FIT.nc", help="A fit saved by --output or `fit.save`.")],
+    saved: Annotated[
+        list[Path], Argument(metavar="FIT.nc|FILE.csv...", help="A saved fit, or Stan CSV files.")
+    ],
     variable: Annotated[
         list[str] | None, Option(metavar="NAME", help="Show this variable in full. Repeatable.")
     ] = None,
@@ -196,7 +219,15 @@ def summary(
     """Summarize a saved fit."""
     from stannite.results.fit import report_of
 
-    result = st.load(saved)
+    is_netcdf = len(saved) == 1 and not (_is_csv(saved[0]) or saved[0].is_dir())
+    result = st.load(saved[0]) if is_netcdf else st.read_cmdstan_csv(saved if saved[1:] else saved[0])
+    if not isinstance(result, st.Fit):
+        if csv or variable:
+            raise st.DataError(
+                "The file holds a mode, so `--csv` and `--variable` have no draws to summarize."
+            )
+        print(result)
+        return
     if csv:
         print(result.summary(variable or None).to_csv(lineterminator="\n"), end="")
     elif variable:
@@ -246,6 +277,13 @@ def _given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _number_or_path(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
 def _parse_prior(text: str) -> "Prior":
     """The text is what stands between the brackets of brms's `prior(...)`."""
     distribution, *fields = re.split(r",\s*(?=\w+\s*=)", text)
@@ -264,22 +302,38 @@ def _parse_factor(text: str) -> tuple[str, list[str] | None]:
     return name.strip(), [level.strip() for level in levels.split(",")] if levels else None
 
 
-def _require_writable(output: Path | None, inputs: list[Path | None]) -> None:
+def _is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def _output_paths(output: Path, chains: int) -> list[Path]:
+    """As in CmdStan, the CSV files of several chains are numbered."""
+    if not _is_csv(output) or chains == 1:
+        return [output]
+    return [output.with_stem(f"{output.stem}_{chain + 1}") for chain in range(chains)]
+
+
+def _require_writable(output: Path | None, chains: int, inputs: list[Path | None]) -> None:
     if output is None:
         return
     from stannite.results.storage import require_writable
 
-    require_writable(output)
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise st.DataError(f"`--output` would overwrite the input {str(output)!r}.")
+    for file in _output_paths(output, chains):
+        require_writable(file)
+        if file.exists() and any(path and path.exists() and file.samefile(path) for path in inputs):
+            raise st.DataError(f"`--output` would overwrite the input {str(file)!r}.")
 
 
 def _deliver(result: "st.Fit", output: Path | None) -> None:
     """Save first, so that a closed pipe cannot cost the draws."""
-    from stannite.results.fit import report_of
+    from stannite.results.csv_writing import write_chains
+    from stannite.results.fit import contents_of, report_of
 
     try:
-        if output is not None:
+        if output is not None and _is_csv(output):
+            contents = contents_of(result)
+            write_chains(_output_paths(output, len(contents["outputs"])), contents)
+        elif output is not None:
             result.save(output)
     finally:
         print(report_of(result))

@@ -1,30 +1,41 @@
 """A Stan program, checked and ready to take data."""
 
-from collections.abc import Mapping, Sequence
+import difflib
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from stannite import language
-from stannite.errors import CompileError, Source
+from stannite.errors import CompileError, SamplingError, Source
 from stannite.notices import warn
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from stannite.data import Values
-    from stannite.results import Fit
-    from stannite.sampling import Inits
+    from stannite.results import Approximation, Fit, Mode
+    from stannite.results.csv_reading import CsvPaths
+    from stannite.sampling.starts import Inits
     from stannite.target import Target
 
+Result = TypeVar("Result")
+
 _OPENCL_IDS: Final = ("OPENCL_PLATFORM_ID", "OPENCL_DEVICE_ID")
+_INSTEAD: Final = {
+    "output_dir": "No files are written unless you call `save_csvfiles(dir)` on the result.",
+    "sig_figs": "Draws keep all their digits.",
+    "show_console": "The result's `output()` has what the program printed.",
+    "output_samples": "It is now `draws`.",
+    "mcmc_sample": "It is now `previous_fit`.",
+}
 
 
 class Model:
     """Parses a program and checks its types. Code is compiled when there are data, and is cached on disk.
 
-    `#include` looks in `include_paths`, then beside `file`. `cpp_options` is CmdStanPy's: its OpenCL settings
-    choose the device that `"auto"` stands for.
+    `#include` looks in `include_paths`, then beside `file`. `stan_file` is CmdStanPy's name for `file`.
+    The OpenCL settings in its `cpp_options` choose the device that `"auto"` stands for.
     """
 
     def __init__(
@@ -32,12 +43,14 @@ class Model:
         file: str | PathLike[str] | None = None,
         *,
         code: str | None = None,
+        stan_file: str | PathLike[str] | None = None,
         include_paths: Sequence[str | PathLike[str]] = (),
         cpp_options: Mapping[str, Any] | None = None,
         force_recompile: bool = False,
     ) -> None:
-        if (file is None) == (code is None):
+        if [file, code, stan_file].count(None) != 2:
             raise CompileError("Give a model either as `file=` or as `code=`.")
+        file = stan_file if file is None else file
         folders = [include_paths] if isinstance(include_paths, str | PathLike) else list(include_paths)
         if file is not None:
             code, folders = _read(Path(file)), [*folders, Path(file).parent]
@@ -65,13 +78,20 @@ class Model:
         print(target._binding.printed, end="")
         return target
 
-    def _bind(self, data: "Values", device: Any, opencl_ids: Any, precision: str, seed: int) -> "Target":
+    def _bind(
+        self, data: "Values", device: Any, opencl_ids: Any, precision: str, seed: int, jacobian: bool = True
+    ) -> "Target":
         from stannite.backends.devices import requested_id
         from stannite.target import bind
 
         request = requested_id(device, opencl_ids)
         return bind(
-            self._program, data, self._default_device if request == "auto" else request, precision, seed
+            self._program,
+            data,
+            self._default_device if request == "auto" else request,
+            precision,
+            seed,
+            jacobian,
         )
 
     def sample(
@@ -86,29 +106,207 @@ class Model:
         inits: "Inits" = None,
         iter_warmup: int = 1000,
         iter_sampling: int = 1000,
+        save_warmup: bool = False,
         thin: int = 1,
         max_treedepth: int = 10,
-        metric: str | None = None,
-        inv_metric: "ArrayLike | None" = None,
+        metric: "Values | Sequence[Values]" = None,
+        inv_metric: "ArrayLike | Values | Sequence[Values]" = None,
         step_size: float | None = None,
         adapt_engaged: bool = True,
         adapt_delta: float = 0.8,
+        fixed_param: bool = False,
+        progress: bool = True,
+        show_progress: bool = True,
         device: str = "auto",
         opencl_ids: Sequence[int] | None = None,
         precision: str = "auto",
-        progress: bool = True,
+        **unsupported: object,
     ) -> "Fit":
-        """Draw from the posterior with NUTS. The arguments are named as in CmdStanPy.
+        """Draw from the posterior with NUTS. Here and in the other algorithms, arguments are named as in CmdStanPy.
 
-        `inits` is a radius on the unconstrained scale, values for some parameters, or a list of those with one
-        entry for each chain.
+        `inits` is a radius on the unconstrained scale, values for some parameters, a list of those with one entry
+        for each chain, or the result of any algorithm. With `fixed_param`, the parameters stay at their initial
+        values. Either of `progress` and `show_progress` can hide progress.
         """
-        arguments = {name: value for name, value in locals().items() if name != "self"}
+        arguments = _arguments(Model.sample, locals())
         from stannite.sampling import run
 
+        arguments["progress"] = arguments.pop("show_progress") and progress
         fit = run(self, **arguments)
         fit._warn_of_problems()
         return fit
+
+    def optimize(
+        self,
+        data: "Values" = None,
+        *,
+        seed: int | None = None,
+        inits: "Inits" = None,
+        algorithm: str = "lbfgs",
+        jacobian: bool = False,
+        iter: int = 2000,
+        require_converged: bool = True,
+        init_alpha: float | None = None,
+        tol_obj: float | None = None,
+        tol_rel_obj: float | None = None,
+        tol_grad: float | None = None,
+        tol_rel_grad: float | None = None,
+        tol_param: float | None = None,
+        history_size: int | None = None,
+        device: str = "auto",
+        opencl_ids: Sequence[int] | None = None,
+        precision: str = "auto",
+        **unsupported: object,
+    ) -> "Mode":
+        """Find a mode with `"lbfgs"`, `"bfgs"` or `"newton"`.
+
+        It is the mode of the parameters as declared, or with `jacobian` that on the unconstrained scale.
+        """
+        arguments = _arguments(Model.optimize, locals())
+        from stannite.sampling.optimization import optimize
+
+        return self._run(optimize, **arguments)
+
+    def laplace_sample(
+        self,
+        data: "Values" = None,
+        mode: "Mode | str | PathLike[str] | None" = None,
+        *,
+        draws: int = 1000,
+        jacobian: bool = True,
+        calculate_lp: bool = True,
+        seed: int | None = None,
+        opt_args: Mapping[str, Any] | None = None,
+        device: str = "auto",
+        opencl_ids: Sequence[int] | None = None,
+        precision: str = "auto",
+        **unsupported: object,
+    ) -> "Approximation":
+        """Draw from the normal that matches the curvature at a mode, on the unconstrained scale.
+
+        Without `mode`, it first finds one, with `opt_args` as the arguments of `optimize`.
+        """
+        arguments = _arguments(Model.laplace_sample, locals())
+        from stannite.sampling.approximations import laplace_sample
+
+        return self._approximate(laplace_sample, arguments)
+
+    def pathfinder(
+        self,
+        data: "Values" = None,
+        *,
+        seed: int | None = None,
+        inits: "Inits" = None,
+        num_paths: int = 4,
+        draws: int = 1000,
+        num_single_draws: int | None = None,
+        num_elbo_draws: int = 25,
+        max_lbfgs_iters: int = 1000,
+        psis_resample: bool = True,
+        calculate_lp: bool = True,
+        init_alpha: float | None = None,
+        tol_obj: float | None = None,
+        tol_rel_obj: float | None = None,
+        tol_grad: float | None = None,
+        tol_rel_grad: float | None = None,
+        tol_param: float | None = None,
+        history_size: int | None = None,
+        device: str = "auto",
+        opencl_ids: Sequence[int] | None = None,
+        precision: str = "auto",
+        **unsupported: object,
+    ) -> "Approximation":
+        """Draw from the best normal along each of several climbs to a mode, and resample by importance.
+
+        Each path makes `num_single_draws`, by default `draws`. Without resampling, all of those are returned.
+        """
+        arguments = _arguments(Model.pathfinder, locals())
+        from stannite.sampling.approximations import pathfinder
+
+        return self._approximate(pathfinder, arguments)
+
+    def variational(
+        self,
+        data: "Values" = None,
+        *,
+        seed: int | None = None,
+        inits: "Inits" = None,
+        algorithm: str = "meanfield",
+        iter: int = 10_000,
+        grad_samples: int = 1,
+        elbo_samples: int = 100,
+        eta: float | None = None,
+        adapt_engaged: bool = True,
+        adapt_iter: int = 50,
+        tol_rel_obj: float = 0.01,
+        eval_elbo: int = 100,
+        draws: int = 1000,
+        require_converged: bool = True,
+        device: str = "auto",
+        opencl_ids: Sequence[int] | None = None,
+        precision: str = "auto",
+        **unsupported: object,
+    ) -> "Approximation":
+        """Fit a `"meanfield"` or `"fullrank"` normal on the unconstrained scale with ADVI, and draw from it.
+
+        `eta` scales the steps. Unless it is given, short trials choose it.
+        """
+        arguments = _arguments(Model.variational, locals())
+        from stannite.sampling.approximations import variational
+
+        return self._approximate(variational, arguments)
+
+    def generate_quantities(
+        self,
+        data: "Values" = None,
+        previous_fit: "Fit | Mode | CsvPaths | None" = None,
+        *,
+        seed: int | None = None,
+        device: str = "auto",
+        opencl_ids: Sequence[int] | None = None,
+        precision: str = "auto",
+        **unsupported: object,
+    ) -> "Fit":
+        """A fit with the parameters of `previous_fit`, and the other variables as this program computes them."""
+        arguments = _arguments(Model.generate_quantities, locals())
+        from stannite.sampling.quantities import generate_quantities
+
+        return self._run(generate_quantities, **arguments)
+
+    def _run(
+        self,
+        algorithm: Callable[..., Result],
+        /,
+        device: Any,
+        opencl_ids: Any,
+        precision: str,
+        **arguments: Any,
+    ) -> Result:
+        from stannite.sampling.session import Where
+
+        return algorithm(self, where=Where(device, opencl_ids, precision), **arguments)
+
+    def _approximate(
+        self, algorithm: "Callable[..., Approximation]", arguments: dict[str, Any]
+    ) -> "Approximation":
+        approximation = self._run(algorithm, **arguments)
+        approximation._warn_of_problems()
+        return approximation
+
+
+def _arguments(method: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A method's `locals()` on entry. None stands for the default, as in CmdStanPy."""
+    defaults = method.__kwdefaults__ or {}
+    arguments = {
+        name: defaults.get(name) if value is None else value
+        for name, value in given.items()
+        if name not in ("self", "unsupported")
+    }
+    for name in given["unsupported"]:
+        close = difflib.get_close_matches(name, list(arguments), n=1, cutoff=0.75)
+        hint = _INSTEAD.get(name) or (f"Did you mean `{close[0]}`?" if close else "Leave it out.")
+        raise SamplingError(f"The argument `{name}` is not supported.", hint=hint)
+    return arguments
 
 
 def _read(path: Path) -> str:

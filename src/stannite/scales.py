@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from stannite.compiler.driver import Job
 from stannite.data import read_variable
 from stannite.errors import DataError
 from stannite.language import types
+
+Leaves = Mapping[str, NDArray[Any]]  # by the names of fields
 
 
 class Scales:
@@ -70,6 +73,16 @@ class Scales:
 
     def unconstrain(self, values: Mapping[str, Any], points: NDArray[np.float64]) -> NDArray[np.float64]:
         """`points`, with the parameters that `values` names replaced. Both may have a leading axis of draws."""
+        leaves = {
+            field.name: array
+            for parameter in self.binding.program.parameters
+            if parameter.name in values
+            for field, array in read_variable(parameter, values[parameter.name], points.ndim - 1)
+        }
+        return self.unconstrain_leaves(leaves, points)
+
+    def unconstrain_leaves(self, leaves: Leaves, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A parameter is replaced if all its leaves are there."""
         parameters = self.binding.program.parameters
         batch = points.shape[:-1]
         columns = {column.field.name: column for column in self.binding.columns}
@@ -77,14 +90,10 @@ class Scales:
             (each.where.stop for each in columns.values() if each.field.declaration in parameters), default=0
         )
         table = np.zeros((math.prod(batch), length))
-        for parameter in parameters:
-            given = (
-                read_variable(parameter, values[parameter.name], len(batch))
-                if parameter.name in values
-                else []
-            )
-            for field, array in given:
-                column = columns[field.name]
+        given = [all(field.name in leaves for field in interface.fields([each])) for each in parameters]
+        for parameter in compress(parameters, given):
+            for field in interface.fields([parameter]):
+                column, array = columns[field.name], leaves[field.name]
                 if array.shape != batch + column.shape and (array.size or math.prod(column.shape)):
                     raise DataError(
                         f"`{field.name}` has the shape {batch + column.shape}, but its value has {array.shape}.",
@@ -95,7 +104,7 @@ class Scales:
                 )
                 table[:, column.where] = flat
         machine = self._unconstraining.machine(1, 1)
-        machine.write(interface.GIVEN, 0, [parameter.name in values for parameter in parameters])
+        machine.write(interface.GIVEN, 0, given)
         result = points.reshape(len(table), points.shape[-1]).copy()
         for row, point in zip(table, result, strict=True):
             machine.write(interface.VALUES, 0, row)

@@ -17,19 +17,26 @@ from stannite.data import Values, as_mapping, read_data
 from stannite.errors import DataError
 from stannite.explanation import explain
 from stannite.language import tree, types
+from stannite.results.complex_parts import joined, whole_names
 from stannite.scales import Scales
 
+Floats = NDArray[np.float64]
+
 _MOST_CHAINS_IN_A_LAUNCH: Final = 64
+_MACHINES_KEPT: Final = 4  # each holds the state of its chains on the device
 
 
 class Target:
     """Made by `Model.bind`. `theta` is on Stan's unconstrained scale: one point, or a row for each of many."""
 
-    def __init__(self, binding: Binding, device: devices.Device, *, may_decline: bool = False) -> None:
+    def __init__(
+        self, binding: Binding, device: devices.Device, *, may_decline: bool = False, jacobian: bool = True
+    ) -> None:
         """With `may_decline`, a model that would leave work on the host runs on the CPU altogether."""
         self._binding = binding
         self._scales = Scales(binding)
         self._device = device
+        self._jacobian = jacobian
         self._machines: dict[int, Machine] = {}
         self._lock = threading.Lock()
         if may_decline and device.id != devices.CPU and self.host_statements:
@@ -38,8 +45,14 @@ class Target:
 
     @cached_property
     def _gradient(self) -> Loaded:
-        job = Job.GRADIENT if self.device == devices.CPU else Job.DEVICE_GRADIENT
+        if self.device == devices.CPU:
+            job = Job.GRADIENT if self._jacobian else Job.GRADIENT_WITHOUT_JACOBIAN
+        else:
+            job = Job.DEVICE_GRADIENT if self._jacobian else Job.DEVICE_GRADIENT_WITHOUT_JACOBIAN
         return self._binding.load(job, backend_for(self._device))
+
+    def __repr__(self) -> str:
+        return f"<Target: {self.dim} unconstrained parameters on {self.device}>"
 
     @property
     def dim(self) -> int:
@@ -65,26 +78,34 @@ class Target:
     def log_density_gradient(self, theta: ArrayLike) -> tuple[Any, NDArray[np.float64]]:
         """With the Jacobian and all constants. Where the model rejects, they are -inf and NaN."""
         points = self._points(theta)
-        rows = np.atleast_2d(points)
+        printed: list[str] = []
+        log_density, gradient = self._evaluate(np.atleast_2d(points), printed)
+        print(*printed, sep="", end="")
+        return (float(log_density[0]), gradient[0]) if points.ndim == 1 else (log_density, gradient)
+
+    def _evaluate(self, rows: Floats, printed: list[str]) -> tuple[Floats, Floats]:
         log_density, gradient = np.empty(len(rows)), np.empty_like(rows)
         step = 1 if self.device == devices.CPU else _MOST_CHAINS_IN_A_LAUNCH
         with self._lock:
             for start in range(0, len(rows), step):
                 batch = slice(start, start + step)
-                log_density[batch], gradient[batch] = self._evaluate(rows[batch])
-        return (float(log_density[0]), gradient[0]) if points.ndim == 1 else (log_density, gradient)
+                log_density[batch], gradient[batch] = self._launch(rows[batch], printed)
+        return log_density, gradient
 
-    def _evaluate(self, rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        if len(rows) not in self._machines:
-            self._machines[len(rows)] = self._gradient.machine(len(rows), devices.usable_cores())
-        machine = self._machines[len(rows)]
+    def _launch(self, rows: Floats, printed: list[str]) -> tuple[Floats, Floats]:
+        machine = self._machines.pop(len(rows), None) or self._gradient.machine(
+            len(rows), devices.usable_cores()
+        )
+        self._machines[len(rows)] = machine
+        if len(self._machines) > _MACHINES_KEPT:
+            del self._machines[next(iter(self._machines))]
         for chain, row in enumerate(rows):
             machine.write(POSITION, chain, row)
         rejected = [reason is not None for reason in machine.run()]
         log_density, gradient = machine.read_all(LOG_DENSITY)[:, 0], machine.read_all(GRADIENT)
         log_density[rejected], gradient[rejected] = -np.inf, np.nan
         for output in machine.outputs:
-            print(*output.printed, sep="", end="")
+            printed += output.printed
             output.printed.clear()
         return log_density, gradient
 
@@ -95,7 +116,8 @@ class Target:
         keys = np.random.default_rng(seed).integers(2**63, size=rows.shape[:2])
         variables, (output,) = self._scales.constrain(rows, keys)
         print(*output.printed, sep="", end="")
-        return {name: values[0, 0] if points.ndim == 1 else values[0] for name, values in variables.items()}
+        place = (0, 0) if points.ndim == 1 else 0
+        return {name: joined(variables, name)[place] for name in whole_names(variables)}
 
     def unconstrain(self, values: Values) -> NDArray[np.float64]:
         """The point at which the parameters have these values; each may have a first axis of draws."""
@@ -120,14 +142,18 @@ class Target:
 def _leading_axis(parameters: tuple[tree.Declaration, ...], values: Mapping[str, Any]) -> tuple[int, ...]:
     for parameter in parameters:
         if not isinstance(types.without_arrays(parameter.type), types.TupleType):
-            shape = np.asarray(
-                values[parameter.name], dtype=object if isinstance(values[parameter.name], list) else None
-            ).shape
-            return shape[:1] if len(shape) > types.rank(parameter.type) else ()
+            value = values[parameter.name]
+            array = np.asarray(value, dtype=object if isinstance(value, list) else None)
+            as_pairs = types.scalar_of(parameter.type) is types.COMPLEX and not any(
+                map(np.iscomplexobj, array.flat)
+            )
+            return array.shape[:1] if array.ndim - as_pairs > types.rank(parameter.type) else ()
     return ()
 
 
-def bind(program: tree.Program, values: Values, request: str, precision: str, seed: int) -> Target:
+def bind(
+    program: tree.Program, values: Values, request: str, precision: str, seed: int, jacobian: bool = True
+) -> Target:
     data = read_data(program, values)
     device = devices.choose(request, precision, data.rows)
-    return Target(Binding(program, data, seed), device, may_decline=request == "auto")
+    return Target(Binding(program, data, seed), device, may_decline=request == "auto", jacobian=jacobian)

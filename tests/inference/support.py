@@ -6,7 +6,7 @@ import numpy as np
 
 import stannite as st
 from stannite import inference
-from stannite.sampling import _Density
+from stannite.sampling.density import TargetDensity
 
 # Independent normals, of any number and with any scales.
 NORMALS = """
@@ -22,7 +22,7 @@ def model(code):
 
 
 def density(code, data=None, device="cpu", chains=4):
-    return _Density(model(code).bind(data, device=device), [{}] * chains, 1)
+    return TargetDensity(model(code).bind(data, device=device), [{}] * chains, 1)
 
 
 def run(code, data=None, device="cpu", **settings):

@@ -1,0 +1,127 @@
+"""Climbs to a mode with a quasi-Newton or Newton method.
+
+SciPy's optimizers cannot back away from a point that the model rejects, nor share launches between paths.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from stannite.inference.arguments import positive_number
+from stannite.inference.curvature import Curvature
+from stannite.inference.searches import Floats, Search
+
+_EPSILON: Final = float(np.finfo(np.float64).eps)
+# The weak Wolfe conditions, which unlike the strong ones can be met at a kink (Lewis and Overton 2013).
+_LEAST_RISE: Final = 1e-4
+_MOST_SLOPE: Final = 0.9
+_MOST_TRIALS: Final = 60
+_GROWTH: Final = 4.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerances:
+    """With Stan's names and defaults. The relative ones are in units of the machine epsilon."""
+
+    init_alpha: float = 1e-3  # the first step tried, as a multiple of the gradient
+    tol_obj: float = 1e-12
+    tol_rel_obj: float = 1e4
+    tol_grad: float = 1e-8
+    tol_rel_grad: float = 1e7
+    tol_param: float = 1e-8
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            positive_number(field.name, getattr(self, field.name), or_zero=field.name != "init_alpha")
+
+
+class Point(NamedTuple):
+    position: Floats
+    lp: float
+    gradient: Floats
+
+
+class Ending(Enum):
+    CONVERGED = "converged"
+    OUT_OF_ITERATIONS = "out of iterations"
+    STUCK = "stuck"  # no step along the gradient raises the density
+
+
+class Summit(NamedTuple):
+    point: Point
+    ending: Ending
+    iterations: int
+
+
+def climb(
+    start: Floats,
+    curvature: Curvature,
+    tolerances: Tolerances,
+    iterations: int,
+    visit: Callable[[Point, Point], Search[None]] | None = None,
+) -> Search[Summit]:
+    """`visit` gets both ends of each step."""
+    here = yield from _point_at(start)
+    direction = None
+    for iteration in range(iterations):
+        if np.linalg.norm(here.gradient) <= tolerances.tol_grad:
+            return Summit(here, Ending.CONVERGED, iteration)
+        there, levelled = (here, False) if direction is None else (yield from _line_search(here, direction))
+        if there is here:
+            curvature.forget()
+            there, levelled = yield from _line_search(here, tolerances.init_alpha * here.gradient)
+        if there is here:
+            return Summit(here, Ending.STUCK, iteration)
+        if levelled:
+            yield from curvature.learn(
+                there.position, there.position - here.position, here.gradient - there.gradient
+            )
+        if visit:
+            yield from visit(here, there)
+        direction = curvature.direction(there.gradient)
+        # A step that was cut short by a rejection is small, yet says nothing of being near a mode.
+        if levelled and _has_converged(here, there, direction, tolerances):
+            return Summit(there, Ending.CONVERGED, iteration + 1)
+        here = there
+    return Summit(here, Ending.OUT_OF_ITERATIONS, iterations)
+
+
+def _point_at(position: Floats) -> Search[Point]:
+    lp, gradients = yield position[np.newaxis]
+    return Point(position, float(lp[0]), gradients[0])
+
+
+def _has_converged(before: Point, after: Point, direction: Floats | None, tolerances: Tolerances) -> bool:
+    unit = _EPSILON * max(abs(before.lp), abs(after.lp), 1)
+    return bool(
+        after.lp - before.lp < max(tolerances.tol_obj, tolerances.tol_rel_obj * unit)
+        or np.linalg.norm(after.position - before.position) < tolerances.tol_param
+        or (direction is not None and 0 <= direction @ after.gradient < tolerances.tol_rel_grad * unit)
+    )
+
+
+def _line_search(start: Point, direction: Floats) -> Search[tuple[Point, bool]]:
+    """A higher point, or `start` if there is none, and whether the slope has levelled off there."""
+    slope = float(direction @ start.gradient)
+    best, short, long, length = start, 0.0, math.inf, 1.0
+    for _ in range(_MOST_TRIALS if 0 < slope < math.inf else 0):
+        trial = yield from _point_at(start.position + length * direction)
+        if trial.lp < start.lp + _LEAST_RISE * length * slope:
+            long = length
+        elif direction @ trial.gradient <= _MOST_SLOPE * slope:
+            return trial, True
+        else:
+            best, short = trial, length
+        if long == math.inf:
+            length *= _GROWTH
+        elif short:
+            length = (short + long) / 2
+        else:
+            # The top of the parabola through both ends, which is at 0 after a rejection.
+            top = 0.5 * slope * length / (slope * length + start.lp - trial.lp)
+            length *= min(max(0.1, top), 0.5)
+    return (best if best.lp > start.lp else start), False

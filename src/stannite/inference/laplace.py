@@ -1,0 +1,44 @@
+"""The normal that has the log density's curvature at a mode."""
+
+from typing import Final
+
+import numpy as np
+
+from stannite.errors import SamplingError
+from stannite.inference.curvature import minus_hessian
+from stannite.inference.normals import Normal
+from stannite.inference.searches import Floats, Search
+
+_STEP_IN_SDS: Final = 1e-3
+# The share of a parameter's curvature that the others leave unexplained. Less is the error of differences.
+_LEAST_OWN_CURVATURE: Final = 1e-10
+
+
+def normal_at(mode: Floats) -> Search[tuple[Normal, float]]:
+    """The normal, and the length in its standard deviations of a Newton step from `mode`."""
+    lp, (gradient,) = yield mode[np.newaxis]
+    if not np.isfinite(lp[0]):
+        raise SamplingError(
+            "The log density or its gradient is not finite at `mode`.",
+            hint="Find the mode with the same model and data. It must not lie on a bound.",
+        )
+    # A first pass finds each parameter's scale, so that the steps of the second suit it.
+    diagonal = np.diag((yield from minus_hessian(mode)))
+    if (diagonal > 0).all():
+        precision = yield from minus_hessian(mode, _STEP_IN_SDS / np.sqrt(diagonal))
+        if (factor := _cholesky(precision)) is not None:
+            inverse = np.linalg.inv(factor)
+            normal = Normal(mode, lambda noise: noise @ inverse, -float(np.log(np.diag(factor)).sum()))
+            return normal, float(np.linalg.norm(inverse @ gradient))
+    raise SamplingError(
+        "The log density does not curve downwards in every direction at the mode, so no normal matches it.",
+        hint="Give each parameter a proper prior, check that the data tell them apart, or use `sample`.",
+    )
+
+
+def _cholesky(precision: Floats) -> Floats | None:
+    try:
+        factor = np.linalg.cholesky(precision).astype(np.float64, copy=False)
+    except np.linalg.LinAlgError:
+        return None
+    return factor if (np.diag(factor) ** 2 > _LEAST_OWN_CURVATURE * np.diag(precision)).all() else None

@@ -1,0 +1,53 @@
+"""Normal approximations on the unconstrained scale, and importance weights that judge their draws."""
+
+import math
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from stannite.inference.searches import Floats, Search
+
+_FEWEST_FOR_A_TAIL: Final = 25
+_ALIKE: Final = 1e-3  # log weights this close to their mean have no tail to fit
+
+
+class Normal(NamedTuple):
+    """`stretch` maps rows of standard normals to deviations from `mean`, and `log_volume` is its log determinant."""
+
+    mean: Floats
+    stretch: Callable[[Floats], Floats]
+    log_volume: float
+
+    def draws(self, noise: Floats) -> tuple[Floats, Floats]:
+        """Points, and their log densities under the approximation."""
+        constant = self.log_volume + 0.5 * len(self.mean) * math.log(2 * math.pi)
+        return self.mean + self.stretch(noise), -0.5 * (noise**2).sum(axis=1) - constant
+
+    def elbo(self, noise: Floats) -> Search[float]:
+        """Over the draws that the model accepts; -inf if those are fewer than half."""
+        points, lp_approx = self.draws(noise)
+        gaps = (yield points).lp - lp_approx
+        valid = np.isfinite(gaps)
+        return float(gaps[valid].mean() + np.log(valid.mean())) if valid.mean() >= 0.5 else -math.inf
+
+
+def paired_noise(rng: np.random.Generator, count: int, dim: int) -> Floats:
+    """Each row comes with its negative, which takes the term that is linear in the noise out of an ELBO."""
+    half = rng.standard_normal((-(-count // 2), dim))
+    return np.concatenate([half, -half])[:count]
+
+
+def smoothed_weights(log_ratios: Floats) -> tuple[Floats, float | None]:
+    """Weights that sum to 1, and their Pareto k if they have a tail to fit (Vehtari et al. 2024)."""
+    log_weights, pareto_k = log_ratios - log_ratios.max(), None
+    if len(log_ratios) >= _FEWEST_FOR_A_TAIL and -log_weights.mean() > _ALIKE:
+        from arviz_stats.base import array_stats
+
+        with np.errstate(all="ignore"):
+            # ArviZ takes log likelihoods, which are minus the log ratios of leaving a row out.
+            smoothed, shape = array_stats.psislw(-log_weights)
+        pareto_k = float(shape) if np.isfinite(shape) else math.inf
+        log_weights = smoothed if np.isfinite(smoothed).all() else log_weights
+    weights = np.exp(log_weights)
+    return weights / weights.sum(), pareto_k

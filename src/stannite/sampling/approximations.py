@@ -1,0 +1,243 @@
+"""Draws from normal approximations of a model: Laplace's, Pathfinder's and ADVI's."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+import numpy as np
+
+from stannite.data import Values
+from stannite.errors import SamplingError
+from stannite.inference.advi import AdviSettings, Progress, fit_normal
+from stannite.inference.arguments import one_of, switch, whole_number
+from stannite.inference.curvature import require_room_for_a_matrix
+from stannite.inference.laplace import normal_at
+from stannite.inference.normals import Normal, paired_noise, smoothed_weights
+from stannite.inference.pathfinder import follow_path
+from stannite.inference.searches import Floats, log_densities, run_alone, run_together
+from stannite.results import Approximation, Mode, preload_diagnostics
+from stannite.results.contents import Contents
+from stannite.results.csv_reading import read_cmdstan_csv
+from stannite.results.draws import scalars_of
+from stannite.results.storage import FilePath
+from stannite.sampling import optimization
+from stannite.sampling.quantities import points_of
+from stannite.sampling.session import Session, Stream, Where, settings_of
+from stannite.sampling.starts import Inits
+
+if TYPE_CHECKING:
+    from stannite.model import Model
+
+_FARTHEST_FROM_A_MODE: Final = 0.5  # standard deviations
+_BLOCK_VALUES: Final = 2**22
+_REJECTED_HINT: Final = "Declare the bounds of each parameter, try other `inits`, or use `sample`."
+
+
+class _Proposals(NamedTuple):
+    points: Floats
+    statistics: dict[str, Floats]
+    notes: list[str]
+
+    def weights(self) -> tuple[Floats, float | None]:
+        return smoothed_weights(self.statistics["lp"] - self.statistics["lp_approx"])
+
+    def take(self, rows: Any) -> "_Proposals":
+        return _Proposals(
+            self.points[rows], {name: each[rows] for name, each in self.statistics.items()}, self.notes
+        )
+
+
+def _propose(session: Session, normals: Sequence[Normal], count: int, calculate_lp: bool) -> _Proposals:
+    """`count` draws of each normal, less those that the model rejects."""
+    rng, dim = session.rng(Stream.DRAWS), session.target.dim
+    points, lp_approx = np.empty((len(normals) * count, dim)), np.empty(len(normals) * count)
+    lp, length = np.empty_like(lp_approx), max(1, _BLOCK_VALUES // dim)
+    for number, normal in enumerate(normals):
+        for start in range(number * count, (number + 1) * count, length):
+            rows = slice(start, min(start + length, (number + 1) * count))
+            points[rows], lp_approx[rows] = normal.draws(rng.standard_normal(points[rows].shape))
+            if calculate_lp:
+                lp[rows] = run_alone(log_densities(points[rows]), session.density.evaluate)
+    if not calculate_lp:
+        return _Proposals(points, {"lp_approx": lp_approx}, [])
+    proposals = _Proposals(points, {"lp": lp, "lp_approx": lp_approx}, [])
+    if not (rejected := np.count_nonzero(lp == -np.inf)):
+        return proposals
+    if rejected == len(lp):
+        raise SamplingError("The model rejects every draw of the approximation.", hint=_REJECTED_HINT)
+    proposals.notes.append(
+        f"The model rejected {rejected:,} of {len(lp):,} draws of the approximation, which are left out."
+    )
+    return proposals.take(lp > -np.inf)
+
+
+def _contents(session: Session, algorithm: str, proposals: _Proposals, pareto_k: float | None) -> Contents:
+    session.end_phase("sampling")
+    statistics = {name: values[np.newaxis] for name, values in proposals.statistics.items()}
+    contents = session.contents(
+        proposals.points[np.newaxis], statistics, algorithm=algorithm, pareto_k=pareto_k
+    )
+    contents["notes"] = proposals.notes
+    return contents
+
+
+def laplace_sample(
+    model: "Model",
+    data: Values,
+    where: Where,
+    *,
+    mode: Mode | FilePath | None,
+    draws: int,
+    jacobian: bool,
+    calculate_lp: bool,
+    seed: int | None,
+    opt_args: Mapping[str, Any] | None,
+) -> Approximation:
+    draws, calculate_lp = whole_number("draws", draws, 1), switch("calculate_lp", calculate_lp)
+    jacobian, options = switch("jacobian", jacobian), dict(opt_args or {})
+    if mode is not None and options:
+        raise SamplingError("`opt_args` has no meaning when `mode` is given.")
+    inits = options.pop("inits", None)
+    if unknown := sorted(set(options) - set(optimization.OPTIONS)):
+        hint = f"It takes inits, {', '.join(optimization.OPTIONS)}."
+        raise SamplingError(f"`opt_args` does not take `{unknown[0]}`.", hint=hint)
+    optimizer = optimization.Optimizer.of(**options)
+    session = Session(model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian)
+    require_room_for_a_matrix(session.target.dim, "`laplace_sample`", "`pathfinder`")
+    if mode is None:
+        summit = optimizer.climb(session, "laplace_sample")
+        if error := optimization.failure(summit, "`iter` in `opt_args`"):
+            raise error
+        center = summit.point.position
+    else:
+        session.require_parameters("laplace_sample")
+        session.compile()
+        center = points_of(_given_mode(mode, jacobian)._fit, session.target, "mode")[0, 0]
+    normal, distance = run_alone(normal_at(center), session.density.evaluate)
+    proposals = _propose(session, [normal], draws, calculate_lp)
+    if distance > _FARTHEST_FROM_A_MODE:
+        proposals.notes.append(
+            f"The approximation is centered about {distance:.2g} standard deviations from the mode. "
+            "Find the mode with the same model and data, and with lower tolerances."
+        )
+    return Approximation(
+        **_contents(session, "laplace", proposals, proposals.weights()[1] if calculate_lp else None)
+    )
+
+
+def _given_mode(given: Mode | FilePath, jacobian: bool) -> Mode:
+    mode = given if isinstance(given, Mode) else read_cmdstan_csv(given)
+    if not isinstance(mode, Mode):
+        raise SamplingError("`mode` must be a result of `optimize`, or a CSV file of one.")
+    if mode.jacobian != jacobian:
+        raise SamplingError(
+            f"`mode` was found with `jacobian={mode.jacobian}`, but this call has `jacobian={jacobian}`.",
+            hint="Pass `jacobian=True` to `optimize`, or leave out `mode`.",
+        )
+    return mode
+
+
+def pathfinder(
+    model: "Model",
+    data: Values,
+    where: Where,
+    *,
+    num_paths: int,
+    draws: int,
+    num_single_draws: int | None,
+    num_elbo_draws: int,
+    max_lbfgs_iters: int,
+    psis_resample: bool,
+    calculate_lp: bool,
+    seed: int | None,
+    inits: Inits,
+    **options: Any,
+) -> Approximation:
+    paths, draws = whole_number("num_paths", num_paths, 1, 2**20), whole_number("draws", draws, 1)
+    elbo_draws = whole_number("num_elbo_draws", num_elbo_draws, 1)
+    iterations = whole_number("max_lbfgs_iters", max_lbfgs_iters, 1)
+    resample = switch("psis_resample", psis_resample) & switch("calculate_lp", calculate_lp)
+    each = draws if num_single_draws is None else whole_number("num_single_draws", num_single_draws, 1)
+    optimizer = optimization.Optimizer.of(**options)
+    session = Session(model, data, where, settings_of(inits, chains=paths, seed=seed), inits)
+    starts = session.starts("pathfinder")
+    if calculate_lp:
+        preload_diagnostics()
+    searches = [
+        follow_path(
+            start,
+            paired_noise(session.rng(Stream.ELBO, path), elbo_draws, len(start)),
+            optimizer.history_size,
+            iterations,
+            optimizer.tolerances,
+        )
+        for path, start in enumerate(starts)
+    ]
+    found = run_together(searches, session.density.evaluate)
+    session.end_phase("optimization")
+    if not (normals := [path.normal for path in found if path.normal]):
+        raise SamplingError(
+            "No path found an approximation whose draws the model accepts.", hint=_REJECTED_HINT
+        )
+    proposals = _propose(session, normals, each, calculate_lp)
+    if failed := paths - len(normals):
+        proposals.notes.append(f"{failed} of {paths} paths found no approximation. {_REJECTED_HINT}")
+    if cut_short := sum(path.cut_short for path in found):
+        proposals.notes.append(
+            f"{cut_short} of {paths} paths were still improving after {iterations:,} iterations. "
+            "Raise `max_lbfgs_iters`."
+        )
+    weights, pareto_k = proposals.weights() if calculate_lp else (None, None)
+    if resample:
+        proposals = proposals.take(
+            session.rng(Stream.RESAMPLING).choice(len(proposals.points), draws, p=weights)
+        )
+    return Approximation(**_contents(session, "pathfinder", proposals, pareto_k))
+
+
+def variational(
+    model: "Model",
+    data: Values,
+    where: Where,
+    *,
+    algorithm: str,
+    eta: float | None,
+    adapt_engaged: bool,
+    draws: int,
+    require_converged: bool,
+    seed: int | None,
+    inits: Inits,
+    **options: Any,
+) -> Approximation:
+    algorithm, draws = (
+        one_of("algorithm", algorithm, ("meanfield", "fullrank")),
+        whole_number("draws", draws, 1),
+    )
+    require_converged = switch("require_converged", require_converged)
+    if not switch("adapt_engaged", adapt_engaged) and eta is None:
+        eta = 1.0
+    settings = AdviSettings(full_rank=algorithm == "fullrank", eta=eta, **options)
+    session = Session(model, data, where, settings_of(inits, chains=1, seed=seed), inits)
+    if settings.full_rank:
+        require_room_for_a_matrix(session.target.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
+    (start,) = session.starts("variational")
+    outcome = fit_normal(start, settings, session.rng(Stream.ASCENT), session.density.evaluate)
+    session.end_phase("optimization")
+    if outcome is None:
+        hint = "Use a smaller `eta`. " * (eta is not None) + _REJECTED_HINT
+        raise SamplingError("ADVI did not converge: the model came to reject most of its draws.", hint=hint)
+    change = f"the ELBO was still changing by {outcome.change:.3g} in {settings.eval_elbo}"
+    unsettled = f"ADVI did not converge in {settings.iter:,} iterations" + f": {change}" * (
+        outcome.change < np.inf
+    )
+    cure = "Raise `iter` or `grad_samples`, center and scale the predictors, or use `pathfinder`."
+    if outcome.progress is Progress.UNSETTLED and require_converged:
+        raise SamplingError(
+            f"{unsettled}.", hint=f"{cure} `require_converged=False` returns the draws anyway."
+        )
+    proposals = _propose(session, [outcome.normal], draws, calculate_lp=True)
+    if outcome.progress is not Progress.SETTLED:
+        proposals.notes.append(f"{unsettled}. {cure}")
+    contents = _contents(session, algorithm, proposals, proposals.weights()[1])
+    center, _ = session.variables(outcome.normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
+    contents["center"] = scalars_of(center)
+    return Approximation(**contents)

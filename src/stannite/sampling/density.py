@@ -1,0 +1,68 @@
+"""Presents a target to the algorithms, which know nothing of Stan."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.backends.engine import POSITION, Engine
+from stannite.backends.machine import Arrays, Output
+from stannite.binding import backend_for, load_algorithm
+from stannite.compiler.driver import Job
+from stannite.errors import SamplingError
+from stannite.ir.program import Plan
+from stannite.scales import Leaves
+from stannite.target import Target
+
+
+class TargetDensity:
+    """A target as an algorithm wants it, with the initial values of each chain."""
+
+    def __init__(self, target: Target, inits: Sequence[Leaves], threads: int) -> None:
+        self.target = target
+        self.inits = inits
+        self.threads = threads
+        self.outputs = [Output() for _ in inits]
+        self.printed: list[str] = []  # by `evaluate`
+        self.evaluations = 0
+
+    @property
+    def dim(self) -> int:
+        return self.target.dim
+
+    def initial_point(self, chain_position: int, random: NDArray[np.float64], /) -> NDArray[np.float64]:
+        given = self.inits[chain_position]
+        return self.target._scales.unconstrain_leaves(given, random) if given else random
+
+    def evaluate(self, points: NDArray[np.float64], /) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        self.evaluations += len(points)
+        return self.target._evaluate(points, self.printed)
+
+    def explain_failure(self, point: NDArray[np.float64], /) -> SamplingError:
+        binding = self.target._binding
+        machine = binding.load(Job.DIAGNOSIS).machine(1, 1)
+        machine.write(POSITION, 0, point)
+        (reason,) = machine.run()
+        start = "No valid starting point was found. At the last one tried,"
+        cure = "Declare the bounds that each parameter needs, or pass starting values."
+        if reason:
+            return SamplingError(f"{start} {reason.text}.", reason.site.span, reason.site.hint or cure)
+        (log_density,), (gradient,) = self.evaluate(point[np.newaxis])
+        culprits = np.flatnonzero(~np.isfinite(gradient))
+        if not (np.isfinite(log_density) and len(culprits)):
+            return SamplingError(
+                f"{start} the log density is {log_density}, though each term is finite.", hint=cure
+            )
+        number = int(np.searchsorted(binding.boundaries, culprits[0], side="right")) - 1
+        parameter, element = binding.program.parameters[number], culprits[0] - binding.boundaries[number] + 1
+        return SamplingError(
+            f"{start} the gradient for `{parameter.name}` (unconstrained element {element}) "
+            f"is {gradient[culprits[0]]}.",
+            parameter.span,
+            "Look for a function of it at a point with no derivative, such as `sqrt` at 0, or one that overflows.",
+        )
+
+    def engine(self, name: str, build_plan: Callable[[], Plan], arrays: Arrays, chains: int, /) -> Engine:
+        algorithm = load_algorithm(backend_for(self.target._device), name, build_plan, arrays)
+        engine, self.outputs = self.target._gradient.engine(algorithm, chains, self.threads)
+        return engine

@@ -1,0 +1,70 @@
+"""Relates the variables of a fit to the declarations of a program."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.compiler import interface
+from stannite.compiler.lower.constraints import constrained_leaves
+from stannite.language import tree, types
+from stannite.language.tree import ConstraintKind
+from stannite.results.tuples import OuterAxes
+from stannite.scales import Leaves
+
+_MOST_ROUNDING: Final = 1e-4  # CmdStan long wrote six digits
+
+
+def outer_axes(program: tree.Program) -> OuterAxes:
+    def of_leaves(type_: types.Type, before: tuple[int, ...], axes: int) -> Iterator[tuple[int, ...]]:
+        element, axes = types.without_arrays(type_), axes + types.array_dims(type_)
+        if isinstance(element, types.TupleType):
+            for slot in element.elements:
+                yield from of_leaves(slot, (*before, axes), axes)
+        else:
+            yield before
+
+    return {
+        field.name: axes
+        for declaration in interface.outputs(program)
+        for field, axes in zip(
+            interface.fields([declaration]), of_leaves(declaration.type, (), 0), strict=True
+        )
+        if axes
+    }
+
+
+def parameters_among(program: tree.Program, variables: Leaves) -> dict[str, NDArray[Any]]:
+    """Rounding in a file breaks constraints such as a sum of 1, so that much is mended."""
+    found = {}
+    for parameter in program.parameters:
+        shapes = [()] * len(interface.fields([parameter]))
+        for leaf in constrained_leaves(parameter, shapes):
+            if leaf.name in variables:
+                values = np.asarray(variables[leaf.name])
+                usable = values.size and values.ndim > types.rank(leaf.type)
+                with np.errstate(all="ignore"):
+                    mended = _onto_constraint(leaf.kind, values) if usable else values
+                    slight = (
+                        mended is values
+                        or np.abs(mended - values).max() <= _MOST_ROUNDING * np.abs(values).max()
+                    )
+                found[leaf.name] = mended if slight else values
+    return found
+
+
+def _onto_constraint(kind: ConstraintKind, values: NDArray[Any]) -> NDArray[Any]:
+    match kind:
+        case ConstraintKind.SIMPLEX | ConstraintKind.ROW_STOCHASTIC_MATRIX:
+            return values / values.sum(axis=-1, keepdims=True)
+        case ConstraintKind.COLUMN_STOCHASTIC_MATRIX:
+            return values / values.sum(axis=-2, keepdims=True)
+        case ConstraintKind.UNIT_VECTOR | ConstraintKind.CHOLESKY_FACTOR_CORR:
+            return values / np.linalg.norm(values, axis=-1, keepdims=True)
+        case ConstraintKind.SUM_TO_ZERO_VECTOR:
+            return values - values.mean(axis=-1, keepdims=True)
+        case ConstraintKind.SUM_TO_ZERO_MATRIX:
+            centered = values - values.mean(axis=-1, keepdims=True)
+            return centered - centered.mean(axis=-2, keepdims=True)
+    return values

@@ -1,0 +1,98 @@
+"""Finds a mode of a model."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Final, Self
+
+import numpy as np
+
+from stannite.data import Values
+from stannite.errors import SamplingError
+from stannite.inference.arguments import one_of, switch, whole_number
+from stannite.inference.ascent import Ending, Summit, Tolerances, climb
+from stannite.inference.curvature import Bfgs, Curvature, LimitedMemory, Newton, require_room_for_a_matrix
+from stannite.inference.searches import run_alone
+from stannite.notices import warn
+from stannite.results import Mode
+from stannite.sampling.session import Session, Where, settings_of
+from stannite.sampling.starts import Inits
+
+if TYPE_CHECKING:
+    from stannite.model import Model
+
+HISTORY_SIZE: Final = 5
+_ITERATIONS: Final = 2000
+_TOLERANCES: Final = tuple(field.name for field in fields(Tolerances))
+OPTIONS: Final = ("algorithm", "iter", "history_size", *_TOLERANCES)
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    algorithm: str
+    iterations: int
+    history_size: int
+    tolerances: Tolerances
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From `OPTIONS`, where None is the default."""
+        given = {name: value for name, value in options.items() if value is not None}
+        algorithm = one_of("algorithm", given.pop("algorithm", "lbfgs"), ("lbfgs", "bfgs", "newton"))
+        if "history_size" in given and algorithm != "lbfgs":
+            raise SamplingError(f'`history_size` has no meaning with `algorithm="{algorithm}"`.')
+        iterations = whole_number("iter", given.pop("iter", _ITERATIONS), 1)
+        history_size = whole_number("history_size", given.pop("history_size", HISTORY_SIZE), 1)
+        return cls(algorithm, iterations, history_size, Tolerances(**given))
+
+    def climb(self, session: Session, method: str) -> Summit:
+        curvature: Curvature = LimitedMemory(self.history_size)
+        if self.algorithm != "lbfgs":
+            require_room_for_a_matrix(session.target.dim, f"`{self.algorithm}`", '`algorithm="lbfgs"`')
+            curvature = Bfgs() if self.algorithm == "bfgs" else Newton()
+        (start,) = session.starts(method)
+        summit = run_alone(
+            climb(start, curvature, self.tolerances, self.iterations), session.density.evaluate
+        )
+        session.end_phase("optimization")
+        return summit
+
+
+def failure(summit: Summit, iterations: str) -> SamplingError | None:
+    """`iterations` is how the caller spells that argument."""
+    if summit.ending is Ending.CONVERGED:
+        return None
+    state = f"the log density is {summit.point.lp:.6g} and its steepest slope {np.abs(summit.point.gradient).max():.3g}"
+    unbounded = "The density may have no highest point, as when the scale of group effects can shrink to 0."
+    if summit.ending is Ending.OUT_OF_ITERATIONS:
+        return SamplingError(
+            f"The optimizer did not converge in {summit.iterations:,} iterations: {state}.",
+            hint=f"Raise {iterations}, or center and scale the predictors. {unbounded}",
+        )
+    return SamplingError(
+        f"The optimizer did not converge: after {summit.iterations:,} iterations {state}, yet no step raises it.",
+        hint=f"{unbounded} Otherwise declare the bounds of each parameter, or try other `inits`.",
+    )
+
+
+def optimize(
+    model: "Model",
+    data: Values,
+    where: Where,
+    *,
+    seed: int | None,
+    inits: Inits,
+    jacobian: bool,
+    require_converged: bool,
+    **options: Any,
+) -> Mode:
+    optimizer, jacobian = Optimizer.of(**options), switch("jacobian", jacobian)
+    require_converged = switch("require_converged", require_converged)
+    session = Session(model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian)
+    summit = optimizer.climb(session, "optimize")
+    if error := failure(summit, "`iter`"):
+        if require_converged:
+            hint = f"{error.hint} `require_converged=False` returns the last point."
+            raise SamplingError(error.message, hint=hint)
+        warn(f"{error.message} {error.hint}")
+    point = summit.point.position.reshape(1, 1, -1)
+    contents = session.contents(point, {"lp": np.array([[summit.point.lp]])}, algorithm=optimizer.algorithm)
+    return Mode(contents, converged=error is None, jacobian=jacobian)

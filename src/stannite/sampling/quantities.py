@@ -1,0 +1,76 @@
+"""Runs a program's generated quantities on the draws of an earlier fit."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.data import Values
+from stannite.errors import DataError
+from stannite.results import Fit, Mode
+from stannite.results.approximation import fit_of
+from stannite.results.csv_reading import CsvPaths, read_cmdstan_csv
+from stannite.results.fit import contents_of
+from stannite.results.info import FIXED_PARAM
+from stannite.sampling.leaves import parameters_among
+from stannite.sampling.session import Session, Stream, Where, settings_of
+from stannite.target import Target
+
+if TYPE_CHECKING:
+    from stannite.model import Model
+
+
+def points_of(fit: Fit, target: Target, argument: str) -> NDArray[np.float64]:
+    """Its draws on the target's unconstrained scale, as `(chains, draws, dim)`."""
+    program, count = target._binding.program, math.prod(fit._shape)
+    leaves = parameters_among(program, fit.stan_variables())
+    for field, shape, _ in target._binding.columns:
+        if field.declaration not in program.parameters:
+            break
+        # A file has no columns for an empty variable.
+        if not math.prod(shape):
+            leaves[field.name] = np.empty((count, *shape))
+        elif field.name not in leaves:
+            raise DataError(
+                f"`{argument}` has no values of the parameter `{field.name}`.", field.declaration.span
+            )
+        elif (found := leaves[field.name].shape[1:]) != shape:
+            raise DataError(
+                f"`{field.name}` has the shape {shape} with these data, but {found} in `{argument}`.",
+                field.declaration.span,
+            )
+    points = target._scales.unconstrain_leaves(leaves, np.zeros((count, target.dim)))
+    return points.reshape(*fit._shape, target.dim)
+
+
+def generate_quantities(
+    model: "Model",
+    data: Values,
+    where: Where,
+    *,
+    previous_fit: Fit | Mode | CsvPaths | None,
+    seed: int | None,
+) -> Fit:
+    if previous_fit is None:
+        raise DataError("`generate_quantities` needs `previous_fit`: a fit, or its CSV files.")
+    previous = previous_fit if isinstance(previous_fit, Fit | Mode) else read_cmdstan_csv(previous_fit)
+    fit = previous if isinstance(previous, Fit) else previous._fit
+    session = Session(model, data, where, settings_of(chains=fit._shape[0], seed=seed))
+    fresh = session.contents(
+        points_of(fit, session.target, "previous_fit"), {}, stream=Stream.LATER_QUANTITIES
+    )
+    # All that tells how the parameters were drawn, and how far to trust them, still holds.
+    contents = contents_of(fit)
+    contents.pop("warmup", None)
+    contents.pop("center", None)
+    contents.pop("labels", None)
+    contents["variables"], contents["outer_axes"] = fresh["variables"], fresh["outer_axes"]
+    contents["stancode"], contents["outputs"] = fresh["stancode"], fresh["outputs"]
+    contents["info"] = replace(
+        fit.info, seed=session.settings.seed, seconds={**fit.info.seconds, **session.seconds}
+    )
+    if isinstance(previous, Mode):
+        contents["info"] = replace(contents["info"], algorithm=FIXED_PARAM)
+    return fit_of(contents)

@@ -1,0 +1,148 @@
+"""What every algorithm does before and after its own work: bind the model, find starts, and collect draws."""
+
+import time
+from collections.abc import Collection, Mapping
+from enum import IntEnum, auto
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.backends import devices
+from stannite.data import Values
+from stannite.errors import SamplingError
+from stannite.inference import Settings
+from stannite.inference.initialization import initial_points
+from stannite.results import Info
+from stannite.results.contents import Contents
+from stannite.sampling.density import TargetDensity
+from stannite.sampling.leaves import outer_axes
+from stannite.sampling.starts import Inits, inits_by_chain
+
+if TYPE_CHECKING:
+    from stannite.model import Model
+
+
+class Where(NamedTuple):
+    """The arguments that choose a device."""
+
+    device: Any = "auto"
+    opencl_ids: Any = None
+    precision: str = "auto"
+
+
+class Stream(IntEnum):
+    """What random numbers are for. No two purposes share any."""
+
+    QUANTITIES = 0
+    WARMUP_QUANTITIES = auto()
+    CENTER_QUANTITIES = auto()
+    LATER_QUANTITIES = auto()
+    ELBO = auto()
+    DRAWS = auto()
+    RESAMPLING = auto()
+    ASCENT = auto()
+
+
+def settings_of(inits: Inits = None, **choices: Any) -> Settings:
+    """None stands for the default."""
+    if isinstance(inits, Real):
+        choices["init_radius"] = inits
+    return Settings(**{name: value for name, value in choices.items() if value is not None})
+
+
+class Session:
+    """One run of an algorithm. Any but NUTS takes from `settings` only the seed and the starts of its paths."""
+
+    def __init__(
+        self,
+        model: "Model",
+        data: Values,
+        where: Where,
+        settings: Settings,
+        inits: Inits = None,
+        *,
+        jacobian: bool = True,
+        threads: int | None = None,
+    ) -> None:
+        self.seconds: dict[str, float] = {}
+        self._phase_began = time.perf_counter()
+        self.stancode = model.code()
+        self.settings = settings
+        self.target = model._bind(data, *where, settings.seed, jacobian=jacobian)
+        values = None if isinstance(inits, Real) else inits
+        starts = inits_by_chain(values, settings.chains, self.target, settings.seed)
+        self.density = TargetDensity(self.target, starts, threads or devices.usable_cores())
+
+    def compile(self) -> None:
+        # Loading these checks the indexes that they use, which must not wait until the draws are made.
+        self.target._gradient, self.target._scales.constraining  # noqa: B018
+        self.end_phase("compilation")
+
+    def require_parameters(self, method: str) -> None:
+        if not self.target.dim:
+            raise SamplingError(
+                f"The model has no parameters, so `{method}` has nothing to do.", hint="Use `sample`."
+            )
+
+    def starts(self, method: str) -> NDArray[np.float64]:
+        """A row for each path of an algorithm that has parameters to move."""
+        self.require_parameters(method)
+        self.compile()
+        points = initial_points(self.density, self.settings)
+        self.end_phase("initialization")
+        return points
+
+    def end_phase(self, name: str) -> None:
+        began, self._phase_began = self._phase_began, time.perf_counter()
+        self.seconds[name] = self.seconds.get(name, 0.0) + self._phase_began - began
+
+    def rng(self, stream: Stream, chain_id: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, chain_id, stream])
+
+    def variables(
+        self,
+        points: NDArray[np.float64],
+        keep: Collection[str] | None = None,
+        stream: Stream = Stream.QUANTITIES,
+    ) -> tuple[dict[str, NDArray[Any]], list[str]]:
+        """For `(chains, draws, dim)`, with what each chain printed."""
+        keys = [
+            self.rng(stream, chain_id).integers(2**63, size=points.shape[1])
+            for chain_id in self.settings.ids[: len(points)]
+        ]
+        variables, outputs = self.target._scales.constrain(points, np.array(keys), keep)
+        self.end_phase("generated_quantities")
+        return variables, ["".join(output.printed) for output in outputs]
+
+    def contents(
+        self,
+        points: NDArray[np.float64],
+        statistics: Mapping[str, NDArray[Any]],
+        keep: Collection[str] | None = None,
+        stream: Stream = Stream.QUANTITIES,
+        **info: Any,
+    ) -> Contents:
+        """`info` has the fields of `Info` that depend on the algorithm."""
+        variables, printed = self.variables(points, keep, stream)
+        opening = self.target._binding.printed + "".join(self.density.printed)
+        defaults = {"gradient_evaluations": self.density.evaluations, "iter_sampling": points.shape[1]}
+        return Contents(
+            variables=variables,
+            statistics=statistics,
+            info=Info(
+                device=self.target.device,
+                device_name=self.target._device.name,
+                precision="double",
+                seed=self.settings.seed,
+                seconds=self.seconds,
+                **defaults | info,
+            ),
+            stancode=self.stancode,
+            outputs=[
+                opening + "".join(running.printed) + generated
+                for running, generated in zip(self.density.outputs, printed, strict=False)
+            ],
+            outer_axes=outer_axes(self.target._binding.program),
+        )

@@ -1,0 +1,78 @@
+"""Reads where chains start: their initial values, and their metric."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from stannite.data import Values, as_mapping, read_variable
+from stannite.errors import DataError, SamplingError
+from stannite.inference import Metric
+from stannite.notices import warn
+from stannite.results import Fit, Mode
+from stannite.results.fit import random_draws
+from stannite.sampling.leaves import parameters_among
+from stannite.scales import Leaves
+from stannite.target import Target
+
+Inits: TypeAlias = float | Values | Sequence[Values] | Fit | Mode
+
+
+def inits_by_chain(inits: Any, chains: int, target: Target, seed: int) -> list[Leaves]:
+    program = target._binding.program
+    if isinstance(inits, Fit | Mode):
+        draws = random_draws(inits if isinstance(inits, Fit) else inits._fit, seed, chains)
+        if not (found := parameters_among(program, draws)) and target.dim:
+            raise DataError("The result given as `inits` has none of the model's parameters.")
+        return [{name: values[chain] for name, values in found.items()} for chain in range(chains)]
+    if _is_list(inits) and len(inits) != chains:
+        raise SamplingError(f"`inits` has {len(inits)} entries, but there are {chains} chains or paths.")
+    by_chain = [as_mapping(each, "initial values") for each in (inits if _is_list(inits) else [inits])]
+    known = {column.field.declaration.name for column in target._binding.columns}
+    if unknown := sorted({str(name) for given in by_chain for name in given} - known):
+        warn(f"The initial values name {', '.join(unknown)}, which the model does not declare.")
+    leaves: list[Leaves] = [
+        {
+            field.name: array
+            for parameter in program.parameters
+            if parameter.name in given
+            for field, array in read_variable(parameter, given[parameter.name])
+        }
+        for given in by_chain
+    ]
+    return leaves * (chains // len(leaves))
+
+
+def metric_settings(metric: Any, inv_metric: Any) -> dict[str, Any]:
+    """Either may be a dict or a JSON file that holds `inv_metric`, or a list of those, one for each chain."""
+    if _holds_metrics(metric) and not (isinstance(metric, str) and metric.isidentifier()):
+        if inv_metric is not None:
+            raise SamplingError("`metric` and `inv_metric` both give a metric. Give only one of them.")
+        metric, inv_metric = Metric.VARIANCE, metric
+    if _holds_metrics(inv_metric):
+        inv_metric = (
+            [_diagonal(each) for each in inv_metric] if _is_list(inv_metric) else _diagonal(inv_metric)
+        )
+    return {"metric": metric, "inv_metric": inv_metric}
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
+
+
+def _holds_metrics(value: Any) -> bool:
+    entries = value if _is_list(value) and len(value) else [value]
+    return all(isinstance(each, str | PathLike | Mapping) for each in entries)
+
+
+def _diagonal(source: Values) -> Any:
+    given = as_mapping(source, "metric")
+    try:
+        diagonal = np.asarray(given["inv_metric"], float)
+    except (KeyError, TypeError, ValueError):
+        where = "the metric's dict" if isinstance(source, Mapping) else str(source)
+        raise DataError(f"There must be a list of numbers named `inv_metric` in {where}.") from None
+    if diagonal.ndim > 1:
+        raise SamplingError("A dense `inv_metric` is not supported yet.", hint="Give its diagonal.")
+    return diagonal
