@@ -23,7 +23,9 @@ Result = tuple[float, np.ndarray]
 
 
 class Case:
-    def __init__(self, code: str, data: Mapping[str, Any] | None = None, without: Collection[str] = ()) -> None:
+    def __init__(
+        self, code: str, data: Mapping[str, Any] | None = None, without: Collection[str] = ()
+    ) -> None:
         self.program = language.load(Source("the program", code), [])
         given = read_data(self.program, data or {})
         facts = interface.facts_of(interface.specialized_names(self.program), given.integers)
@@ -83,8 +85,10 @@ class Case:
                 machine.write(POSITION, 0, point)
                 (rejection,) = machine.run()
                 if point is theta:
-                    assert rejection is None
-                    results.append((float(machine.read_all(LOG_DENSITY)[0, 0]), machine.read_all(GRADIENT)[0]))
+                    assert rejection is None, rejection.text
+                    results.append(
+                        (float(machine.read_all(LOG_DENSITY)[0, 0]), machine.read_all(GRADIENT)[0])
+                    )
         for value, gradient in results[1:]:
             assert (value, gradient.tobytes()) == (results[0][0], results[0][1].tobytes())
         return results[0]

@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 # Around the width of a vector (8), and the limits of unrolling (16) and of specialization (32).
-SIZES = {"N": (0, 1, 3, 7, 8, 9, 17, 35), "K": (0, 1, 2, 2, 3, 3, 5, 17, 33), "G": (1, 2, 5, 9), "H": (1, 3, 11)}
+SIZES = {
+    "N": (0, 1, 3, 7, 8, 9, 17, 35),
+    "K": (0, 1, 2, 2, 3, 3, 5, 17, 33),
+    "G": (1, 2, 5, 9),
+    "H": (1, 3, 11),
+}
 AXES = ("N", "N", "N", "K", "K", "G", "H", "3", "17")
 # Each array of indexes in the data: its length, and the size of what it indexes.
 GATHERS = {"g": ("N", "G"), "h": ("N", "H"), "back": ("N", "N"), "pick": ("K", "K"), "up": ("G", "H")}
@@ -23,7 +28,13 @@ array[G] int first; array[G] int last;
 RECURSIVE = """real nest(real r, int depth) { if (depth <= 0) return r; return sin(nest(r * 0.7, depth - 1)) + r; }
 vector grow(real r, int count) { if (count <= 1) return [r]'; return append_row(grow(cos(r), count - 1), r); }"""
 
-SCALAR_PARAMETERS = ("real", "real", "real<lower=0>", "real<lower=-1, upper=2>", "real<offset=c, multiplier=2>")
+SCALAR_PARAMETERS = (
+    "real",
+    "real",
+    "real<lower=0>",
+    "real<lower=-1, upper=2>",
+    "real<offset=c, multiplier=2>",
+)
 
 
 class Name(NamedTuple):
@@ -42,10 +53,14 @@ class Position(NamedTuple):
 
 def random_data(seed: int, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
-    data: dict[str, Any] = {name: int(rng.choice(options)) for name, options in SIZES.items()} | dict(sizes or {})
+    data: dict[str, Any] = {name: int(rng.choice(options)) for name, options in SIZES.items()} | dict(
+        sizes or {}
+    )
     rows, width = data["N"], data["K"]
     edges = np.sort(rng.integers(0, rows + 1, data["G"] + 1))
-    data |= {name: rng.integers(1, max(data[into], 1) + 1, data[axis]) for name, (axis, into) in GATHERS.items()}
+    data |= {
+        name: rng.integers(1, max(data[into], 1) + 1, data[axis]) for name, (axis, into) in GATHERS.items()
+    }
     return data | {
         "flag": int(rng.integers(2)),
         "c": rng.normal(),
@@ -119,7 +134,9 @@ class _Writer:
         options += [f"{axis} + 1 - ({text})" for text in options[:1]]
         if self.has_data:
             for name, (source, into) in GATHERS.items():
-                options += [f"{name}[{at.text}]" for at in self.positions if (at.axis, axis) == (source, into)] * 3
+                options += [
+                    f"{name}[{at.text}]" for at in self.positions if (at.axis, axis) == (source, into)
+                ] * 3
         if axis in ("G", "H", "3", "17"):
             options += ["1", axis]
         if options and self.chance(0.04):
@@ -149,7 +166,14 @@ class _Writer:
         return f"{self.real(0)} {self.pick('<', '>')} {self.rng.uniform(-0.5, 0.8):.5f}"
 
     def function(self, value: str) -> str:
-        forms = ("sin({})", "tanh({})", "inv_logit({})", "log1p_exp({})", "exp(-square({}))", "sqrt(1 + square({}))")
+        forms = (
+            "sin({})",
+            "tanh({})",
+            "inv_logit({})",
+            "log1p_exp({})",
+            "exp(-square({}))",
+            "sqrt(1 + square({}))",
+        )
         return self.pick(*forms, "(-{})", "lgamma(2 + square({}))").format(value)
 
     def call(self, result: str, axis: str, depth: int) -> str | None:
@@ -203,7 +227,9 @@ class _Writer:
 
     def gather(self, axis: str) -> tuple[str, str] | None:
         """An array of that length, and the size of what it may index."""
-        options = [(name, into) for name, (source, into) in GATHERS.items() if source == axis and self.has_data]
+        options = [
+            (name, into) for name, (source, into) in GATHERS.items() if source == axis and self.has_data
+        ]
         return self.pick(*options, *[("{3, 1, 3}", "3"), ("{2, 17, 9}", "17")] * (axis == "3"))
 
     def vector(self, axis: str, depth: int = 2) -> str:
@@ -222,7 +248,9 @@ class _Writer:
 
         def sliced() -> str | None:
             whole = self.pick(*[each.axis for each in self.positions if each.text == axis])
-            return whole and self.pick("{}[1:{}]", "head({}, {})", "tail({}, {})").format(self.vector(whole, 0), axis)
+            return whole and self.pick("{}[1:{}]", "head({}, {})", "tail({}, {})").format(
+                self.vector(whole, 0), axis
+            )
 
         def product() -> str | None:
             inner = self.axis()
@@ -370,7 +398,9 @@ class _Writer:
                 self.branch(depth)
             elif form == "declare":
                 self.declare()
-            elif line := self.pick(self.assign, self.assign, self.assign, self.increment, self.increment, self.jump):
+            elif line := self.pick(
+                self.assign, self.assign, self.assign, self.increment, self.increment, self.jump
+            ):
                 self.lines.append(line)
         for name in self.names[known:]:
             self.use(name)
@@ -392,7 +422,9 @@ class _Writer:
             self.lines[-1] += " int L = rows(v); real total = 0;"
             self.names += [Name("v", ("L",)), Name("r"), Name("total", assignable=True)]
             self.statements(self.pick(1, 2), 2)
-            self.lines.append(f"return total + {self.real(1) if self.result == 'real' else self.vector('L', 1)};")
+            self.lines.append(
+                f"return total + {self.real(1) if self.result == 'real' else self.vector('L', 1)};"
+            )
         self.functions.append((name, self.result))
         self.result, self.has_target = None, False
 

@@ -42,7 +42,8 @@ def cached(key: Any, build: Callable[[], Artifact]) -> Artifact:
     """`key` is anything that JSON can hold. Without a folder that can be written, this only builds."""
     name = hashlib.sha256(json.dumps([_compiler_identity(), key]).encode()).hexdigest()
     path = folder() / f"{name[:40]}.zip"
-    with suppress(OSError, zipfile.BadZipFile, KeyError, ValueError), zipfile.ZipFile(path) as entry:
+    # Damage to a header can raise nearly anything, such as the error of some decompressor.
+    with suppress(Exception), zipfile.ZipFile(path) as entry:
         return Artifact(json.loads(entry.read("manifest.json")), entry.read("binary"))
     built = build()
     manifest = json.dumps(built.manifest)

@@ -11,7 +11,7 @@ Each active buffer has a *shadow* that holds its adjoints. A loop or a branch go
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from stannite.compiler.passes.pins import pin
 from stannite.compiler.reverse.activity import is_active
@@ -41,6 +41,9 @@ from stannite.ir.stmt import (
     walk,
 )
 from stannite.library.values import each
+
+# In a long chain of `else if`, a cell for each branch's own terms would be merged again at every level.
+_DEEPEST_ESCAPE: Final = 8
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,8 @@ class Differentiator:
 
     def _stays(self, node: Expr) -> bool:
         """Whether the chain rule must be applied at a node within the current block."""
+        if len(self.levels) > _DEEPEST_ESCAPE and isinstance(node, Apply):
+            return True
         return not (self.levels and self.levels[-1].inside.isdisjoint(node.free) and is_safe_anywhere(node))
 
     def _exit_for(self, node: Expr) -> Level:

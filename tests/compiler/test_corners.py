@@ -1,0 +1,126 @@
+"""Programs at the corners of the passes and of the CPU's code, each with a value worked out by hand."""
+
+import numpy as np
+import pytest
+from compiler.oracles import Case, assert_same
+
+from stannite.compiler.driver import Job
+from stannite.ir.stmt import walk
+
+X = np.linspace(0.1, 1, 11)
+FUNCTIONS = """
+real power(real base, real factor, int n) { return n == 0 ? factor : base * power(base, factor, n - 1); }
+vector powers(real base, int n) { if (n == 1) return [base]'; return append_row(base, base * powers(base, n - 1)); }
+"""
+
+
+def case_of(model, x=X):
+    code = f"""functions {{ {FUNCTIONS} }} data {{ int N; vector[N] x; }}
+    parameters {{ real a; }} model {{ {model} }}"""
+    return Case(code, {"N": len(x), "x": x})
+
+
+CORNERS = {
+    "a skipped branch has a NaN slope": (
+        "real t = sum(a * x); if (t < 0) target += log1m(t) + sqrt(-t); else target += a; if (t > 99) target += asin(t);",
+        (2, 1),
+    ),
+    "a loop of no rounds has a NaN slope": (
+        "real t = sum(a * x); for (n in 1:(N - 11)) target += x[n] * acos(t); target += a;",
+        (2, 1),
+    ),
+    "a call's arguments cross a pass over the rows": (
+        "target += power(a, sum(a * x), 2); target += sum(sin(a * x)) * power(a, 1, 1);",
+        (8 * X.sum() + 2 * np.sin(2 * X).sum(), 12 * X.sum() + np.sin(2 * X).sum() + 2 * X @ np.cos(2 * X)),
+    ),
+    "a call has a real argument that is data": ("target += power(a, x[1], 3);", (0.8, 1.2)),
+    "recursion gives a vector": ("target += sum(powers(a, 4));", (30, 49)),
+    "lanes would need arrays of different sizes": (
+        """for (n in 1:N) {
+          vector[3] s = rep_vector(0, 3);
+          for (m in 1:N) for (j in 1:N) s[1 + j % 3] += a * x[m];
+          vector[n] v = rep_vector(s[1], n);
+          v[n] = 0;
+          target += sum(v);
+        }""",
+        (55 * 6 * X.sum(), 55 * 3 * X.sum()),
+    ),
+    "data are overwritten after a read at an index that varies": (
+        "vector[N] v = x; real t = v[a > 0 ? 1 : 2]; v[1] = 7; target += a * t + v[1];",
+        (7.2, 0.1),
+    ),
+    "a sum is weighted by itself": (
+        "real s = sum(a * x); target += s * s;",
+        (4 * X.sum() ** 2, 4 * X.sum() ** 2),
+    ),
+    "a vector is assigned its own reverse": (
+        "vector[N] v = a * x; v = reverse(v); v[2:N] = v[1:(N - 1)]; target += v[2] + v[N];",
+        (2 * (X[-1] + X[1]), X[-1] + X[1]),
+    ),
+    "the last of repeated indexes wins": (
+        "vector[2] v = [a, a]'; v[{1, 1}] += [a, a * a]'; target += v[1];",
+        (6, 5),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_corner(name):
+    model, (value, slope) = CORNERS[name]
+    case, theta, expected = case_of(model), np.array([2.0]), (value, np.array([slope]))
+    assert_same(case.compiled(theta), expected)
+    assert_same(case.interpreted(theta, Job.DEVICE_GRADIENT), expected)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "real t = a; for (j in 1:(n == 9000 ? 40000 : 2)) t = fmin(t, a + j); w[n] += t * x[n];",
+        "int m = n == 9000 ? 400000 : 2; vector[m] t = rep_vector(a, m); w[n] += t[m] * x[n];",
+    ],
+    ids=["tape", "arena"],
+)
+def test_tasks_that_run_out_of_memory_count_their_updates_once(work):
+    rows = 20_000
+    case = case_of(
+        f"vector[N] w = a * x; target += sum(w)^2; for (n in 1:N) {{ {work} }} target += sum(w)^2;",
+        np.ones(rows) / rows,
+    )
+    assert any(stage.heavy for stage in case.plan().stages)
+    assert_same(case.compiled(np.array([2.0]), threads=(2, 1)), (20, np.array([20.0])))
+
+
+def test_a_rejection_in_a_shared_task_is_not_lost_to_an_update_in_place():
+    model = """vector[N] w = a * x; target += sum(w)^2;
+    for (n in 1:N) { w[n] = -w[n]; if (w[n] > 0) reject("row ", n); } target += sum(w)^2;"""
+    x = np.ones(20_000)
+    x[[5000, 15000]] = -1
+    with pytest.raises(AssertionError, match="row 5001"):
+        case_of(model, x).compiled(np.array([2.0]), threads=(2,))
+
+
+LONG = {
+    "else if": lambda n: (
+        "real t; "
+        + " else ".join(f"if (a > {n - k}) t = a * a * {k};" for k in range(1, n + 1))
+        + "target += t;",
+        (4 * (n - 1), 4 * (n - 1)),
+    ),
+    "sum of sums": lambda n: (
+        "target += " + " + ".join(f"sum(a * x + {k})" for k in range(n)) + ";",
+        (2 * n * X.sum() + 11 * n * (n - 1) / 2, n * X.sum()),
+    ),
+    "updates": lambda n: ("vector[N] v = x;" + "v = v + a;" * n + "target += v[1];", (0.1 + 2 * n, n)),
+    "doubling": lambda n: ("real t = a;" + "t = (t + t) / 2;" * n + "target += t;", (2, 1)),
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_code_grows_no_faster_than_a_long_program(name):
+    sizes = []
+    for length in (20, 60):
+        model, (value, slope) = LONG[name](length)
+        case = case_of(model)
+        sizes.append(len(list(walk(case.plan().program.body))))
+    assert_same(case.compiled(np.array([2.0])), (value, np.array([slope])))
+    assert sizes[1] <= 3.5 * sizes[0]

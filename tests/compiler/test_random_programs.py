@@ -1,0 +1,56 @@
+"""Random programs mean the same when lowered, optimized, staged and compiled."""
+
+import numpy as np
+import pytest
+from compiler.oracles import Case, assert_gradient_is_right, assert_same
+from compiler.random_programs import random_data, random_program
+
+from stannite.backends.cpu import compile as native
+from stannite.compiler import pipeline
+from stannite.compiler.driver import Job
+
+PASSES = sorted({each.name for each in pipeline.GRADIENT} - {"differentiate"})
+SMALL = {"N": 9, "K": 3, "G": 5, "H": 3}
+
+
+def sample(seed, sizes=None, without=()):
+    case = Case(random_program(seed), random_data(seed, sizes), without)
+    return case, np.random.default_rng(seed).uniform(-1, 1, case.dim)
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_interpreter_plans_and_cpu_agree(seed):
+    case, theta = sample(seed)
+    expected = assert_gradient_is_right(case, theta)
+    assert_same(case.interpreted(theta, Job.DEVICE_GRADIENT), expected)
+    assert_same(case.compiled(theta), expected)
+
+
+@pytest.mark.parametrize("without", [*[[name] for name in PASSES], PASSES], ids="+".join)
+def test_any_pass_can_be_left_out(without):
+    for seed in (3, 20 + len(without[0])):
+        assert_gradient_is_right(*sample(seed, SMALL, without))
+
+
+@pytest.mark.parametrize(("seed", "rows"), [(1, 4095), (4, 4097), (5, 9000)])
+def test_chunks_and_threads_change_nothing(seed, rows):
+    case, theta = sample(seed, SMALL | {"N": rows})
+    unoptimized, _ = sample(seed, SMALL | {"N": rows}, PASSES)
+    assert any(stage.heavy for stage in case.plan().stages)
+    assert_same(case.compiled(theta, threads=(1, 2, 3)), unoptimized.compiled(theta))
+
+
+@pytest.mark.parametrize(("processor", "needs"), [("x86-64", "+sse2"), ("haswell", "+avx2")])
+def test_code_for_narrower_vectors_agrees(monkeypatch, processor, needs):
+    version, triple, _, features = native.host()
+    if needs not in features.split(","):
+        pytest.skip(f"this processor cannot run code for {processor}")
+    monkeypatch.setattr(native, "host", lambda: (version, triple, processor, needs))
+    for seed in (3, 5, 7):
+        case, theta = sample(seed, SMALL | {"N": 13})
+        assert_same(case.compiled(theta), case.interpreted(theta))
+
+
+def test_opencl_agrees(opencl_device):
+    case, theta = sample(5, SMALL | {"N": 700})
+    assert_same(case.compiled(theta, opencl_device), case.compiled(theta))
