@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 
 from stannite.backends.cpu.workspace import aligned_zeros
 from stannite.compiler import interface
-from stannite.errors import CompileError, DataError
+from stannite.compiler.lower.storage import leaf_types
+from stannite.errors import DataError
 from stannite.language import tree, types
 from stannite.language.types import Type
+from stannite.library.complex.parts import PART_NAMES, is_complex
 
 Values = Mapping[str, Any] | str | PathLike[str] | None
 
@@ -81,26 +83,29 @@ def read_variable(
     declaration: tree.Declaration, value: Any, leading: int = 0
 ) -> list[tuple[interface.Field, NDArray[Any]]]:
     """An array for each leaf, with `leading` more axes than its type has."""
-    if types.COMPLEX in types.leaves(declaration.type):
-        raise CompileError("Complex numbers are not supported yet.", declaration.span)
     try:
-        parts = _split_tuples(declaration.type, value)
-    except (TypeError, KeyError, IndexError):
+        parts = _split(declaration.type, value, leading)
+    except (TypeError, KeyError, IndexError, ValueError):
         raise DataError(
             f"`{declaration.name}` is declared as {declaration.type}, but its value has another structure.",
             declaration.span,
-            'Give a tuple as a Python tuple, or as a dict with the keys "1", "2", ...',
+            "Give a complex number as Python's, or as [real, imaginary]."
+            if is_complex(declaration.type)
+            else 'Give a tuple as a Python tuple, or as a dict with the keys "1", "2", ...',
         ) from None
     fields = interface.fields([declaration])
     return [(field, _to_array(field, part, leading)) for field, part in zip(fields, parts, strict=True)]
 
 
-def _split_tuples(type_: Type, value: Any) -> list[Any]:
+def _split(type_: Type, value: Any, leading: int) -> list[Any]:
+    """The value of each leaf."""
+    if is_complex(type_):
+        return _split_complex(value, types.rank(type_) + leading)
     if not isinstance(types.without_arrays(type_), types.TupleType):
         return [value]
     if isinstance(type_, types.ArrayType):
-        elements = [_split_tuples(type_.element, element) for element in value]
-        return [[element[leaf] for element in elements] for leaf in range(len(types.leaves(type_)))]
+        elements = [_split(type_.element, element, leading) for element in value]
+        return [[element[leaf] for element in elements] for leaf in range(len(leaf_types(type_)))]
     assert isinstance(type_, types.TupleType)
     if len(value) != len(type_.elements):
         raise IndexError
@@ -108,8 +113,22 @@ def _split_tuples(type_: Type, value: Any) -> list[Any]:
         [value[str(n + 1)] for n in range(len(value))] if isinstance(value, Mapping) else value
     )
     return [
-        leaf for slot, part in zip(type_.elements, slots, strict=True) for leaf in _split_tuples(slot, part)
+        leaf for slot, part in zip(type_.elements, slots, strict=True) for leaf in _split(slot, part, leading)
     ]
+
+
+def _split_complex(value: Any, rank: int) -> list[Any]:
+    """From Python's numbers, or from the pairs that Stan's JSON has along one more axis."""
+    array = np.asanyarray(value)
+    if array.dtype.kind == "c":
+        return [array.real, array.imag]
+    if array.size and array.ndim == rank + 1:
+        if array.shape[-1] != len(PART_NAMES):
+            raise ValueError
+        # As objects, so that one "inf" does not turn the other numbers into text.
+        pairs = array if array.dtype.kind in "biuf" else np.asarray(value, dtype=object)
+        return [pairs[..., 0], pairs[..., 1]]
+    return [value, np.zeros(array.shape)]
 
 
 def _to_array(field: interface.Field, value: Any, leading: int) -> NDArray[Any]:

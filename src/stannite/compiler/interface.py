@@ -32,7 +32,7 @@ _SMALL_BY_NATURE: Final = set(tree.ConstraintKind) - {
 
 
 class Field(NamedTuple):
-    """A leaf of a declared variable: all of it, or one slot of a tuple, named like `t.1`."""
+    """A leaf of a declared variable: all of it, a slot of a tuple like `t.1`, or a part like `z.imag`."""
 
     name: str
     type: Type

@@ -3,6 +3,7 @@
 from functools import cache
 from importlib import import_module
 
+from stannite.library.complex.parts import COMPLEX_FUNCTIONS
 from stannite.library.registry import FUNCTIONS, Implementation
 
 # Searched in order and imported on demand, so a program pays only for the part of the library that it uses.
@@ -37,6 +38,8 @@ _MODULES = (
     "univariate.skewed",
     "univariate.compound_counts",
     "rare_functions",
+    "univariate.wiener",
+    "hypergeometric",
     "solvers.differential",
     "solvers.roots",
     "solvers.quadrature",
@@ -50,3 +53,10 @@ def lookup(name: str) -> Implementation | None:
             break
         import_module(f"{__name__}.{module}")
     return FUNCTIONS.get(name)
+
+
+@cache
+def lookup_complex(name: str) -> Implementation | None:
+    for module in ("functions", "fourier"):
+        import_module(f"{__name__}.complex.{module}")
+    return COMPLEX_FUNCTIONS.get(name)

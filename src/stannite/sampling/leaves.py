@@ -22,6 +22,8 @@ def outer_axes(program: tree.Program) -> OuterAxes:
         if isinstance(element, types.TupleType):
             for slot in element.elements:
                 yield from of_leaves(slot, (*before, axes), axes)
+        elif types.scalar_of(element) is types.COMPLEX:
+            yield from [(*before, axes + types.rank(element))] * 2
         else:
             yield before
 

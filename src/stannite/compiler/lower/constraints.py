@@ -53,7 +53,9 @@ def constrained_leaves(declaration: tree.Declaration, shapes: Sequence[Index]) -
     def elements(sized: tree.SizedType) -> list[tree.SizedPrimitive]:
         if isinstance(sized, tree.SizedTuple):
             return [element for slot in sized.elements for element in elements(slot)]
-        return elements(sized.element) if isinstance(sized, tree.SizedArray) else [sized]
+        if isinstance(sized, tree.SizedArray):
+            return elements(sized.element)
+        return [sized] * len(leaf_types(sized.type))
 
     named = leaf_types(declaration.type, declaration.name)
     parts = zip(named, shapes, elements(declaration.sized_type), strict=True)
@@ -75,10 +77,11 @@ class Slice:
 def lay_out(sized: tree.SizedType, leaves: list[Constrained], depth: int = 0) -> tuple[list[Slice], Expr]:
     """The slices of a declaration, from its own start, and its length. Uses up `leaves`."""
     if isinstance(sized, tree.SizedPrimitive):
-        shape = leaves.pop(0).free_shape
-        return [Slice(shape, tuple(product(shape[:axis]) for axis in range(len(shape))), ZERO)], product(
-            shape
-        )
+        # The two parts of a complex number lie side by side.
+        shapes = [leaves.pop(0).free_shape for _ in leaf_types(sized.type)]
+        shape, width = shapes[0], len(shapes)
+        steps = tuple(width * product(shape[:axis]) for axis in range(len(shape)))
+        return [Slice(shape, steps, ZERO + part) for part in range(width)], width * product(shape)
     if isinstance(sized, tree.SizedTuple):
         slices: list[Slice] = []
         length: Expr = ZERO

@@ -7,7 +7,7 @@ from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.higher_order import lower_higher_order
 from stannite.compiler.lower.indexing import Range, Subscript, select_axes
 from stannite.compiler.lower.outcomes import Give, outcome
-from stannite.compiler.lower.storage import Leaf, Place, Variable, is_cheap, make_leaf, map_leaves
+from stannite.compiler.lower.storage import Leaf, Place, Variable, is_cheap, make_leaf, map_leaves, promote
 from stannite.errors import CompileError
 from stannite.ir.expr import (
     BOOL,
@@ -26,6 +26,7 @@ from stannite.ir.expr import (
 )
 from stannite.language import tree, types
 from stannite.language.types import Type
+from stannite.library.complex.parts import is_complex, part_type
 from stannite.library.values import (
     Record,
     Tensor,
@@ -45,8 +46,6 @@ class Expressions:
         raise NotImplementedError
 
     def value(self, context: Context, node: tree.Expr) -> Value:
-        if types.COMPLEX in types.leaves(node.type):
-            raise CompileError("Complex numbers are not supported yet.", node.span)
         with context.at(node.span):
             return self._value(context, node)
 
@@ -72,6 +71,8 @@ class Expressions:
                 return const(INT, number)
             case tree.RealLiteral(number):
                 return const(REAL, number)
+            case tree.ImaginaryLiteral(number):
+                return Record((const(REAL, 0), const(REAL, number)))
             case tree.Variable(name):
                 bound = context.scope[name]
                 return bound.read(context.builder) if isinstance(bound, Variable) else bound
@@ -120,7 +121,7 @@ class Expressions:
             case tree.UserCall(_, function, arguments):
                 return self.call_user(context, function, self.values(context, arguments))
             case tree.Promote(operand):
-                return map_leaves(node.type, _promote, self.value(context, operand))
+                return promote(node.type, self.value(context, operand))
             case tree.ArrayLiteral(elements) | tree.RowLiteral(elements):
                 return map_leaves(
                     node.type,
@@ -193,10 +194,14 @@ class Expressions:
 
 
 def call_builtin(context: Context, name: str, result: Type, arguments: Sequence[Value]) -> Value:
-    implementation = library.lookup(name)
+    # No built-in function takes a tuple, so a record is a complex value.
+    takes_complex = any(isinstance(argument, Record) for argument in arguments)
+    on_reals = None if takes_complex or is_complex(result) else library.lookup(name)
+    implementation = on_reals or library.lookup_complex(name)
     if implementation is None:
-        raise CompileError(f"`{name}` is not supported yet.", context.builder.span)
-    value = implementation(context.invocation(name, result), *arguments)
+        detail = " of a complex matrix" if takes_complex else ""
+        raise CompileError(f"`{name}`{detail} is not supported yet.", context.builder.span)
+    value = implementation(context.invocation(name, part_type(result)), *arguments)
     return value if isinstance(value, Tensor | Record) else convert(value, kind_of(result))
 
 
@@ -205,12 +210,6 @@ def describe(node: tree.Expr) -> str:
     while isinstance(node, tree.Indexed | tree.Projection):
         node = node.base
     return f"`{node.name}`" if isinstance(node, tree.Variable) else "the value"
-
-
-def _promote(type_: Type, leaf: Leaf) -> Leaf:
-    if isinstance(leaf, Tensor):
-        return Tensor(type_, leaf.shape, leaf.element, leaf.cheap)
-    return convert(leaf, kind_of(type_))
 
 
 def _index(context: Context, name: str, type_: Type, whole: Tensor, subscripts: Sequence[Subscript]) -> Leaf:

@@ -32,8 +32,6 @@ _MOST_INLINED: Final = 2_000
 class Lowering(Statements):
     def call_user(self, context: Context, function: int, arguments: Sequence[Value]) -> Value:
         definition = context.unit.program.functions[function]
-        if types.COMPLEX in types.leaves(definition.result):
-            raise CompileError("Complex numbers are not supported yet.", definition.span)
         context.unit.inlined += 1
         if function in context.unit.recursive or context.unit.inlined > _MOST_INLINED:
             return self._call(context, function, Record(tuple(arguments)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.expressions import Expressions, call_builtin, describe
 from stannite.compiler.lower.indexing import select_axes
-from stannite.compiler.lower.printing import emit_items
+from stannite.compiler.lower.printing import Item, emit_items
 from stannite.compiler.lower.storage import (
     Leaf,
     Place,
@@ -19,12 +19,13 @@ from stannite.compiler.lower.storage import (
     unset,
 )
 from stannite.compiler.lower.syntax import Jump, always_jumps, furthest_jump, targets, variables
-from stannite.errors import CompileError
 from stannite.ir.elementary import INFINITY
 from stannite.ir.expr import FALSE, Const, Expr, Index, real, select, wrap
 from stannite.ir.stmt import Severity
 from stannite.language import tree, types
-from stannite.library.values import Tensor, Value, broadcast, common_shape, each, reusable, shape_of
+from stannite.library.complex.parts import is_complex
+from stannite.library.complex.parts import parts as complex_parts
+from stannite.library.values import Record, Tensor, Value, broadcast, common_shape, each, reusable, shape_of
 
 
 class Statements(Expressions):
@@ -99,8 +100,8 @@ class Statements(Expressions):
             case tree.Block() | tree.Profile():
                 self.statements(context.nested(), stmt.statements)
 
-    def _items(self, context: Context, items: Sequence[str | tree.Expr]) -> list[str | Value]:
-        return [item if isinstance(item, str) else self.value(context, item) for item in items]
+    def _items(self, context: Context, items: Sequence[str | tree.Expr]) -> list[Item]:
+        return [item if isinstance(item, str) else (item.type, self.value(context, item)) for item in items]
 
     def _branch(
         self, context: Context, condition: Expr, then: tree.Stmt, otherwise: tree.Stmt | None
@@ -163,14 +164,13 @@ class Statements(Expressions):
             count, rows = first.size, first.shape[0]
 
             def item(index: Expr) -> Value:
-                return first[index % rows, index // rows] if type_ is types.MATRIX else first[index]
+                at = (index % rows, index // rows) if type_ in types.MATRICES else (index,)
+                return map_leaves(types.scalar_of(type_), lambda _, leaf: leaf[at], whole)
 
         self._loop(context, count, stmt.variable, item, stmt.body)
 
     def shapes(self, context: Context, declaration: tree.Declaration) -> list[Index]:
         """The declared shape of each leaf."""
-        if types.COMPLEX in types.leaves(declaration.type):
-            raise CompileError("Complex numbers are not supported yet.", declaration.span)
 
         def size(node: tree.Expr) -> Expr:
             value = self.scalar(context, node)
@@ -186,7 +186,7 @@ class Statements(Expressions):
             return (
                 [sizes + inner for inner in of(sized.element)]
                 if isinstance(sized, tree.SizedArray)
-                else [sizes]
+                else [sizes] * len(leaf_types(sized.type))
             )
 
         return of(declaration.sized_type)
@@ -222,6 +222,8 @@ class Statements(Expressions):
             value = call_builtin(context, "-", source.type, [value])
         elif operator and not accumulate:
             value = call_builtin(context, operator, target.type, [self.value(context, target), value])
+        if accumulate and is_complex(target.type):
+            value = Record(complex_parts(value))
         parts = leaves(value)
         if changed & variables(source) or (operator and not accumulate):
             parts = [

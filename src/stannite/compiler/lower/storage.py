@@ -1,14 +1,15 @@
-"""Values in memory. A tuple is handled as its *leaves*: the scalars and containers that hold no tuple."""
+"""Values in memory. Tuples and complex values are handled as their *leaves*: real or integer scalars and containers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN
-from stannite.ir.expr import INT, Buffer, Expr, Index, Kind
+from stannite.ir.expr import INT, Buffer, Expr, Index, Kind, convert
 from stannite.language import types
 from stannite.language.types import Type
+from stannite.library.complex.parts import PART_NAMES, is_complex, part_type, parts
 from stannite.library.values import (
     Record,
     Tensor,
@@ -28,40 +29,51 @@ UNSET_INTEGER: Final = -(2**31)
 
 
 def slot_types(type_: Type) -> list[Type]:
-    """The slots of a tuple, or of an array of tuples seen as a tuple of arrays; none for another type."""
+    """The slots of a tuple, of an array of tuples seen as a tuple of arrays, or the parts of a complex type."""
+    if is_complex(type_):
+        return [part_type(type_)] * len(PART_NAMES)
     element = types.without_arrays(type_)
     slots = element.elements if isinstance(element, types.TupleType) else ()
     return [types.array_of(slot, types.array_dims(type_)) for slot in slots]
 
 
 def leaf_types(type_: Type, name: str = "") -> list[tuple[str, Type]]:
-    if not _holds_tuples(type_):
+    slots = slot_types(type_)
+    if not slots:
         return [(name, type_)]
-    slots = enumerate(slot_types(type_), start=1)
-    return [leaf for number, slot in slots for leaf in leaf_types(slot, f"{name}.{number}")]
-
-
-def _holds_tuples(type_: Type) -> bool:
-    return isinstance(types.without_arrays(type_), types.TupleType)
+    labels = PART_NAMES if is_complex(type_) else range(1, len(slots) + 1)
+    return [
+        leaf
+        for label, slot in zip(labels, slots, strict=True)
+        for leaf in leaf_types(slot, f"{name}.{label}")
+    ]
 
 
 def leaves(value: Value) -> list[Leaf]:
     return [leaf for slot in value.slots for leaf in leaves(slot)] if isinstance(value, Record) else [value]
 
 
-def assemble(type_: Type, parts: Iterable[Leaf]) -> Value:
+def assemble(type_: Type, in_order: Iterable[Leaf]) -> Value:
     def take(type_: Type, remaining: Iterator[Leaf]) -> Value:
-        if not _holds_tuples(type_):
+        if not slot_types(type_):
             return next(remaining)
         return Record(tuple([take(slot, remaining) for slot in slot_types(type_)]))
 
-    return take(type_, iter(parts))
+    return take(type_, iter(in_order))
 
 
 def map_leaves(type_: Type, change: Callable[..., Leaf], *values: Value) -> Value:
     """A value of type `type_`, with `change(leaf_type, *corresponding_leaves)` for each leaf."""
     columns = zip(leaf_types(type_), *map(leaves, values), strict=True)
     return assemble(type_, [change(leaf_type, *row) for (_, leaf_type), *row in columns])
+
+
+def promote(type_: Type, value: Value) -> Value:
+    if slots := slot_types(type_):
+        given = value.slots if isinstance(value, Record) else parts(value)
+        return Record(tuple([promote(*pair) for pair in zip(slots, given, strict=True)]))
+    assert not isinstance(value, Record)
+    return replace(value, type=type_) if isinstance(value, Tensor) else convert(value, kind_of(type_))
 
 
 def make_leaf(type_: Type, shape: Index, element: Callable[..., Expr], cheap: bool = False) -> Leaf:

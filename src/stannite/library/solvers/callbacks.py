@@ -7,8 +7,8 @@ from typing import Generic, TypeAlias, TypeVar
 
 from stannite.ir.elementary import fabs
 from stannite.ir.expr import REAL, Expr, Index, Operand, select, wrap
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import vector
-from stannite.library.folds import frozen
 from stannite.library.solvers.tangents import moving
 from stannite.library.values import Record, Tensor, Value
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.ir.expr import Expr, minimum, wrap
+from stannite.ir.tangent import frozen
 from stannite.language import types
 from stannite.library.algebra.views import vector
-from stannite.library.folds import frozen
 from stannite.library.registry import Invocation, function
 from stannite.library.solvers.arguments import (
     require_finite_arguments,

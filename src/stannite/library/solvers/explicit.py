@@ -4,12 +4,12 @@ from typing import Final
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Expr, Operand
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import vector
-from stannite.library.folds import frozen
 from stannite.library.solvers.callbacks import Callback, direction, moving_vector
 from stannite.library.solvers.linear import filled, largest
 from stannite.library.solvers.stepping import Errors, Tolerance, table
-from stannite.library.solvers.tangents import with_tangent
+from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, copy
 
 _NODES: Final = (0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
@@ -61,7 +61,7 @@ class DormandPrince:
 
     def _evaluate(self, time: Expr, point: Array, probe: Array, stage: Operand) -> None:
         state = moving_vector(self.size, point.__getitem__, probe.__getitem__)
-        results = with_tangent(self.builder, self.size, lambda: self.system.probed(time, state))
+        results = value_and_rate(self.builder, self.size, lambda: self.system.probed(time, state))
         with self.builder.loop(self.size) as i:
             for lane, rates in zip(self.lanes, results, strict=True):
                 lane.rates[i, stage] = rates[i]

@@ -12,13 +12,13 @@ from typing import Final
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN, power
 from stannite.ir.expr import ZERO, Expr, Operand, maximum, real, select
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import Elimination, eliminate
 from stannite.library.algebra.views import matrix, stored, vector
-from stannite.library.folds import frozen
 from stannite.library.solvers.callbacks import Callback, direction, moving_vector
 from stannite.library.solvers.linear import filled, largest, substitute
 from stannite.library.solvers.stepping import Errors, Tolerance, table
-from stannite.library.solvers.tangents import with_tangent
+from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, copy
 
 _ROOT: Final = math.sqrt(6)
@@ -149,7 +149,7 @@ class Radau:
                 rate = moving_vector(
                     size, lambda i: self.rates[size * stage + i, _STATE], lambda i: column.eq(size + i)
                 )
-                _, slopes = with_tangent(builder, size, lambda: self.residual.frozen(now, state, rate))
+                _, slopes = value_and_rate(builder, size, lambda: self.residual.frozen(now, state, rate))
                 with builder.loop(size) as i:
                     jacobians[i, column, stage] = slopes[i]
         return jacobians
@@ -197,7 +197,7 @@ class Radau:
                 size, lambda i: self.rates[first + i, _STATE], lambda i: self.rates[first + i, _PROBE]
             )
             now = time + step * self.tableau[_NODE_ROW, stage]
-            values, slopes = with_tangent(builder, size, lambda: self.residual.probed(now, state, rate))
+            values, slopes = value_and_rate(builder, size, lambda: self.residual.probed(now, state, rate))
             with builder.loop(size) as i:
                 residuals[first + i, _STATE], residuals[first + i, _PROBE] = values[i], slopes[i]
         return residuals

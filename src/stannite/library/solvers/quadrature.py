@@ -6,12 +6,12 @@ from typing import Final, NamedTuple
 
 from stannite.ir.elementary import NAN, exp, fabs, is_finite
 from stannite.ir.expr import ONE, Expr, select, wrap
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import vector
-from stannite.library.folds import frozen
 from stannite.library.registry import Invocation, function
 from stannite.library.solvers.arguments import tolerance
 from stannite.library.solvers.callbacks import Callback, UserFunction
-from stannite.library.solvers.tangents import with_tangent
+from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Value
 
 _DEFAULT_TOLERANCE: Final = math.sqrt(sys.float_info.epsilon)
@@ -84,7 +84,7 @@ def _integral(call: Invocation, integrand: Callback[Expr], lower: Expr, upper: E
         with builder.loop(select(is_first, 2 * _REACH + 1, _REACH * (ONE << level))) as number:
             position = select(is_first, number, 2 * number + 1) / (ONE << level) - _REACH
             node = _node(position, frozen(lower), frozen(upper))
-            values, slopes = with_tangent(
+            values, slopes = value_and_rate(
                 builder, ONE, lambda: vector(ONE, lambda _: integrand.probed(node.x, node.gap))
             )
             value = values[0]

@@ -6,14 +6,14 @@ from typing import Final
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import INFINITY, is_finite, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select, wrap
+from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import eliminate
 from stannite.library.algebra.views import stored, vector
-from stannite.library.folds import frozen
 from stannite.library.registry import Invocation, function
 from stannite.library.solvers.arguments import sized_result, starting_vector, step_limit, tolerance
 from stannite.library.solvers.callbacks import Callback, UserFunction, moving_vector
 from stannite.library.solvers.linear import filled, largest, substitute
-from stannite.library.solvers.tangents import with_tangent
+from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, Value
 
 # The tolerance for a step, that for the residual, and the most steps.
@@ -118,7 +118,7 @@ class _Search:
         with builder.loop(size) as column:
             self.point[column], self.residual[column] = point[column], residual[column]
             unknowns = moving_vector(size, point.__getitem__, column.eq)
-            _, slopes = with_tangent(builder, size, lambda: self.system(unknowns))
+            _, slopes = value_and_rate(builder, size, lambda: self.system(unknowns))
             with builder.loop(size) as i:
                 self.jacobian[i, column] = slopes[i]
 

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple, Protocol
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import fabs, is_finite, power
 from stannite.ir.expr import Expr, maximum, minimum, select
-from stannite.library.folds import frozen
+from stannite.ir.tangent import frozen
 from stannite.library.registry import Invocation
 from stannite.library.solvers.linear import largest
 from stannite.library.values import Tensor, in_memory

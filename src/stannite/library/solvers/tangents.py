@@ -17,11 +17,11 @@ _DIFFERENCE: Final = 2.0**-26
 
 @formula(None)
 def moving(value: Expr, velocity: Expr) -> Expr:
-    """Marks an input for `with_tangent`, which takes the mark away."""
+    """Marks an input for `value_and_rate`, which takes the mark away."""
     return value
 
 
-def with_tangent(builder: Builder, size: Expr, evaluate: Callable[[], Tensor]) -> tuple[Array, Array]:
+def value_and_rate(builder: Builder, size: Expr, evaluate: Callable[[], Tensor]) -> tuple[Array, Array]:
     """A vector, and how fast it changes as its `moving` inputs do. A rate that is not finite counts as zero."""
     values, rates = builder.array([size], name="values"), builder.array([size], name="rates")
     with builder.capture() as body:
