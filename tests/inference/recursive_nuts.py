@@ -89,8 +89,18 @@ class Transition:
         return left + right if right and not self.turns(left, right) else None
 
     def turns(self, left, right):
-        if (len(left + right) - 1) * self.kernel.step_size < self.kernel.shortest_turn:
-            return False
+        time = (len(left + right) - 1) * self.kernel.step_size
+        if time >= 2.5 * self.kernel.shortest_turn:
+            return self.turns_anywhere(left + right)
+        return time >= self.kernel.shortest_turn and self.turns_at_the_ends(left, right)
+
+    def turns_anywhere(self, points):
+        left, right = points[: len(points) // 2], points[len(points) // 2 :]
+        return bool(left) and (
+            self.turns_at_the_ends(left, right) or self.turns_anywhere(left) or self.turns_anywhere(right)
+        )
+
+    def turns_at_the_ends(self, left, right):
         for span in (left + right, left + right[:1], left[-1:] + right):
             direction = self.kernel.turn_weights * self.inverse_metric * sum(point.momentum for point in span)
             if direction @ span[0].momentum <= 0 or direction @ span[-1].momentum <= 0:

@@ -5,8 +5,10 @@ import pytest
 from inference.recursive_nuts import Kernel, Transition
 from inference.support import NORMALS, density, model, normals, run
 
+from stannite import StanniteWarning
 from stannite.inference import Settings, sample
 from stannite.inference.nuts import nuts_plan
+from stannite.inference.run import Run
 from stannite.inference.state import VALUES, VECTORS, Column, Value
 from stannite.ir.random import derive
 from stannite.ir.verify import verify
@@ -93,3 +95,22 @@ def assert_same_transitions(chains, kernel, first_start, chain_key, first_iterat
         assert seen.energy[0, i] == pytest.approx(expected.draw.energy)
         assert seen.lp[0, i] == pytest.approx(kernel.log_density(expected.draw.position)[0])
         np.testing.assert_allclose(chains.draws[0, i], expected.draw.position, rtol=1e-9, atol=1e-9)
+
+
+def test_an_ignored_turn_does_not_let_a_regular_orbit_run_to_the_depth_limit(monkeypatch):
+    # 32 steps make one whole orbit of a standard normal, and the turn within it comes too early to count.
+    step_size, shortest_turn = 0.202, 8.0
+    start = Run.__init__
+
+    def start_patient(run, *arguments):
+        start(run, *arguments)
+        values = run.engine.read(VALUES.name, 0)
+        values[Value.SHORTEST_TURN] = shortest_turn
+        run.engine.write(VALUES.name, 0, values)
+
+    monkeypatch.setattr(Run, "__init__", start_patient)
+    normal = model("parameters { vector[400] x; } model { x ~ std_normal(); }")
+    settings = {"iter_warmup": 0, "adapt_engaged": False, "iter_sampling": 30, "step_size": step_size}
+    with pytest.warns(StanniteWarning):
+        fit = normal.sample(chains=1, seed=1, progress=False, **settings)
+    assert fit.sampler_diagnostics()["steps"].max() == 127

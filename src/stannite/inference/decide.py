@@ -30,6 +30,9 @@ from stannite.ir.program import Stage
 from stannite.ir.random import derive, uniform
 
 _DIVERGENT_ENERGY_ERROR: Final = 1000.0  # as in Stan
+_OVERDUE: Final = (
+    2.5  # times the shortest turn: a span this long counts the turns that were ignored within it
+)
 _CHANCE_RISE: Final = 10.0  # over √dim: more than a trajectory gains at equilibrium
 
 
@@ -143,7 +146,11 @@ def _lowest_turn(state: State) -> Expr:
         for other in others:
             least = minimum(least, other)
         time = ((ONE << (level + 1)) - 1) * state.values[Value.STEP_SIZE]
-        onward = (least > 0) | (time < state.values[Value.SHORTEST_TURN])
+        leaf, shortest = state.counts[Count.LEAF], state.values[Value.SHORTEST_TURN]
+        last_turn = state.counts[Count.LAST_TURN] = select(least > 0, state.counts[Count.LAST_TURN], leaf)
+        # Past an ignored turn, an orbit that fits the tree's length would hide every later one.
+        overdue = (last_turn > leaf - (ONE << (level + 1))) & (time >= _OVERDUE * shortest)
+        onward = ((least > 0) & ~overdue) | (time < shortest)
         lowest.set(select(onward, lowest.get(), minimum(lowest.get(), level)))
     return lowest.get()
 
@@ -275,6 +282,7 @@ def _begin_trajectory(state: State) -> None:
         counts[count] = 0
     counts[Count.LEAF] = 1
     counts[Count.CLOSING] = 1
+    counts[Count.LAST_TURN] = -1
     for value in (Value.WORST_ENERGY_ERROR, Value.ACCEPTANCE_SUM, Value.SYMMETRIC_ACCEPTANCE_SUM):
         values[value] = 0.0
     values[Value.LOG_UNIT] = 0.0

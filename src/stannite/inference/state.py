@@ -81,6 +81,7 @@ class Count(Field):
     PROBES_GROW = auto()
     LEAF = auto()  # the number of the point in flight; the trajectory starts from point 0
     CLOSING = auto()  # how many subtrees end at that point
+    LAST_TURN = auto()  # the last point at which a subtree made a U-turn, whether or not it counted
     DEPTH = auto()
     DEPTH_LIMIT = auto()
     EVENTS = auto()  # of this iteration

@@ -14,8 +14,6 @@ from stannite.ir.stmt import Severity
 
 TYPES: Final = {REAL: "double", INT: "long", BOOL: "int"}
 
-_LONGEST_UNROLLED: Final = 24
-
 _INFIX: Final = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 _INFIX.update({"and": "&", "or": "|", "xor": "^"})
 _FORMS: Final = {
@@ -130,8 +128,6 @@ class Writer:
                     name = self.names[buffer] = self.fresh("a")
                     self.lines.append(f"{stored_type(buffer)} {name}[{max(1, known(buffer.size))}];")
                 case s.Loop(counter, rounds, body):
-                    if instruction.shared and len(body) <= _LONGEST_UNROLLED:
-                        self.lines.append("#pragma unroll 4")  # so that a short body's loads overlap
                     index, (first, stride) = self.name(counter), self.division(instruction) or ("0", "1")
                     self.nested(
                         f"for (long {index} = {first}; {index} < {self.name(rounds)}; {index} += {stride}) {{",
