@@ -53,3 +53,25 @@ def cold(script, *arguments):
             check=True,
         )
         return time.perf_counter() - start, json.loads(done.stdout.splitlines()[-1])
+
+
+def measure_workload(name, scale, device, chains):
+    """For a process of its own, so that set-up is cold and the peak of memory is this workload's."""
+    import resource
+
+    import data as workloads
+
+    model, data = st.Model(file=workloads.program(name)), workloads.make(name, scale)[0]
+    start = time.perf_counter()
+    model.bind(data, device=device)
+    setup = time.perf_counter() - start
+    start = time.perf_counter()
+    model.bind(data, device=device)
+    loading = time.perf_counter() - start
+    step, _ = leapfrog_seconds(model, data, device, chains, depth=4)
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"step": step, "setup": setup, "compile": setup - loading, "memory": memory}
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure_workload(sys.argv[1], float(sys.argv[2]), sys.argv[3], int(sys.argv[4]))))

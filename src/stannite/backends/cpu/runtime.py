@@ -116,9 +116,20 @@ class Chain:
             else nullcontext()
         )
 
-    def call(self, entry: Callable[[int, int], int]) -> tuple[int, Message | None]:
-        """The site and the reason of a rejection, or 0 and None."""
-        status = self.workspace.run(lambda: entry(self.table_address, self.workspace.address))
+    def call(
+        self, entry: Callable[[int, int], int], given: Arrays | None = None
+    ) -> tuple[int, Message | None]:
+        """The site and the reason of a rejection, or 0 and None.
+
+        Each attempt starts from the state in `given`, since one that ran out of memory may have changed it.
+        """
+
+        def attempt() -> int:
+            for name, values in (given or {}).items():
+                self.state[name][:] = values
+            return entry(self.table_address, self.workspace.address)
+
+        status = self.workspace.run(attempt)
         messages = self.collect()
         return status, messages[-1] if status else None
 

@@ -99,9 +99,7 @@ class DeviceMachine:
                 continue
             if step is self.model.host_steps[0]:
                 chain.workspace.clear_tape()
-            for name in step["reads"]:
-                chain.state[name][:] = tables[name][number]
-            if site := chain.call(entry)[0]:
+            if site := chain.call(entry, {name: tables[name][number] for name in step["reads"]})[0]:
                 self.write(REJECTED, number, site)
             for name in step["writes"]:
                 self.write(name, number, chain.state[name])

@@ -1,0 +1,93 @@
+"""Sums on a device: every kind of segmented sum, against NumPy, at sizes that take different launches."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, log_expit
+
+import stannite as st
+from stannite.backends.opencl import runtime
+
+GROUPED = """
+data {
+  int N; int K; int A; int B; int use;
+  matrix[N, K] X; array[N] int a; array[N] int b; array[N] int y;
+}
+parameters { vector[K] beta; vector[A] u; matrix[A, B] w; vector[B] v; real s; }
+model {
+  vector[N] eta = X * beta + u[a];
+  for (n in 1:N) {
+    eta[n] += w[a[n], b[n]] * s;
+    if (y[n]) eta[n] += v[b[n]];
+  }
+  if (N > use) y ~ bernoulli_logit(eta);
+}
+"""
+RECURRENT = """
+data { int N; vector[N] y; } parameters { real rho; }
+model {
+  real level = 0;
+  for (n in 1:N) level = rho * level + 1;
+  y ~ normal(level, 1);
+}
+"""
+WIDE = 40  # too many columns to be specialized on
+
+
+def grouped_case(rows, groups, seed=0):
+    rng = np.random.default_rng(seed)
+    a, b, y = rng.integers(groups, size=rows), rng.integers(3, size=rows), rng.integers(2, size=rows)
+    x = rng.normal(size=(rows, WIDE)) / 6
+    beta, u, w, v = (
+        rng.normal(size=WIDE),
+        rng.normal(size=groups),
+        rng.normal(size=(groups, 3)),
+        rng.normal(size=3),
+    )
+    scale, sign = 0.7, 2 * y - 1
+    eta = x @ beta + u[a] + w[a, b] * scale + y * v[b]
+    slope = sign * expit(-sign * eta)
+    gradient = [
+        x.T @ slope,
+        np.bincount(a, slope, groups),
+        np.bincount(a + groups * b, slope * scale, 3 * groups),
+        np.bincount(b, slope * y, 3),
+        [slope @ w[a, b]],
+    ]
+    data = {"N": rows, "K": WIDE, "A": groups, "B": 3, "use": 0, "X": x, "a": a + 1, "b": b + 1, "y": y}
+    theta = np.concatenate([beta, u, w.ravel(order="F"), v, [scale]])
+    return data, theta, log_expit(sign * eta).sum(), np.concatenate(gradient)
+
+
+def assert_right(target, theta, log_density, gradient):
+    values, gradients = target.log_density_gradient(np.stack([theta, 0 * theta, theta]))
+    np.testing.assert_allclose(values[0], log_density, rtol=1e-12)
+    np.testing.assert_allclose(gradients[0], gradient, rtol=1e-9, atol=1e-10)
+    assert np.array_equal(gradients[0], gradients[2])
+    assert np.array_equal(gradients[0], target.log_density_gradient(theta)[1])
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(0, 2), (1, 1), (37, 50), (9000, 2), (9000, 3000)])
+def test_segmented_sums_match_numpy_and_leave_nothing_on_the_host(device, rows, groups):
+    data, *expected = grouped_case(rows, groups)
+    target = st.Model(code=GROUPED).bind(data, device=device)
+    assert target.host_statements == []
+    assert_right(target, *expected)
+
+
+def test_kernels_are_right_with_one_work_item_in_a_group(monkeypatch, opencl_device):
+    geometry = runtime.geometry
+    monkeypatch.setattr(
+        runtime, "geometry", lambda kernel, sizes, _, local: geometry(kernel, sizes, 1, local)
+    )
+    data, *expected = grouped_case(1500, 7)
+    assert_right(st.Model(code=GROUPED).bind(data, device=opencl_device), *expected)
+
+
+def test_a_recurrence_stays_on_the_host_and_is_named(opencl_device):
+    y, rho = np.array([0.5, 1.5, 2.5]), 0.3
+    target = st.Model(code=RECURRENT).bind({"N": 3, "y": y}, device=opencl_device)
+    assert target.host_statements == ["line 5: for (n in 1:N) level = rho * level + 1;"]
+    assert "host: " in target.explain()
+    residuals = y - (1 + rho + rho**2)
+    log_density = -0.5 * (residuals @ residuals + 3 * np.log(2 * np.pi))
+    assert_right(target, np.array([rho]), log_density, [residuals.sum() * (1 + 2 * rho)])

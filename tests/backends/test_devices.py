@@ -1,0 +1,115 @@
+import os
+import subprocess
+import sys
+
+import pyopencl as cl
+import pytest
+
+import stannite as st
+from stannite.backends import devices
+from stannite.backends.opencl import driver, runtime
+
+NORMAL = "parameters { real x; } model { x ~ normal(1, 2); }"
+CARD = devices.Device("opencl:1:0", "Big Card", "gpu", True, 8 << 30)
+BUILT_IN = devices.Device("opencl:0:1", "Built-in Graphics", "gpu", False, 16 << 30)
+PROCESSOR = devices.Device("opencl:0:0", "Some Processor", "cpu", True, 32 << 30)
+
+
+def pretend(monkeypatch, *found):
+    monkeypatch.setattr(devices, "_discover", lambda: (list(found), ""))
+
+
+def test_the_cpu_comes_first_and_every_device_is_described(opencl_device):
+    cpu, *others = st.devices()
+    assert (cpu.id, cpu.kind, cpu.has_double) == ("cpu", "cpu", True)
+    assert opencl_device in [each.id for each in others]
+    assert all(each.name and each.memory_bytes > 1 << 20 for each in [cpu, *others])
+
+
+@pytest.mark.parametrize(
+    ("found", "rows", "expected"),
+    [
+        ((PROCESSOR, BUILT_IN, CARD), 300_000, CARD.id),
+        ((PROCESSOR, BUILT_IN, CARD), 500, "cpu"),
+        ((PROCESSOR, BUILT_IN), 300_000, "cpu"),
+        ((), 300_000, "cpu"),
+    ],
+)
+def test_auto_takes_a_gpu_with_doubles_for_many_rows(monkeypatch, found, rows, expected):
+    pretend(monkeypatch, *found)
+    assert devices.choose("auto", "auto", rows).id == expected
+
+
+def test_wrong_ids_list_the_devices_and_suggest_the_swapped_pair(monkeypatch):
+    pretend(monkeypatch, PROCESSOR, CARD)
+    with pytest.raises(st.DeviceError, match=r"(?s)no device opencl:0:1.*Big Card.*did you mean opencl:1:0"):
+        st.Model(code=NORMAL).sample(opencl_ids=(0, 1))
+
+
+def test_ids_that_pick_a_processor_beside_a_gpu_are_obeyed_with_a_warning(monkeypatch):
+    pretend(monkeypatch, PROCESSOR, CARD)
+    with pytest.warns(st.StanniteWarning, match="Big Card"):
+        assert devices.choose("opencl:0:0", "auto", 0) == PROCESSOR
+
+
+@pytest.mark.parametrize(
+    ("found", "arguments", "message"),
+    [
+        ((PROCESSOR,), {"device": "gpu"}, "no GPU"),
+        ((BUILT_IN,), {"device": "gpu"}, "no double precision"),
+        ((CARD,), {"precision": "single"}, "not supported yet"),
+        ((CARD,), {"device": "cuda"}, "must be"),
+        ((CARD,), {"device": "cpu", "opencl_ids": (1, 0)}, "disagree"),
+        ((CARD,), {"device": ["cpu", "gpu"]}, "not supported yet"),
+        ((CARD,), {"opencl_ids": (0,)}, "such as"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_an_error(monkeypatch, found, arguments, message):
+    pretend(monkeypatch, *found)
+    with pytest.raises(st.DeviceError, match=message):
+        st.Model(code=NORMAL).sample(**arguments)
+
+
+def test_a_failed_build_reaches_the_user_with_the_drivers_log(monkeypatch, opencl_device):
+    program = cl.Program
+    monkeypatch.setattr(runtime.cl, "Program", lambda context, text: program(context, text + "not_a_type x;"))
+    with pytest.raises(st.DeviceError, match=rf"(?s){opencl_device}.*building the kernels.*not_a_type"):
+        st.Model(code=NORMAL).sample(device=opencl_device, progress=False)
+
+
+def test_a_failed_launch_is_a_device_error_and_no_failed_start(monkeypatch, opencl_device):
+    geometry = runtime.geometry
+    monkeypatch.setattr(runtime, "geometry", lambda *given: geometry(*given)._replace(size=1 << 24))
+    with pytest.raises(st.DeviceError, match="INVALID_WORK"):
+        st.Model(code=NORMAL).sample(device=opencl_device, progress=False)
+
+
+def test_a_broken_driver_is_reported_and_the_cpu_remains(monkeypatch):
+    def fail():
+        raise cl.RuntimeError(cl._cl._ErrorRecord("clGetPlatformIDs", cl.status_code.OUT_OF_HOST_MEMORY, ""))
+
+    monkeypatch.setattr(driver.cl, "get_platforms", fail)
+    with pytest.warns(st.StanniteWarning, match="OUT_OF_HOST_MEMORY"):
+        assert [each.id for each in st.devices()] == ["cpu"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a variable hide the drivers")
+def test_without_a_driver_a_large_model_runs_on_the_cpu(tmp_path):
+    script = """if True:
+        import numpy as np, stannite as st
+        code = "data { vector[50000] y; } parameters { real m; } model { y ~ normal(m, 1); }"
+        target = st.Model(code=code).bind({"y": np.ones(50000)})
+        print(len(st.devices()), target.device, target.log_density_gradient([0.0])[1][0])
+    """
+    hidden = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", script], env=hidden, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["1", "cpu", "50000.0"], done.stderr
+
+
+def test_data_beyond_the_largest_buffer_are_refused_by_name(opencl_device):
+    code = "data { int N; } parameters { vector[N] u; } model { u ~ std_normal(); }"
+    target = st.Model(code=code).bind({"N": 2**31 - 1}, device=opencl_device)
+    with pytest.raises(st.DeviceError, match=r"`position` needs .* GB"):
+        target._gradient.machine(64, 1)
