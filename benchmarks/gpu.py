@@ -3,14 +3,23 @@
 import argparse
 import json
 import os
+import statistics
 import time
+import timeit
+from functools import partial
 
 import data as workloads
+import numpy as np
 import timing
 
 import stannite as st
 
 CHAINS = 4
+GROUPS = """
+data { int N; int K; array[N] int hit; array[N] int depot; }
+parameters { vector[K] u; }
+model { target += bernoulli_logit_lpmf(hit | u[depot]); }
+"""
 
 
 def gradients(device):
@@ -24,6 +33,23 @@ def gradients(device):
         variants = ", ".join(f"{variant} {seconds * 1e6:.0f}" for variant, seconds in theirs.items())
         print(f"| {name} | {ours * 1e6:.0f} | {variants} | {min(theirs.values()) / ours:.1f} |", flush=True)
     print(f"stannite on {fit.info.device_name}; NumPyro on {numpyro_peer.device_name()}")
+
+
+def group_sizes(device, rows=120_000):
+    """A few large groups should be as quick as many small ones."""
+    model = st.Model(code=GROUPS)
+    for groups in (4, 3000):
+        data = {
+            "N": rows,
+            "K": groups,
+            "hit": np.arange(rows) % 5 == 0,
+            "depot": 1 + np.arange(rows) % groups,
+        }
+        target, theta = model.bind(data, device=device), np.zeros(groups)
+        seconds = statistics.median(
+            timeit.repeat(partial(target.log_density_gradient, theta), number=1, repeat=500)
+        )
+        print(f"{rows} rows in {groups} groups: {seconds * 1e6:.0f} µs for a call of log_density_gradient")
 
 
 def one_fit(tool, device, seed):
@@ -71,4 +97,5 @@ if __name__ == "__main__":
         one_fit(options.one_fit, options.device, options.seeds)
     else:
         fits(options.device, options.seeds)
+        group_sizes(options.device)
         gradients(options.device)

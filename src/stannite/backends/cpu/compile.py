@@ -55,11 +55,11 @@ def _machine_code(text: str) -> bytes:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Sharing, hoisting and vectorizing are done already, so a few quick passes do as well as all of -O2.
+    # NewGVN, the one value numbering on offer, is left out: it miscompiles a test of a loop counter's parity.
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    passes.add_new_gvn_pass()
     passes.add_instruction_combine_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
