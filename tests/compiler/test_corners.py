@@ -35,6 +35,13 @@ CORNERS = {
     ),
     "a call has a real argument that is data": ("target += power(a, x[1], 3);", (0.8, 1.2)),
     "recursion gives a vector": ("target += sum(powers(a, 4));", (30, 49)),
+    "a branch tests the parity of a counter": (
+        """for (i in 2:41) {
+          for (n in 1:N) target += a * x[n];
+          if (a < 0 ? 1 : (i % 2 == 0 ? 2 : 3) == 3) target += a * a;
+        }""",
+        (80 * X.sum() + 80, 40 * X.sum() + 80),
+    ),
     "lanes would need arrays of different sizes": (
         """for (n in 1:N) {
           vector[3] s = rep_vector(0, 3);
@@ -99,6 +106,10 @@ def test_a_rejection_in_a_shared_task_is_not_lost_to_an_update_in_place():
         case_of(model, x).compiled(np.array([2.0]), threads=(2,))
 
 
+def test_recursion_that_gives_a_vector_does_not_take_exponential_time():
+    assert_same(case_of("target += sum(powers(a, 60));").compiled(np.array([1.0])), (60, np.array([1830.0])))
+
+
 LONG = {
     "else if": lambda n: (
         "real t; "
@@ -124,3 +135,13 @@ def test_code_grows_no_faster_than_a_long_program(name):
         sizes.append(len(list(walk(case.plan().program.body))))
     assert_same(case.compiled(np.array([2.0])), (value, np.array([slope])))
     assert sizes[1] <= 3.5 * sizes[0]
+
+
+def test_a_host_stage_that_runs_out_of_tape_counts_its_updates_once(opencl_device):
+    model = """vector[N] w = a * x; target += sum(w)^2;
+    for (n in 2:N) w[n] += w[n - 1];
+    real t = w[N]; int k = 0; while (k < 40000) { k += 1; t = fmin(t, a + k); }
+    target += w[N] * t;"""
+    assert_same(
+        case_of(model, np.ones(11) / 11).compiled(np.array([2.0]), opencl_device), (8, np.array([8.0]))
+    )

@@ -469,8 +469,10 @@ def _compare_integers(margin: int) -> Callable[[Expr, Expr], Expr | None]:
 def _simplify_int_equality(first: Expr, second: Expr) -> Expr | None:
     if isinstance(difference := first - second, Const):
         return wrap(difference.value == 0)
-    if second is ZERO and is_op(first, SELECT[INT]) and first.args[1:] == (ONE, ZERO):
-        return ~first.args[0]
+    if second is ZERO and is_op(first, SELECT[INT]) and not {ZERO, ONE}.isdisjoint(first.args[1:]):
+        # Stan holds a truth value as an integer.
+        condition, if_true, if_false = first.args
+        return ~select(condition, if_true.ne(0), if_false.ne(0))
     return None
 
 
@@ -495,7 +497,11 @@ def _simplify_select(condition: Expr, if_true: Expr, if_false: Expr) -> Expr | N
         return if_false
     if is_op(condition, NOT):
         return select(condition.args[0], if_false, if_true)
-    return condition if (if_true, if_false) == (TRUE, FALSE) else None
+    if if_true is TRUE or if_true is FALSE:
+        return condition | if_false if if_true is TRUE else ~condition & if_false
+    if if_false is TRUE or if_false is FALSE:
+        return ~condition | if_true if if_false is TRUE else condition & if_true
+    return None
 
 
 def _simplify_logic(neutral: bool) -> Callable[[Expr, Expr], Expr | None]:

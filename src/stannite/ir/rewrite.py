@@ -101,11 +101,11 @@ class Rewriter:
                 return If(self.expr(condition), self.block(then), self.block(otherwise))
             case Repeat(body, again, spans):
                 return Repeat(self.block(body), self.expr(again), spans)
-            case Call(function, inputs, outputs):
+            case Call(function, inputs, outputs, optional):
                 renamed = [
                     tuple(self.buffers.get(buffer, buffer) for buffer in part) for part in (inputs, outputs)
                 ]
-                return Call(function, *renamed)
+                return Call(function, renamed[0], renamed[1], optional)
             case Push(value):
                 return Push(self.expr(value))
             case Pop(var):

@@ -195,6 +195,7 @@ class Call(Stmt):
     function: str
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
+    optional: bool = False  # only its outputs matter, because a later call repeats whatever else it does
 
 
 @dataclass(frozen=True, eq=False)

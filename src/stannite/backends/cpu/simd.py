@@ -50,6 +50,7 @@ class SimdWriter(ScalarWriter):
         self.mask = ""  # empty outside a vector loop
         self.flags = type_of(BOOL, self.lanes)
         self.vector_loop = _VectorLoop(set())
+        self.looked_up: set[s.Atom] = set()  # what follows an integer that each lane has read for itself
         self.stepping: set[s.Atom] = set()  # what follows the counter of a loop outside the vector loop
         self.lane_local: dict[
             Buffer, str
@@ -100,6 +101,8 @@ class SimdWriter(ScalarWriter):
         result, op, atoms = instruction
         if not self.stepping.isdisjoint(atoms):
             self.stepping.add(result)
+        if op.result is INT and not self.looked_up.isdisjoint(atoms):
+            self.looked_up.add(result)
         operands = [self.get(atom) for atom in atoms]
         spreads = [operand.spread for operand in operands if operand.spread is not Spread.UNIFORM]
         if not spreads or (op.name == "int_add" and spreads == [Spread.CONSECUTIVE]):
@@ -182,8 +185,32 @@ class SimdWriter(ScalarWriter):
         position = self.get(atom)
         if position.spread is Spread.UNIFORM and buffer not in self.lane_local:
             super().read(instruction)
+        elif atom in self.looked_up and buffer.kind is REAL and buffer not in self.lane_local:
+            self.values[result] = Value(self._look_up(buffer, position), REAL, Spread.VARYING)
         else:
             self.values[result] = Value(self._load(buffer, position), buffer.kind, Spread.VARYING)
+        if buffer.kind is INT and self.values[result].spread is Spread.VARYING:
+            self.looked_up.add(result)
+
+    def _in_step(self, position: str, offsets: str) -> tuple[str, str]:
+        """Whether all lanes are set and lie at `offsets` from the first, and the position of the first."""
+        text, integers = self.text, type_of(INT, self.lanes)
+        first = text.value(f"extractelement {integers} {position}, i64 0")
+        expected = self.plus(INT, self.splat("i64", first), offsets, self.lanes)
+        agree = self.both(self.mask, text.value(f"icmp eq {integers} {position}, {expected}"))
+        return text.value(f"icmp eq i{self.lanes} {self.bits(agree)}, -1"), first
+
+    def _look_up(self, buffer: Buffer, position: Value) -> str:
+        """Where rows are sorted by group, the lanes mostly want one element, and need no gather."""
+        text, vector = self.text, type_of(REAL, self.lanes)
+        slot = text.at_entry(f"alloca {vector}")
+        shared, first = self._in_step(self.widen(position), "zeroinitializer")
+        with text.when(shared):
+            element = text.value(f"load double, ptr {self.address(buffer, first)}")
+            text.do(f"store {vector} {self.splat('double', element)}, ptr {slot}")
+        with text.when(text.value(f"xor i1 {shared}, true")):
+            text.do(f"store {vector} {self._load(buffer, position)}, ptr {slot}")
+        return text.value(f"load {vector}, ptr {slot}")
 
     def put(self, instruction: s.Put) -> None:
         if not self.mask:
@@ -200,7 +227,7 @@ class SimdWriter(ScalarWriter):
         elif position.spread is Spread.UNIFORM:
             self._add_lanes(buffer, atom, text)
         else:
-            self._add_lane_by_lane(buffer, position, text)
+            self._add_scattered(buffer, position, text)
 
     def _add_lanes(self, buffer: Buffer, atom: s.Atom, text: str) -> None:
         element, position, loop = SCALAR[buffer.kind], self.get(atom).text, self.vector_loop
@@ -241,10 +268,32 @@ class SimdWriter(ScalarWriter):
             text = self.plus(kind, halves[0], halves[1], lanes)
         return text
 
-    def _add_lane_by_lane(self, buffer: Buffer, position: Value, text: str) -> None:
+    def _add_scattered(self, buffer: Buffer, position: Value, addends: str) -> None:
+        """Rows are often sorted by group. With one sum for all lanes, each would wait for the one before."""
+        text, loop, integers = self.text, self.vector_loop, type_of(INT, self.lanes)
+        if buffer not in self.lengths or buffer not in loop.only_summed or buffer.narrow:
+            self._add_lane_by_lane(buffer, self._pointers(buffer, position), addends)
+            return
+        copies = loop.scattered.setdefault(buffer, _Copies(text.name(), text.name(), text.name()))
+        spread = text.value(f"shl {integers} {self.widen(position)}, {copies.shift}")
+        positions = self.plus(INT, spread, copies.offsets, self.lanes)
+        within, vector = (
+            f"getelementptr {SCALAR[buffer.kind]}, ptr {copies.base}",
+            type_of(buffer.kind, self.lanes),
+        )
+        adjacent, first = self._in_step(positions, self.steps())
+        with text.when(adjacent):
+            address = text.value(f"{within}, i64 {first}")
+            old = text.value(f"load {vector}, ptr {address}, align 8")
+            text.do(
+                f"store {vector} {self.plus(buffer.kind, old, addends, self.lanes)}, ptr {address}, align 8"
+            )
+        with text.when(text.value(f"xor i1 {adjacent}, true")):
+            self._add_lane_by_lane(buffer, text.value(f"{within}, {integers} {positions}"), addends)
+
+    def _add_lane_by_lane(self, buffer: Buffer, pointers: str, text: str) -> None:
         """Lanes may meet at one element. Those that are masked off add to a spare cell."""
-        spare = self.splat("ptr", self.text.at_entry("alloca i64"))
-        pointers = self.blend("ptr", self._sum_pointers(buffer, position), spare)
+        pointers = self.blend("ptr", pointers, self.splat("ptr", self.text.at_entry("alloca i64")))
         # Reading lanes back from memory is quicker than shuffling them out of a register.
         spilled = []
         for element, vector in (("ptr", pointers), (SCALAR[buffer.kind], text)):
@@ -259,16 +308,6 @@ class SimdWriter(ScalarWriter):
                 for element, slot in spilled
             )
             self.add_to(address, buffer.kind, value)
-
-    def _sum_pointers(self, buffer: Buffer, position: Value) -> str:
-        """Rows are often sorted by group. With one sum for all lanes, each would wait for the one before."""
-        text, loop, integers = self.text, self.vector_loop, type_of(INT, self.lanes)
-        if buffer not in self.lengths or buffer not in loop.only_summed or buffer.narrow:
-            return self._pointers(buffer, position)
-        copies = loop.scattered.setdefault(buffer, _Copies(text.name(), text.name(), text.name()))
-        spread = text.value(f"shl {integers} {self.widen(position)}, {copies.shift}")
-        positions = self.plus(INT, spread, copies.offsets, self.lanes)
-        return text.value(f"getelementptr {SCALAR[buffer.kind]}, ptr {copies.base}, {integers} {positions}")
 
     def reserve(self, instruction: s.Reserve, lanes: int = 1) -> None:
         if not self.mask:

@@ -103,8 +103,10 @@ class Workspace:
 
         With `keeps_log`, the function itself takes back what a failed attempt has logged.
         """
+        # An earlier stage may have left values on the tape, which a failed attempt pops and then overwrites.
+        taped = self.regions[Context.TAPE][: self._used(Context.TAPE)].copy()
         while True:
-            marks = self._used(Context.TAPE), self._used(Context.LOG)
+            logged = self._used(Context.LOG)
             status = function()
             if status >= 0:
                 return status
@@ -115,9 +117,10 @@ class Workspace:
                     "A recursive function went too deep.",
                     hint="Check that it reaches its base case, or use a loop.",
                 )
-            self.words[Context.TAPE] = self.starts[Context.TAPE] + 8 * marks[0]
+            self.words[Context.TAPE] = self.starts[Context.TAPE] + taped.nbytes
+            self.regions[Context.TAPE][: len(taped)] = taped
             if not keeps_log:
-                self.words[Context.LOG] = self.starts[Context.LOG] + 8 * marks[1]
+                self.words[Context.LOG] = self.starts[Context.LOG] + 8 * logged
             region = _FULL[Trouble(status)]
             end = Context.ARENA_NEEDED if region is Context.ARENA else _ENDS[region]
             needed = (int(self.words[end]) - self.starts[region]) // 8

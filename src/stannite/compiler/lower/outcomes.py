@@ -8,7 +8,7 @@ from stannite.compiler.lower.storage import Variable, leaf_types, shapes_of
 from stannite.ir.builder import Array, Cell
 from stannite.ir.expr import INT, Expr, convert
 from stannite.ir.rewrite import flat_map
-from stannite.ir.stmt import Emit, Severity, defined_in
+from stannite.ir.stmt import Block, Call, Emit, Severity, Stmt, defined_in
 from stannite.language import types
 from stannite.language.types import Type
 from stannite.library.values import Value, kind_of
@@ -91,9 +91,11 @@ def measure(context: Context, sizes: Array, branches: Branches) -> None:
     target: Cell = builder.cell(context.target.get(), "target")
     with builder.capture() as body:
         branches(replace(context, target=target, random=random), lambda _, value: write_shapes(value, sizes))
-    builder.append(
-        *flat_map(
-            body,
-            lambda stmt: () if isinstance(stmt, Emit) and stmt.site.severity is Severity.OUTPUT else (stmt,),
-        )
-    )
+    builder.append(*flat_map(body, _as_a_trial))
+
+
+def _as_a_trial(stmt: Stmt) -> Block:
+    """A recursion that ran in full for its sizes, and again for its values, would take exponential time."""
+    if isinstance(stmt, Call):
+        return (replace(stmt, optional=True),)
+    return () if isinstance(stmt, Emit) and stmt.site.severity is Severity.OUTPUT else (stmt,)
