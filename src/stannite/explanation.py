@@ -13,7 +13,7 @@ def explain(gradient: Loaded, device: Device) -> str:
         lines.append(f"{number:3}. {_place(stage, tasks, on_cpu=device.id == CPU)}")
         lines += [f"       {line}" for line in stage["lines"]]
     lines.append(gradient.costs())
-    lines.append("Checks on data, transformed data and generated quantities run on the CPU.")
+    lines.append("Checks on data and transformed data run once, on the CPU.")
     return "\n".join(lines)
 
 

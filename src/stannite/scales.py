@@ -1,17 +1,19 @@
 """Maps draws between the unconstrained scale and the values of a program's variables."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
-from typing import Any
+from itertools import compress, product
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.backends.devices import CPU, Device
 from stannite.backends.engine import POSITION
-from stannite.backends.machine import Loaded, Output
-from stannite.binding import Binding
+from stannite.backends.machine import Loaded, Machine, Output
+from stannite.backends.sites import Message
+from stannite.binding import Binding, backend_for
 from stannite.compiler import interface
 from stannite.compiler.driver import Job
 from stannite.data import read_variable
@@ -20,14 +22,25 @@ from stannite.language import types
 
 Leaves = Mapping[str, NDArray[Any]]  # by the names of fields
 
+_MOST_DRAWS_IN_A_LAUNCH: Final = 64
+_VALUES_IN_A_LAUNCH: Final = 1 << 23
+
 
 class Scales:
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: Binding, device: Device) -> None:
         self.binding = binding
+        self.device = device
+
+    @cached_property
+    def _on_cpu(self) -> Loaded:
+        return self.binding.load(Job.CONSTRAIN)
 
     @cached_property
     def constraining(self) -> Loaded:
-        return self.binding.load(Job.CONSTRAIN)
+        """On the device if there is a pass over the data; anything less takes no longer than its transfer."""
+        if self.device.id == CPU or not any(stage["over_rows"] for stage in self._on_cpu.manifest["outline"]):
+            return self._on_cpu
+        return self.binding.load(Job.DEVICE_CONSTRAIN, backend_for(self.device))
 
     @cached_property
     def _unconstraining(self) -> Loaded:
@@ -46,20 +59,32 @@ class Scales:
         places = np.r_[0:0, *(each.where for each in columns)]
         chains, draws, _ = points.shape
         table = np.empty((chains, draws, len(places)))
-        outputs = []
-        for chain in range(chains):
-            machine = self.constraining.machine(1, 1)
-            for draw in range(draws):
-                machine.write(POSITION, 0, points[chain, draw])
-                machine.write(interface.RANDOM, 0, keys[chain, draw])
-                (reason,) = machine.run()
+        length = self.constraining.sizes.lengths[interface.VALUES]
+        on_cpu = self.constraining is self._on_cpu
+        together = (
+            1
+            if on_cpu
+            else max(1, min(draws, _MOST_DRAWS_IN_A_LAUNCH, _VALUES_IN_A_LAUNCH // max(length, 1)))
+        )
+        machine = self.constraining.machine(together, 1)
+        outputs = [Output() for _ in range(chains)]
+        for chain, start in product(range(chains), range(0, draws, together)):
+            batch = range(start, min(start + together, draws))
+            for draw, reason, output in zip(
+                batch, _run(machine, points[chain], keys[chain], batch), machine.outputs, strict=False
+            ):
                 if reason:
+                    # Only the CPU reports the values in a message.
+                    reason = _run(self._on_cpu.machine(1, 1), points[chain], keys[chain], [draw])[0] or reason
                     where = f" of draw {draw + 1}" * (draws > 1) + f" of chain {chain + 1}" * (chains > 1)
                     raise DataError(
                         f"The variables{where} cannot be computed: {reason.text}.", reason.site.span
                     )
-                machine.read_all(interface.VALUES)[0].take(places, out=table[chain, draw], mode="clip")
-            outputs += machine.outputs
+                outputs[chain].printed += output.printed
+            for output in machine.outputs:
+                output.printed.clear()
+            values = machine.read_all(interface.VALUES)[: len(batch)]
+            values.take(places, axis=1, out=table[chain, start : batch.stop], mode="clip")
         variables = {}
         start = 0
         for column in columns:
@@ -114,3 +139,12 @@ class Scales:
                 raise DataError(f"A parameter's value is not valid: {reason.text}.", reason.site.span)
             point[:] = machine.read_all(POSITION)[0]
         return result.reshape(points.shape)
+
+
+def _run(
+    machine: Machine, points: NDArray[np.float64], keys: NDArray[np.int64], draws: Sequence[int]
+) -> list[Message | None]:
+    for slot, draw in enumerate(draws):
+        machine.write(POSITION, slot, points[draw])
+        machine.write(interface.RANDOM, slot, keys[draw])
+    return machine.run()

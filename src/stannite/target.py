@@ -34,7 +34,6 @@ class Target:
     ) -> None:
         """With `may_decline`, a model that would leave work on the host runs on the CPU altogether."""
         self._binding = binding
-        self._scales = Scales(binding)
         self._device = device
         self._jacobian = jacobian
         self._machines: dict[int, Machine] = {}
@@ -42,6 +41,7 @@ class Target:
         if may_decline and device.id != devices.CPU and self.host_statements:
             self._device = devices.choose(devices.CPU, "auto", 0)
             del self._gradient
+        self._scales = Scales(binding, self._device)
 
     @cached_property
     def _gradient(self) -> Loaded:

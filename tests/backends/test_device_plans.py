@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit, log_expit
 
 import stannite as st
@@ -91,3 +92,27 @@ def test_a_recurrence_stays_on_the_host_and_is_named(opencl_device):
     residuals = y - (1 + rho + rho**2)
     log_density = -0.5 * (residuals @ residuals + 3 * np.log(2 * np.pi))
     assert_right(target, np.array([rho]), log_density, [residuals.sum() * (1 + 2 * rho)])
+
+
+def test_generated_quantities_over_rows_draw_in_parallel_on_the_device(device):
+    code = """
+    data { int N; vector[N] x; } parameters { real slope; }
+    generated quantities {
+      vector[N] noisy;
+      for (n in 1:N) noisy[n] = normal_rng(slope * x[n], 1);
+      array[N] real again = gamma_rng(1 + x, 1);
+      real<upper=50> small = slope;
+    }
+    """
+    x, slopes = np.linspace(0, 1, 300), np.linspace(-2, 2, 70)
+    target = st.Model(code=code).bind({"N": len(x), "x": x}, device=device)
+    drawn = target.constrain(slopes[:, None], seed=1)
+    stages = target._scales.constraining.manifest["outline"]
+    assert any(stage["heavy"] for stage in stages) == (device != "cpu")
+    assert not any(stage["on_host"] for stage in stages)
+    uniforms = [stats.norm.cdf(drawn["noisy"] - slopes[:, None] * x), stats.gamma.cdf(drawn["again"], 1 + x)]
+    assert all(stats.kstest(each.ravel(), "uniform").pvalue > 0.001 for each in uniforms)
+    neighbours = [uniforms[0][1:, 1:], uniforms[0][1:, :-1], uniforms[0][:-1, 1:], uniforms[1][1:, 1:]]
+    assert np.abs(np.corrcoef([each.ravel() for each in neighbours]) - np.eye(4)).max() < 0.03
+    with pytest.raises(st.DataError, match=r"draw 2 .* `small` is 51, but must be at most 50"):
+        target.constrain([[0.0], [51.0]])

@@ -7,6 +7,7 @@ from functools import cached_property
 from stannite.compiler import pipeline
 from stannite.compiler.lower.programs import lower_constrain, lower_density, lower_unconstrain
 from stannite.compiler.lower.setup import Setup, lower_setup
+from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
 from stannite.ir.program import Plan
 from stannite.ir.verify import verify
@@ -21,6 +22,7 @@ class Job(Enum):
     DEVICE_GRADIENT_WITHOUT_JACOBIAN = "gradient without the Jacobian on a device"
     DIAGNOSIS = "diagnosis"  # the log density, stopping at its first term that is not finite
     CONSTRAIN = "constrain"
+    DEVICE_CONSTRAIN = "constrain on a device"
     UNCONSTRAIN = "unconstrain"
 
 
@@ -51,8 +53,6 @@ class Compiler:
                 program = lower_density(self._setup, jacobian=job is Job.GRADIENT)
                 passes, stage = pipeline.GRADIENT, plan_for_threads
             case Job.DEVICE_GRADIENT | Job.DEVICE_GRADIENT_WITHOUT_JACOBIAN:
-                from stannite.compiler.staging.device import plan_for_device
-
                 program = lower_density(self._setup, jacobian=job is Job.DEVICE_GRADIENT)
                 passes, stage = pipeline.GRADIENT, plan_for_device
             case Job.DIAGNOSIS:
@@ -63,6 +63,8 @@ class Compiler:
                 )
             case Job.CONSTRAIN:
                 program, passes, stage = lower_constrain(self._setup), pipeline.CONSTRAIN, plan_for_one_thread
+            case Job.DEVICE_CONSTRAIN:
+                program, passes, stage = lower_constrain(self._setup), pipeline.CONSTRAIN, plan_for_device
             case Job.UNCONSTRAIN:
                 program, passes, stage = lower_unconstrain(self._setup), pipeline.ONCE, plan_for_one_thread
         return stage(pipeline.run_passes(program, passes, self.without))

@@ -22,6 +22,7 @@ RANDOM: Final = "random.key"  # for a draw's generated quantities
 GIVEN: Final = "given"  # for each parameter, whether `VALUES` holds a value to unconstrain
 
 _LARGEST_FACT: Final = 32
+_STATE_SOLVERS: Final = ("ode_", "integrate_ode", "dae", "solve_", "algebra_solver")  # how their names start
 _SMALL_BY_NATURE: Final = set(tree.ConstraintKind) - {
     tree.ConstraintKind.NONE,
     tree.ConstraintKind.BOUNDS,
@@ -60,8 +61,8 @@ def _axes(sized: tree.SizedType) -> tuple[tree.Expr, ...]:
 def specialized_names(program: tree.Program) -> set[str]:
     """The data integers whose values, if small, become constants: widths and switches.
 
-    A width is the size of a data table's later axes, of a simplex or covariance matrix, or of a variable
-    inside a loop. A count of rows or groups is none of those, so new data seldom need new code.
+    A width is the size of a data table's later axes, of a simplex or covariance matrix, of a solver's state,
+    or of a variable inside a loop. A count of rows or groups is none of those, so new data seldom need new code.
     """
     widths: set[str] = set()
     sizes: set[str] = set()
@@ -75,6 +76,8 @@ def specialized_names(program: tree.Program) -> set[str]:
             element = getattr(node.sized_type, "element", node.sized_type)
             if isinstance(element, tree.SizedPrimitive) and element.constraint.kind in _SMALL_BY_NATURE:
                 widths |= variables(element.sizes)
+            if isinstance(node.initial, tree.Call) and node.initial.name.startswith(_STATE_SOLVERS):
+                widths |= variables(_axes(node.sized_type)[-1:])
         elif isinstance(node, tree.For):
             inner = [each for each in descendants(node.body) if isinstance(each, tree.Declaration)]
             widths |= variables(tuple(_axes(each.sized_type) for each in inner))

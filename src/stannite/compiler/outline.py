@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from stannite.compiler.staging.frame import SharedData
 from stannite.errors import Span
 from stannite.ir.expr import known
 from stannite.ir.program import Plan
@@ -16,6 +17,7 @@ def _lines(spans: list[Span]) -> list[str]:
 def outline(plan: Plan) -> list[dict[str, Any]]:
     """For each stage, the source lines of its loops, and of those among them whose length the data decide."""
     stages = []
+    shared = SharedData(plan.program)
     for stage in plan.stages:
         loops = [stmt for stmt in walk([stage.loop]) if isinstance(stmt, For | Repeat)]
         growing = [loop for loop in loops if isinstance(loop, Repeat) or known(loop.count) is None]
@@ -23,6 +25,9 @@ def outline(plan: Plan) -> list[dict[str, Any]]:
             {
                 "lines": _lines([span for loop in loops for span in loop.spans]),
                 "growing": _lines([span for loop in growing for span in loop.spans]),
+                "over_rows": any(
+                    isinstance(x, For) and x.parallel and shared.are_read_by(x) for x in growing
+                ),
                 "parallel": stage.loop.parallel,
                 "heavy": stage.heavy,
                 "on_host": stage.on_host,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.storage import Variable, leaf_types, shapes_of
+from stannite.compiler.lower.streams import new_stream
 from stannite.ir.builder import Array, Cell
 from stannite.ir.expr import INT, Expr, convert
 from stannite.ir.rewrite import flat_map
@@ -86,8 +87,7 @@ def measure(context: Context, sizes: Array, branches: Branches) -> None:
     builder = context.builder
     for position in range(sizes.buffer.shape[0].value):  # type: ignore[attr-defined]
         sizes[position] = 0
-    random = builder.array([2], INT, "random")
-    random[0], random[1] = context.random[0], context.random[1]
+    random = new_stream(builder, context.random[0], context.random[1])
     target: Cell = builder.cell(context.target.get(), "target")
     with builder.capture() as body:
         branches(replace(context, target=target, random=random), lambda _, value: write_shapes(value, sizes))

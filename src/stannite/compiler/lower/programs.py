@@ -9,6 +9,7 @@ from stannite.compiler.lower.context import Context, Unit
 from stannite.compiler.lower.functions import Lowering
 from stannite.compiler.lower.setup import Setup, finish, run_block, start
 from stannite.compiler.lower.storage import Place, Variable, assemble, leaves, read
+from stannite.compiler.lower.streams import split_streams
 from stannite.ir.builder import Array, Cell
 from stannite.ir.expr import INT, REAL, ZERO, Buffer, Expr, load, product, wrap
 from stannite.ir.program import Program
@@ -75,7 +76,8 @@ def lower_constrain(setup: Setup) -> Program:
         bound = context.scope[declaration.name]
         for leaf in leaves(bound.read(context.builder) if isinstance(bound, Variable) else bound):
             Place.whole(next(views)).write(context.builder, leaf, declaration.name)
-    return finish(context, Program(body=context.builder.finish(), state=(position, key, values)))
+    body = split_streams(context.builder.finish())
+    return finish(context, Program(body=body, state=(position, key, values)))
 
 
 def lower_unconstrain(setup: Setup) -> Program:

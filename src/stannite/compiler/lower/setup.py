@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 
 from stannite.compiler import interface
 from stannite.compiler.lower.constraints import Constrained, Constraints, Slice, constrained_leaves, lay_out
 from stannite.compiler.lower.context import Context, Unit
 from stannite.compiler.lower.functions import Lowering
 from stannite.compiler.lower.storage import Variable, leaves
+from stannite.compiler.lower.streams import new_stream
 from stannite.compiler.lower.syntax import assigned
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import (
@@ -52,8 +53,7 @@ class Setup:
 
 def start(unit: Unit, scope: Mapping[str, Value | Variable], key: Expr = ZERO) -> Context:
     builder = Builder()
-    random = builder.array([2], INT, "random")
-    random[0], random[1] = key, 0
+    random = new_stream(builder, key)
     source = unit.program
     reassigned = assigned(
         (source.transformed_data, source.transformed_parameters, source.model, source.generated_quantities)
@@ -98,12 +98,8 @@ def lower_setup(source: tree.Program, facts: Mapping[str, int]) -> Setup:
         each.name: constrained_leaves(each, lowering.shapes(context, each))
         for each in interface.outputs(source)
     }
-    for parts in sized.values():
-        for part in parts:
-            # In reals, since a product of integers could wrap round and leave too little memory.
-            length = math.prod([real(maximum(size, 1)) for size in part.shape], start=real(1.0))
-            text = f"`{part.name}` is declared with the size {describe_shape(part.shape)}, which is too large"
-            context.builder.check(length < _MOST_ELEMENTS, text, *part.shape, guard=True)
+    for part in chain.from_iterable(sized.values()):
+        _require_addressable(context.builder, part)
     slices = {}
     ends: list[Expr] = [ZERO]
     for parameter in source.parameters:
@@ -126,6 +122,13 @@ def lower_setup(source: tree.Program, facts: Mapping[str, int]) -> Setup:
     prepare, exports = freezer.finish()
     program = finish(context, Program(prepare, exports=exports | {interface.LAYOUT}))
     return Setup(source, program, scope, sized, slices, dim)
+
+
+def _require_addressable(builder: Builder, part: Constrained) -> None:
+    # In reals, since a product of integers could wrap round and leave too little memory.
+    length = math.prod([real(maximum(size, 1)) for size in part.shape], start=real(1.0))
+    text = f"`{part.name}` is declared with the size {describe_shape(part.shape)}, which is too large"
+    builder.check(length < _MOST_ELEMENTS, text, *part.shape, guard=True)
 
 
 def _read_data(context: Context, facts: Mapping[str, int]) -> None:
