@@ -277,3 +277,11 @@ def test_a_failed_start_suggests_the_log_of_an_exposure():
     with pytest.raises(st.SamplingError) as caught:
         st.brm(*model, **SHORT | {"thin": 0})
     assert "offset" not in str(caught.value)
+
+
+def test_an_exposure_without_its_log_is_flagged_even_where_the_chains_start():
+    table = VISITS | {"people": np.linspace(100, 300, 20)}
+    with pytest.warns(st.StanniteWarning) as caught:
+        fit = st.brm("visits ~ rain + offset(people)", table, "negbinomial", **SHORT)
+    assert "offset(log(people))" in str(caught[0].message)
+    assert "offset(log(people))" in str(fit)

@@ -97,6 +97,10 @@ class SamplingError(StanniteError):
     """Sampler settings are invalid, or a chain could not start or go on."""
 
 
+class StartError(SamplingError):
+    """No starting point has a finite log density and gradient."""
+
+
 class StanniteWarning(UserWarning):
     """A result may be untrustworthy, or an input was not used as given."""
 

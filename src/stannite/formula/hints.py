@@ -29,6 +29,11 @@ def initialization_hints(spec: ModelSpec, standata: StanData) -> tuple[str, ...]
     )
 
 
+def doubts(spec: ModelSpec, standata: StanData) -> tuple[str, ...]:
+    """What is almost surely a mistake, even if the chains do start."""
+    return tuple(hint for predictor in spec.predictors for hint in _offset_hints(predictor, standata))
+
+
 def _offset_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:
     raw = [expr for expr in predictor.offsets if not (isinstance(expr, Call) and expr.function == "log")]
     if raw and predictor.link.name == "log":

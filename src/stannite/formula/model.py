@@ -9,7 +9,7 @@ from stannite.errors import FormulaError
 from stannite.formula.default_priors import prior_frame, prior_slots
 from stannite.formula.families import Family
 from stannite.formula.formulas import Formula
-from stannite.formula.hints import initialization_hints
+from stannite.formula.hints import doubts, initialization_hints
 from stannite.formula.outputs import Outline, Output, list_outputs, outline_of
 from stannite.formula.prediction import Prediction, PredictionKind, plan_prediction
 from stannite.formula.prior_matching import match_priors
@@ -57,6 +57,10 @@ class FormulaModel:
     def initialization_hints(self) -> tuple[str, ...]:
         """Likely cures, should no chain find a starting point."""
         return initialization_hints(self.spec, self.standata)
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return doubts(self.spec, self.standata)
 
     def prediction(
         self, newdata: object = None, kind: PredictionKind = "epred", allow_new_levels: bool = False

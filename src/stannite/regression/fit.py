@@ -42,6 +42,7 @@ class FormulaFit(Fit):
         contents = contents_of(fit)
         stan_dims = {name: values.shape[2:] for name, values in contents["variables"].items()}
         contents["variables"], contents["labels"] = reported_variables(model.outputs, contents["variables"])
+        contents["notes"] = [*model.doubts, *contents.get("notes", ())]
         return cls(model, stan_dims, **contents)
 
     @classmethod

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stannite.errors import SamplingError
+from stannite.errors import StartError
 from stannite.formula import Family, Formula, FormulaModel, Prior, build
 from stannite.formula.table import DeclaredLevels
 from stannite.model import Model
@@ -76,7 +76,7 @@ def brm(
 def _sample(model: FormulaModel, arguments: Mapping[str, Any]) -> Fit:
     try:
         return run(Model(code=model.stancode), model.standata, keep=model.kept_variables, **arguments)
-    except SamplingError as error:
-        if "starting point" not in error.message or not (hints := model.initialization_hints):
+    except StartError as error:
+        if not (hints := model.initialization_hints):
             raise
-        raise SamplingError(error.message, error.span, " ".join(hints), error.labels) from None
+        raise StartError(error.message, error.span, " ".join(hints), error.labels) from None

@@ -9,7 +9,7 @@ from stannite.backends.engine import POSITION, Engine
 from stannite.backends.machine import Arrays, Output
 from stannite.binding import backend_for, load_algorithm
 from stannite.compiler.driver import Job
-from stannite.errors import SamplingError
+from stannite.errors import StartError
 from stannite.ir.program import Plan
 from stannite.scales import Leaves
 from stannite.target import Target
@@ -38,7 +38,7 @@ class TargetDensity:
         self.evaluations += len(points)
         return self.target._evaluate(points, self.printed)
 
-    def explain_failure(self, point: NDArray[np.float64], /) -> SamplingError:
+    def explain_failure(self, point: NDArray[np.float64], /) -> StartError:
         binding = self.target._binding
         machine = binding.load(Job.DIAGNOSIS).machine(1, 1)
         machine.write(POSITION, 0, point)
@@ -46,16 +46,16 @@ class TargetDensity:
         start = "No valid starting point was found. At the last one tried,"
         cure = "Declare the bounds that each parameter needs, or pass starting values."
         if reason:
-            return SamplingError(f"{start} {reason.text}.", reason.site.span, reason.site.hint or cure)
+            return StartError(f"{start} {reason.text}.", reason.site.span, reason.site.hint or cure)
         (log_density,), (gradient,) = self.evaluate(point[np.newaxis])
         culprits = np.flatnonzero(~np.isfinite(gradient))
         if not (np.isfinite(log_density) and len(culprits)):
-            return SamplingError(
+            return StartError(
                 f"{start} the log density is {log_density}, though each term is finite.", hint=cure
             )
         number = int(np.searchsorted(binding.boundaries, culprits[0], side="right")) - 1
         parameter, element = binding.program.parameters[number], culprits[0] - binding.boundaries[number] + 1
-        return SamplingError(
+        return StartError(
             f"{start} the gradient for `{parameter.name}` (unconstrained element {element}) "
             f"is {gradient[culprits[0]]}.",
             parameter.span,
