@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Clearing and adding up a copy of an element for each lane costs about as much as this many rows gain.
 _ROWS_FOR_EACH_COPY: Final = 4
+_BYTES_AHEAD: Final = 512
 
 
 class _Copies(NamedTuple):
@@ -154,6 +155,12 @@ class SimdWriter(ScalarWriter):
                 f"load {vector}, ptr {self._vector_at(self.base(buffer), element, position.text)}"
             )
         adjacent, suffix, pointers = self._place(buffer, position)
+        if adjacent and buffer.readonly and self.inline:
+            # A wide table has more columns than the processor can follow by itself.
+            ahead = self.text.value(f"getelementptr i8, ptr {pointers[1]}, i64 {_BYTES_AHEAD}")
+            self.text.call(
+                "void", "llvm.prefetch.p0", ("ptr", ahead), ("i32", "0"), ("i32", "3"), ("i32", "1")
+            )
         arguments = pointers, ("i32", "4"), (self.flags, self.mask), (vector, "zeroinitializer")
         loaded = self.text.call(
             vector, f"llvm.masked.{'load' if adjacent else 'gather'}.{suffix}", *arguments
