@@ -2,7 +2,8 @@
 
 The families, the objective and the step sizes are the paper's. These departures make the result depend less on
 chance and on the scales of the parameters:
-- the ascent starts from a short path of Pathfinder, and steps in the units of the approximation so far;
+- steps are in the units of the approximation so far;
+- a second ascent starts from a short path of Pathfinder, and the better result is kept;
 - the gradient leaves out the score term, so it has no noise where the family is exact (Roeder et al. 2017);
 - the result is an average of iterates, not the last one;
 - a change in the ELBO is compared with the dimension where that is below the ELBO, which grows with the data.
@@ -61,6 +62,12 @@ class Outcome(NamedTuple):
     normal: Normal
     progress: Progress
     change: float  # of the ELBO, from one evaluation to the next; infinite if there was only one
+    elbo: float
+
+    @property
+    def merit(self) -> float:
+        """Of two that are about as good, the one that has settled is better."""
+        return self.elbo + (self.progress is Progress.SETTLED)
 
 
 class _Member(NamedTuple):
@@ -144,35 +151,37 @@ def fit_normal(
     start: Floats, settings: AdviSettings, rng: np.random.Generator, evaluate: Evaluate
 ) -> Outcome | None:
     """None if every step scale leads to where the model rejects most draws."""
-    first = run_alone(_first_member(start, settings.full_rank, rng), evaluate)
+    firsts = [_Member(start, np.ones(len(start))), *run_alone(_from_a_path(start, rng), evaluate)]
+    if settings.full_rank:
+        firsts = [_Member(mean, np.diag(scales)) for mean, scales in firsts]
     seed, noise = int(rng.integers(2**63)), paired_noise(rng, settings.elbo_samples, len(start))
-
-    def ascent(eta: float) -> _Ascent:
-        return _Ascent(first, eta, settings.grad_samples, seed)
-
-    etas = [settings.eta] if settings.eta else list(_STEP_SCALES)
-    if len(etas) > 1:
-        elbos = np.array(
-            run_together([ascent(eta).advance(settings.adapt_iter, noise) for eta in etas], evaluate)
-        )
-        # From a good start the smallest steps look best at first, but they would never arrive.
-        etas = etas[int(np.argmax(elbos >= elbos.max() - _TRIAL_SLACK * len(start))) :]
-    for eta in etas:
-        if outcome := run_alone(_settle(ascent(eta), settings, noise), evaluate):
-            return outcome
-    return None
+    outcomes = run_together([_tune_and_settle(first, settings, seed, noise) for first in firsts], evaluate)
+    return max(filter(None, outcomes), key=lambda outcome: outcome.merit, default=None)
 
 
-def _first_member(start: Floats, full_rank: bool, rng: np.random.Generator) -> Search[_Member]:
+def _from_a_path(start: Floats, rng: np.random.Generator) -> Search[list[_Member]]:
     noise = paired_noise(rng, _PATH_DRAWS, len(start))
     normal, _ = yield from follow_path(start, noise, _PATH_HISTORY, _PATH_ITERATIONS, Tolerances())
-    mean, scales = start, np.ones(len(start))
-    if normal:
-        mean, scales = (
-            normal.mean,
-            normal.stretch(rng.standard_normal((_SCALE_DRAWS, len(start)))).std(axis=0),
-        )
-    return _Member(mean, np.diag(scales) if full_rank else scales)
+    if normal is None:
+        return []
+    return [_Member(normal.mean, normal.stretch(rng.standard_normal((_SCALE_DRAWS, len(start)))).std(axis=0))]
+
+
+def _tune_and_settle(
+    first: _Member, settings: AdviSettings, seed: int, noise: Floats
+) -> Search[Outcome | None]:
+    etas = [settings.eta] if settings.eta else list(_STEP_SCALES)
+    if len(etas) > 1:
+        elbos = np.empty(len(etas))
+        for number, eta in enumerate(etas):
+            trial = _Ascent(first, eta, settings.grad_samples, seed)
+            elbos[number] = yield from trial.advance(settings.adapt_iter, noise)
+        # From a good start the smallest steps look best at first, but they would never arrive.
+        etas = etas[int(np.argmax(elbos >= elbos.max() - _TRIAL_SLACK * len(first.mean))) :]
+    for eta in etas:
+        if outcome := (yield from _settle(_Ascent(first, eta, settings.grad_samples, seed), settings, noise)):
+            return outcome
+    return None
 
 
 def _settle(ascent: _Ascent, settings: AdviSettings, noise: Floats) -> Search[Outcome | None]:
@@ -192,4 +201,5 @@ def _settle(ascent: _Ascent, settings: AdviSettings, noise: Floats) -> Search[Ou
         slight = change < settings.tol_rel_obj * max(1, abs(elbos[-1]))
         progress = Progress.DRIFTING if slight else Progress.UNSETTLED
     average = _Member(*(np.mean(parts, axis=0) for parts in zip(*members, strict=True)))
-    return Outcome(average.normal(), progress, change)
+    elbo = yield from average.normal().elbo(noise)
+    return Outcome(average.normal(), progress, change, elbo)

@@ -21,6 +21,10 @@ _LEAST_RISE: Final = 1e-4
 _MOST_SLOPE: Final = 0.9
 _MOST_TRIALS: Final = 60
 _GROWTH: Final = 4.0
+_HIDDEN_RISE: Final = 1e-5
+_NOISE: Final = 1e3  # roundings of the log density, within which only the slope can judge a step
+_RISE_NEAR_A_POLE: Final = 0.01  # where steps shrink to nothing, yet each promises as much as the last
+_LONGEST_FIRST_STEP: Final = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +52,7 @@ class Point(NamedTuple):
 class Ending(Enum):
     CONVERGED = "converged"
     OUT_OF_ITERATIONS = "out of iterations"
-    STUCK = "stuck"  # no step along the gradient raises the density
+    STUCK = "stuck"  # the line along the gradient has no higher point, or no end of them
 
 
 class Summit(NamedTuple):
@@ -66,27 +70,32 @@ def climb(
 ) -> Search[Summit]:
     """`visit` gets both ends of each step."""
     here = yield from _point_at(start)
-    direction = None
+    direction, confirming = None, False
     for iteration in range(iterations):
         if np.linalg.norm(here.gradient) <= tolerances.tol_grad:
             return Summit(here, Ending.CONVERGED, iteration)
         there, levelled = (here, False) if direction is None else (yield from _line_search(here, direction))
         if there is here:
+            length = min(tolerances.init_alpha, _LONGEST_FIRST_STEP / np.abs(here.gradient).max())
+            there, levelled = yield from _line_search(here, length * here.gradient)
+            found = levelled or there is not here
+            if confirming and found and _is_slight(here, there, tolerances, tolerances.tol_rel_grad):
+                return Summit(here, Ending.CONVERGED, iteration)
             curvature.forget()
-            there, levelled = yield from _line_search(here, tolerances.init_alpha * here.gradient)
         if there is here:
-            return Summit(here, Ending.STUCK, iteration)
+            # A solver's error can hide the last of the rise.
+            arrived = levelled and direction is not None and abs(direction @ here.gradient) < _HIDDEN_RISE
+            return Summit(here, Ending.CONVERGED if arrived else Ending.STUCK, iteration)
         if levelled:
-            yield from curvature.learn(
-                there.position, there.position - here.position, here.gradient - there.gradient
-            )
+            step, fall = there.position - here.position, here.gradient - there.gradient
+            yield from curvature.learn(there.position, step, fall)
         if visit:
             yield from visit(here, there)
         direction = curvature.direction(there.gradient)
         # A step that was cut short by a rejection is small, yet says nothing of being near a mode.
-        if levelled and _has_converged(here, there, direction, tolerances):
-            return Summit(there, Ending.CONVERGED, iteration + 1)
-        here = there
+        confirming = levelled and _seems_converged(here, there, direction, tolerances)
+        # Curvature learnt far away makes steps small too, so a search along the gradient has the last word.
+        here, direction = there, None if confirming else direction
     return Summit(here, Ending.OUT_OF_ITERATIONS, iterations)
 
 
@@ -95,22 +104,31 @@ def _point_at(position: Floats) -> Search[Point]:
     return Point(position, float(lp[0]), gradients[0])
 
 
-def _has_converged(before: Point, after: Point, direction: Floats | None, tolerances: Tolerances) -> bool:
-    unit = _EPSILON * max(abs(before.lp), abs(after.lp), 1)
-    return bool(
-        after.lp - before.lp < max(tolerances.tol_obj, tolerances.tol_rel_obj * unit)
-        or np.linalg.norm(after.position - before.position) < tolerances.tol_param
-        or (direction is not None and 0 <= direction @ after.gradient < tolerances.tol_rel_grad * unit)
+def _rounding(point: Point) -> float:
+    return _EPSILON * max(abs(point.lp), 1)
+
+
+def _is_slight(before: Point, after: Point, tolerances: Tolerances, roundings: float = 0) -> bool:
+    least = max(tolerances.tol_obj, max(tolerances.tol_rel_obj, roundings) * _rounding(after))
+    step = after.position - before.position
+    is_short = np.linalg.norm(step) < tolerances.tol_param and step @ before.gradient < _RISE_NEAR_A_POLE
+    return bool(after.lp - before.lp <= least or is_short)
+
+
+def _seems_converged(before: Point, after: Point, direction: Floats | None, tolerances: Tolerances) -> bool:
+    promised = math.inf if direction is None else abs(direction @ after.gradient)
+    return _is_slight(before, after, tolerances) or bool(
+        promised < tolerances.tol_rel_grad * _rounding(after)
     )
 
 
 def _line_search(start: Point, direction: Floats) -> Search[tuple[Point, bool]]:
-    """A higher point, or `start` if there is none, and whether the slope has levelled off there."""
+    """A higher point, or `start` if the line has none or no end of them, and whether the slope levels off there."""
     slope = float(direction @ start.gradient)
     best, short, long, length = start, 0.0, math.inf, 1.0
     for _ in range(_MOST_TRIALS if 0 < slope < math.inf else 0):
         trial = yield from _point_at(start.position + length * direction)
-        if trial.lp < start.lp + _LEAST_RISE * length * slope:
+        if trial.lp < start.lp + _LEAST_RISE * length * slope - _NOISE * _rounding(start):
             long = length
         elif direction @ trial.gradient <= _MOST_SLOPE * slope:
             return trial, True
@@ -124,4 +142,7 @@ def _line_search(start: Point, direction: Floats) -> Search[tuple[Point, bool]]:
             # The top of the parabola through both ends, which is at 0 after a rejection.
             top = 0.5 * slope * length / (slope * length + start.lp - trial.lp)
             length *= min(max(0.1, top), 0.5)
-    return (best if best.lp > start.lp else start), False
+    if long == math.inf or not short:
+        return start, False
+    # With no rise anywhere in the bracket, the slope is lost in the noise of the density.
+    return (best, False) if best.lp > start.lp else (start, True)

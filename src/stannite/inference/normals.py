@@ -9,6 +9,7 @@ import numpy as np
 from stannite.inference.searches import Floats, Search
 
 _FEWEST_FOR_A_TAIL: Final = 25
+_LEAST_OTHER_WEIGHT: Final = 0.1
 _ALIKE: Final = 1e-3  # log weights this close to their mean have no tail to fit
 
 
@@ -47,7 +48,9 @@ def smoothed_weights(log_ratios: Floats) -> tuple[Floats, float | None]:
         with np.errstate(all="ignore"):
             # ArviZ takes log likelihoods, which are minus the log ratios of leaving a row out.
             smoothed, shape = array_stats.psislw(-log_weights)
-        pareto_k = float(shape) if np.isfinite(shape) else math.inf
+        # Where one weight outweighs all the rest, the tail underflows and its fit means nothing.
+        lopsided = shape < 1 and np.exp(log_weights).sum() < 1 + _LEAST_OTHER_WEIGHT
+        pareto_k = float(shape) if np.isfinite(shape) and not lopsided else math.inf
         log_weights = smoothed if np.isfinite(smoothed).all() else log_weights
     weights = np.exp(log_weights)
     return weights / weights.sum(), pareto_k

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.compiler import interface
-from stannite.compiler.lower.constraints import constrained_leaves
 from stannite.language import tree, types
 from stannite.language.tree import ConstraintKind
 from stannite.results.tuples import OuterAxes
@@ -39,21 +38,29 @@ def outer_axes(program: tree.Program) -> OuterAxes:
 
 def parameters_among(program: tree.Program, variables: Leaves) -> dict[str, NDArray[Any]]:
     """Rounding in a file breaks constraints such as a sum of 1, so that much is mended."""
+    kinds = {
+        name: kind for each in program.parameters for name, kind in _constraints(each.name, each.sized_type)
+    }
     found = {}
-    for parameter in program.parameters:
-        shapes = [()] * len(interface.fields([parameter]))
-        for leaf in constrained_leaves(parameter, shapes):
-            if leaf.name in variables:
-                values = np.asarray(variables[leaf.name])
-                usable = values.size and values.ndim > types.rank(leaf.type)
+    for field in interface.fields(program.parameters):
+        if field.name in variables:
+            values = found[field.name] = np.asarray(variables[field.name])
+            if field.name in kinds and values.size and values.ndim > types.rank(field.type):
                 with np.errstate(all="ignore"):
-                    mended = _onto_constraint(leaf.kind, values) if usable else values
-                    slight = (
-                        mended is values
-                        or np.abs(mended - values).max() <= _MOST_ROUNDING * np.abs(values).max()
-                    )
-                found[leaf.name] = mended if slight else values
+                    mended = _onto_constraint(kinds[field.name], values)
+                    if np.abs(mended - values).max() <= _MOST_ROUNDING * np.abs(values).max():
+                        found[field.name] = mended
     return found
+
+
+def _constraints(name: str, sized: tree.SizedType) -> Iterator[tuple[str, ConstraintKind]]:
+    if isinstance(sized, tree.SizedTuple):
+        for number, slot in enumerate(sized.elements, start=1):
+            yield from _constraints(f"{name}.{number}", slot)
+    elif isinstance(sized, tree.SizedArray):
+        yield from _constraints(name, sized.element)
+    else:
+        yield name, sized.constraint.kind
 
 
 def _onto_constraint(kind: ConstraintKind, values: NDArray[Any]) -> NDArray[Any]:

@@ -68,7 +68,7 @@ def failure(summit: Summit, iterations: str) -> SamplingError | None:
             hint=f"Raise {iterations}, or center and scale the predictors. {unbounded}",
         )
     return SamplingError(
-        f"The optimizer did not converge: after {summit.iterations:,} iterations {state}, yet no step raises it.",
+        f"The optimizer did not converge: after {summit.iterations:,} iterations {state}, and no step nears a mode.",
         hint=f"{unbounded} Otherwise declare the bounds of each parameter, or try other `inits`.",
     )
 

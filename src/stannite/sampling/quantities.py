@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def points_of(fit: Fit, target: Target, argument: str) -> NDArray[np.float64]:
     """Its draws on the target's unconstrained scale, as `(chains, draws, dim)`."""
     program, count = target._binding.program, math.prod(fit._shape)
-    leaves = parameters_among(program, fit.stan_variables())
+    leaves = parameters_among(program, {name: fit.stan_variable(name) for name in fit._variables})
     for field, shape, _ in target._binding.columns:
         if field.declaration not in program.parameters:
             break
