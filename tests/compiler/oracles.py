@@ -15,11 +15,15 @@ from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Job
 from stannite.compiler.lower.programs import lower_density
 from stannite.data import read_data
-from stannite.errors import Source
-from stannite.ir.interpret import Interpreter
+from stannite.errors import DataError, Source
+from stannite.ir.interpret import Failure, Interpreter
 from stannite.ir.program import Plan, Program
 
 Result = tuple[float, np.ndarray]
+
+
+class Rejected(Exception):
+    pass
 
 
 class Case:
@@ -85,7 +89,8 @@ class Case:
                 machine.write(POSITION, 0, point)
                 (rejection,) = machine.run()
                 if point is theta:
-                    assert rejection is None, rejection.text
+                    if rejection:
+                        raise Rejected(rejection.text)
                     results.append(
                         (float(machine.read_all(LOG_DENSITY)[0, 0]), machine.read_all(GRADIENT)[0])
                     )
@@ -108,3 +113,19 @@ def assert_gradient_is_right(case: Case, theta: np.ndarray) -> Result:
     error = 1e-5 * (1 + np.linalg.norm(gradient)) + 1e-8 * abs(value)
     assert gradient @ direction == pytest.approx(case.slope(theta, direction), abs=error), "the gradient"
     return value, gradient
+
+
+def assert_all_reject_or_none(case: Case, theta: np.ndarray) -> bool:
+    """Whether they reject. The interpreter raises an internal error at any index that is out of range."""
+    try:
+        value = case.value(theta)
+    except Failure:
+        for job in (Job.GRADIENT, Job.DEVICE_GRADIENT):
+            with pytest.raises(Failure):
+                case.interpreted(theta, job)
+        with pytest.raises((DataError, Rejected)):
+            case.compiled(theta)
+        return True
+    expected = value, case.interpreted(theta, Job.DEVICE_GRADIENT)[1]
+    assert_same(case.compiled(theta), expected)
+    return False

@@ -1,6 +1,7 @@
 """A seeded generator of well-typed Stan programs whose indexes are in range and whose values stay moderate."""
 
 import random
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -89,6 +90,7 @@ class _Writer:
         self.serial = 0
         self.loops = 0
         self.may_jump = False
+        self.in_parallel = False
         self.has_data = False
         self.has_target = False
         self.result: str | None = None
@@ -202,7 +204,9 @@ class _Writer:
             at = self.has_data and self.position("G")
             return f"sum({self.vector('N', 0)}[first[{at}]:last[{at}]])" if at else None
 
-        def rare() -> str:
+        def rare() -> str | None:
+            if self.in_parallel:
+                return self.pick(ragged_sum, lambda: f"fmin({part()}, {self.integer()} % 3 - 0.4321)")
             return self.pick(
                 lambda: f"nest({part()}, {self.integer()} % 3)",
                 lambda: f"sum(grow({part()}, {self.integer()} % 4))",
@@ -381,6 +385,17 @@ class _Writer:
         self.loops -= 1
         self.may_jump = could_jump
 
+    def independent_rows(self) -> None:
+        """A loop that is likely to run in SIMD lanes and in chunks, whatever goes on within a row."""
+        at, axis = self.fresh("i"), self.pick("N", "N", "N", "G")
+        with self.block(f"for ({at} in 1:{axis})", Position(at, axis)):
+            self.names = [name._replace(assignable=False) for name in self.names]
+            self.axes, self.in_parallel = ["K", "K", "3", "3", "H", "17"], True
+            name = self.declare()
+            self.statements(self.pick(1, 2, 3), 2)
+            self.use(next(each for each in self.names if each.text == name))
+            self.in_parallel = False
+
     def branch(self, depth: int) -> None:
         with self.block(f"if ({self.condition()})"):
             self.statements(self.pick(1, 2), depth - 1)
@@ -460,5 +475,27 @@ class _Writer:
         with self.block("model"):
             for name in self.names[12:]:
                 self.use(name)
+            if self.chance(0.5):
+                self.independent_rows()
+                statements -= 2
             self.statements(statements, 3)
         return "\n".join(self.lines)
+
+
+def with_faults(code: str, seed: int) -> str:
+    """The same program, with a few indexes or scales that may be out of range."""
+    rng = random.Random(seed)
+    places = list(
+        re.finditer(r"(?<=\[)i\d+(?=[\],])|(?<=, )1 \+ square(?=\()|1e6", code[code.index("parameters {") :])
+    )
+    for place in sorted(rng.sample(places, min(2, len(places))), key=re.Match.start, reverse=True):
+        start, end = (code.index("parameters {") + each for each in place.span())
+        slips = [
+            place[0] + slip for slip in (" + 1", " - 1", " + (a > 0)", " - 99999999 * (a < 0)", " + flag")
+        ]
+        code = (
+            code[:start]
+            + {"1e6": "0.5", "1 + square": "0.3 + "}.get(place[0], rng.choice(slips))
+            + code[end:]
+        )
+    return code

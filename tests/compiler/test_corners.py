@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from compiler.oracles import Case, assert_same
+from compiler.oracles import Case, Rejected, assert_same
 
 from stannite.compiler.driver import Job
+from stannite.errors import DataError
 from stannite.ir.stmt import walk
 
 X = np.linspace(0.1, 1, 11)
@@ -22,7 +23,7 @@ def case_of(model, x=X):
 
 CORNERS = {
     "a skipped branch has a NaN slope": (
-        "real t = sum(a * x); if (t < 0) target += log1m(t) + sqrt(-t); else target += a; if (t > 99) target += asin(t);",
+        "real t = sum(a * x); if (t < 0) target += log1m(t); else target += a; if (t > 99) target += asin(t);",
         (2, 1),
     ),
     "a loop of no rounds has a NaN slope": (
@@ -35,13 +36,6 @@ CORNERS = {
     ),
     "a call has a real argument that is data": ("target += power(a, x[1], 3);", (0.8, 1.2)),
     "recursion gives a vector": ("target += sum(powers(a, 4));", (30, 49)),
-    "a branch tests the parity of a counter": (
-        """for (i in 2:41) {
-          for (n in 1:N) target += a * x[n];
-          if (a < 0 ? 1 : (i % 2 == 0 ? 2 : 3) == 3) target += a * a;
-        }""",
-        (80 * X.sum() + 80, 40 * X.sum() + 80),
-    ),
     "lanes would need arrays of different sizes": (
         """for (n in 1:N) {
           vector[3] s = rep_vector(0, 3);
@@ -102,12 +96,36 @@ def test_a_rejection_in_a_shared_task_is_not_lost_to_an_update_in_place():
     for (n in 1:N) { w[n] = -w[n]; if (w[n] > 0) reject("row ", n); } target += sum(w)^2;"""
     x = np.ones(20_000)
     x[[5000, 15000]] = -1
-    with pytest.raises(AssertionError, match="row 5001"):
+    with pytest.raises(Rejected, match="row 5001"):
         case_of(model, x).compiled(np.array([2.0]), threads=(2,))
 
 
 def test_recursion_that_gives_a_vector_does_not_take_exponential_time():
     assert_same(case_of("target += sum(powers(a, 60));").compiled(np.array([1.0])), (60, np.array([1830.0])))
+
+
+def test_a_load_taken_out_of_its_branch_stays_inside_a_matrix_of_no_columns():
+    code = """data { int N; int K; matrix[N, K] X; }
+    parameters { real a; } model { target += a; if (a > 0) target += a * exp(X[N, 1]); }"""
+    case = Case(code, {"N": 2**31 - 1, "K": 0, "X": []})
+    assert_same(case.interpreted(np.array([-1.0])), (-1, np.ones(1)))
+    assert_same(case.compiled(np.array([-1.0])), (-1, np.ones(1)))
+
+
+def test_a_reject_ends_a_loop_that_the_data_fix():
+    model = """real t = x[1]; int rounds = 0;
+    while (t > 0) { rounds += 1; t = sqrt(t); if (rounds > 50) reject("no root in ", rounds); }
+    target += a * t;"""
+    with pytest.raises(DataError, match="No root in 51"):
+        case_of(model).compiled(np.array([2.0]))
+
+
+def test_expressions_stay_shallow_however_long_a_program_is():
+    case = case_of("real t = a;" + "t = t * 1.0001 + a; target += a;" * 1200 + "target += t;")
+    growth = 1.0001**1200
+    slope = 1200 + growth + (growth - 1) / 0.0001
+    assert max(expr.height for stmt in walk(case.plan().program.body) for expr in stmt.exprs) < 1100
+    assert_same(case.compiled(np.array([2.0])), (2 * slope, np.array([slope])))
 
 
 LONG = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from compiler.oracles import Case, assert_gradient_is_right, assert_same
-from compiler.random_programs import random_data, random_program
+from compiler.oracles import Case, assert_all_reject_or_none, assert_gradient_is_right, assert_same
+from compiler.random_programs import random_data, random_program, with_faults
 
 from stannite.backends.cpu import compile as native
 from stannite.compiler import pipeline
@@ -49,6 +49,14 @@ def test_code_for_narrower_vectors_agrees(monkeypatch, processor, needs):
     for seed in (3, 5, 7):
         case, theta = sample(seed, SMALL | {"N": 13})
         assert_same(case.compiled(theta), case.interpreted(theta))
+
+
+def test_an_index_or_a_scale_out_of_range_is_rejected_on_every_path():
+    outcomes = set()
+    for seed in range(8):
+        case = Case(with_faults(random_program(seed, 3), seed), random_data(seed, SMALL))
+        outcomes.add(assert_all_reject_or_none(case, np.random.default_rng(seed).uniform(-1, 1, case.dim)))
+    assert outcomes == {True, False}
 
 
 def test_opencl_agrees(opencl_device):

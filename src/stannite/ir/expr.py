@@ -30,6 +30,9 @@ BOOL: Final = Kind.BOOL
 
 Number: TypeAlias = bool | int | float
 
+# Passes recurse over expressions, so a value that is higher than this is kept in memory and not built upon.
+TALLEST: Final = 500
+
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 

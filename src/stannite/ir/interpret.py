@@ -91,9 +91,7 @@ class Interpreter:
         shape = [self.evaluate(size, memo) for size in buffer.shape]
         if not all(0 <= digit < size for digit, size in zip(digits, shape, strict=True)):
             # A clamped load from an empty buffer is allowed, and its value is never used.
-            if 0 in shape and not any(
-                digit > 0 for digit, size in zip(digits, shape, strict=True) if not size
-            ):
+            if 0 in shape and not any(digits):
                 return np.zeros(1, float if buffer.kind is REAL else int), 0
             raise InternalError(f"index {digits} is outside {buffer.name}{shape}")
         return self._array(buffer.root), self.evaluate(buffer.position(index), memo)

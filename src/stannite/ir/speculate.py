@@ -1,6 +1,6 @@
 """Evaluating an expression where the program would not have: before its check, or outside its branch."""
 
-from stannite.ir.expr import Expr, Index, Load, is_in_range, load, maximum, minimum, nodes
+from stannite.ir.expr import Expr, Index, Load, is_in_range, load, maximum, minimum, nodes, select
 from stannite.ir.rewrite import Rewriter
 
 
@@ -9,7 +9,14 @@ def is_safe_anywhere(expr: Expr) -> bool:
 
 
 def clamped(index: Index, shape: Index) -> Index:
-    return tuple(maximum(0, minimum(digit, size - 1)) for digit, size in zip(index, shape, strict=True))
+    """In an empty buffer every digit is 0, since only the place of its first element may be touched."""
+    digits = []
+    for axis, (digit, size) in enumerate(zip(index, shape, strict=True)):
+        last = size - 1
+        for other in shape[:axis] + shape[axis + 1 :]:
+            last = select(other > 0, last, 0)
+        digits.append(maximum(0, minimum(digit, last)))
+    return tuple(digits)
 
 
 def speculate(expr: Expr) -> Expr:

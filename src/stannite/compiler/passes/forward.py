@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from stannite.ir.expr import (
     FALSE,
+    TALLEST,
     TRUE,
     Buffer,
     Const,
@@ -170,7 +171,8 @@ class _Forwarder(Rewriter):
                 self.contents[buffer] = self.held(buffer).spoilt_at(index)
                 return (Accumulate(buffer, index, value),)
             value = old + value
-        self.contents[buffer] = self.held(buffer).spoilt_at(index).holding(index, value)
+        others = self.held(buffer).spoilt_at(index)
+        self.contents[buffer] = others.holding(index, value) if value.height <= TALLEST else others
         self.stored_here.add(buffer)
         return (Store(buffer, index, value),)
 

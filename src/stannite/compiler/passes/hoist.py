@@ -29,6 +29,7 @@ from stannite.ir.stmt import (
     Write,
     defined_in,
     effects_of,
+    fails,
     walk,
 )
 from stannite.ir.table import Tables
@@ -148,11 +149,19 @@ class _Hoister(Rewriter):
                 blocks.append(self.block(block))
                 if isinstance(header, Repeat):
                     header = replace(header, again=self.expr(header.again))
-            mirrored.append(tuple(self.mirror or ()))
+            mirrored.append(block if self._ends_a_fixed_loop(block) else tuple(self.mirror or ()))
         if mirror is not None:
             mirror.append(stmt.with_blocks(mirrored))
         self.mirror, self.loops = outer
         return header.with_blocks(blocks)
+
+    def _ends_a_fixed_loop(self, block: Block) -> bool:
+        """A `reject` may be the only way out of a `while`, which `prepare` must then have too."""
+        return (
+            fails(block)
+            and any(isinstance(loop, Repeat) for loop in self.loops)
+            and self.variation.varying.isdisjoint(effects_of(block).touches)
+        )
 
     def _without_fixed_terms(self, stmt: Stmt) -> Stmt:
         if not (

@@ -7,8 +7,22 @@ from typing import NamedTuple
 
 from stannite.compiler.reverse.activity import is_active
 from stannite.errors import InternalError
-from stannite.ir.expr import REAL, SELECT, TRUE, Apply, Buffer, Expr, Load, Var, known, real, select
-from stannite.ir.stmt import Accumulate, Stmt
+from stannite.ir.expr import (
+    REAL,
+    SELECT,
+    TALLEST,
+    TRUE,
+    Apply,
+    Buffer,
+    Expr,
+    Load,
+    Var,
+    known,
+    load,
+    real,
+    select,
+)
+from stannite.ir.stmt import Accumulate, Alloc, Stmt, Store
 
 
 class Adjoint(NamedTuple):
@@ -43,7 +57,12 @@ class Adjoints:
 
     def add(self, expr: Expr, adjoint: Adjoint) -> None:
         if self.is_active(expr) and known(adjoint.value) != 0:
-            self.waiting[expr] = self.waiting[expr] + adjoint if expr in self.waiting else adjoint
+            total = self.waiting[expr] + adjoint if expr in self.waiting else adjoint
+            if total.value.height > TALLEST:
+                cell = Buffer("adjoint", REAL)
+                self.stmts += [Alloc(cell), Store(cell, (), total.plain)]
+                total = Adjoint(load(cell), TRUE if total.guard is TRUE else load(cell).ne(0))
+            self.waiting[expr] = total
 
     def to_memory(self, element: Load, adjoint: Adjoint) -> None:
         if element.buffer in self.active:
