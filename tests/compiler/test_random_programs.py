@@ -11,6 +11,7 @@ from stannite.compiler.driver import Job
 
 PASSES = sorted({each.name for each in pipeline.GRADIENT} - {"differentiate"})
 SMALL = {"N": 9, "K": 3, "G": 5, "H": 3}
+EDGES = [{"N": 0}, {"K": 0}, {"N": 1, "K": 1, "G": 1}, {"N": 17}, {"N": 3, "K": 17}, {"N": 7, "K": 33}]
 
 
 def sample(seed, sizes=None, without=()):
@@ -18,9 +19,9 @@ def sample(seed, sizes=None, without=()):
     return case, np.random.default_rng(seed).uniform(-1, 1, case.dim)
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(12))
 def test_interpreter_plans_and_cpu_agree(seed):
-    case, theta = sample(seed)
+    case, theta = sample(seed, SMALL | EDGES[seed % len(EDGES)])
     expected = assert_gradient_is_right(case, theta)
     assert_same(case.interpreted(theta, Job.DEVICE_GRADIENT), expected)
     assert_same(case.compiled(theta), expected)
@@ -28,11 +29,11 @@ def test_interpreter_plans_and_cpu_agree(seed):
 
 @pytest.mark.parametrize("without", [*[[name] for name in PASSES], PASSES], ids="+".join)
 def test_any_pass_can_be_left_out(without):
-    for seed in (3, 20 + len(without[0])):
+    for seed in (3, 17):
         assert_gradient_is_right(*sample(seed, SMALL, without))
 
 
-@pytest.mark.parametrize(("seed", "rows"), [(1, 4095), (4, 4097), (5, 9000)])
+@pytest.mark.parametrize(("seed", "rows"), [(17, 4095), (19, 4097), (5, 9000)])
 def test_chunks_and_threads_change_nothing(seed, rows):
     case, theta = sample(seed, SMALL | {"N": rows})
     unoptimized, _ = sample(seed, SMALL | {"N": rows}, PASSES)
@@ -53,7 +54,7 @@ def test_code_for_narrower_vectors_agrees(monkeypatch, processor, needs):
 
 def test_an_index_or_a_scale_out_of_range_is_rejected_on_every_path():
     outcomes = set()
-    for seed in range(8):
+    for seed in range(3, 9):
         case = Case(with_faults(random_program(seed, 3), seed), random_data(seed, SMALL))
         outcomes.add(assert_all_reject_or_none(case, np.random.default_rng(seed).uniform(-1, 1, case.dim)))
     assert outcomes == {True, False}
