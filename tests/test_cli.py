@@ -96,7 +96,8 @@ def test_check_explain_and_devices_report_on_standard_output(stannite):
         (["sample", "mean.stan"], "`N`"),
         (["check", "broken.stan"], "broken.stan, line 3"),
         (["check", "mean.stan", "--data", "short.json"], "`y`"),
-        (["summary", "trial.csv"], "not a saved fit"),
+        (["summary", "mean.json"], "not a saved fit"),
+        (["summary", "trial.csv"], "not a Stan CSV file"),
     ],
 )
 def test_a_mistake_is_one_message_on_standard_error(stannite, arguments, message):

@@ -318,7 +318,7 @@ def _require_writable(output: Path | None, chains: int, inputs: list[Path | None
         return
     from stannite.results.storage import require_writable
 
-    for file in _output_paths(output, chains):
+    for file in {output, *_output_paths(output, chains)}:
         require_writable(file)
         if file.exists() and any(path and path.exists() and file.samefile(path) for path in inputs):
             raise st.DataError(f"`--output` would overwrite the input {str(file)!r}.")

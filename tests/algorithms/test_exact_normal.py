@@ -81,6 +81,16 @@ def test_mean_field_advi_finds_the_conditional_variances():
     assert (unconstrained(fit).mean(axis=0) - MEAN) / SD == pytest.approx(0, abs=0.1)
 
 
+def test_quantities_are_drawn_for_each_earlier_draw(device):
+    earlier = MODEL.laplace_sample(DATA, seed=1, device="cpu")
+    later = MODEL.generate_quantities(DATA, earlier, seed=1, device=device)
+    assert (
+        stats.kstest((later.variable("noisy") - earlier.variable("x[1]")).ravel() / 2, "norm").pvalue > 0.01
+    )
+    assert not np.isin(later.variable("noisy"), earlier.variable("noisy")).any()
+    assert (later.info.algorithm, later.info.device) == ("laplace", device)
+
+
 def test_fixed_parameters_stay_while_quantities_are_drawn(device):
     inits = [{"x": [chain, 0, 0], "scale": 2} for chain in (10, 20)]
     fit = MODEL.sample(DATA, fixed_param=True, inits=inits, chains=2, thin=2, seed=1, device=device)

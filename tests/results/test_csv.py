@@ -77,6 +77,8 @@ def test_a_chain_is_read_with_its_settings(read, text):
         ([CHAIN.replace("a.2.1", "a[2]")], "Column 9"),
         ([CHAIN.replace("thin = 2", "thin = 0")], "`thin`"),
         ([CHAIN.partition("# Adaptation")[0]], "no draws after warm-up"),
+        ([CHAIN.replace("-1,0.9", "#N/A,0.9")], "On line 21 of .* `lp__` is '#N/A'"),
+        ([CHAIN.replace(",", ";")], "separated by commas"),
         ([CHAIN, CHAIN], "the same chain"),
         ([CHAIN, CHAIN.replace("z.", "w.")], "differ in their columns"),
         ([CHAIN, CHAIN.partition("-2,0.8")[0]], "did not finish"),

@@ -10,9 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
+from stannite.results.csv_names import parse_column
 
+_LAYOUT_HINT: Final = (
+    "Columns are separated by commas, and only comments that start with # may come before them."
+)
 _SETTING: Final = re.compile(r"(\w[\w ]*?)\s*=\s*(.*?)(?:\s*\(Default\))?")
 _ELAPSED: Final = re.compile(r"([\d.e+-]+) seconds \((Warm-up|Sampling)\)")
+_SPREADSHEET_ERROR: Final = re.compile(r"#(N/A|[A-Z]+(/0)?[!?])")
 _PADDING: Final = ' \t\r\n",'  # a spreadsheet quotes cells, and pads rows to one length
 
 
@@ -67,7 +72,7 @@ def parse_file(path: Path) -> StanCsv:
         with path.open(encoding="utf-8-sig") as file:
             for number, raw in enumerate(file, start=1):
                 line = raw.strip(_PADDING)
-                if line.startswith("#"):
+                if line.startswith("#") and not _SPREADSHEET_ERROR.match(line):
                     comments.append(line[1:].strip(_PADDING))
                 elif line:
                     rows[number] = raw.replace('"', "").rstrip(_PADDING)
@@ -85,8 +90,14 @@ def parse_file(path: Path) -> StanCsv:
     if "method" not in settings and "lp__" not in columns:
         raise DataError(
             f"{path} is not a Stan CSV file: no comment names its method, and line {first} has no column `lp__`.",
-            hint="Columns are separated by commas, and only comments that start with # may come before them.",
+            hint=_LAYOUT_HINT,
         )
+    for number, column in enumerate(columns, start=1):
+        if not parse_column(column):
+            raise DataError(
+                f"Column {number} on line {first} of {path}, {column[:40]!r}, is not named as Stan names them.",
+                hint=_LAYOUT_HINT,
+            )
     return StanCsv(path, comments, settings, columns, _numbers(path, columns, rows))
 
 

@@ -144,11 +144,7 @@ class _Leaves:
         self.statistics = {name: at for at, column in enumerate(file.columns) if (name := known.get(column))}
         scalars: dict[str, list[tuple[Scalar, int]]] = {}
         for at, column in enumerate(file.columns):
-            if not (scalar := parse_column(column)):
-                raise DataError(
-                    f"Column {at + 1} of {file.path}, {column!r}, is not named as Stan names them."
-                )
-            if not column.endswith("__"):
+            if not column.endswith("__") and (scalar := parse_column(column)):
                 scalars.setdefault(scalar.leaf, []).append((scalar, at))
         if not (scalars or self.statistics):
             raise DataError(f"{file.path} has no variables.")

@@ -220,6 +220,8 @@ def random_draws(fit: Fit, seed: int | None, count: int) -> dict[str, NDArray[An
     """Each variable as `(count, ...)`. The draws differ as far as they can, though resampling repeats some."""
     if not (isinstance(count, int | np.integer) and count >= 1):
         raise DataError(f"`chains` must be a whole number of 1 or more, but it is {count!r}.")
+    if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
+        raise DataError(f"`seed` must be a whole number of 0 or more, but it is {seed!r}.")
     if not (total := math.prod(fit._shape)):
         raise DataError("The fit has no draws to start from.")
     order = np.random.default_rng(seed).permutation(total)

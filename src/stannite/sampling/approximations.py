@@ -8,13 +8,13 @@ import numpy as np
 from stannite.data import Values
 from stannite.errors import SamplingError
 from stannite.inference.advi import AdviSettings, Progress, fit_normal
-from stannite.inference.arguments import one_of, switch, whole_number
+from stannite.inference.arguments import invalid, one_of, switch, whole_number
 from stannite.inference.curvature import require_room_for_a_matrix
 from stannite.inference.laplace import normal_at
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
 from stannite.inference.searches import Floats, log_densities, run_alone, run_together
-from stannite.results import Approximation, Mode, preload_diagnostics
+from stannite.results import Approximation, Fit, Mode, preload_diagnostics
 from stannite.results.contents import Contents
 from stannite.results.csv_reading import read_cmdstan_csv
 from stannite.results.draws import scalars_of
@@ -93,6 +93,8 @@ def laplace_sample(
     opt_args: Mapping[str, Any] | None,
 ) -> Approximation:
     draws, calculate_lp = whole_number("draws", draws, 1), switch("calculate_lp", calculate_lp)
+    if not isinstance(opt_args, Mapping | None):
+        raise invalid("opt_args", "a dict", opt_args)
     jacobian, options = switch("jacobian", jacobian), dict(opt_args or {})
     if mode is not None and options:
         raise SamplingError("`opt_args` has no meaning when `mode` is given.")
@@ -125,7 +127,7 @@ def laplace_sample(
 
 
 def _given_mode(given: Mode | FilePath, jacobian: bool) -> Mode:
-    mode = given if isinstance(given, Mode) else read_cmdstan_csv(given)
+    mode = given if isinstance(given, Mode | Fit) else read_cmdstan_csv(given)
     if not isinstance(mode, Mode):
         raise SamplingError("`mode` must be a result of `optimize`, or a CSV file of one.")
     if mode.jacobian != jacobian:

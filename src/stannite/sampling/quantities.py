@@ -69,7 +69,11 @@ def generate_quantities(
     contents["variables"], contents["outer_axes"] = fresh["variables"], fresh["outer_axes"]
     contents["stancode"], contents["outputs"] = fresh["stancode"], fresh["outputs"]
     contents["info"] = replace(
-        fit.info, seed=session.settings.seed, seconds={**fit.info.seconds, **session.seconds}
+        fit.info,
+        device=fresh["info"].device,
+        device_name=fresh["info"].device_name,
+        seed=session.settings.seed,
+        seconds={**fit.info.seconds, **session.seconds},
     )
     if isinstance(previous, Mode):
         contents["info"] = replace(contents["info"], algorithm=FIXED_PARAM)
