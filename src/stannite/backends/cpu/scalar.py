@@ -190,7 +190,9 @@ class ScalarWriter:
             return text.at_entry(f"alloca [{max(length, 1)} x {spelling.vector_of(element, lanes)}]")
         start = self.top
         padded = text.value(f"add i64 {text.value(f'mul i64 {length}, {8 * lanes}')}, {8 * lanes + 63}")
-        self.top = text.value(f"getelementptr i8, ptr {start}, i64 {text.value(f'and i64 {padded}, -64')}")
+        end = text.value(f"getelementptr i8, ptr {start}, i64 {text.value(f'and i64 {padded}, -64')}")
+        # Left to see each address as the sum of all earlier sizes, LLVM's analysis of loops can take minutes.
+        self.top = text.value(f"freeze ptr {end}")
         with text.when(
             text.value(f"icmp ugt ptr {self.top}, {text.pointer(Context.ARENA_END)}"), rarely=True
         ):
