@@ -41,9 +41,11 @@ def test_group_sums_are_right_with_few_or_many_rows_to_a_group(rows: int, groups
         model { for (n in 1:N) if (x[n] > -1) target += x[n] * (effect[first[n]] - 2 * effect[second[n]]); }
     """
     rng = np.random.default_rng(rows)
-    first, second = np.sort(rng.integers(groups, size=rows)), rng.integers(groups, size=rows)
+    first, second = np.sort(rng.integers(groups, size=rows)), np.arange(rows) % max(groups, 1)
     x = rng.normal(size=rows)
     data = {"N": rows, "J": groups, "first": first + 1, "second": second + 1, "x": x}
-    _, gradient = st.Model(code=code).bind(data, device="cpu").log_density_gradient(np.ones(groups))
+    effect = rng.normal(size=groups)
+    value, gradient = st.Model(code=code).bind(data, device="cpu").log_density_gradient(effect)
     expected = np.bincount(first, x * (x > -1), groups) - 2 * np.bincount(second, x * (x > -1), groups)
     np.testing.assert_allclose(gradient, expected, atol=1e-11)
+    assert value == pytest.approx(expected @ effect)

@@ -22,10 +22,12 @@ from stannite.ir.expr import (
     Index,
     Kind,
     Operand,
+    Var,
     convert,
     product,
     wrap,
 )
+from stannite.ir.stmt import Block
 from stannite.language import types
 from stannite.language.types import Type
 
@@ -126,6 +128,14 @@ def copy(builder: Builder, tensor: Tensor, name: str = "tmp") -> Array:
 def reusable(builder: Builder, tensor: Tensor) -> Tensor:
     """The same value, fit to have each element read many times."""
     return tensor if tensor.cheap else in_memory(builder, tensor.type, copy(builder, tensor).buffer)
+
+
+def trial_read(builder: Builder, tensor: Tensor) -> tuple[Index, Block]:
+    """An unknown index, and the code that would read the element there. The program does not get it."""
+    index = tuple(Var("i", INT, size) for size in tensor.shape)
+    with builder.capture() as stmts:
+        builder.let(tensor[index])
+    return index, tuple(stmts)
 
 
 def describe_shape(shape: Sequence[Expr]) -> str:

@@ -5,11 +5,11 @@ from typing import Final, NamedTuple
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import fabs, log, sqrt, square
-from stannite.ir.expr import INT, ONE, Expr, Load, Var, known, nodes, select
+from stannite.ir.expr import INT, ONE, Expr, Load, known, nodes, select
 from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import frozen_part, matrix, stored, transposed, with_tangents
 from stannite.library.structure import require_symmetric
-from stannite.library.values import Tensor, copy, reusable
+from stannite.library.values import Tensor, copy, reusable, trial_read
 
 _LONGEST_SHORT_AXIS: Final = 8
 
@@ -32,11 +32,9 @@ def _is_long(size: Expr) -> bool:
 
 def _by_columns(builder: Builder, value: Tensor) -> Tensor:
     """Reusable, with the elements of a column next to each other: a transposed table is worth a copy."""
-    row, column = Var("i", INT, value.shape[0]), Var("j", INT, value.shape[1])
     if value.cheap:
-        with builder.capture() as reads:
-            element = value[row, column]
-        roots = [element, *(expr for stmt in reads for expr in stmt.exprs)]
+        (row, _), reads = trial_read(builder, value)
+        roots = [expr for stmt in reads for expr in stmt.exprs]
         if not any(isinstance(n, Load) and any(row in at.free for at in n.args[1:]) for n in nodes(roots)):
             return value
     return stored(builder, copy(builder, value))
@@ -135,8 +133,8 @@ class Elimination(NamedTuple):
     sign: Expr  # of that permutation
 
 
-def eliminate(builder: Builder, value: Tensor) -> Elimination:
-    """The LU decomposition of a square matrix, with partial pivoting."""
+def eliminate(builder: Builder, value: Tensor, *, skip_zeros: bool = False) -> Elimination:
+    """The LU decomposition of a square matrix, with partial pivoting. Skipped zeros lose their derivatives."""
     size = value.shape[0]
     work = copy(builder, value, "factors")
     origins = builder.array((size,), INT, "origins")
@@ -159,9 +157,13 @@ def eliminate(builder: Builder, value: Tensor) -> Elimination:
         with builder.loop(remaining) as below:
             # A zero pivot has only zeros below it, and must leave a determinant of zero, not NaN.
             work[k + 1 + below, k] = work[k + 1 + below, k] / select(pivot.eq(0), 1.0, pivot)
-        with builder.loop(remaining) as beyond, builder.loop(remaining) as below:
-            row, column = k + 1 + below, k + 1 + beyond
-            work[row, column] = work[row, column] - work[row, k] * work[k, column]
+        with builder.loop(remaining) as beyond:
+            column = k + 1 + beyond
+            with builder.loop(
+                select(work[k, column].eq(0), 0, remaining) if skip_zeros else remaining
+            ) as below:
+                row = k + 1 + below
+                work[row, column] = work[row, column] - work[row, k] * work[k, column]
     return Elimination(stored(builder, work), origins, sign.get())
 
 

@@ -5,7 +5,7 @@ from stannite.language import types
 from stannite.library.algebra.views import as_matrix, flattened, identity
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import checked_size, require_between, require_finite, require_match
-from stannite.library.values import Tensor, broadcast, kind_of, reusable, shape_of
+from stannite.library.values import Tensor, broadcast, kind_of, reusable, shape_of, trial_read
 
 
 def _in_all_forms(stem: str) -> list[str]:
@@ -83,6 +83,9 @@ def identity_matrix(call: Invocation, size: Expr) -> Tensor:
 @function("to_vector", "to_row_vector", "to_array_1d")
 def to_sequence(call: Invocation, value: Tensor) -> Tensor:
     if not isinstance(value.type, types.ArrayType):
+        if len(value.shape) == 2 and any(stmt.blocks for stmt in trial_read(call.builder, value)[1]):
+            # A product read as one long vector would gather from both its factors at every step.
+            value = reusable(call.builder, value)
         return Tensor(call.result, (value.size,), flattened(value).element, value.cheap)
 
     def element(position: Expr) -> Expr:
