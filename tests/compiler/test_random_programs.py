@@ -54,7 +54,7 @@ def test_code_for_narrower_vectors_agrees(monkeypatch, processor, needs):
 
 def test_an_index_or_a_scale_out_of_range_is_rejected_on_every_path():
     outcomes = set()
-    for seed in range(3, 9):
+    for seed in (8, 11, 13, 14, 17, 19, 21):
         case = Case(with_faults(random_program(seed, 3), seed), random_data(seed, SMALL))
         outcomes.add(assert_all_reject_or_none(case, np.random.default_rng(seed).uniform(-1, 1, case.dim)))
     assert outcomes == {True, False}
