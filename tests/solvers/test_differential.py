@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import stannite as st
 
@@ -128,6 +129,22 @@ def test_stiff_kinetics_as_an_ode_and_as_a_dae():
     value, gradient = target.log_density_gradient(np.tile(logs, 2))
     assert value == pytest.approx(2 * remaining(logs), rel=1e-7)
     assert gradient == pytest.approx(np.tile(differences(remaining, logs, 1e-2), 2), rel=1e-6)
+
+
+def test_a_stiff_system_with_many_states_and_few_couplings(device):
+    size = 30
+    exchange = np.eye(size, k=1) + 50 * np.eye(size, k=-1) + 200 * np.eye(size, k=-7) - 251 * np.eye(size)
+    exchange[0, 0] = -1
+    target = st.Model(
+        code="""
+    functions { vector f(real t, vector y, tuple(real, matrix) given) { return given.1 * (given.2 * y); } }
+    data { int N; matrix[N, N] exchange; }
+    parameters { real speed; }
+    model { target += ode_bdf(f, one_hot_vector(N, 1), 0, {2}, (speed, exchange))[1, N]; }"""
+    ).bind({"N": size, "exchange": exchange}, device=device)
+    final = expm(3 * exchange)[:, 0]
+    value, gradient = target.log_density_gradient([1.5])
+    assert (value, *gradient) == pytest.approx((final[-1], 2 * (exchange @ final)[-1]), rel=1e-8)
 
 
 def test_a_trial_step_that_leaves_the_domain_does_not_reach_the_gradient():

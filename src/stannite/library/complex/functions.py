@@ -179,23 +179,26 @@ def prod(call: Invocation, value: Value) -> Record:
     return Record((first.get(), second.get()))
 
 
+def _joined(call: Invocation, name: str, first: Part, second: Part) -> Part:
+    return _on_reals(replace(call, name=name, result=types.MATRIX), first, second)
+
+
+def real_form(call: Invocation, value: Value) -> Part:
+    """The real matrix that acts on the parts of a row, side by side, as the complex one does on the row."""
+    first, second = _reusable_parts(call, value)
+    negated = replace(call, result=types.MATRIX).map(operator.neg, second)
+    halves = _joined(call, "append_col", first, second), _joined(call, "append_col", negated, first)
+    return _joined(call, "append_row", *halves)
+
+
 @complex_function("/", "divide", "mdivide_right")
 def divide(call: Invocation, left: Value, right: Value) -> Record:
-    (a, b), (c, d) = parts(left), parts(right)
-    if not (isinstance(a, Tensor) and isinstance(c, Tensor)):
+    (a, b), divisor = parts(left), parts(right)[0]
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(divisor, Tensor)):
         return _map(call, operator.truediv, left, right)
-    assert isinstance(b, Tensor) and isinstance(d, Tensor)
-    require_divisible(call, c, transposed(as_matrix(a)), "columns")
-    on_matrices = replace(call, result=types.MATRIX)
-
-    def beside(first: Part, second: Part) -> Part:
-        return _on_reals(replace(on_matrices, name="append_col"), first, second)
-
-    # Side by side, the parts of the quotient solve one real system of twice the size.
-    c, d = reusable(call.builder, c), reusable(call.builder, d)
-    minus_d = on_matrices.map(operator.neg, d)
-    divisor = _on_reals(replace(on_matrices, name="append_row"), beside(c, d), beside(minus_d, c))
-    both = _on_reals(on_matrices, beside(as_matrix(a), as_matrix(b)), divisor)
+    require_divisible(call, divisor, transposed(as_matrix(a)), "columns")
+    dividend = _joined(call, "append_col", as_matrix(a), as_matrix(b))
+    both = _on_reals(replace(call, result=types.MATRIX), dividend, real_form(call, right))
     assert isinstance(both, Tensor)
     rows, columns = as_matrix(a).shape
 

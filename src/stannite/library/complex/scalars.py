@@ -28,6 +28,9 @@ class Complex:
     def __add__(self, other: Complex) -> Complex:
         return Complex(self.real + other.real, self.imag + other.imag)
 
+    def __sub__(self, other: Complex) -> Complex:
+        return Complex(self.real - other.real, self.imag - other.imag)
+
     def __neg__(self) -> Complex:
         return Complex(-self.real, -self.imag)
 

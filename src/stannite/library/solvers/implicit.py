@@ -13,10 +13,9 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN, power
 from stannite.ir.expr import ZERO, Expr, Operand, maximum, real, select
 from stannite.ir.tangent import frozen
-from stannite.library.algebra.dense import Elimination, eliminate
 from stannite.library.algebra.views import matrix, stored, vector
 from stannite.library.solvers.callbacks import Callback, direction, moving_vector
-from stannite.library.solvers.linear import filled, largest, substitute
+from stannite.library.solvers.linear import Factors, filled, largest
 from stannite.library.solvers.stepping import Errors, Tolerance, table
 from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, copy
@@ -43,6 +42,11 @@ _STATE: Final = 0
 _PROBE: Final = 1
 
 
+def _at(state: Expr, stage: Operand) -> Expr:
+    """A state's stages lie together, so that a banded Jacobian gives a banded system."""
+    return state * _STAGES + stage
+
+
 def _interpolated(at: Operand, value: Callable[[int], Expr]) -> Expr:
     """The parabola through the values at the nodes."""
     total = real(0)
@@ -53,7 +57,7 @@ def _interpolated(at: Operand, value: Callable[[int], Expr]) -> Expr:
 
 
 class Radau:
-    """The stages' values lie one stage after another in a vector. Frozen arrays have a lane for the probe."""
+    """Frozen arrays have two lanes: one for the state, and one for the probe."""
 
     error_order = 4
 
@@ -86,15 +90,15 @@ class Radau:
             self.start[i, _STATE] = point
             self.start[i, _PROBE] = direction(point, i, tolerance.absolute(i) / tolerance.relative)
             for stage in range(_STAGES):
-                self.last_rates[size * stage + i, _STATE] = rate
-                self.last_rates[size * stage + i, _PROBE] = 0.0
+                self.last_rates[_at(i, stage), _STATE] = rate
+                self.last_rates[_at(i, stage), _PROBE] = 0.0
 
     def rate(self, i: Expr, lane: Operand = _STATE) -> Expr:
-        return self.last_rates[self.size * _LAST + i, lane]
+        return self.last_rates[_at(i, _LAST), lane]
 
     def _advance(self, rates: Callable[[Expr], Expr], i: Expr, stage: Operand) -> Expr:
         """The change of a state up to a stage, for a step of length 1."""
-        return self.builder.total(_STAGES, lambda j: self.tableau[stage, j] * rates(self.size * j + i))
+        return self.builder.total(_STAGES, lambda j: self.tableau[stage, j] * rates(_at(i, j)))
 
     def _point(self, step: Expr, stage: Operand, lane: Operand, i: Expr) -> Expr:
         return self.start[i, lane] + step * self._advance(lambda k: self.rates[k, lane], i, stage)
@@ -116,13 +120,13 @@ class Radau:
         ):
             through_state = step * self.tableau[stage, other] * jacobians[i, j, stage]
             direct = select(stage.eq(other), by_rate(i, j, stage), 0.0)
-            system[size * stage + i, size * other + j] = through_state + direct
-        self.newton = eliminate(builder, stored(builder, system))
+            system[_at(i, stage), _at(j, other)] = through_state + direct
+        self.newton = Factors(builder, stored(builder, system))
         converged = self._solve(time, step)
 
         damping = _REAL_EIGENVALUE * step
         smoother = matrix(size, size, lambda i, j: by_rate(i, j, ZERO) + damping * jacobians[i, j, 0])
-        errors = self._errors(step, eliminate(builder, smoother), lambda i, j: by_rate(i, j, ZERO))
+        errors = self._errors(step, Factors(builder, smoother), lambda i, j: by_rate(i, j, ZERO))
         settled = self.accepted.get() >= _UNPROBED_STEPS
         return Errors(select(converged, errors[_STATE], NAN), select(settled, errors[_PROBE], 0.0))
 
@@ -132,8 +136,8 @@ class Radau:
         ratio = step / self.last_step.get()
         reach = select(ratio < _FURTHEST_GUESS, ratio, 0.0)
         with builder.loop(2) as lane, builder.loop(_STAGES) as stage, builder.loop(size) as i:
-            self.rates[size * stage + i, lane] = _interpolated(
-                1 + reach * self.tableau[_NODE_ROW, stage], lambda j: self.last_rates[size * j + i, lane]
+            self.rates[_at(i, stage), lane] = _interpolated(
+                1 + reach * self.tableau[_NODE_ROW, stage], lambda j: self.last_rates[_at(i, j), lane]
             )
 
     def _jacobians(self, time: Expr, step: Expr) -> Array:
@@ -147,7 +151,7 @@ class Radau:
             with builder.loop(columns) as column:
                 state = moving_vector(size, point.__getitem__, column.eq)
                 rate = moving_vector(
-                    size, lambda i: self.rates[size * stage + i, _STATE], lambda i: column.eq(size + i)
+                    size, lambda i: self.rates[_at(i, stage), _STATE], lambda i: column.eq(size + i)
                 )
                 _, slopes = value_and_rate(builder, size, lambda: self.residual.frozen(now, state, rate))
                 with builder.loop(size) as i:
@@ -163,7 +167,7 @@ class Radau:
             residuals = self._residuals(time, step)
             before = change.get()
             with builder.loop(2) as lane:
-                correction = substitute(builder, self.newton, lambda k: residuals[k, lane])
+                correction = self.newton.solve(lambda k: residuals[k, lane])
                 with builder.loop(size * _STAGES) as k:
                     self.rates[k, lane] = self.rates[k, lane] - correction[k]
                 with builder.when(lane.eq(_STATE)):
@@ -177,7 +181,7 @@ class Radau:
 
     def _largest_share(self, step: Expr, correction: Array) -> Expr:
         def of_state(i: Expr) -> Expr:
-            peak = largest(self.builder, ZERO + _STAGES, lambda stage: correction[self.size * stage + i])
+            peak = largest(self.builder, ZERO + _STAGES, lambda stage: correction[_at(i, stage)])
             return peak / self._allowed(step, _STATE, i)
 
         return largest(self.builder, self.size, of_state)
@@ -192,24 +196,23 @@ class Radau:
             point = filled(builder, size, lambda i: self._point(step, stage, _STATE, i))
             probe = filled(builder, size, lambda i: self._point(step, stage, _PROBE, i))
             state = moving_vector(size, point.__getitem__, probe.__getitem__)
-            first = size * stage
             rate = moving_vector(
-                size, lambda i: self.rates[first + i, _STATE], lambda i: self.rates[first + i, _PROBE]
+                size, lambda i: self.rates[_at(i, stage), _STATE], lambda i: self.rates[_at(i, stage), _PROBE]
             )
             now = time + step * self.tableau[_NODE_ROW, stage]
             values, slopes = value_and_rate(builder, size, lambda: self.residual.probed(now, state, rate))
             with builder.loop(size) as i:
-                residuals[first + i, _STATE], residuals[first + i, _PROBE] = values[i], slopes[i]
+                residuals[_at(i, stage), _STATE], residuals[_at(i, stage), _PROBE] = values[i], slopes[i]
         return residuals
 
-    def _errors(self, step: Expr, smoother: Elimination, by_rate: Callable[[Expr, Expr], Expr]) -> Array:
+    def _errors(self, step: Expr, smoother: Factors, by_rate: Callable[[Expr, Expr], Expr]) -> Array:
         """From how far the stages' rates, continued backwards, miss the rate at the start."""
         builder, size = self.builder, self.size
         errors = builder.array([2], name="errors")
         with builder.loop(2) as lane:
 
             def miss(i: Expr) -> Expr:
-                return self.rate(i, lane) - _interpolated(0.0, lambda j: self.rates[size * j + i, lane])
+                return self.rate(i, lane) - _interpolated(0.0, lambda j: self.rates[_at(i, j), lane])
 
             misses = filled(builder, size, miss)
 
@@ -218,7 +221,7 @@ class Radau:
                     return misses[i]
                 return builder.total(size, lambda j: by_rate(i, j) * misses[j])
 
-            estimate = substitute(builder, smoother, defect)
+            estimate = smoother.solve(defect)
             share = largest(builder, size, lambda i: estimate[i] / self._allowed(step, lane, i))
             errors[lane] = _REAL_EIGENVALUE * step * share
         return errors
@@ -236,11 +239,11 @@ class Radau:
                 residual = self.residual(
                     time + step * self.tableau[_NODE_ROW, stage],
                     vector(size, point.__getitem__, cheap=True),
-                    vector(size, lambda i: rates[size * stage + i], cheap=True),
+                    vector(size, lambda i: rates[_at(i, stage)], cheap=True),
                 )
                 with builder.loop(size) as i:
-                    residuals[size * stage + i] = residual[i]
-            correction = substitute(builder, self.newton, residuals.__getitem__)
+                    residuals[_at(i, stage)] = residual[i]
+            correction = self.newton.solve(residuals.__getitem__)
             with builder.loop(size * _STAGES) as k:
                 rates.add_at(k, -correction[k])
         with builder.loop(size) as i:

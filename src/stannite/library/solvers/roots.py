@@ -7,12 +7,11 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import INFINITY, is_finite, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select, wrap
 from stannite.ir.tangent import frozen
-from stannite.library.algebra.dense import eliminate
 from stannite.library.algebra.views import stored, vector
 from stannite.library.registry import Invocation, function
 from stannite.library.solvers.arguments import sized_result, starting_vector, step_limit, tolerance
 from stannite.library.solvers.callbacks import Callback, UserFunction, moving_vector
-from stannite.library.solvers.linear import filled, largest, substitute
+from stannite.library.solvers.linear import Factors, filled, largest
 from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, Value
 
@@ -59,8 +58,8 @@ def _root(
     # By the implicit function theorem, a Newton step from the root has the root's derivative.
     residual = system(stored(builder, search.point))
     change = filled(builder, size, residual.__getitem__)
-    newton = eliminate(builder, stored(builder, search.jacobian))
-    correction = substitute(builder, newton, lambda i: change[i] - frozen(change[i]))
+    newton = Factors(builder, stored(builder, search.jacobian))
+    correction = newton.solve(lambda i: change[i] - frozen(change[i]))
 
     def element(i: Expr) -> Expr:
         # Where the Jacobian is singular the derivative is undefined, but the root stands.
@@ -125,8 +124,8 @@ class _Search:
     def _dogleg(self, step: Array, radius: Expr) -> None:
         """Downhill to the lowest point of the linear model, then on towards Newton's point, within `radius`."""
         builder, size, jacobian = self.builder, self.size, self.jacobian
-        elimination = eliminate(builder, stored(builder, jacobian))
-        newton = substitute(builder, elimination, lambda i: -self.residual[i])
+        elimination = Factors(builder, stored(builder, jacobian))
+        newton = elimination.solve(lambda i: -self.residual[i])
         newton_length = self._norm(newton)
         downhill = filled(
             builder, size, lambda j: -builder.total(size, lambda i: jacobian[i, j] * self.residual[i])
