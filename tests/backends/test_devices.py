@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -113,3 +114,34 @@ def test_data_beyond_the_largest_buffer_are_refused_by_name(opencl_device):
     target = st.Model(code=code).bind({"N": 2**31 - 1}, device=opencl_device)
     with pytest.raises(st.DeviceError, match=r"`position` needs .* GB"):
         target._gradient.machine(64, 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_fork_of_a_process_that_started_opencl_is_refused_and_does_not_hang(opencl_device):
+    script = f"""if True:
+        import os, signal, stannite as st
+        st.devices()
+        if not os.fork():
+            signal.alarm(60)
+            st.Model(code="{NORMAL}").bind(device="{opencl_device}").log_density([0.0])
+        os.wait()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "DeviceError" in done.stderr and "spawn" in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+def test_a_chain_with_many_parameters_halts_without_a_race():
+    script = """if True:
+        import stannite as st
+        from stannite.backends.opencl.machine import DeviceMachine
+        advance = DeviceMachine.advance
+        DeviceMachine.advance = lambda self, chains, ticks: advance(self, chains, ticks + 3)  # past the last draw
+        fit = st.Model(code="parameters { vector[1100] x; } model { x ~ std_normal(); }").sample(
+            device="opencl:0:0", chains=1, iter_warmup=0, iter_sampling=1, max_treedepth=1, adapt_engaged=False
+        )
+        print(fit.info.device_name)
+    """
+    command = ["oclgrind", "--data-races", sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "Oclgrind" in done.stdout and "Kernel:" not in done.stderr, done.stderr

@@ -1,5 +1,6 @@
 """The OpenCL driver: its devices, a context for each, and its failures as errors that a user can act on."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -33,8 +34,15 @@ class Found(NamedTuple):
         )
 
 
+@cache
+def _first_process() -> int:
+    """The one that started the drivers. A fork inherits this answer, but not the drivers' threads."""
+    return os.getpid()
+
+
 def discover() -> tuple[list[Found], str]:
     """The devices, and what went wrong in looking for them. To have no driver at all is not a fault."""
+    _first_process()
     found: list[Found] = []
     troubles = []
     absent = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
@@ -69,6 +77,11 @@ def _failure(device: Found, doing: str, cause: str) -> DeviceError:
 
 @contextmanager
 def driver_errors(device: Found, doing: str) -> Iterator[None]:
+    if _first_process() != os.getpid():
+        raise DeviceError(
+            f"{device.name} ({device.id}) cannot be used in a process that was forked after OpenCL had started.",
+            hint='Start processes with `multiprocessing.get_context("spawn")`, or use device="cpu".',
+        )
     try:
         yield
     except cl.Error as error:

@@ -5,14 +5,14 @@ them share one. Each launch names the first and the last stage to run, and the w
 group for each chain runs several short stages with only barriers between them, and many groups run long ones. So
 a kernel suits data of any size.
 
-Each kernel has the same three barriers, outside any branch, and is right for any work-group size that is a
-power of two.
+A kernel's barriers are outside any branch, and it is right for any work-group size that is a power of two.
 """
 
 from collections.abc import Sequence
 from typing import Any, Final
 
 from stannite.backends import schedule as s
+from stannite.backends.engine import HALTED
 from stannite.backends.opencl.levels import batches, may_not_end
 from stannite.backends.opencl.spelling import Routines, Writer, stored_type
 from stannite.backends.sites import SiteTable
@@ -33,7 +33,7 @@ const uint chains = launch[2];
 const long chain = (uint)get_group_id(0) % chains, flag_stride = launch[3];
 const int item = get_local_id(0), size = get_local_size(0);
 {offsets}
-const int end = halted[chain * flag_stride] ? 0 : launch[1] + 1;
+const int end = halted[chain * flag_stride] ? 0 : launch[1] + 1;{agree}
 for (int stage = launch[0]; stage < end; stage++) {{
 const int4 shape = convert_int4(vload4(stage + 1, launch));
 const int group = (int)((uint)get_group_id(0) / chains) - shape.x, groups = shape.y, width = 1 << shape.z;
@@ -150,6 +150,8 @@ class _Kernel:
             name=self.name,
             parameters="".join(f",\n    {each}" for each in parameters),
             offsets="\n".join(offsets),
+            # Every work-item must read the flag before one sets it, or they would differ on the barriers to come.
+            agree="\nbarrier(CLK_GLOBAL_MEM_FENCE);" if HALTED in written else "",
             # Once a check has failed, in any work-item, what it protects must not run.
             failed="atomic_or((global int*)(rejected + chain * flag_stride), 0)" if guarded else "0",
             fan=FAN,
