@@ -254,6 +254,7 @@ def test_a_call_pasted_from_brms_runs_and_is_warned_in_its_own_words(capfd):
     ("arguments", "message"),
     [
         ({"iter": 500, "warmup": 1000}, "`iter=500` leaves no draws"),
+        ({"warmup": 0}, "There is no warm-up"),
         ({"iter": 10.5}, "`iter` must be a whole number"),
         ({"cores": 0}, "`cores` must be"),
         ({"control": {"adapt_detla": 0.9}}, "Did you mean `adapt_delta`"),
@@ -285,3 +286,9 @@ def test_an_exposure_without_its_log_is_flagged_even_where_the_chains_start():
         fit = st.brm("visits ~ rain + offset(people)", table, "negbinomial", **SHORT)
     assert "offset(log(people))" in str(caught[0].message)
     assert "offset(log(people))" in str(fit)
+
+
+def test_a_function_for_initial_values_may_ask_for_the_chain(farms):
+    asked = []
+    st.brm("crop ~ rain", farms, "poisson", init=lambda chain_id: asked.append(chain_id) or {}, **SHORT)
+    assert asked == [1, 2]

@@ -153,3 +153,15 @@ def test_numpy_columns_need_no_table_library():
         "assert not {'pandas', 'narwhals', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_series_with_the_same_rows_in_different_orders_are_not_paired_by_position():
+    y, x = pd.Series([1.0, 2.0, 4.0]), pd.Series([3.0, 1.0, 2.0])
+    with pytest.raises(DataError, match="`y` and `x` have their rows in different orders"):
+        make_standata("y ~ x", {"y": y, "x": x.sort_values()})
+    assert_array_equal(make_standata("y ~ x", {"y": y, "x": x.set_axis([7, 8, 9])})["Y"], [1, 2, 4])
+
+
+def test_complex_numbers_are_no_factor():
+    with pytest.raises(DataError, match="`x` holds complex numbers"):
+        make_standata("y ~ x", {"y": [1, 2, 3], "x": np.array([1j, 2, 3])})

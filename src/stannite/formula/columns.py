@@ -95,9 +95,9 @@ def _from_pandas(name: str, series: Any) -> RawColumn:
     except TypeError:
         raise DataError(f"The column `{name}` must hold one number or label for each row.") from None
     values = uniques.tolist()
-    if all(
-        isinstance(value, numbers.Number | np.bool_) and not isinstance(value, complex) for value in values
-    ):
+    if any(isinstance(value, complex) for value in values):
+        raise DataError(f"The column `{name}` holds complex numbers, which a model cannot use.")
+    if all(isinstance(value, numbers.Number | np.bool_) for value in values):
         as_numbers = np.array(values or [0.0])
         as_numbers = as_numbers.astype(np.float64) if as_numbers.dtype == object else as_numbers
         return RawColumn(as_numbers[codes], codes == MISSING)

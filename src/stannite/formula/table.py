@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,11 @@ class TableSource:
             raise DataError(f"The data have no column `{name}`.", span, hint)
 
     def read(self, mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
-        columns = {}
+        columns, given = {}, {}
         for name, span in mentions.items():
             self.require(name, span)
-            values, missing = read_column(name, self.fetch(name))
+            given[name] = self.fetch(name)
+            values, missing = read_column(name, given[name])
             if name in self.id_columns and isinstance(values, Factor):
                 values = with_numbers(values)
             columns[name] = RawColumn(values, missing)
@@ -43,7 +45,19 @@ class TableSource:
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"`{name}` has {length}" for name, length in lengths.items())
             raise DataError(f"The columns differ in length: {listed}.")
+        _require_one_row_order(given)
         return columns
+
+
+def _require_one_row_order(given: Mapping[str, Any]) -> None:
+    """Rows are paired by position, whereas pandas would pair shuffled series by their labels."""
+    indexes = [(name, column.index) for name, column in given.items() if hasattr(column, "iloc")]
+    for (first, one), (second, other) in pairwise(indexes):
+        if not one.equals(other) and one.isin(other).all():
+            raise DataError(
+                f"The series `{first}` and `{second}` have their rows in different orders.",
+                hint="Give `pd.DataFrame(data)` to pair rows by label, or arrays to pair them by position.",
+            )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

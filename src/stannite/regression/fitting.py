@@ -48,8 +48,8 @@ def brm(
     the levels of its columns. `iter` includes `warmup`, which is half of it by default. `control` takes
     `adapt_delta`, `max_treedepth`, `step_size` and `metric`. `init` is "random", a radius such as 0, a
     dict of values for the parameters of `make_stancode`, a list with one for each chain, or a function
-    that returns one. `device` is "auto", "cpu", "gpu" or an id from `devices()`. `refresh=0` and
-    `silent=2` hide progress, and `backend` is there so that calls written for brms run.
+    that returns one and may take `chain_id`. `device` is "auto", "cpu", "gpu" or an id from `devices()`.
+    `refresh=0` and `silent=2` hide progress, and `backend` is there so that calls written for brms run.
     """
     settings.refuse_unsupported(unsupported, supported=list(inspect.signature(brm).parameters))
     settings.check_backend(backend)

@@ -1,5 +1,6 @@
 """brms's sampling arguments, checked under their own names and turned into those of `Model.sample`."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -65,6 +66,9 @@ def run_length(iterations: object, warmup: object) -> dict[str, int]:
     if discarded >= total:
         hint = "`iter` counts all iterations, those of warm-up included."
         raise SamplingError(f"`iter={total}` leaves no draws after `warmup={discarded}`.", hint=hint)
+    if not discarded:
+        hint = "Give `iter` and `warmup` a few hundred iterations at least."
+        raise SamplingError("There is no warm-up, so the step size cannot be adapted.", hint=hint)
     return {"iter_warmup": discarded, "iter_sampling": total - discarded}
 
 
@@ -90,7 +94,9 @@ def initial_values(init: object, chains: object) -> dict[str, Any]:
     if init is None or (isinstance(init, str) and init == "random"):
         return {}
     if callable(init):
-        return {"inits": [init() for _ in range(_whole_number("chains", chains, least=1))]}
+        ids = range(1, _whole_number("chains", chains, least=1) + 1)
+        takes_id = "chain_id" in inspect.signature(init).parameters
+        return {"inits": [init(chain_id=chain_id) if takes_id else init() for chain_id in ids]}
     return {"inits": 0 if isinstance(init, str) and init == "0" else init}
 
 
