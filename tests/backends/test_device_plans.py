@@ -116,3 +116,18 @@ def test_generated_quantities_over_rows_draw_in_parallel_on_the_device(device):
     assert np.abs(np.corrcoef([each.ravel() for each in neighbours]) - np.eye(4)).max() < 0.03
     with pytest.raises(st.DataError, match=r"draw 2 .* `small` is 51, but must be at most 50"):
         target.constrain([[0.0], [51.0]])
+
+
+def test_a_rejection_in_some_rows_is_warned_of_and_explained(device):
+    code = """
+    data { int N; vector[N] least; } parameters { real x; }
+    model { x ~ std_normal(); for (n in 1:N) if (x < least[n]) reject("too low"); }
+    """
+    data = {"N": 50, "least": np.linspace(-3, 0, 50)}
+    with pytest.warns(st.StanniteWarning):
+        fit = st.Model(code=code).sample(
+            data, chains=1, iter_warmup=100, seed=1, device=device, progress=False
+        )
+    assert fit.variable("x").min() >= 0
+    assert any("rejected" in warning and "`fit.output(1)`" in warning for warning in fit.warnings)
+    assert ("too low" if device == "cpu" else "called `reject`") in fit.output(1)

@@ -43,7 +43,10 @@ class Sites:
     def without_values(self, number: int) -> Message:
         """For a device that reports the site alone."""
         site, reals = self._sites[number - 1]
-        return Message(site.text.format(*["…"] * len(reals)) or "the program called `reject`", site)
+        text = site.text.format(*["…"] * len(reals))
+        # The site of a `reject` has no words of its own, only those that name the loops around it.
+        is_reject = not text.partition(" (with ")[0]
+        return Message("the program called `reject`" * is_reject + text, site)
 
     def messages(self, log: Sequence[float]) -> Iterator[Message]:
         """A log holds each report's site number, then its values. A failure absorbs the reasons before it."""

@@ -81,13 +81,14 @@ def _nuts(session: Session, keep: Collection[str] | None) -> Contents:
             contents["outputs"], session.density.outputs, chains.rejections, strict=True
         )
     ]
+    contents["notes"] = notes = _late_rejections(chains.rejections)
     if settings.save_warmup:
         try:
             variables, _ = session.variables(chains.warmup_draws, keep, Stream.WARMUP_QUANTITIES)
             contents["warmup"] = Draws(variables, _statistics(chains.warmup_statistics))
         except DataError as error:
             # Early draws can lie far out, and that must not cost the run.
-            contents["notes"] = [f"The draws of warm-up are not saved. {error.message}"]
+            notes.append(f"The draws of warm-up are not saved. {error.message}")
     return contents
 
 
@@ -128,6 +129,17 @@ def _threads(wanted: int | None, settings: inference.Settings) -> int:
     if wanted is not None:
         return whole_number("threads_per_chain", wanted, 1)
     return max(1, devices.usable_cores() // min(settings.chains, settings.parallel_chains or settings.chains))
+
+
+def _late_rejections(rejections: Sequence[Rejections]) -> list[str]:
+    """These count as divergences, but no smaller step cures an index out of range or a missing bound."""
+    counts = [each.total - each.in_warmup for each in rejections]
+    if not any(counts):
+        return []
+    return [
+        f"The model rejected {sum(counts):,} of the proposals after warm-up, so the draws leave out the values "
+        f"at which it fails. `fit.output({int(np.argmax(counts)) + 1})` says why."
+    ]
 
 
 def _rejections_text(sites: Sites, output: Output, rejections: Rejections) -> str:
