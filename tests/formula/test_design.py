@@ -166,3 +166,9 @@ def test_an_error_points_into_the_formula(table):
     with pytest.raises(DataError) as caught:
         build("y ~ x + log(zz)", table)
     assert "1 | y ~ x + log(zz)\n  |             ^^" in str(caught.value)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1 - offset(x)", "y ~ -offset(x)", "y ~ x - (1 | g)"])
+def test_a_subtracted_offset_or_group_term_is_not_dropped_in_silence(table, formula):
+    with pytest.raises(FormulaError, match="cannot be subtracted"):
+        build(formula, table)

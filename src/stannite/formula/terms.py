@@ -194,6 +194,9 @@ class _Expansion:
             case Number() | Text() | Binary(operator="~") | Unary(operator="~"):
                 hint = "Put arithmetic inside `I()`, and a column name with spaces in backticks."
                 raise FormulaError(f"`{show(expr)}` is not a term of a formula.", expr.span, hint)
+        if _is_special(expr) and not adding:
+            hint = "Leave it out. For an offset with the coefficient -1, write `+ offset(-x)`."
+            raise FormulaError("An offset or a group term cannot be subtracted.", expr.span, hint)
         if isinstance(expr, Name) and not adding:
             self.subtracted.append(expr)
         return [self._variable(expr)]
