@@ -128,8 +128,3 @@ def test_fourier_transforms_of_any_length(length):
         assert found["spectrum"] == pytest.approx(np.fft.fft(z), abs=1e-12)
         gradient = target.log_density_gradient(point)[1]
         assert gradient.view(complex) == pytest.approx(np.fft.fft(weights).conj(), abs=1e-12)
-
-
-def test_decompositions_are_refused():
-    with pytest.raises(st.CompileError, match="`svd_U` of a complex matrix is not supported"):
-        bind("transformed data { complex_matrix[1, 1] u = svd_U([[1i]]); }")

@@ -57,6 +57,6 @@ def lookup(name: str) -> Implementation | None:
 
 @cache
 def lookup_complex(name: str) -> Implementation | None:
-    for module in ("functions", "fourier", "spectral"):
+    for module in ("functions", "fourier", "spectral", "singular"):
         import_module(f"{__name__}.complex.{module}")
     return COMPLEX_FUNCTIONS.get(name)

@@ -1,53 +1,39 @@
-"""Eigenvalues and eigenvectors of any square matrix, from its complex Schur form.
+"""The complex Schur form of any square matrix, and from it the eigenvalues and eigenvectors.
 
-Stan leaves their order and phase open. Here eigenvalues rise in their real parts, and each eigenvector has length
-one and a largest element that is real and positive.
+Stan leaves their order and phase open. Here eigenvalues rise in their real parts, and each eigenvector or Schur
+vector has length one and a largest element that is real and positive.
 """
 
 from dataclasses import replace
 from typing import Final
 
-from stannite import library
-from stannite.ir.builder import Builder
 from stannite.ir.elementary import sqrt
 from stannite.ir.expr import INT, Expr, maximum, real, select
-from stannite.ir.tangent import frozen, with_tangent
+from stannite.ir.tangent import with_tangent
 from stannite.language import types
-from stannite.library.algebra.views import identity, stored, vector
+from stannite.library.algebra.views import identity, vector
 from stannite.library.complex import scalars
-from stannite.library.complex.functions import divide, make_hermitian, multiply, real_form
-from stannite.library.complex.parts import complex_function, parts
+from stannite.library.complex.functions import divide, make_hermitian
+from stannite.library.complex.parts import complex_function
 from stannite.library.complex.scalars import Complex, choose, conj, norm
+from stannite.library.complex.tables import (
+    Table,
+    adjoint,
+    at,
+    finite_matrix,
+    frozen_copy,
+    normalized,
+    product,
+    with_change,
+)
 from stannite.library.registry import Invocation
-from stannite.library.structure import require_finite, require_square, require_symmetric
-from stannite.library.values import Record, Tensor, Value, broadcast, each, reusable
+from stannite.library.structure import require_square, require_symmetric
+from stannite.library.values import Record, Tensor, Value, each, reusable
 
 _EPSILON: Final = 2.0**-52
 _MOST_STEPS: Final = 100  # for each eigenvalue; three are usual
 _ODD_SHIFT_PERIOD: Final = 10  # the usual shift makes no progress on some matrices, such as permutations
 _ZERO: Final = Complex(real(0), real(0))
-
-
-class _Square:
-    """A complex matrix in memory."""
-
-    def __init__(self, builder: Builder, size: Expr) -> None:
-        self.builder = builder
-        self.real, self.imag = (builder.array([size, size], name=name) for name in ("real", "imag"))
-
-    def __getitem__(self, index: tuple[Expr, ...]) -> Complex:
-        return Complex(self.real[index], self.imag[index])
-
-    def __setitem__(self, index: tuple[Expr, ...], value: Complex) -> None:
-        self.real[index], self.imag[index] = value.real, value.imag
-
-    @property
-    def value(self) -> Record:
-        return Record((stored(self.builder, self.real), stored(self.builder, self.imag)))
-
-
-def _at(value: Value, *index: Expr) -> Complex:
-    return Complex(*(broadcast(part, index) for part in parts(value)))
 
 
 class _Schur:
@@ -56,15 +42,9 @@ class _Schur:
     def __init__(self, call: Invocation, value: Value, size: Expr) -> None:
         builder = self.builder = call.builder
         self.size = size
-        peak = builder.cell(0.0, "largest")
-        with each(builder, (size, size)) as index:
-            peak.set(maximum(peak.get(), frozen(scalars.modulus(_at(value, *index)))))
-        self.scale = select(peak.get() > 0, peak.get(), 1.0)
-        work = self.triangle = _Square(builder, size)
-        self.basis = _Square(builder, size)
+        work, self.scale = frozen_copy(builder, value)
+        self.triangle, self.basis = work, Table(builder, size)
         with each(builder, (size, size)) as (i, j):
-            element = _at(value, i, j)
-            work[i, j] = Complex(frozen(element.real) / self.scale, frozen(element.imag) / self.scale)
             self.basis[i, j] = Complex(real(i.eq(j)), real(0))
         with builder.loop(size - 2) as column, builder.loop(size - 2 - column) as step:
             row = size - 2 - step
@@ -124,15 +104,43 @@ class _Schur:
         usual = corner - choose(norm(away) > 0, coupling / away, _ZERO)
         return choose(odd, corner + below * Complex(real(0.75), real(0.5)), usual)
 
-    def eigenpairs(self, *, hermitian: bool) -> tuple[_Square, _Square]:
+    def _key(self, k: Expr) -> Expr:
+        """The imaginary part orders a conjugate pair, whose real parts differ by rounding alone."""
+        root = self.triangle[k, k]
+        return root.real + 1e-10 * root.imag
+
+    def sort(self) -> None:
+        """Two neighbours on the diagonal trade places when the second's eigenvector becomes the first axis."""
+        builder, work = self.builder, self.triangle
+        with builder.loop(self.size - 1) as done, builder.loop(self.size - 1 - done) as p:
+            q = p + 1
+            with builder.when(self._key(q) < self._key(p)):
+                self._rotate(p, work[p, q], work[q, q] - work[p, p])
+                work[q, p] = _ZERO
+
+    def turning(self, change: Record) -> Table:
+        """The skew-Hermitian first-order turn of the basis that keeps `triangle + change / scale` triangular."""
+        builder, size, work = self.builder, self.size, self.triangle
+        lower, turn = Table(builder, size), Table(builder, size)
+        with each(builder, (size, size)) as (i, j):
+            lower[i, j] = choose(i > j, at(change, i, j).scaled(1 / self.scale), _ZERO)
+        # Each element depends on those below it and on those to its left.
+        with builder.loop(size) as j, builder.loop(size - 1 - j) as step:
+            i = size - 1 - step
+            with builder.loop(step) as below:
+                lower[i, j] += work[i, i + 1 + below] * lower[i + 1 + below, j]
+            with builder.loop(j) as k:
+                lower[i, j] -= lower[i, k] * work[k, j]
+            lower[i, j] *= _inverse_gap(work[j, j] - work[i, i])
+        with each(builder, (size, size)) as (i, j):
+            turn[i, j] = lower[i, j] - conj(lower[j, i])
+        return turn
+
+    def eigenpairs(self, *, hermitian: bool) -> tuple[Table, Table]:
         """In order: the vectors, of any length, and a matrix with the values on its diagonal."""
         builder, size, work = self.builder, self.size, self.triangle
-        vectors, roots, weights = (_Square(builder, size) for _ in range(3))
-
-        def key(k: Expr) -> Expr:
-            """The imaginary part orders a conjugate pair, whose real parts differ by rounding alone."""
-            return work[k, k].real + 1e-10 * work[k, k].imag
-
+        vectors, roots, weights = (Table(builder, size) for _ in range(3))
+        key = self._key
         with builder.loop(size) as j:
             place = builder.total(size, lambda k: (key(k) < key(j)) | (key(k).eq(key(j)) & (k < j)), INT)
             root = work[j, j]
@@ -152,14 +160,20 @@ class _Schur:
         return vectors, roots
 
 
-def _checked(call: Invocation, value: Value) -> Record:
-    tables = [reusable(call.builder, part) for part in parts(value) if isinstance(part, Tensor)]
-    require_square(call.builder, f"`{call.name}`: the matrix", tables[0])
-    for table in tables:
-        require_finite(call.builder, f"`{call.name}`: the matrix", table)
+def _inverse_gap(gap: Complex) -> Complex:
+    """Between equal eigenvalues no derivative exists, and none is passed on."""
+    return choose(norm(gap) > 0, scalars.ONE / gap, _ZERO)
+
+
+def _checked(call: Invocation, given: Value) -> tuple[Record, Expr]:
+    """The matrix and its size."""
+    value = finite_matrix(call, given)
+    first = value.slots[0]
+    assert isinstance(first, Tensor)
+    require_square(call.builder, f"`{call.name}`: the matrix", first)
     if call.name.endswith("_sym"):
-        require_symmetric(call.builder, f"`{call.name}`: the real part of the matrix", tables[0])
-    return Record(tuple(tables))
+        require_symmetric(call.builder, f"`{call.name}`: the real part of the matrix", first)
+    return value, first.shape[0]
 
 
 @complex_function(
@@ -171,59 +185,48 @@ def eigendecompose(call: Invocation, given: Value) -> Record:
     def operator(name: str) -> Invocation:
         return replace(call, name=name, result=types.MATRIX)
 
-    value = _checked(call, given)
-    first = value.slots[0]
-    assert isinstance(first, Tensor)
-    size = first.shape[0]
+    value, size = _checked(call, given)
     if hermitian:
         value = make_hermitian(operator("symmetrize_from_lower_tri"), value)
     vectors, roots = _Schur(call, value, size).eigenpairs(hermitian=hermitian)
     # In the basis of the eigenvectors, the diagonal of a change moves the values, and the rest the vectors.
     inverse = divide(operator("/"), identity(size), vectors.value)
-    change = multiply(operator("*"), inverse, multiply(operator("*"), value, vectors.value))
+    change = product(call, inverse, product(call, value, vectors.value))
 
     def values() -> Record:
         def part(name: str) -> Tensor:
             def element(i: Expr) -> Expr:
-                return with_tangent(getattr(roots[i, i], name), getattr(_at(change, i, i), name))
+                return with_tangent(getattr(roots[i, i], name), getattr(at(change, i, i), name))
 
             return reusable(builder, vector(size, element))
 
         return Record((part("real"), vector(size, lambda _: 0.0) if hermitian else part("imag")))
 
     def directions() -> Record:
-        mixing = _Square(builder, size)
+        mixing = Table(builder, size)
         with each(builder, (size, size)) as (i, j):
-            gap = roots[j, j] - roots[i, i]
-            mixing[i, j] = _at(change, i, j) * choose(norm(gap) > 0, scalars.ONE / gap, _ZERO)
-        return _normalized(builder, size, vectors, multiply(operator("*"), vectors.value, mixing.value))
+            mixing[i, j] = at(change, i, j) * _inverse_gap(roots[j, j] - roots[i, i])
+        return normalized(with_change(vectors, product(call, vectors.value, mixing.value)))
 
     if "decompose" in call.name:
         return Record((directions(), values()))
     return values() if "values" in call.name else directions()
 
 
-def _normalized(builder: Builder, size: Expr, vectors: _Square, change: Record) -> Record:
-    live, result = _Square(builder, size), _Square(builder, size)
-    with each(builder, (size, size)) as (i, j):
-        fixed, moved = vectors[i, j], _at(change, i, j)
-        live[i, j] = Complex(with_tangent(fixed.real, moved.real), with_tangent(fixed.imag, moved.imag))
-    with builder.loop(size) as j:
-        leader = builder.cell(0, "leader")
-        with builder.loop(size) as i:
-            leader.set(select(norm(vectors[i, j]) > norm(vectors[leader.get(), j]), i, leader.get()))
-        pivot = live[leader.get(), j]
-        factor = conj(pivot).scaled(1 / sqrt(norm(pivot) * builder.total(size, lambda i: norm(live[i, j]))))
-        with builder.loop(size) as i:
-            result[i, j] = live[i, j] * factor
-    return result.value
+@complex_function("complex_schur_decompose", "complex_schur_decompose_t", "complex_schur_decompose_u")
+def schur_decompose(call: Invocation, given: Value) -> Record:
+    value, size = _checked(call, given)
 
+    def in_basis(basis: Record) -> Record:
+        return product(call, adjoint(call, basis), product(call, value, basis))
 
-@complex_function("singular_values")
-def singular_values(call: Invocation, value: Value) -> Tensor:
-    """The real form has each of them twice."""
-    on_reals = library.lookup(call.name)
-    assert on_reals is not None
-    doubled = on_reals(call, real_form(call, value))
-    assert isinstance(doubled, Tensor)
-    return vector(doubled.size // 2, lambda i: doubled[2 * i])
+    schur = _Schur(call, value, size)
+    schur.sort()
+    turn = schur.turning(in_basis(schur.basis.value))
+    basis = normalized(with_change(schur.basis, product(call, schur.basis.value, turn.value)))
+    if call.name.endswith("_u"):
+        return basis
+    full, triangle = in_basis(basis), Table(call.builder, size)
+    with each(call.builder, triangle.shape) as (i, j):
+        triangle[i, j] = choose(i <= j, at(full, i, j), _ZERO)
+    return triangle.value if call.name.endswith("_t") else Record((basis, triangle.value))
