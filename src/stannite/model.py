@@ -117,6 +117,7 @@ class Model:
         fixed_param: bool = False,
         progress: bool = True,
         show_progress: bool = True,
+        refresh: int | None = None,
         device: str = "auto",
         opencl_ids: Sequence[int] | None = None,
         precision: str = "auto",
@@ -126,12 +127,13 @@ class Model:
 
         `inits` is a radius on the unconstrained scale, values for some parameters, a list of those with one entry
         for each chain, or the result of any algorithm. With `fixed_param`, the parameters stay at their initial
-        values. Either of `progress` and `show_progress` can hide progress.
+        values. `progress=False`, `show_progress=False` or `refresh=0` hides progress.
         """
         arguments = _arguments(Model.sample, locals())
         from stannite.sampling import run
 
-        arguments["progress"] = arguments.pop("show_progress") and progress
+        hidden = [not progress, not arguments.pop("show_progress"), arguments.pop("refresh") == 0]
+        arguments["progress"] = not any(hidden)
         fit = run(self, **arguments)
         fit._warn_of_problems()
         return fit

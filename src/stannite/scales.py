@@ -46,12 +46,20 @@ class Scales:
     def _unconstraining(self) -> Loaded:
         return self.binding.load(Job.UNCONSTRAIN)
 
+    @cached_property
+    def _without_quantities(self) -> Machine:
+        return self.binding.load(Job.CONSTRAIN_PARAMETERS).machine(1, 1)
+
     def constrain(
-        self, points: NDArray[np.float64], keys: NDArray[np.int64], keep: Collection[str] | None = None
+        self,
+        points: NDArray[np.float64],
+        keys: NDArray[np.int64],
+        keep: Collection[str] | None = None,
+        failures: list[DataError] | None = None,
     ) -> tuple[dict[str, NDArray[Any]], list[Output]]:
         """`points` is (chains, draws, dim), and `keys` has one for each draw's random numbers.
 
-        A rejection in generated quantities is an error: no draw is dropped or filled in.
+        A rejection is an error. Given `failures`, one in generated quantities goes there, and leaves them NaN.
         """
         columns = [
             each for each in self.binding.columns if keep is None or each.field.declaration.name in keep
@@ -70,20 +78,15 @@ class Scales:
         outputs = [Output() for _ in range(chains)]
         for chain, start in product(range(chains), range(0, draws, together)):
             batch = range(start, min(start + together, draws))
-            for draw, reason, output in zip(
-                batch, _run(machine, points[chain], keys[chain], batch), machine.outputs, strict=False
-            ):
-                if reason:
-                    # Only the CPU reports the values in a message.
-                    reason = _run(self._on_cpu.machine(1, 1), points[chain], keys[chain], [draw])[0] or reason
-                    where = f" of draw {draw + 1}" * (draws > 1) + f" of chain {chain + 1}" * (chains > 1)
-                    raise DataError(
-                        f"The variables{where} cannot be computed: {reason.text}.", reason.site.span
-                    )
+            reasons = _run(machine, points[chain], keys[chain], batch)
+            values = machine.read_all(interface.VALUES)[: len(batch)]
+            for draw, reason, output, row in zip(batch, reasons, machine.outputs, values, strict=False):
                 outputs[chain].printed += output.printed
+                if reason:
+                    where = f" of draw {draw + 1}" * (draws > 1) + f" of chain {chain + 1}" * (chains > 1)
+                    self._salvage(row, points[chain, draw], keys[chain, draw], reason, where, failures)
             for output in machine.outputs:
                 output.printed.clear()
-            values = machine.read_all(interface.VALUES)[: len(batch)]
             values.take(places, axis=1, out=table[chain, start : batch.stop], mode="clip")
         variables = {}
         start = 0
@@ -91,10 +94,31 @@ class Scales:
             size, rank = math.prod(column.shape), len(column.shape)
             values = table[:, :, start : start + size].reshape(chains, draws, *column.shape[::-1])
             values = values.transpose(0, 1, *range(rank + 1, 1, -1))
-            is_integer = types.scalar_of(column.field.type) is types.INT
+            is_integer = types.scalar_of(column.field.type) is types.INT and not np.isnan(values).any()
             variables[column.field.name] = values.astype(np.int64) if is_integer else values
             start += size
         return variables, outputs
+
+    def _salvage(
+        self,
+        row: NDArray[np.float64],
+        point: NDArray[np.float64],
+        key: int,
+        reason: Message,
+        where: str,
+        failures: list[DataError] | None,
+    ) -> None:
+        """Fills in the values of a rejected draw, or raises."""
+        draw = np.array([point]), np.array([key]), [0]
+        if not failures:  # only the CPU reports the values in a message, and only the first is shown
+            reason = _run(self._on_cpu.machine(1, 1), *draw)[0] or reason
+        failure = DataError(f"The variables{where} cannot be computed: {reason.text}.", reason.site.span)
+        if failures is None or _run(self._without_quantities, *draw)[0]:
+            raise failure
+        failures.append(failure)
+        (known,) = self._without_quantities.read_all(interface.VALUES)
+        row[:] = np.nan
+        row[: len(known)] = known
 
     def unconstrain(self, values: Mapping[str, Any], points: NDArray[np.float64]) -> NDArray[np.float64]:
         """`points`, with the parameters that `values` names replaced. Both may have a leading axis of draws."""

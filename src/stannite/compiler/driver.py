@@ -22,6 +22,7 @@ class Job(Enum):
     DEVICE_GRADIENT_WITHOUT_JACOBIAN = "gradient without the Jacobian on a device"
     DIAGNOSIS = "diagnosis"  # the log density, stopping at its first term that is not finite
     CONSTRAIN = "constrain"
+    CONSTRAIN_PARAMETERS = "constrain, without generated quantities"
     DEVICE_CONSTRAIN = "constrain on a device"
     UNCONSTRAIN = "unconstrain"
 
@@ -63,6 +64,9 @@ class Compiler:
                 )
             case Job.CONSTRAIN:
                 program, passes, stage = lower_constrain(self._setup), pipeline.CONSTRAIN, plan_for_one_thread
+            case Job.CONSTRAIN_PARAMETERS:
+                program = lower_constrain(self._setup, generated=False)
+                passes, stage = pipeline.ONCE, plan_for_one_thread
             case Job.DEVICE_CONSTRAIN:
                 program, passes, stage = lower_constrain(self._setup), pipeline.CONSTRAIN, plan_for_device
             case Job.UNCONSTRAIN:

@@ -76,7 +76,7 @@ def _contents(session: Session, algorithm: str, proposals: _Proposals, pareto_k:
     contents = session.contents(
         proposals.points[np.newaxis], statistics, algorithm=algorithm, pareto_k=pareto_k
     )
-    contents["notes"] = proposals.notes
+    session.notes += proposals.notes
     return contents
 
 

@@ -81,14 +81,10 @@ def _nuts(session: Session, keep: Collection[str] | None) -> Contents:
             contents["outputs"], session.density.outputs, chains.rejections, strict=True
         )
     ]
-    contents["notes"] = notes = _late_rejections(chains.rejections)
+    session.notes += _late_rejections(chains.rejections)
     if settings.save_warmup:
-        try:
-            variables, _ = session.variables(chains.warmup_draws, keep, Stream.WARMUP_QUANTITIES)
-            contents["warmup"] = Draws(variables, _statistics(chains.warmup_statistics))
-        except DataError as error:
-            # Early draws can lie far out, and that must not cost the run.
-            notes.append(f"The draws of warm-up are not saved. {error.message}")
+        variables, _ = session.variables(chains.warmup_draws, keep, Stream.WARMUP_QUANTITIES)
+        contents["warmup"] = Draws(variables, _statistics(chains.warmup_statistics))
     return contents
 
 

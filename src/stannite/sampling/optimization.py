@@ -95,4 +95,6 @@ def optimize(
         warn(f"{error.message} {error.hint}")
     point = summit.point.position.reshape(1, 1, -1)
     contents = session.contents(point, {"lp": np.array([[summit.point.lp]])}, algorithm=optimizer.algorithm)
+    for note in session.notes:
+        warn(note)
     return Mode(contents, converged=error is None, jacobian=jacobian)

@@ -68,6 +68,7 @@ def generate_quantities(
     contents.pop("labels", None)
     contents["variables"], contents["outer_axes"] = fresh["variables"], fresh["outer_axes"]
     contents["stancode"], contents["outputs"] = fresh["stancode"], fresh["outputs"]
+    contents["notes"] = [*contents.get("notes", ()), *session.notes]
     contents["info"] = replace(
         fit.info,
         device=fresh["info"].device,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stannite.backends import devices
 from stannite.data import Values
-from stannite.errors import SamplingError
+from stannite.errors import DataError, SamplingError
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
 from stannite.results import Info
@@ -70,6 +70,7 @@ class Session:
         self._phase_began = time.perf_counter()
         self.stancode = model.code()
         self.settings = settings
+        self.notes: list[str] = []  # warnings that cannot be told from the draws
         self.target = model._bind(data, *where, settings.seed, jacobian=jacobian)
         values = None if isinstance(inits, Real) else inits
         starts = inits_by_chain(values, settings.chains, self.target, settings.seed)
@@ -112,7 +113,13 @@ class Session:
             self.rng(stream, chain_id).integers(2**63, size=points.shape[1])
             for chain_id in self.settings.ids[: len(points)]
         ]
-        variables, outputs = self.target._scales.constrain(points, np.array(keys), keep)
+        failures: list[DataError] = []
+        variables, outputs = self.target._scales.constrain(points, np.array(keys), keep, failures)
+        if failures:
+            draws = "draws of warm-up" if stream is Stream.WARMUP_QUANTITIES else "draws"
+            self.notes.append(
+                f"The generated quantities of {len(failures):,} {draws} are NaN. {failures[0].message}"
+            )
         self.end_phase("generated_quantities")
         return variables, ["".join(output.printed) for output in outputs]
 
@@ -144,5 +151,6 @@ class Session:
                 opening + "".join(running.printed) + generated
                 for running, generated in zip(self.density.outputs, printed, strict=False)
             ],
+            notes=self.notes,  # the same list, so that later notes show too
             outer_axes=outer_axes(self.target._binding.program),
         )

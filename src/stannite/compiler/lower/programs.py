@@ -1,6 +1,7 @@
 """Lowers the programs that run after set-up: the log density, and the maps between a draw's two scales."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from stannite.backends.engine import LOG_DENSITY, POSITION
 from stannite.compiler import interface
@@ -64,13 +65,14 @@ def lower_density(setup: Setup, *, diagnose: bool = False, jacobian: bool = True
     return finish(context, Program(body=context.builder.finish(), state=(position, result.buffer)))
 
 
-def lower_constrain(setup: Setup) -> Program:
+def lower_constrain(setup: Setup, *, generated: bool = True) -> Program:
     """Fills `VALUES` with the parameters, transformed parameters and generated quantities at `POSITION`."""
     key = Buffer(interface.RANDOM, INT, readonly=True)
     context = start(Unit(setup.source), setup.scope, load(key))
     position = _parameters(context, setup)
-    run_block(context, setup.source.generated_quantities, setup.leaves)
-    declared = interface.outputs(setup.source)
+    source = setup.source if generated else replace(setup.source, generated_quantities=())
+    run_block(context, source.generated_quantities, setup.leaves)
+    declared = interface.outputs(source)
     values, views = _value_views(setup, declared, readonly=False)
     for declaration in declared:
         bound = context.scope[declaration.name]
