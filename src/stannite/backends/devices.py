@@ -132,7 +132,7 @@ def _absent(request: str, found: list[Device], trouble: str) -> DeviceError:
     swapped = ":".join(["opencl", *request.split(":")[:0:-1]])
     if any(each.id == swapped for each in found):
         hint = f"The platform comes first, then the device: did you mean {swapped}?"
-    elif any(each.kind == "gpu" for each in found):
+    elif trouble or any(each.kind == "gpu" for each in found):
         hint = "Use one of these ids."
     else:
         hint = (

@@ -4,11 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import pyopencl as cl
 
 from stannite.errors import DeviceError
+
+_FORKED: Final = (
+    "OpenCL cannot be used in a process that was forked after it had started: "
+    'start processes with `multiprocessing.get_context("spawn")`.'
+)
 
 
 class Found(NamedTuple):
@@ -42,7 +47,8 @@ def _first_process() -> int:
 
 def discover() -> tuple[list[Found], str]:
     """The devices, and what went wrong in looking for them. To have no driver at all is not a fault."""
-    _first_process()
+    if _first_process() != os.getpid():
+        return [], _FORKED
     found: list[Found] = []
     troubles = []
     absent = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
@@ -78,10 +84,7 @@ def _failure(device: Found, doing: str, cause: str) -> DeviceError:
 @contextmanager
 def driver_errors(device: Found, doing: str) -> Iterator[None]:
     if _first_process() != os.getpid():
-        raise DeviceError(
-            f"{device.name} ({device.id}) cannot be used in a process that was forked after OpenCL had started.",
-            hint='Start processes with `multiprocessing.get_context("spawn")`, or use device="cpu".',
-        )
+        raise DeviceError(_FORKED)
     try:
         yield
     except cl.Error as error:
