@@ -28,7 +28,7 @@ def so_far(y, a, delay, w, v):
     return ever - still_to_come(y, a, delay, w, v)
 
 
-def bind_three(count):
+def bind_three(count, device="cpu"):
     """Each function has a row of parameters to itself."""
     names = ("wiener_lpdf", "wiener_lcdf_unnorm", "wiener_lccdf_unnorm")
     calls = []
@@ -37,12 +37,20 @@ def bind_three(count):
         calls.append(f"{name}({first}{' |' if row == 1 else ','} {', '.join(rest)})")
     code = f"""parameters {{ array[3, {count}] real p; }}
     transformed parameters {{ row_vector[3] logs = [{", ".join(calls)}]; }} model {{ target += logs; }}"""
-    return st.Model(code=code).bind(device="cpu")
+    return st.Model(code=code).bind(device=device)
 
 
 @pytest.fixture(scope="module")
 def plain():
     return bind_three(5)
+
+
+@pytest.fixture(scope="module")
+def placed(device):
+    target = bind_three(5, device)
+    assert target.host_statements == []
+    assert device == "cpu" or "host: " not in target.explain()
+    return target
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +69,10 @@ def varying():
         (60, 0.5, 0, 0.5, 4),
     ],
 )
-def test_both_series_in_value_and_gradient(plain, point):
+def test_both_series_in_value_and_gradient(placed, point):
     logs, gradients = (
-        plain.constrain(point * 3)["logs"],
-        plain.log_density_gradient(point * 3)[1].reshape(3, 5),
+        placed.constrain(point * 3)["logs"],
+        placed.log_density_gradient(point * 3)[1].reshape(3, 5),
     )
     for exact, value, gradient in zip((density, so_far, still_to_come), logs, gradients, strict=True):
         with mp.workdps(45):
