@@ -90,12 +90,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="gpu")
     parser.add_argument("--seeds", type=int, default=2, help="how many whole fits of each tool")
+    parser.add_argument("--skip", action="append", default=[], choices=["fits", "gradients"])
     parser.add_argument("--one-fit", help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # both tools share the device
     if options.one_fit:
         one_fit(options.one_fit, options.device, options.seeds)
     else:
-        fits(options.device, options.seeds)
-        group_sizes(options.device)
-        gradients(options.device)
+        if "fits" not in options.skip:
+            fits(options.device, options.seeds)
+        if "gradients" not in options.skip:
+            group_sizes(options.device)
+            gradients(options.device)

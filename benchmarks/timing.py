@@ -30,8 +30,11 @@ def leapfrog_seconds(model, data, device, chains, depth=6, seconds=1.0):
         elapsed = fit.info.seconds["warmup"] + fit.info.seconds["sampling"]
         return elapsed / (fit.info.gradient_evaluations / chains), fit
 
-    estimate, _ = run(2)
-    return run(max(2, int(seconds / estimate / 2**depth)))
+    # A short run is mostly overhead, so each run sizes the next.
+    step, fit = run(2)
+    for _ in range(2):
+        step, fit = run(max(2, int(seconds / step / 2**depth)))
+    return step, fit
 
 
 def smallest_ess(draws):
