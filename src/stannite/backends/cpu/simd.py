@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Clearing and adding up a copy of an element for each lane costs about as much as this many rows gain.
 _ROWS_FOR_EACH_COPY: Final = 4
+_MOST_COPIED: Final = 4096  # elements: the copies of more would not stay in a core's own cache
 _BYTES_AHEAD: Final = 512
 
 
@@ -440,7 +441,8 @@ class SimdWriter(ScalarWriter):
         """Gives the buffer, how many of its elements have copies (all or none), and where those are."""
         text, integers = self.text, type_of(INT, self.lanes)
         enough = text.value(f"mul i64 {self.lengths[buffer]}, {_ROWS_FOR_EACH_COPY}")
-        pays = text.value(f"icmp sge i64 {rounds}, {enough}")
+        cached = text.value(f"icmp sle i64 {self.lengths[buffer]}, {_MOST_COPIED}")
+        pays = text.value(f"and i1 {cached}, {text.value(f'icmp sge i64 {rounds}, {enough}')}")
         length = text.value(f"select i1 {pays}, i64 {self.lengths[buffer]}, i64 0")
         start = self._cleared(buffer, length)
         text.do(f"{names.base} = select i1 {pays}, ptr {start}, ptr {self.base(buffer)}")
