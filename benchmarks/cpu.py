@@ -95,6 +95,7 @@ def first_fit(cmdstan, folder, program, data_file):
                 f"file={output}",
             ],
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
         for chain, output in enumerate(outputs, start=1)
     ]
