@@ -284,7 +284,7 @@ class Model:
         precision: str,
         **arguments: Any,
     ) -> Result:
-        from stannite.sampling.session import Where
+        from stannite.sampling.execution import Where
 
         return algorithm(self, where=Where(device, opencl_ids, precision), **arguments)
 

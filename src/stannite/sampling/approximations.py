@@ -20,8 +20,8 @@ from stannite.results.csv_reading import read_cmdstan_csv
 from stannite.results.draws import scalars_of
 from stannite.results.storage import FilePath
 from stannite.sampling import optimization
+from stannite.sampling.execution import Execution, Stream, Where, settings_of
 from stannite.sampling.quantities import points_of
-from stannite.sampling.session import Session, Stream, Where, settings_of
 from stannite.sampling.starts import Inits
 
 if TYPE_CHECKING:
@@ -46,9 +46,9 @@ class _Proposals(NamedTuple):
         )
 
 
-def _propose(session: Session, normals: Sequence[Normal], count: int, calculate_lp: bool) -> _Proposals:
+def _propose(execution: Execution, normals: Sequence[Normal], count: int, calculate_lp: bool) -> _Proposals:
     """`count` draws of each normal, less those that the model rejects."""
-    rng, dim = session.rng(Stream.DRAWS), session.target.dim
+    rng, dim = execution.rng(Stream.DRAWS), execution.target.dim
     points, lp_approx = np.empty((len(normals) * count, dim)), np.empty(len(normals) * count)
     lp, length = np.empty_like(lp_approx), max(1, _BLOCK_VALUES // dim)
     for number, normal in enumerate(normals):
@@ -56,7 +56,7 @@ def _propose(session: Session, normals: Sequence[Normal], count: int, calculate_
             rows = slice(start, min(start + length, (number + 1) * count))
             points[rows], lp_approx[rows] = normal.draws(rng.standard_normal(points[rows].shape))
             if calculate_lp:
-                lp[rows] = run_alone(log_densities(points[rows]), session.density.evaluate)
+                lp[rows] = run_alone(log_densities(points[rows]), execution.density.evaluate)
     if not calculate_lp:
         return _Proposals(points, {"lp_approx": lp_approx}, [])
     proposals = _Proposals(points, {"lp": lp, "lp_approx": lp_approx}, [])
@@ -70,13 +70,15 @@ def _propose(session: Session, normals: Sequence[Normal], count: int, calculate_
     return proposals.take(lp > -np.inf)
 
 
-def _contents(session: Session, algorithm: str, proposals: _Proposals, pareto_k: float | None) -> Contents:
-    session.end_phase("sampling")
+def _contents(
+    execution: Execution, algorithm: str, proposals: _Proposals, pareto_k: float | None
+) -> Contents:
+    execution.end_phase("sampling")
     statistics = {name: values[np.newaxis] for name, values in proposals.statistics.items()}
-    contents = session.contents(
+    contents = execution.contents(
         proposals.points[np.newaxis], statistics, algorithm=algorithm, pareto_k=pareto_k
     )
-    session.notes += proposals.notes
+    execution.notes += proposals.notes
     return contents
 
 
@@ -103,26 +105,28 @@ def laplace_sample(
         hint = f"It takes inits, {', '.join(optimization.OPTIONS)}."
         raise SamplingError(f"`opt_args` does not take `{unknown[0]}`.", hint=hint)
     optimizer = optimization.Optimizer.of(**options)
-    session = Session(model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian)
-    require_room_for_a_matrix(session.target.dim, "`laplace_sample`", "`pathfinder`")
+    execution = Execution(
+        model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian
+    )
+    require_room_for_a_matrix(execution.target.dim, "`laplace_sample`", "`pathfinder`")
     if mode is None:
-        summit = optimizer.climb(session, "laplace_sample")
+        summit = optimizer.climb(execution, "laplace_sample")
         if error := optimization.failure(summit, "`iter` in `opt_args`"):
             raise error
         center = summit.point.position
     else:
-        session.require_parameters("laplace_sample")
-        session.compile()
-        center = points_of(_given_mode(mode, jacobian)._fit, session.target, "mode")[0, 0]
-    normal, distance = run_alone(normal_at(center), session.density.evaluate)
-    proposals = _propose(session, [normal], draws, calculate_lp)
+        execution.require_parameters("laplace_sample")
+        execution.compile()
+        center = points_of(_given_mode(mode, jacobian)._fit, execution.target, "mode")[0, 0]
+    normal, distance = run_alone(normal_at(center), execution.density.evaluate)
+    proposals = _propose(execution, [normal], draws, calculate_lp)
     if distance > _FARTHEST_FROM_A_MODE:
         proposals.notes.append(
             f"The approximation is centered about {distance:.2g} standard deviations from the mode. "
             "Find the mode with the same model and data, and with lower tolerances."
         )
     return Approximation(
-        **_contents(session, "laplace", proposals, proposals.weights()[1] if calculate_lp else None)
+        **_contents(execution, "laplace", proposals, proposals.weights()[1] if calculate_lp else None)
     )
 
 
@@ -160,27 +164,27 @@ def pathfinder(
     resample = switch("psis_resample", psis_resample) & switch("calculate_lp", calculate_lp)
     each = draws if num_single_draws is None else whole_number("num_single_draws", num_single_draws, 1)
     optimizer = optimization.Optimizer.of(**options)
-    session = Session(model, data, where, settings_of(inits, chains=paths, seed=seed), inits)
-    starts = session.starts("pathfinder")
+    execution = Execution(model, data, where, settings_of(inits, chains=paths, seed=seed), inits)
+    starts = execution.starts("pathfinder")
     if calculate_lp:
         preload_diagnostics()
     searches = [
         follow_path(
             start,
-            paired_noise(session.rng(Stream.ELBO, path), elbo_draws, len(start)),
+            paired_noise(execution.rng(Stream.ELBO, path), elbo_draws, len(start)),
             optimizer.history_size,
             iterations,
             optimizer.tolerances,
         )
         for path, start in enumerate(starts)
     ]
-    found = run_together(searches, session.density.evaluate)
-    session.end_phase("optimization")
+    found = run_together(searches, execution.density.evaluate)
+    execution.end_phase("optimization")
     if not (normals := [path.normal for path in found if path.normal]):
         raise SamplingError(
             "No path found an approximation whose draws the model accepts.", hint=_REJECTED_HINT
         )
-    proposals = _propose(session, normals, each, calculate_lp)
+    proposals = _propose(execution, normals, each, calculate_lp)
     if failed := paths - len(normals):
         proposals.notes.append(f"{failed} of {paths} paths found no approximation. {_REJECTED_HINT}")
     if cut_short := sum(path.cut_short for path in found):
@@ -191,9 +195,9 @@ def pathfinder(
     weights, pareto_k = proposals.weights() if calculate_lp else (None, None)
     if resample:
         proposals = proposals.take(
-            session.rng(Stream.RESAMPLING).choice(len(proposals.points), draws, p=weights)
+            execution.rng(Stream.RESAMPLING).choice(len(proposals.points), draws, p=weights)
         )
-    return Approximation(**_contents(session, "pathfinder", proposals, pareto_k))
+    return Approximation(**_contents(execution, "pathfinder", proposals, pareto_k))
 
 
 def variational(
@@ -218,12 +222,12 @@ def variational(
     if not switch("adapt_engaged", adapt_engaged) and eta is None:
         eta = 1.0
     settings = AdviSettings(full_rank=algorithm == "fullrank", eta=eta, **options)
-    session = Session(model, data, where, settings_of(inits, chains=1, seed=seed), inits)
+    execution = Execution(model, data, where, settings_of(inits, chains=1, seed=seed), inits)
     if settings.full_rank:
-        require_room_for_a_matrix(session.target.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
-    (start,) = session.starts("variational")
-    outcome = fit_normal(start, settings, session.rng(Stream.ASCENT), session.density.evaluate)
-    session.end_phase("optimization")
+        require_room_for_a_matrix(execution.target.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
+    (start,) = execution.starts("variational")
+    outcome = fit_normal(start, settings, execution.rng(Stream.ASCENT), execution.density.evaluate)
+    execution.end_phase("optimization")
     if outcome is None:
         hint = "Use a smaller `eta`. " * (eta is not None) + _REJECTED_HINT
         raise SamplingError("ADVI did not converge: the model came to reject most of its draws.", hint=hint)
@@ -236,10 +240,10 @@ def variational(
         raise SamplingError(
             f"{unsettled}.", hint=f"{cure} `require_converged=False` returns the draws anyway."
         )
-    proposals = _propose(session, [outcome.normal], draws, calculate_lp=True)
+    proposals = _propose(execution, [outcome.normal], draws, calculate_lp=True)
     if outcome.progress is not Progress.SETTLED:
         proposals.notes.append(f"{unsettled}. {cure}")
-    contents = _contents(session, algorithm, proposals, proposals.weights()[1])
-    center, _ = session.variables(outcome.normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
+    contents = _contents(execution, algorithm, proposals, proposals.weights()[1])
+    center, _ = execution.variables(outcome.normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
     contents["center"] = scalars_of(center)
     return Approximation(**contents)

@@ -18,7 +18,7 @@ from stannite.inference.initialization import initial_points
 from stannite.results import Fit, preload_diagnostics
 from stannite.results.contents import Contents, Draws
 from stannite.results.info import FIXED_PARAM
-from stannite.sampling.session import Session, Stream, Where, settings_of
+from stannite.sampling.execution import Execution, Stream, Where, settings_of
 from stannite.sampling.starts import Inits, metric_settings
 
 if TYPE_CHECKING:
@@ -49,20 +49,20 @@ def run(
     if fixed_param:
         _refuse_tuning(settings)
     threads = _threads(threads_per_chain, settings)
-    session = Session(model, data, Where(device, opencl_ids, precision), settings, inits, threads=threads)
-    session.compile()
+    execution = Execution(model, data, Where(device, opencl_ids, precision), settings, inits, threads=threads)
+    execution.compile()
     preload_diagnostics()
-    return Fit(**(_fixed if fixed_param or not session.target.dim else _nuts)(session, keep))
+    return Fit(**(_fixed if fixed_param or not execution.target.dim else _nuts)(execution, keep))
 
 
-def _nuts(session: Session, keep: Collection[str] | None) -> Contents:
-    settings = session.settings
-    chains = inference.sample(session.density, settings)
-    session.end_phase("sampling")
-    session.seconds |= chains.seconds._replace(
-        compilation=chains.seconds.compilation + session.seconds["compilation"]
+def _nuts(execution: Execution, keep: Collection[str] | None) -> Contents:
+    settings = execution.settings
+    chains = inference.sample(execution.density, settings)
+    execution.end_phase("sampling")
+    execution.seconds |= chains.seconds._replace(
+        compilation=chains.seconds.compilation + execution.seconds["compilation"]
     )._asdict()
-    contents = session.contents(
+    contents = execution.contents(
         chains.draws,
         _statistics(chains.statistics),
         keep,
@@ -76,26 +76,26 @@ def _nuts(session: Session, keep: Collection[str] | None) -> Contents:
     )
     contents["step_size"], contents["inv_metric"] = chains.step_sizes, chains.inverse_metrics
     contents["outputs"] = [
-        printed + _rejections_text(session.target._gradient.sites, output, rejections)
+        printed + _rejections_text(execution.target._gradient.sites, output, rejections)
         for printed, output, rejections in zip(
-            contents["outputs"], session.density.outputs, chains.rejections, strict=True
+            contents["outputs"], execution.density.outputs, chains.rejections, strict=True
         )
     ]
-    session.notes += _late_rejections(chains.rejections)
+    execution.notes += _late_rejections(chains.rejections)
     if settings.save_warmup:
-        variables, _ = session.variables(chains.warmup_draws, keep, Stream.WARMUP_QUANTITIES)
+        variables, _ = execution.variables(chains.warmup_draws, keep, Stream.WARMUP_QUANTITIES)
         contents["warmup"] = Draws(variables, _statistics(chains.warmup_statistics))
     return contents
 
 
-def _fixed(session: Session, keep: Collection[str] | None) -> Contents:
-    settings = session.settings
-    points = initial_points(session.density, settings)
-    lp, _ = session.density.evaluate(points)
-    session.end_phase("initialization")
+def _fixed(execution: Execution, keep: Collection[str] | None) -> Contents:
+    settings = execution.settings
+    points = initial_points(execution.density, settings)
+    lp, _ = execution.density.evaluate(points)
+    execution.end_phase("initialization")
     shape = (settings.chains, settings.kept - settings.kept_warmup)
-    return session.contents(
-        np.broadcast_to(points[:, np.newaxis], (*shape, session.target.dim)),
+    return execution.contents(
+        np.broadcast_to(points[:, np.newaxis], (*shape, execution.target.dim)),
         {"lp": np.broadcast_to(lp[:, np.newaxis], shape)},
         keep,
         algorithm=FIXED_PARAM,

@@ -13,7 +13,7 @@ from stannite.inference.curvature import Bfgs, Curvature, LimitedMemory, Newton,
 from stannite.inference.searches import run_alone
 from stannite.notices import warn
 from stannite.results import Mode
-from stannite.sampling.session import Session, Where, settings_of
+from stannite.sampling.execution import Execution, Where, settings_of
 from stannite.sampling.starts import Inits
 
 if TYPE_CHECKING:
@@ -43,16 +43,16 @@ class Optimizer:
         history_size = whole_number("history_size", given.pop("history_size", HISTORY_SIZE), 1)
         return cls(algorithm, iterations, history_size, Tolerances(**given))
 
-    def climb(self, session: Session, method: str) -> Summit:
+    def climb(self, execution: Execution, method: str) -> Summit:
         curvature: Curvature = LimitedMemory(self.history_size)
         if self.algorithm != "lbfgs":
-            require_room_for_a_matrix(session.target.dim, f"`{self.algorithm}`", '`algorithm="lbfgs"`')
+            require_room_for_a_matrix(execution.target.dim, f"`{self.algorithm}`", '`algorithm="lbfgs"`')
             curvature = Bfgs() if self.algorithm == "bfgs" else Newton()
-        (start,) = session.starts(method)
+        (start,) = execution.starts(method)
         summit = run_alone(
-            climb(start, curvature, self.tolerances, self.iterations), session.density.evaluate
+            climb(start, curvature, self.tolerances, self.iterations), execution.density.evaluate
         )
-        session.end_phase("optimization")
+        execution.end_phase("optimization")
         return summit
 
 
@@ -86,15 +86,17 @@ def optimize(
 ) -> Mode:
     optimizer, jacobian = Optimizer.of(**options), switch("jacobian", jacobian)
     require_converged = switch("require_converged", require_converged)
-    session = Session(model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian)
-    summit = optimizer.climb(session, "optimize")
+    execution = Execution(
+        model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian
+    )
+    summit = optimizer.climb(execution, "optimize")
     if error := failure(summit, "`iter`"):
         if require_converged:
             hint = f"{error.hint} `require_converged=False` returns the last point."
             raise SamplingError(error.message, hint=hint)
         warn(f"{error.message} {error.hint}")
     point = summit.point.position.reshape(1, 1, -1)
-    contents = session.contents(point, {"lp": np.array([[summit.point.lp]])}, algorithm=optimizer.algorithm)
-    for note in session.notes:
+    contents = execution.contents(point, {"lp": np.array([[summit.point.lp]])}, algorithm=optimizer.algorithm)
+    for note in execution.notes:
         warn(note)
     return Mode(contents, converged=error is None, jacobian=jacobian)

@@ -14,8 +14,8 @@ from stannite.results.approximation import fit_of
 from stannite.results.csv_reading import CsvPaths, read_cmdstan_csv
 from stannite.results.fit import contents_of
 from stannite.results.info import FIXED_PARAM
+from stannite.sampling.execution import Execution, Stream, Where, settings_of
 from stannite.sampling.leaves import parameters_among
-from stannite.sampling.session import Session, Stream, Where, settings_of
 from stannite.target import Target
 
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ def generate_quantities(
         raise DataError("`generate_quantities` needs `previous_fit`: a fit, or its CSV files.")
     previous = previous_fit if isinstance(previous_fit, Fit | Mode) else read_cmdstan_csv(previous_fit)
     fit = previous if isinstance(previous, Fit) else previous._fit
-    session = Session(model, data, where, settings_of(chains=fit._shape[0], seed=seed))
-    fresh = session.contents(
-        points_of(fit, session.target, "previous_fit"), {}, stream=Stream.LATER_QUANTITIES
+    execution = Execution(model, data, where, settings_of(chains=fit._shape[0], seed=seed))
+    fresh = execution.contents(
+        points_of(fit, execution.target, "previous_fit"), {}, stream=Stream.LATER_QUANTITIES
     )
     # All that tells how the parameters were drawn, and how far to trust them, still holds.
     contents = contents_of(fit)
@@ -68,13 +68,13 @@ def generate_quantities(
     contents.pop("labels", None)
     contents["variables"], contents["outer_axes"] = fresh["variables"], fresh["outer_axes"]
     contents["stancode"], contents["outputs"] = fresh["stancode"], fresh["outputs"]
-    contents["notes"] = [*contents.get("notes", ()), *session.notes]
+    contents["notes"] = [*contents.get("notes", ()), *execution.notes]
     contents["info"] = replace(
         fit.info,
         device=fresh["info"].device,
         device_name=fresh["info"].device_name,
-        seed=session.settings.seed,
-        seconds={**fit.info.seconds, **session.seconds},
+        seed=execution.settings.seed,
+        seconds={**fit.info.seconds, **execution.seconds},
     )
     if isinstance(previous, Mode):
         contents["info"] = replace(contents["info"], algorithm=FIXED_PARAM)

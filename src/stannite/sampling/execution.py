@@ -52,7 +52,7 @@ def settings_of(inits: Inits = None, **choices: Any) -> Settings:
     return Settings(**{name: value for name, value in choices.items() if value is not None})
 
 
-class Session:
+class Execution:
     """One run of an algorithm. Any but NUTS takes from `settings` only the seed and the starts of its paths."""
 
     def __init__(
