@@ -75,7 +75,7 @@ def test_a_rejection_in_generated_quantities_leaves_nan_there_and_loses_nothing_
     generated quantities { int one = 1; real<upper=2> small = x; }
     """
     with pytest.warns(st.StanniteWarning, match=r"quantities of \d+ draws are NaN.* `small` is .* at most 2"):
-        fit = st.Model(code=code).sample(seed=1, progress=False)
+        fit = st.Model(code=code).sample(seed=1, adapt_delta=0.95, progress=False)
     x = fit.variable("x")
     assert (x > 2).mean() == pytest.approx(np.exp(-2), abs=0.03)
     np.testing.assert_allclose(fit.variable("twice"), 2 * x)
