@@ -136,3 +136,26 @@ def test_failed_initialization_names_the_statement_and_the_row(statement, messag
         st.Model(code=code).sample(
             {"y": [1, 2, 3], "offset_": [1, 5000, 2]}, chains=1, seed=1, progress=False
         )
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "1 + i * 2147483647 * 2147483647",
+        "i + 1073741824 * 1073741824 * 4 + (1073741824 * 1073741824 * 4 - 2)",
+    ],
+)
+def test_an_index_that_overflows_is_still_checked(index):
+    code = f"""
+    data {{ int N; int at; }} parameters {{ vector[3] x; }}
+    model {{ for (i in 0:N) if (i == at) target += x[{index}]; }}"""
+    with pytest.raises(st.DataError, match=r"Index -\d+ is out of range for `x`"):
+        st.Model(code=code).bind({"N": 20, "at": 3})
+
+
+def test_sizes_and_slices_that_overflow_do_not_leave_their_arrays():
+    code = "data {{ int k; }} parameters {{ vector[3] x; }} model {{ int big = k * 2147483647 * 2147483647; {} }}"
+    with pytest.raises(st.DataError, match=r"`segment`: the argument \d+ is beyond"):
+        st.Model(code=code.format("target += sum(segment(x, big, big));")).bind({"k": 2})
+    backwards = st.Model(code=code.format("target += sum(x[big:-big]);")).bind({"k": 2})
+    assert backwards.log_density([1.0, 1.0, 1.0]) == 0

@@ -33,6 +33,10 @@ Number: TypeAlias = bool | int | float
 # Passes recurse over expressions, so a value that is higher than this is kept in memory and not built upon.
 TALLEST: Final = 500
 
+# Beyond these a loop's index could overflow in the time that a run takes, so its bounds prove nothing.
+_LARGEST_STEP: Final = 2**16
+_LARGEST_OFFSET: Final = 2**48
+
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 
@@ -452,6 +456,8 @@ def _compare_integers(margin: int) -> Callable[[Expr, Expr], Expr | None]:
 
     def least(expr: Expr) -> int | None:
         terms, constant = linear_form(expr)
+        if abs(constant) > _LARGEST_OFFSET or any(abs(step) > _LARGEST_STEP for step in terms.values()):
+            return None
         for term, coefficient in terms.items():
             if isinstance(term, Var) and term.bound is not None:
                 extreme = ZERO if coefficient > 0 else term.bound - 1

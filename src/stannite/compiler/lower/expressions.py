@@ -201,6 +201,11 @@ def call_builtin(context: Context, name: str, result: Type, arguments: Sequence[
     if implementation is None:
         detail = " of a complex matrix" if takes_complex else ""
         raise CompileError(f"`{name}`{detail} is not supported yet.", context.builder.span)
+    if name.isidentifier() and types.rank(result):
+        # Sizes and positions get added and multiplied, which must not overflow before they are checked.
+        for count in (each for each in arguments if isinstance(each, Expr) and each.kind is INT):
+            text = f"`{name}`: the argument {{}} is beyond Stan's 32-bit integers"
+            context.builder.check((count >= -(2**31)) & (count < 2**31), text, count, guard=True)
     value = implementation(context.invocation(name, part_type(result)), *arguments)
     return value if isinstance(value, Tensor | Record) else convert(value, kind_of(result))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stannite.ir.builder import Builder
-from stannite.ir.expr import ONE, Expr, Index, maximum
+from stannite.ir.expr import ONE, Expr, Index, select
 from stannite.library.values import Tensor
 
 
@@ -49,7 +49,7 @@ def _axis(
         return size, lambda entry: entry
     for end in (lower, upper):
         _check(builder, name, end, size, unless=upper < lower)
-    return maximum(0, upper - lower + 1), lambda entry: entry + lower - 1
+    return select(upper < lower, 0, upper - lower + 1), lambda entry: entry + lower - 1
 
 
 def select_axes(builder: Builder, name: str, shape: Index, subscripts: Sequence[Subscript]) -> Selection:
