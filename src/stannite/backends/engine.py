@@ -1,6 +1,6 @@
 """What an inference algorithm sees of a device: its own plan, run in turn with a model's gradient."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Final, Protocol
 
 from numpy.typing import ArrayLike, NDArray
@@ -34,8 +34,3 @@ class Engine(Protocol):
 
     def advance(self, chains: Sequence[int], ticks: int) -> None:
         """Run that many ticks. It may return before they end; a later read or write waits for them."""
-
-
-class EngineFactory(Protocol):
-    def __call__(self, arrays: Mapping[str, NDArray[Any]], chains: int) -> Engine:
-        """`arrays` are the shared buffers of the algorithm's plan by name: flat int64 or float64."""

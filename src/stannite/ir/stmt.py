@@ -278,6 +278,11 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
             stack.extend(reversed(inner))
 
 
+def may_not_end(stmt: Stmt) -> bool:
+    """Earlier checks must then run first: one may be all that keeps NaN out of a `while` or a recursion."""
+    return any(isinstance(inner, Repeat | Call) for inner in walk([stmt]))
+
+
 def defined_in(block: Iterable[Stmt]) -> set[Var | Buffer]:
     """The variables and buffers that a block defines, at any depth."""
     names = (stmt.index if isinstance(stmt, For) else stmt.defines for stmt in walk(block))

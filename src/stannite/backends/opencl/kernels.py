@@ -13,12 +13,12 @@ from typing import Any, Final
 
 from stannite.backends import schedule as s
 from stannite.backends.engine import HALTED
-from stannite.backends.opencl.levels import batches, may_not_end
+from stannite.backends.opencl.levels import batches
 from stannite.backends.opencl.spelling import Routines, Writer, stored_type
 from stannite.backends.sites import SiteTable
 from stannite.ir.expr import REAL, TRUNCATE, ZERO, Buffer, Var, convert, known, load
 from stannite.ir.program import Plan, Stage
-from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, is_team
+from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, is_team, may_not_end
 
 FAN: Final = 8  # a team's sums are cut down to this many parts, which its first work-item adds
 _MOST_IN_A_NAME: Final = 12
@@ -80,7 +80,7 @@ def write_kernels(plan: Plan, sites: SiteTable) -> tuple[str, list[dict[str, Any
     """The source, and a description of each step, a kernel or a stage on the host, in order."""
     routines = Routines(sites)
     state = {buffer.name for buffer in plan.state}
-    guarded = any(stage.loop.effects.guards or may_not_end(stage) for stage in plan.stages)
+    guarded = any(stage.loop.effects.guards or may_not_end(stage.loop) for stage in plan.stages)
     texts, steps = [], []
     for levels in batches(plan.stages):
         first = plan.stages[levels[0][0]]

@@ -4,12 +4,7 @@ from collections.abc import Sequence
 
 from stannite.ir.expr import Buffer
 from stannite.ir.program import Stage
-from stannite.ir.stmt import Repeat, walk
-
-
-def may_not_end(stage: Stage) -> bool:
-    """A check may be all that keeps NaN out of a `while`."""
-    return any(isinstance(stmt, Repeat) for stmt in walk([stage.loop]))
+from stannite.ir.stmt import may_not_end
 
 
 def _depends(later: Stage, earlier: Stage) -> bool:
@@ -22,7 +17,7 @@ def _depends(later: Stage, earlier: Stage) -> bool:
         )
 
     first, second = earlier.loop.effects, later.loop.effects
-    protected = first.guards or (first.checks and may_not_end(later))
+    protected = first.guards or (first.checks and may_not_end(later.loop))
     return protected or overlap(first.writes, second.touches) or overlap(second.writes, first.touches)
 
 

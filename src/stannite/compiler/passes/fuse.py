@@ -9,7 +9,7 @@ from typing import Final
 from stannite.compiler.passes.dependence import accesses, is_parallel
 from stannite.ir.expr import Buffer, Const, Index, Var
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.stmt import Alloc, Block, Call, For, Repeat, Stmt, is_team, walk
+from stannite.ir.stmt import Alloc, Block, For, Stmt, is_team, may_not_end
 
 _MOST_TRIED: Final = 8  # earlier loops for each loop, so that a long program does not take cubic time
 
@@ -50,13 +50,8 @@ class _Predecessors:
             or not self.stores.isdisjoint(effects.touches)
             or not self.uses.isdisjoint(effects.writes)
             or not self.accumulates.isdisjoint(effects.uses | effects.stores)
-            or (self.checks and (effects.ordered or _may_not_end(later)))
+            or (self.checks and (effects.ordered or may_not_end(later)))
         )
-
-
-def _may_not_end(stmt: Stmt) -> bool:
-    """A check may be all that keeps NaN out of a `while`."""
-    return any(isinstance(inner, Repeat | Call) for inner in walk([stmt]))
 
 
 def _merge_into(stmts: list[Stmt], second: For) -> bool:
