@@ -11,8 +11,9 @@ import pytest
 from stannite.backends.cpu.lane_math import FAST_PATHS
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.ir import elementary
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import REAL, Buffer, load, wrap
+from stannite.ir.expr import REAL, wrap
 from stannite.ir.program import Plan
 
 MAGNITUDES = [

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from stannite.errors import InternalError
-from stannite.ir.expr import INT, REAL, Buffer, Const, Var, is_in_range, load, unflatten, wrap
+from stannite.ir.buffer import Buffer, is_in_range, load, unflatten
+from stannite.ir.expr import INT, REAL, Const, Var, wrap
 from stannite.ir.interpret import Interpreter
 from stannite.ir.speculate import speculate
 

@@ -3,7 +3,8 @@
 import pytest
 
 from stannite.errors import InternalError
-from stannite.ir.expr import INT, ONE, REAL, TRUE, ZERO, Buffer, Var, load, real, wrap
+from stannite.ir.buffer import Buffer, load
+from stannite.ir.expr import INT, ONE, REAL, TRUE, ZERO, Var, real, wrap
 from stannite.ir.program import Program
 from stannite.ir.stmt import Alloc, Call, Check, For, If, Let, Site, Store
 from stannite.ir.verify import verify

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, REAL, Buffer, Expr, Op, Var, wrap
+from stannite.ir.expr import INT, REAL, Expr, Op, Var, wrap
 from stannite.ir.interpret import Interpreter
 from stannite.language import types
 from stannite.library import lookup

@@ -10,18 +10,16 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
 from stannite.ir import stmt as ir
+from stannite.ir.buffer import Buffer, Load, is_in_range
 from stannite.ir.expr import (
     FALSE,
     INT,
     ZERO,
     Apply,
-    Buffer,
     Const,
     Expr,
-    Load,
     Op,
     Var,
-    is_in_range,
     known,
     linear_form,
     maximum,

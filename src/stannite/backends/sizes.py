@@ -8,8 +8,9 @@ from typing import Any, Final, NamedTuple
 
 from numpy.typing import NDArray
 
+from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Builder
-from stannite.ir.expr import REAL, Apply, Buffer, Expr, Operand, maximum, nodes, real
+from stannite.ir.expr import REAL, Apply, Expr, Operand, maximum, nodes, real
 from stannite.ir.program import Plan, Stage
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import Block, For, Repeat, Stmt

@@ -23,8 +23,9 @@ from stannite.inference.state import (
     iteration_key,
     option,
 )
+from stannite.ir.buffer import load
 from stannite.ir.elementary import INFINITY, exp, fabs, is_finite, sqrt
-from stannite.ir.expr import INT, ONE, Expr, Operand, convert, load, maximum, minimum, real, select
+from stannite.ir.expr import INT, ONE, Expr, Operand, convert, maximum, minimum, real, select
 from stannite.ir.program import Stage
 from stannite.ir.random import derive, uniform
 

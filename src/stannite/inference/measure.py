@@ -15,8 +15,9 @@ from stannite.inference.state import (
     Value,
     option,
 )
+from stannite.ir.buffer import load
 from stannite.ir.builder import Array, Cell
-from stannite.ir.expr import ONE, Expr, Operand, load, maximum, minimum, select
+from stannite.ir.expr import ONE, Expr, Operand, maximum, minimum, select
 from stannite.ir.program import Stage
 
 _USUAL_JOBS: Final = 10  # merges and directions

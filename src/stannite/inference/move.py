@@ -24,9 +24,10 @@ from stannite.inference.state import (
     iteration_key,
     option,
 )
+from stannite.ir.buffer import load
 from stannite.ir.builder import Array
 from stannite.ir.elementary import log, polynomial, sqrt
-from stannite.ir.expr import INT, Expr, convert, load, real
+from stannite.ir.expr import INT, Expr, convert, real
 from stannite.ir.program import Stage
 from stannite.ir.random import derive, uniform
 

@@ -9,8 +9,9 @@ from enum import IntEnum, IntFlag, auto
 from typing import Final, TypeVar
 
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION, REJECTED
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder, Cell
-from stannite.ir.expr import INT, REAL, Buffer, Expr, Kind, Operand, load, wrap
+from stannite.ir.expr import INT, REAL, Expr, Kind, Operand, wrap
 from stannite.ir.random import derive
 
 SITES_REMEMBERED: Final = 5

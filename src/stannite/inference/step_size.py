@@ -4,8 +4,9 @@ import math
 from typing import Final
 
 from stannite.inference.state import TARGETS, Count, Event, Failure, Phase, State, Value, has
+from stannite.ir.buffer import load
 from stannite.ir.elementary import exp, log, sqrt
-from stannite.ir.expr import Expr, load, maximum, minimum, real, select
+from stannite.ir.expr import Expr, maximum, minimum, real, select
 
 _PROBE_ACCEPTANCE: Final = 0.8
 # Stan's constants for dual averaging: mu over the first step size, gamma, t0 and kappa.

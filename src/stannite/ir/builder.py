@@ -7,23 +7,8 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from stannite.errors import Span
-from stannite.ir.expr import (
-    BOOL,
-    FALSE,
-    INT,
-    ONE,
-    REAL,
-    TRUE,
-    Buffer,
-    Expr,
-    Index,
-    Kind,
-    Operand,
-    Var,
-    convert,
-    load,
-    wrap,
-)
+from stannite.ir.buffer import Buffer, load
+from stannite.ir.expr import BOOL, FALSE, INT, ONE, REAL, TRUE, Expr, Index, Kind, Operand, Var, convert, wrap
 from stannite.ir.program import Stage
 from stannite.ir.stmt import (
     Accumulate,

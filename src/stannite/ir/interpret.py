@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import InternalError
-from stannite.ir.expr import REAL, Apply, Buffer, Const, Expr, Index, Load, Var
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import REAL, Apply, Const, Expr, Index, Var
 from stannite.ir.program import Function, Program
 from stannite.ir.stmt import (
     Accumulate,

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from stannite.ir.expr import Apply, Buffer, Const, Expr, Load, Var, nodes
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import Apply, Const, Expr, Var, nodes
 from stannite.ir.stmt import (
     Accumulate,
     Alloc,

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from stannite.ir.expr import Buffer, Expr
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import Expr
 from stannite.ir.stmt import Block, Dense, For
 
 

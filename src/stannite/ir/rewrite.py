@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from stannite.errors import InternalError
-from stannite.ir.expr import Apply, Buffer, Expr, Index, Load, Var, apply, load
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import Apply, Expr, Index, Var, apply
 from stannite.ir.stmt import (
     Alloc,
     Block,

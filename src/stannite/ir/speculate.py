@@ -1,6 +1,7 @@
 """Evaluating an expression where the program would not have: before its check, or outside its branch."""
 
-from stannite.ir.expr import Expr, Index, Load, is_in_range, load, maximum, minimum, nodes, select
+from stannite.ir.buffer import Load, is_in_range, load
+from stannite.ir.expr import Expr, Index, maximum, minimum, nodes, select
 from stannite.ir.rewrite import Rewriter
 
 

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from stannite.errors import Span
-from stannite.ir.expr import FALSE, Buffer, Expr, Index, Var
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import FALSE, Expr, Index, Var
 
 
 class Severity(Enum):

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
-from stannite.ir.expr import INT, REAL, Buffer, Expr, convert, load, wrap
+from stannite.ir.buffer import Buffer, load
+from stannite.ir.expr import INT, REAL, Expr, convert, wrap
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Alloc, Block, Stmt, Store
 

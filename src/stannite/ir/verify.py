@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from stannite.errors import InternalError
-from stannite.ir.expr import BOOL, INT, Buffer, Expr, Load, Var, nodes
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import BOOL, INT, Expr, Var, nodes
 from stannite.ir.program import Function, Program
 from stannite.ir.stmt import Block, Call, Check, Dense, For, If, Let, Repeat, Stmt, Write, defined_in
 

@@ -11,23 +11,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from stannite.ir.buffer import Buffer, product
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import (
-    INT,
-    REAL,
-    TRUE,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Kind,
-    Operand,
-    Var,
-    convert,
-    known,
-    product,
-    wrap,
-)
+from stannite.ir.expr import INT, REAL, TRUE, Const, Expr, Index, Kind, Operand, Var, convert, known, wrap
 from stannite.ir.stmt import Block, Matrix
 from stannite.language import types
 from stannite.language.types import Type

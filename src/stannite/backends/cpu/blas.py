@@ -10,9 +10,10 @@ from typing import Any, Final
 import llvmlite.binding as llvm
 
 from stannite.backends.cpu import offload
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN
-from stannite.ir.expr import INT, ONE, Buffer, Expr, Operand, load, maximum, select
+from stannite.ir.expr import INT, ONE, Expr, Operand, maximum, select
 from stannite.ir.rewrite import flat_map
 from stannite.ir.stmt import Alloc, Block, Call, Dense, Matrix, Routine, Stmt
 

@@ -10,9 +10,10 @@ from stannite.backends.cpu import blas
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.devices import usable_cores
 from stannite.backends.speeds import CpuSpeeds, quickest, remembered
+from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import exp, log1p
-from stannite.ir.expr import REAL, Buffer, wrap
+from stannite.ir.expr import REAL, wrap
 from stannite.ir.program import Plan, Stage
 
 _ELEMENTS: Final = 4096

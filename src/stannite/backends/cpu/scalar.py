@@ -12,7 +12,8 @@ from stannite.backends.cpu import spelling
 from stannite.backends.cpu.abi import FATAL, LARGEST_ARRAY, Context, Trouble
 from stannite.backends.cpu.spelling import SCALAR, literal, suffix_of, type_of
 from stannite.backends.cpu.text import Text
-from stannite.ir.expr import BOOL, INT, REAL, Buffer, Const, Kind, Op, Var, const
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import BOOL, INT, REAL, Const, Kind, Op, Var, const
 from stannite.ir.stmt import Severity
 
 if TYPE_CHECKING:

@@ -15,8 +15,9 @@ from stannite.backends import schedule as s
 from stannite.backends.cpu.lane_math import exp_of_negative, log1p_of_fraction
 from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value, is_check, stored_type
 from stannite.backends.cpu.spelling import SCALAR, suffix_of, type_of, vector_of
+from stannite.ir.buffer import Buffer
 from stannite.ir.elementary import exp, fabs, log1p
-from stannite.ir.expr import BOOL, INT, NEG, REAL, Buffer, Const, Kind, Op, Var
+from stannite.ir.expr import BOOL, INT, NEG, REAL, Const, Kind, Op, Var
 
 if TYPE_CHECKING:
     from stannite.backends.cpu.module import Module

@@ -19,7 +19,8 @@ from stannite.backends.opencl.levels import batches, halves
 from stannite.backends.opencl.reals import Real, preamble, rows_for, wide_for
 from stannite.backends.opencl.spelling import Routines, Writer, stored_type
 from stannite.backends.sites import SiteTable
-from stannite.ir.expr import REAL, TRUNCATE, ZERO, Buffer, Var, convert, known
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import REAL, TRUNCATE, ZERO, Var, convert, known
 from stannite.ir.program import Plan, Stage
 from stannite.ir.stmt import (
     Accumulate,

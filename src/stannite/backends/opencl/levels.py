@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from stannite.ir.expr import Buffer
+from stannite.ir.buffer import Buffer
 from stannite.ir.program import Stage
 from stannite.ir.stmt import may_not_end
 

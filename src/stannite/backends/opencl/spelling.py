@@ -8,7 +8,8 @@ from stannite.backends import schedule as s
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.errors import InternalError
-from stannite.ir.expr import INT, REAL, Buffer, Const, Kind, Op, Var, known
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import INT, REAL, Const, Kind, Op, Var, known
 from stannite.ir.special import routine_of
 from stannite.ir.stmt import Severity
 

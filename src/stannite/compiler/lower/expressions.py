@@ -9,21 +9,8 @@ from stannite.compiler.lower.indexing import Range, Subscript, select_axes
 from stannite.compiler.lower.outcomes import Give, outcome
 from stannite.compiler.lower.storage import Leaf, Place, is_cheap, make_leaf, map_leaves, promote
 from stannite.errors import CompileError
-from stannite.ir.expr import (
-    BOOL,
-    INT,
-    REAL,
-    ZERO,
-    Const,
-    Expr,
-    Load,
-    const,
-    convert,
-    is_in_range,
-    nodes,
-    select,
-    wrap,
-)
+from stannite.ir.buffer import Load, is_in_range
+from stannite.ir.expr import BOOL, INT, REAL, ZERO, Const, Expr, const, convert, nodes, select, wrap
 from stannite.language import tree, types
 from stannite.language.types import Type
 from stannite.library.complex.parts import is_complex, part_type

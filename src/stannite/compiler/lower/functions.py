@@ -18,8 +18,9 @@ from stannite.compiler.lower.statements import Statements
 from stannite.compiler.lower.storage import Variable, leaf_types, map_leaves, shapes_of
 from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, descendants, furthest_jump
 from stannite.errors import CompileError
+from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder, Cell
-from stannite.ir.expr import INT, REAL, ZERO, Buffer, wrap
+from stannite.ir.expr import INT, REAL, ZERO, wrap
 from stannite.ir.program import Function
 from stannite.ir.stmt import Call
 from stannite.language import tree, types

@@ -11,8 +11,9 @@ from stannite.compiler.lower.functions import Lowering
 from stannite.compiler.lower.setup import Setup, finish, run_block, start
 from stannite.compiler.lower.storage import Place, assemble, leaves, read
 from stannite.compiler.lower.streams import split_streams
+from stannite.ir.buffer import Buffer, load, product
 from stannite.ir.builder import Array, Cell
-from stannite.ir.expr import INT, REAL, ZERO, Buffer, Expr, load, product, wrap
+from stannite.ir.expr import INT, REAL, ZERO, Expr, wrap
 from stannite.ir.program import Program
 from stannite.language import tree
 

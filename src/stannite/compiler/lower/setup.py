@@ -12,22 +12,9 @@ from stannite.compiler.lower.functions import Lowering
 from stannite.compiler.lower.storage import Variable, leaves
 from stannite.compiler.lower.streams import new_stream
 from stannite.compiler.lower.syntax import assigned
+from stannite.ir.buffer import Buffer, load, product
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import (
-    INT,
-    REAL,
-    TRUE,
-    ZERO,
-    Buffer,
-    Expr,
-    Kind,
-    linear_form,
-    load,
-    maximum,
-    product,
-    real,
-    wrap,
-)
+from stannite.ir.expr import INT, REAL, TRUE, ZERO, Expr, Kind, linear_form, maximum, real, wrap
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Block

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
+from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN
-from stannite.ir.expr import INT, Buffer, Expr, Index, Kind, convert
+from stannite.ir.expr import INT, Expr, Index, Kind, convert
 from stannite.ir.stmt import Matrix
 from stannite.language import types
 from stannite.language.types import Type

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from stannite.ir.expr import Buffer, Expr, Index, Load, Var, linear_form, nodes
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import Expr, Index, Var, linear_form, nodes
 from stannite.ir.rewrite import flat_map
 from stannite.ir.stmt import Block, For, Stmt, Write, defined_in
 

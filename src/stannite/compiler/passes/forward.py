@@ -5,21 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-from stannite.ir.expr import (
-    FALSE,
-    TALLEST,
-    TRUE,
-    Buffer,
-    Const,
-    Expr,
-    Index,
-    Load,
-    known,
-    linear_form,
-    load,
-    nodes,
-    wrap,
-)
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import FALSE, TALLEST, TRUE, Const, Expr, Index, known, linear_form, nodes, wrap
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.stmt import (
     Accumulate,

@@ -7,7 +7,8 @@ from itertools import count, islice
 from typing import Final
 
 from stannite.compiler.passes.dependence import accesses, is_parallel
-from stannite.ir.expr import Buffer, Const, Index, Var
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import Const, Index, Var
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Alloc, Block, For, Stmt, is_team, may_not_end
 

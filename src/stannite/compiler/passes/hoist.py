@@ -13,7 +13,8 @@ from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.sums import summands, total
 from stannite.compiler.passes.tangents import drop_tangents
 from stannite.compiler.passes.variation import Variation
-from stannite.ir.expr import FALSE, REAL, Apply, Buffer, Const, Expr, Load, Var, is_op, load, nodes, real
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import FALSE, REAL, Apply, Const, Expr, Var, is_op, nodes, real
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.speculate import is_safe_anywhere, speculate

@@ -6,7 +6,8 @@ Bare loads can be recomputed anywhere later, which is what spares the reverse sw
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from stannite.ir.expr import Buffer, Expr, Load, Var, load
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import Expr, Var
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Block, For, If, Let, Repeat, Stmt
 

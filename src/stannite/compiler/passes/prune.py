@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from stannite.ir.expr import Buffer, Index, Var
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import Index, Var
 from stannite.ir.stmt import Alloc, Block, Call, Dense, For, If, Let, Repeat, Stmt, Store, Write, effects_of
 
 

@@ -5,7 +5,8 @@ A term's adjoint is then known before its sum is, so one pass over the rows give
 
 from collections.abc import Iterator
 
-from stannite.ir.expr import ADD, DIV, MUL, NEG, SUB, Apply, Buffer, Expr, Load, known, real
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import ADD, DIV, MUL, NEG, SUB, Apply, Expr, known, real
 from stannite.ir.rewrite import flat_map
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import Accumulate, Alloc, Block, Stmt, Store, Write, defined_in

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from stannite.ir.expr import Buffer, Expr, Var
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import Expr, Var
 from stannite.ir.stmt import Block, Call, Check, Dense, For, If, Pop, Repeat, Stmt, Write, effects_of
 
 

@@ -6,7 +6,8 @@ from typing import Any, Final, TypeAlias
 from numpy.typing import NDArray
 
 from stannite.ir import expr as ir
-from stannite.ir.expr import REAL, Apply, Const, Expr, Load, Var
+from stannite.ir.buffer import Load
+from stannite.ir.expr import REAL, Apply, Const, Expr, Var
 
 Count: TypeAlias = Any  # a number, or a list of an operation's name and its operands
 

@@ -15,7 +15,8 @@ from stannite.compiler.staging.chunks import sums_of
 from stannite.compiler.staging.expansion import body_for_device
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
-from stannite.ir.expr import ONE, REAL, Apply, Buffer, Expr, Load, Var, known, nodes
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import ONE, REAL, Apply, Expr, Var, known, nodes
 from stannite.ir.program import Program
 from stannite.ir.stmt import Alloc, Block, Dense, For, Repeat, Stmt, Write, effects_of
 

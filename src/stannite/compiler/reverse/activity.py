@@ -2,7 +2,8 @@
 
 from weakref import WeakKeyDictionary
 
-from stannite.ir.expr import REAL, Apply, Buffer, Expr, Load, Var
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import REAL, Apply, Expr, Var
 
 _sources: WeakKeyDictionary[Expr, frozenset[Var | Buffer]] = WeakKeyDictionary()
 

@@ -7,21 +7,8 @@ from typing import NamedTuple
 
 from stannite.compiler.reverse.activity import is_active
 from stannite.errors import InternalError
-from stannite.ir.expr import (
-    REAL,
-    SELECT,
-    TALLEST,
-    TRUE,
-    Apply,
-    Buffer,
-    Expr,
-    Load,
-    Var,
-    known,
-    load,
-    real,
-    select,
-)
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import REAL, SELECT, TALLEST, TRUE, Apply, Expr, Var, known, real, select
 from stannite.ir.stmt import Accumulate, Alloc, Stmt, Store
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import Buffer, Var, load
+from stannite.ir.expr import Var
 from stannite.ir.stmt import Block, Dense, Matrix, Routine
 from stannite.library.values import each
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.compiler.passes.variation import Variation
 from stannite.compiler.reverse.sweep import Differentiator, active_in, before_first_use, reverse_name, zeroed
-from stannite.ir.expr import REAL, Buffer, Var, real
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import REAL, Var, real
 from stannite.ir.program import Function, Program
 from stannite.ir.rewrite import clone, flat_map
 from stannite.ir.stmt import Alloc, Emit, Repeat, Store, effects_of, walk

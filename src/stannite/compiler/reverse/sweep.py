@@ -18,8 +18,9 @@ from stannite.compiler.passes.pins import pin
 from stannite.compiler.reverse.activity import is_active
 from stannite.compiler.reverse.adjoints import Adjoint, Adjoints
 from stannite.compiler.reverse.dense import live_operands, transposes
+from stannite.ir.buffer import Buffer, Load, load, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ONE, REAL, ZERO, Apply, Buffer, Expr, Load, Var, load, real, unflatten
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Apply, Expr, Var, real
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import (

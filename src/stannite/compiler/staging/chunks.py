@@ -7,20 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in, is_owned
+from stannite.ir.buffer import Buffer, Load, is_in_range, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import (
-    INT,
-    Buffer,
-    Expr,
-    Index,
-    Load,
-    Var,
-    convert,
-    is_in_range,
-    load,
-    minimum,
-    wrap,
-)
+from stannite.ir.expr import INT, Expr, Index, Var, convert, minimum, wrap
 from stannite.ir.rewrite import flat_map
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Accumulate, Block, For, Let, Stmt, walk

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from stannite.compiler.staging.branches import open_branches
 from stannite.compiler.staging.frame import SharedData
-from stannite.ir.expr import Buffer, Index, known
+from stannite.ir.buffer import Buffer
+from stannite.ir.expr import Index, known
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.speculate import is_safe_anywhere

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from stannite.ir.expr import INT, ONE, REAL, Buffer, Expr, Kind, Load, Var, convert, known, load, nodes, wrap
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import INT, ONE, REAL, Expr, Kind, Var, convert, known, nodes, wrap
 from stannite.ir.program import Plan, Program, Stage
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Alloc, Block, Dense, For, Stmt, Store, effects_of, walk

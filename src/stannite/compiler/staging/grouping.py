@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.compiler.staging.chunks import ceil_div
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ZERO, Buffer, Const, Expr, load, maximum, minimum
+from stannite.ir.expr import INT, ZERO, Const, Expr, maximum, minimum
 from stannite.ir.program import Program
 from stannite.ir.stmt import Alloc
 from stannite.ir.table import Tables

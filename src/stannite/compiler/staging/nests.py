@@ -6,7 +6,8 @@ from itertools import groupby
 
 from stannite.compiler.staging.chunks import Sums, sums_of
 from stannite.compiler.staging.frame import SharedData
-from stannite.ir.expr import INT, Var, linear_form, maximum, unflatten
+from stannite.ir.buffer import unflatten
+from stannite.ir.expr import INT, Var, linear_form, maximum
 from stannite.ir.rewrite import clone
 from stannite.ir.stmt import For, Let, Stmt, Write, effects_of, walk
 

@@ -18,24 +18,21 @@ from stannite.compiler.staging.chunks import ceil_div, safe_index, sums_of
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation, in_order
 from stannite.compiler.staging.sorting import reordered, row_axes
+from stannite.ir.buffer import Buffer, load, product, unflatten
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import (
     MUL,
     NEG,
     REAL,
     Apply,
-    Buffer,
     Expr,
     Index,
     Var,
     is_op,
-    load,
     maximum,
     minimum,
     nodes,
-    product,
     real,
-    unflatten,
     wrap,
 )
 from stannite.ir.rewrite import Rewriter, clone, substitute

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Preparation
-from stannite.ir.expr import Buffer, Expr, Load, load, nodes
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import Expr, nodes
 from stannite.ir.stmt import Check, Emit, For, Write, walk
 
 RowAxes = dict[Buffer, int]

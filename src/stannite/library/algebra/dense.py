@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, NamedTuple
 
+from stannite.ir.buffer import Load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import fabs, log, sqrt, square
-from stannite.ir.expr import INT, ONE, Expr, Load, Var, known, nodes, select
+from stannite.ir.expr import INT, ONE, Expr, Var, known, nodes, select
 from stannite.ir.tangent import frozen, with_tangent
 from stannite.library.algebra import large
 from stannite.library.algebra.views import (

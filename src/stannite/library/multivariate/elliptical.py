@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
+from stannite.ir.buffer import product
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import is_finite, is_nan, log, log1p, sqrt
-from stannite.ir.expr import ONE, Expr, Index, known, product, real
+from stannite.ir.expr import ONE, Expr, Index, known, real
 from stannite.library.algebra.dense import (
     checked_cholesky,
     is_large,

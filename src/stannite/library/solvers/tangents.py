@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Final
 
 from stannite.errors import InternalError
+from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import is_finite
-from stannite.ir.expr import REAL, SELECT, Apply, Buffer, Expr, Load, Var, is_op, known, load, real, select
+from stannite.ir.expr import REAL, SELECT, Apply, Expr, Var, is_op, known, real, select
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.special import formula
 from stannite.ir.stmt import Alloc, Block, Call, Let, Stmt, Write, walk
