@@ -51,7 +51,7 @@ def leapfrog_seconds(model, data, device, chains, depth=6, seconds=1.0, all_core
 
 def gradient_seconds(target, chains, repeats=200):
     """One gradient of all chains on a GPU, enqueued as the sampler does it, but with no sampler."""
-    machine = target._gradient.machine(chains, 1)
+    machine = target._bound.gradient.machine(chains, 1)
     machine.write_all("position", np.random.default_rng(0).uniform(-0.1, 0.1, (chains, target.dim)))
 
     def run():

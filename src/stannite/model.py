@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike
 
+    from stannite.bound.model import BoundModel
     from stannite.data import Values
     from stannite.results import Approximation, Fit, Mode
     from stannite.results.csv_reading import CsvPaths
@@ -76,10 +77,12 @@ class Model:
         self, data: "Values" = None, *, device: str = "auto", precision: str = "auto", seed: int = 0
     ) -> "Target":
         """Check the data, and compile the log density for a device. `seed` serves `transformed data`."""
-        target = self._bind(data, device, None, precision, seed)
-        target._gradient  # noqa: B018  (loading it finds any index out of range)
-        print(target._binding.printed, end="")
-        return target
+        from stannite.target import Target
+
+        bound = self._bind(data, device, None, precision, seed)
+        bound.gradient  # noqa: B018  (loading it finds any index out of range)
+        print(bound.binding.printed, end="")
+        return Target(bound)
 
     def _bind(
         self,
@@ -91,9 +94,9 @@ class Model:
         jacobian: bool = True,
         chains: int = 4,
         sampling: bool = True,
-    ) -> "Target":
+    ) -> "BoundModel":
         from stannite.backends.devices import requested_id
-        from stannite.target import bind
+        from stannite.bound.model import bind
 
         request = requested_id(device, opencl_ids)
         return bind(

@@ -1,23 +1,17 @@
-"""A model bound to its data and its device."""
+"""A model bound to its data and its device, as users see it."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends import devices
-from stannite.backends.machine import Loaded
-from stannite.binding import Binding
-from stannite.compiler.driver import Job
-from stannite.data import Values, as_mapping, read_data
+from stannite.bound.model import BoundModel
+from stannite.data import Values, as_mapping
 from stannite.errors import DataError
 from stannite.language import tree, types
-from stannite.placing import Choice, Placer
 from stannite.results.complex_parts import joined, whole_names
-from stannite.scales import Scales
-from stannite.seating import Seating
 
 Floats = NDArray[np.float64]
 
@@ -27,57 +21,40 @@ _RADII_TRIED: Final = (0.1, *[2.0] * 20)
 class Target:
     """Made by `Model.bind`. `theta` is on Stan's unconstrained scale: one point, or a row for each of many."""
 
-    def __init__(self, binding: Binding, placer: Placer, *, jacobian: bool = True) -> None:
-        self._binding = binding
-        self._placer = placer
-        self._job = Job.GRADIENT if jacobian else Job.GRADIENT_WITHOUT_JACOBIAN
-        self._seating = Seating(binding, placer, self._job)
-        # No method, since a cycle would hold the data, on the device too, until the next collection.
-        self._scales = Scales(binding, partial(_load_quantities, binding, placer))
-
-    @property
-    def _choice(self) -> Choice:
-        return self._seating.current.choice
-
-    @property
-    def _gradient(self) -> Loaded:
-        return self._seating.current.evaluate.loaded
+    def __init__(self, bound: BoundModel) -> None:
+        self._bound = bound
 
     def __repr__(self) -> str:
         return f"<Target: {self.dim} unconstrained parameters on {self.device}>"
 
     @property
     def dim(self) -> int:
-        return self._binding.dim
-
-    @property
-    def _device(self) -> devices.Device:
-        return self._choice.device
+        return self._bound.dim
 
     @property
     def device(self) -> str:
-        return self._device.id
+        return self._bound.choice.device.id
 
     @property
     def precision(self) -> str:
         """ "double", "single" or "paired single"."""
-        return self._choice.precision.value
+        return self._bound.choice.precision.value
 
     @property
     def host_statements(self) -> list[str]:
         """The lines of the log density whose work grows with the data, yet runs on the host beside a device."""
-        stages = self._gradient.manifest["outline"]
+        stages = self._bound.gradient.manifest["outline"]
         return list(dict.fromkeys(line for stage in stages if stage["on_host"] for line in stage["growing"]))
 
     def explain(self, *, profile: bool = False) -> str:
         """Where each line runs and why, with the kernels, transfers and predicted times. `profile` measures them."""
-        from stannite.explanation import Explainer
+        from stannite.bound.explanation import Explainer
 
-        loaded, position = self._gradient, self._valid_point() if profile else None
+        loaded, position = self._bound.gradient, self._valid_point() if profile else None
         if profile and self.device == devices.CPU:
-            loaded = self._binding.load(self._job, profiled=True)
-        steps = loaded.steps(self._placer.usage.chains, position)
-        return Explainer(self._binding, self._placer, self._job, self._choice).text(
+            loaded = self._bound.binding.load(self._bound.job, profiled=True)
+        steps = loaded.steps(self._bound.placer.usage.chains, position)
+        return Explainer(self._bound.binding, self._bound.placer, self._bound.job, self._bound.choice).text(
             steps, loaded.manifest["outline"]
         )
 
@@ -86,7 +63,7 @@ class Target:
         rng = np.random.default_rng(0)
         for radius in _RADII_TRIED:
             point = rng.uniform(-radius, radius, self.dim)
-            if np.isfinite(self._evaluate(point[np.newaxis], [])[0][0]):
+            if np.isfinite(self._bound.evaluate(point[np.newaxis], [])[0][0]):
                 break
         return point
 
@@ -97,19 +74,16 @@ class Target:
         """With the Jacobian and all constants. Where the model rejects, they are -inf and NaN."""
         points = self._points(theta)
         printed: list[str] = []
-        log_density, gradient = self._evaluate(np.atleast_2d(points), printed)
+        log_density, gradient = self._bound.evaluate(np.atleast_2d(points), printed)
         print(*printed, sep="", end="")
         return (float(log_density[0]), gradient[0]) if points.ndim == 1 else (log_density, gradient)
-
-    def _evaluate(self, rows: Floats, printed: list[str]) -> tuple[Floats, Floats]:
-        return self._seating.current.evaluate(rows, printed)
 
     def constrain(self, theta: ArrayLike, *, seed: int | None = None) -> dict[str, Any]:
         """The parameters, transformed parameters and generated quantities, by name."""
         points = self._points(theta)
         rows = np.atleast_2d(points)[np.newaxis]
         keys = np.random.default_rng(seed).integers(2**63, size=rows.shape[:2])
-        variables, (output,) = self._scales.constrain(rows, keys)
+        variables, (output,) = self._bound.scales.constrain(rows, keys)
         print(*output.printed, sep="", end="")
         place = (0, 0) if points.ndim == 1 else 0
         return {name: joined(variables, name)[place] for name in whole_names(variables)}
@@ -117,10 +91,10 @@ class Target:
     def unconstrain(self, values: Values) -> NDArray[np.float64]:
         """The point at which the parameters have these values; each may have a first axis of draws."""
         given = as_mapping(values, "values")
-        parameters = self._binding.program.parameters
+        parameters = self._bound.binding.program.parameters
         if missing := [each for each in parameters if each.name not in given]:
             raise DataError(f"There is no value for the parameter `{missing[0].name}`.", missing[0].span)
-        return self._scales.unconstrain(given, np.zeros((*_leading_axis(parameters, given), self.dim)))
+        return self._bound.scales.unconstrain(given, np.zeros((*_leading_axis(parameters, given), self.dim)))
 
     def _points(self, theta: ArrayLike) -> NDArray[np.float64]:
         try:
@@ -134,12 +108,6 @@ class Target:
         return points
 
 
-def _load_quantities(binding: Binding, placer: Placer) -> Loaded:
-    on_cpu = placer.request == devices.CPU
-    choice = placer.cpu if on_cpu else placer.for_quantities(binding.survey(Job.CONSTRAIN))
-    return binding.load(Job.CONSTRAIN, choice.backend, choice.on_host)
-
-
 def _leading_axis(parameters: tuple[tree.Declaration, ...], values: Mapping[str, Any]) -> tuple[int, ...]:
     for parameter in parameters:
         if not isinstance(types.without_arrays(parameter.type), types.TupleType):
@@ -150,20 +118,3 @@ def _leading_axis(parameters: tuple[tree.Declaration, ...], values: Mapping[str,
             )
             return array.shape[:1] if array.ndim - as_pairs > types.rank(parameter.type) else ()
     return ()
-
-
-def bind(
-    program: tree.Program,
-    values: Values,
-    request: str,
-    precision: str,
-    seed: int,
-    jacobian: bool = True,
-    chains: int = 4,
-    sampling: bool = True,
-) -> Target:
-    """`chains` is how many the cost model should expect."""
-    placer = Placer(request, precision, chains, sampling=sampling)
-    return Target(
-        Binding(program, read_data(program, values), seed, placer.run_once), placer, jacobian=jacobian
-    )

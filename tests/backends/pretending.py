@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from stannite import placing
 from stannite.backends import devices
 from stannite.backends.speeds import USUAL_CPU, DeviceSpeeds
+from stannite.bound import placing
 
 DATA_CENTER = DeviceSpeeds(30e12, 60e12, memory=3e12, bus=20e9, launch=5e-6, round_trip=15e-6)
 GAMING = DeviceSpeeds(0.2e12, 6e12, memory=300e9, bus=10e9, launch=5e-6, round_trip=15e-6)

@@ -5,9 +5,9 @@ import pytest
 from backends.pretending import DATA_CENTER, FEEBLE, pretend
 
 import stannite as st
-from stannite import placing
 from stannite.backends import devices
 from stannite.backends.opencl.probe import device_speeds
+from stannite.bound import placing
 
 ROWS = st.Model(
     code="data { int N; vector[N] x; array[N] int y; } parameters { real b; }\nmodel { y ~ bernoulli_logit(b * x); }"

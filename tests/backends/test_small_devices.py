@@ -32,7 +32,7 @@ def test_data_beyond_the_largest_buffer_are_split(monkeypatch, opencl_device, pr
     whole = gradient(model.bind(data, device=opencl_device, precision=precision))
     limit(monkeypatch, "largest_buffer", 18_000)
     target = model.bind(data, device=opencl_device, precision=precision)
-    assert max(map(len, target._gradient.shared.values())) >= 4
+    assert max(map(len, target._bound.gradient.shared.values())) >= 4
     assert list(gradient(target)) == list(whole)
 
 
@@ -47,7 +47,7 @@ def test_what_does_not_fit_is_refused_before_sampling(monkeypatch, opencl_device
 def test_an_array_of_the_chains_beyond_the_largest_buffer_is_refused_by_name(opencl_device):
     code = "data { int N; } parameters { vector[N] u; } model { u ~ std_normal(); }"
     with pytest.raises(st.DeviceError, match=r"`position` needs .* GB"):
-        st.Model(code=code).bind({"N": 2**31 - 1}, device=opencl_device)._gradient.machine(64, 1)
+        st.Model(code=code).bind({"N": 2**31 - 1}, device=opencl_device)._bound.gradient.machine(64, 1)
 
 
 def test_under_auto_what_does_not_fit_runs_on_the_cpu(monkeypatch, opencl_device):
@@ -67,7 +67,7 @@ def test_no_kernel_has_more_arguments_than_every_device_takes(opencl_device):
     data = {name: rng.normal(size=40 + at) for at, name in enumerate(names)}
     data |= {f"n{name}": len(values) for name, values in data.items()}
     target = model.bind(data, device=opencl_device)
-    counts = [kernel.num_args for kernel in target._gradient.program.all_kernels()]
+    counts = [kernel.num_args for kernel in target._bound.gradient.program.all_kernels()]
     assert max(counts) <= 128 < sum(counts) - 4 * len(counts)
     np.testing.assert_allclose(gradient(target), gradient(model.bind(data, device="cpu")), rtol=1e-12)
 
@@ -75,7 +75,7 @@ def test_no_kernel_has_more_arguments_than_every_device_takes(opencl_device):
 def test_a_long_launch_is_cut_into_slices_with_the_same_result(monkeypatch, opencl_device):
     def run():
         target = st.Model(code=MODEL).bind(make_data(20_000), device=opencl_device)
-        return list(gradient(target)), sum(step.launches for step in target._gradient.steps(1))
+        return list(gradient(target)), sum(step.launches for step in target._bound.gradient.steps(1))
 
     flushes, find = [], enqueue._driver_function
     counting = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(lambda queue: flushes.append(queue) or 0)

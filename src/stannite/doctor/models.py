@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.devices import AUTO
+from stannite.bound.placing import Placer
 from stannite.compiler.driver import Job
 from stannite.compiler.interface import DATA_INTEGERS
 from stannite.compiler.placement.decision import Surveyed
 from stannite.errors import StanniteWarning
 from stannite.model import Model
-from stannite.placing import Placer
 
 _KNOWN: Final = """
 data { int N; int J; int M; vector[N] x; array[N] int group; array[N] int y; vector[M] z; }
@@ -113,7 +113,7 @@ def choices_by_size() -> dict[str, list[dict[str, Any]]]:
 
 def _choices(code: str, data: dict[str, Any], largest_power: int) -> Iterator[dict[str, Any]]:
     """The cost model reads only the sizes of the data, so no rows are made."""
-    binding = Model(code=code)._bind(data, "cpu", None, AUTO, 0)._binding
+    binding = Model(code=code)._bind(data, "cpu", None, AUTO, 0).binding
     small, sizes, placer = (
         binding.survey(Job.GRADIENT),
         binding.arrays[DATA_INTEGERS],

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.devices import usable_cores
+from stannite.bound.model import BoundModel
 from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.formula.stan_text import block, join_blocks
 from stannite.language import types
 from stannite.model import Model
 from stannite.regression.summaries import Floats
-from stannite.target import Target
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -121,7 +121,7 @@ class Blocks:
         self, program: Model, data: Mapping[str, Any], parameters: Arrays, kept: slice, first_row: int
     ) -> Floats:
         target = program._bind(data, self._device, None, "auto", 0)
-        result = target._binding.columns[-1]
+        result = target.binding.columns[-1]
         height, width = result.shape[0], len(self.labels or [None])
         rows = range(height)[kept]
         starts = result.start + height * np.arange(width)
@@ -132,14 +132,14 @@ class Blocks:
             2**63, size=(1, self.draw_count)
         )
         earlier = len(self.failures)
-        (table,), _ = target._scales.values(self._points(target, parameters), keys, places, self.failures)
+        (table,), _ = target.scales.values(self._points(target, parameters), keys, places, self.failures)
         if len(self.failures) - earlier == self.draw_count:
             raise self.failures[earlier]
         return table.reshape(self.draw_count, width, -1).transpose(0, 2, 1) if self.labels else table
 
-    def _points(self, target: Target, parameters: Arrays) -> Floats:
+    def _points(self, target: BoundModel, parameters: Arrays) -> Floats:
         """Nothing is constrained, so a point is the values in Stan's order: arrays by rows, matrices by columns."""
-        points, binding = np.empty((1, self.draw_count, target.dim)), target._binding
+        points, binding = np.empty((1, self.draw_count, target.dim)), target.binding
         for declaration, start, stop in zip(
             binding.program.parameters, binding.boundaries, binding.boundaries[1:], strict=False
         ):

@@ -7,6 +7,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.bound.model import BoundModel
+from stannite.bound.scales import variables_in
 from stannite.compiler import interface
 from stannite.errors import DeviceError
 from stannite.inference.inverse_metric import Floats, as_arrays
@@ -18,8 +20,6 @@ from stannite.sampling.calls import Call
 from stannite.sampling.leaves import outer_axes
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.stores import Store
-from stannite.scales import variables_in
-from stannite.target import Target
 
 _STATISTICS: Final = {
     "steps" if each is Statistic.LEAPFROG_STEPS else each.name.lower(): each for each in Statistic
@@ -71,7 +71,12 @@ def partial_note(call: Call, progress: Progress, cause: str | None, folder: Path
 
 
 def assemble(
-    call: Call, target: Target, progress: Progress, store: Store, partial: str | None, setup_seconds: float
+    call: Call,
+    target: BoundModel,
+    progress: Progress,
+    store: Store,
+    partial: str | None,
+    setup_seconds: float,
 ) -> Contents:
     """`partial` says why, if the run did not reach its end."""
     settings, warmup = call.settings, call.settings.kept_warmup
@@ -83,7 +88,7 @@ def assemble(
     def draws_in(rows: Floats) -> Draws:
         names = ["lp"] if call.fixed else _STATISTICS
         statistics: dict[str, NDArray[Any]] = {name: rows[..., _STATISTICS[name]] for name in names}
-        columns = target._scales.columns(call.keep)
+        columns = target.scales.columns(call.keep)
         return Draws(variables_in(rows[..., len(Statistic) :], columns, store.as_integers), statistics)
 
     variables, statistics = draws_in(table[:, warmup:])
@@ -115,7 +120,7 @@ def assemble(
         stancode=call.stancode,
         outputs=[_output(record) for record in records],
         notes=[*([partial] if partial else []), *_notes(records)],
-        outer_axes=outer_axes(interface.outputs(target._binding.program)),
+        outer_axes=outer_axes(interface.outputs(target.binding.program)),
     )
     standings = [record.snapshot.standing for record in records if record.snapshot.standing]
     if len(standings) == len(records):

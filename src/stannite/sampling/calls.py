@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
+from stannite.bound.scales import Leaves
 from stannite.errors import Source
 from stannite.inference import Settings
 from stannite.results.contents import Attachment
-from stannite.scales import Leaves
 
 # Comments and strings are matched only to be passed over.
 _INCLUDE: Final = re.compile(

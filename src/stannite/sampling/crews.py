@@ -146,5 +146,5 @@ def _run_leg(
     )
     if not earlier or share.plan.precision != (plan and plan.precision):
         for record in progress.records.values():
-            record.log.notes += target._seating.notes  # a worker's warnings reach nobody
+            record.log.notes += target.seating.notes  # a worker's warnings reach nobody
     return _Leg(progress, pieces)

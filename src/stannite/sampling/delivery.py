@@ -8,14 +8,14 @@ from typing import Final, TypeAlias
 import numpy as np
 
 from stannite.backends.cpu.runtime import CpuProgram
+from stannite.bound.model import BoundModel
+from stannite.bound.scales import Scales
 from stannite.errors import DataError
 from stannite.inference.inverse_metric import Floats
 from stannite.inference.state import Statistic
 from stannite.sampling.calls import Call
 from stannite.sampling.execution import Stream, random_stream
 from stannite.sampling.records import Log
-from stannite.scales import Scales
-from stannite.target import Target
 
 # Takes a chain's place in the fit, the number of a draw, and rows from there: each `Statistic`, then the variables.
 Write: TypeAlias = Callable[[int, int, Floats], None]
@@ -23,24 +23,22 @@ Write: TypeAlias = Callable[[int, int, Floats], None]
 _PIECE_REALS: Final = 2**21
 
 
-def row_width(target: Target, keep: Sequence[str] | None) -> int:
-    return len(Statistic) + sum(each.where.stop - each.start for each in target._scales.columns(keep))
+def row_width(target: BoundModel, keep: Sequence[str] | None) -> int:
+    return len(Statistic) + sum(each.where.stop - each.start for each in target.scales.columns(keep))
 
 
 class Delivery:
     """What an outbox hands its draws to. Different threads may serve different chains."""
 
     def __init__(
-        self, call: Call, target: Target, members: Sequence[int], logs: Sequence[Log], write: Write
+        self, call: Call, target: BoundModel, members: Sequence[int], logs: Sequence[Log], write: Write
     ) -> None:
-        self._settings, self._scales = call.settings, target._scales
+        self._settings, self._scales = call.settings, target.scales
         self._members, self._logs, self._write = members, logs, write
-        self._places = [each.where for each in target._scales.columns(call.keep)]
+        self._places = [each.where for each in target.scales.columns(call.keep)]
         self._of_thread = threading.local()
         # On a device, each batch takes much memory and all of the processors.
-        self._turn = (
-            nullcontext() if isinstance(target._scales.constraining, CpuProgram) else threading.Lock()
-        )
+        self._turn = nullcontext() if isinstance(target.scales.constraining, CpuProgram) else threading.Lock()
         self.longest_piece = max(1, _PIECE_REALS // max(row_width(target, call.keep), target.dim))
 
     def __call__(self, chain: int, first: int, rows: Floats) -> None:

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from stannite.backends.engine import POSITION, Engine
 from stannite.backends.machine import Arrays, Output
-from stannite.binding import load_algorithm
+from stannite.bound.binding import load_algorithm
+from stannite.bound.model import BoundModel
+from stannite.bound.scales import Leaves
 from stannite.compiler.driver import Job
 from stannite.errors import StartError
 from stannite.ir.program import Plan
-from stannite.scales import Leaves
-from stannite.target import Target
 
 _DRAWS_CHECKED: Final = 12
 
@@ -21,7 +21,7 @@ _DRAWS_CHECKED: Final = 12
 class TargetDensity:
     """A target as an algorithm wants it, with the initial values of each chain."""
 
-    def __init__(self, target: Target, inits: Sequence[Leaves], threads: int) -> None:
+    def __init__(self, target: BoundModel, inits: Sequence[Leaves], threads: int) -> None:
         self.target = target
         self.inits = inits
         self.threads = threads
@@ -35,24 +35,24 @@ class TargetDensity:
 
     @property
     def data_size(self) -> int:
-        return sum(array.size for array in self.target._binding.arrays.values())
+        return sum(array.size for array in self.target.binding.arrays.values())
 
     def initial_point(self, chain_position: int, random: NDArray[np.float64], /) -> NDArray[np.float64]:
         given = self.inits[chain_position]
-        return self.target._scales.unconstrain_leaves(given, random) if given else random
+        return self.target.scales.unconstrain_leaves(given, random) if given else random
 
     def evaluate(self, points: NDArray[np.float64], /) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         self.evaluations += len(points)
-        return self.target._evaluate(points, self.printed)
+        return self.target.evaluate(points, self.printed)
 
     def is_accurate(self, draws: Callable[[], NDArray[np.float64]], /, *, settled: bool) -> bool:
-        if self.target.precision == "double" or not len(rows := draws()):
+        if self.target.choice.precision == "double" or not len(rows := draws()):
             return True
         spread = np.unique(np.linspace(0, len(rows) - 1, _DRAWS_CHECKED, dtype=int))
-        return self.target._seating.keeps(rows[spread], settled=settled)
+        return self.target.seating.keeps(rows[spread], settled=settled)
 
     def explain_failure(self, point: NDArray[np.float64], /) -> StartError:
-        binding = self.target._binding
+        binding = self.target.binding
         machine = binding.load(Job.DIAGNOSIS).machine(1, 1)
         machine.write(POSITION, 0, point)
         (reason,) = machine.run()
@@ -76,6 +76,6 @@ class TargetDensity:
         )
 
     def engine(self, name: str, build_plan: Callable[[], Plan], arrays: Arrays, chains: int, /) -> Engine:
-        algorithm = load_algorithm(self.target._choice.backend, name, build_plan, arrays)
-        engine, self.outputs = self.target._gradient.engine(algorithm, chains, self.threads)
+        algorithm = load_algorithm(self.target.choice.backend, name, build_plan, arrays)
+        engine, self.outputs = self.target.gradient.engine(algorithm, chains, self.threads)
         return engine

@@ -83,7 +83,7 @@ class Execution:
 
     def compile(self) -> None:
         # Loading these checks the indexes that they use, which must not wait until the draws are made.
-        self.target._gradient, self.target._scales.constraining  # noqa: B018
+        self.target.gradient, self.target.scales.constraining  # noqa: B018
         self.end_phase("compilation")
 
     def require_parameters(self, method: str) -> None:
@@ -118,7 +118,7 @@ class Execution:
             for chain_id in self.settings.ids[: len(points)]
         ]
         failures: list[DataError] = []
-        variables, outputs = self.target._scales.constrain(points, np.array(keys), None, failures)
+        variables, outputs = self.target.scales.constrain(points, np.array(keys), None, failures)
         if failures:
             self.notes.append(
                 f"The generated quantities of {len(failures):,} draws are NaN. {failures[0].message}"
@@ -135,15 +135,15 @@ class Execution:
     ) -> Contents:
         """`info` has the fields of `Info` that depend on the algorithm."""
         variables, printed = self.variables(points, stream)
-        opening = self.target._binding.printed + "".join(self.density.printed)
+        opening = self.target.binding.printed + "".join(self.density.printed)
         defaults = {"gradient_evaluations": self.density.evaluations, "iter_sampling": points.shape[1]}
         return Contents(
             variables=variables,
             statistics=statistics,
             info=Info(
-                device=self.target.device,
-                device_name=self.target._device.name,
-                precision=self.target.precision,
+                device=self.target.choice.device.id,
+                device_name=self.target.choice.device.name,
+                precision=self.target.choice.precision.value,
                 seed=self.settings.seed,
                 seconds=self.seconds,
                 **defaults | info,
@@ -154,5 +154,5 @@ class Execution:
                 for running, generated in zip(self.density.outputs, printed, strict=False)
             ],
             notes=self.notes,  # the same list, so that later notes show too
-            outer_axes=outer_axes(interface.outputs(self.target._binding.program)),
+            outer_axes=outer_axes(interface.outputs(self.target.binding.program)),
         )

@@ -6,12 +6,12 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.bound.scales import Leaves
 from stannite.compiler import interface
 from stannite.data import read_variable
 from stannite.language import tree, types
 from stannite.language.tree import ConstraintKind
 from stannite.results.tuples import OuterAxes, nest
-from stannite.scales import Leaves
 
 _MOST_ROUNDING: Final = 1e-4  # CmdStan long wrote six digits
 

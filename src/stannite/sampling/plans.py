@@ -11,13 +11,13 @@ from stannite.backends import devices
 from stannite.backends.cache import _compiler_identity
 from stannite.backends.cpu.processors import host
 from stannite.backends.devices import AUTO, CPU, Precision
-from stannite.binding import Binding
+from stannite.bound.binding import Binding
+from stannite.bound.model import BoundModel
+from stannite.bound.placing import Choice, Placer
 from stannite.compiler.placement.decision import Surveyed
 from stannite.data import Values, read_data
 from stannite.errors import DeviceError
 from stannite.language import tree
-from stannite.placing import Choice, Placer
-from stannite.target import Target
 from stannite.version import VERSION
 
 
@@ -85,7 +85,7 @@ def bind_as_planned(
     seed: int,
     chains: int,
     plan: Plan | None,
-) -> Target:
+) -> BoundModel:
     """Another compiler numbers statements in its own way, so it keeps to the device alone."""
     if plan:
         is_ours = plan.compiler == _compiler_identity()
@@ -97,13 +97,13 @@ def bind_as_planned(
             precision = AUTO
         plan = plan if is_ours else None
     placer = _PlannedPlacer(request, precision, chains, plan)
-    return Target(Binding(program, read_data(program, data), seed, placer.run_once), placer)
+    return BoundModel(Binding(program, read_data(program, data), seed, placer.run_once), placer)
 
 
-def plan_of(target: Target) -> Plan:
+def plan_of(target: BoundModel) -> Plan:
     """Of one that `bind_as_planned` made. Loading its code checks the indexes that it uses."""
-    choice, placer = target._choice, target._placer
-    target._scales.constraining  # noqa: B018
+    choice, placer = target.choice, target.placer
+    target.scales.constraining  # noqa: B018
     assert isinstance(placer, _PlannedPlacer)
     hardware = repr((host(), choice.device.id != CPU and choice.device.name, np.__version__))
     return Plan(

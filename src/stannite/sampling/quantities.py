@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.bound.model import BoundModel
 from stannite.data import Values
 from stannite.errors import DataError
 from stannite.results import Fit, Mode
@@ -16,17 +17,16 @@ from stannite.results.fit import contents_of
 from stannite.results.info import FIXED_PARAM
 from stannite.sampling.execution import Execution, Stream, Where, settings_of
 from stannite.sampling.leaves import parameters_among
-from stannite.target import Target
 
 if TYPE_CHECKING:
     from stannite.model import Model
 
 
-def points_of(fit: Fit, target: Target, argument: str) -> NDArray[np.float64]:
+def points_of(fit: Fit, target: BoundModel, argument: str) -> NDArray[np.float64]:
     """Its draws on the target's unconstrained scale, as `(chains, draws, dim)`."""
-    program, count = target._binding.program, math.prod(fit._shape)
+    program, count = target.binding.program, math.prod(fit._shape)
     leaves = parameters_among(program, {name: fit.stan_variable(name) for name in fit._variables})
-    for field, shape, _ in target._binding.columns:
+    for field, shape, _ in target.binding.columns:
         if field.declaration not in program.parameters:
             break
         # A file has no columns for an empty variable.
@@ -41,7 +41,7 @@ def points_of(fit: Fit, target: Target, argument: str) -> NDArray[np.float64]:
                 f"`{field.name}` has the shape {shape} with these data, but {found} in `{argument}`.",
                 field.declaration.span,
             )
-    points = target._scales.unconstrain_leaves(leaves, np.zeros((count, target.dim)))
+    points = target.scales.unconstrain_leaves(leaves, np.zeros((count, target.dim)))
     return points.reshape(*fit._shape, target.dim)
 
 

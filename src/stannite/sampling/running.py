@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 from stannite.backends.devices import CPU
+from stannite.bound.model import BoundModel
 from stannite.errors import DataError, SamplingError, TimeLimitError
 from stannite.inference.pacing import WriteError
 from stannite.inference.state import vector_columns
@@ -40,7 +41,6 @@ from stannite.sampling.stores import (
     fits_in_memory,
 )
 from stannite.sampling.supervision import supervise
-from stannite.target import Target
 
 
 class Means(NamedTuple):
@@ -60,14 +60,14 @@ class Runner:
         self._means, self._moved = means, moved
         self._earlier: Mapping[int, Record] = dict(means.checkpoint.records) if means.checkpoint else {}
         self._shares = _shares(call, means.executor)
-        self._bind: Callable[..., Target] = partial(
+        self._bind: Callable[..., BoundModel] = partial(
             bind_as_planned, program, call.data, seed=call.settings.seed, chains=call.settings.chains
         )
         # The machine that hands out work need not have the workers' devices.
         self.target = self._bind(CPU, "auto", plan=None) if means.executor else self._target(call, 0)
         self._setup_seconds = time.perf_counter() - began
 
-    def _target(self, call: Call, share: int) -> Target:
+    def _target(self, call: Call, share: int) -> BoundModel:
         device, members = self._shares[share]
         plan: Plan | None = next(
             (self._earlier[each].plan for each in members if each in self._earlier), None

@@ -9,6 +9,7 @@ from typing import Final
 import numpy as np
 
 from stannite.backends.devices import usable_cores
+from stannite.bound.model import BoundModel
 from stannite.errors import DataError
 from stannite.inference.initialization import initial_points
 from stannite.inference.inverse_metric import Floats
@@ -22,14 +23,18 @@ from stannite.sampling.delivery import Delivery, Write
 from stannite.sampling.density import TargetDensity
 from stannite.sampling.plans import plan_of
 from stannite.sampling.records import Log, Progress, Record
-from stannite.target import Target
 
 _REJECTIONS_SHOWN: Final = 5
 
 
 class Share:
     def __init__(
-        self, call: Call, target: Target, members: Sequence[int], earlier: Mapping[int, Record], write: Write
+        self,
+        call: Call,
+        target: BoundModel,
+        members: Sequence[int],
+        earlier: Mapping[int, Record],
+        write: Write,
     ) -> None:
         """`members` are the chains' places in the fit. Those with an `earlier` record go on from it."""
         self.call, self.target, self.members, self._write = call, target, members, write
@@ -51,7 +56,7 @@ class Share:
         # A start may depend on a superchain's first chain, so each share finds them all.
         is_new = call.fixed or any(member not in earlier for member in members)
         points = initial_points(density, call.settings) if is_new else np.empty(0)
-        opening = target._binding.printed + "".join(density.printed)
+        opening = target.binding.printed + "".join(density.printed)
         self._logs = [deepcopy(earlier[each].log) if each in earlier else Log(opening) for each in members]
         delivery = Delivery(call, target, members, self._logs, self._write)
         outbox = Outbox(len(members), target.dim, delivery, delivery.longest_piece)
@@ -128,7 +133,7 @@ class Share:
         snapshot = Snapshot(self.tally(chain), outbox.delivered[chain], nothing, nothing, None, {})
         if run:
             output = self._density.outputs[chain]
-            sites = map(self.target._gradient.sites.without_values, run.rejection_sites(chain))
+            sites = map(self.target.gradient.sites.without_values, run.rejection_sites(chain))
             reasons = [
                 str(DataError(f"Rejected: {text}", site.span)) for text, site in output.rejections or sites
             ]

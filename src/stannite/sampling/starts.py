@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from stannite.bound.model import BoundModel
+from stannite.bound.scales import Leaves
 from stannite.data import Values, as_mapping, read_variable
 from stannite.errors import DataError, SamplingError
 from stannite.inference import Metric
@@ -13,14 +15,12 @@ from stannite.notices import warn
 from stannite.results import Fit, Mode
 from stannite.results.fit import random_draws
 from stannite.sampling.leaves import parameters_among
-from stannite.scales import Leaves
-from stannite.target import Target
 
 Inits: TypeAlias = float | Values | Sequence[Values] | Fit | Mode
 
 
-def inits_by_chain(inits: Any, chains: int, target: Target, seed: int) -> list[Leaves]:
-    program = target._binding.program
+def inits_by_chain(inits: Any, chains: int, target: BoundModel, seed: int) -> list[Leaves]:
+    program = target.binding.program
     if isinstance(inits, Fit | Mode):
         draws = random_draws(inits if isinstance(inits, Fit) else inits._fit, seed, chains)
         if not (found := parameters_among(program, draws)) and target.dim:
@@ -31,7 +31,7 @@ def inits_by_chain(inits: Any, chains: int, target: Target, seed: int) -> list[L
             f"`inits` has {len(inits)} entries, but there are {chains} chains, paths or superchains."
         )
     by_chain = [as_mapping(each, "initial values") for each in (inits if _is_list(inits) else [inits])]
-    known = {column.field.declaration.name for column in target._binding.columns}
+    known = {column.field.declaration.name for column in target.binding.columns}
     if unknown := sorted({str(name) for given in by_chain for name in given} - known):
         warn(f"The initial values name {', '.join(unknown)}, which the model does not declare.")
     leaves: list[Leaves] = [

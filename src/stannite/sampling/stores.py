@@ -14,10 +14,10 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from stannite.bound.scales import as_integers
 from stannite.errors import DataError, SamplingError
 from stannite.inference.inverse_metric import Floats
 from stannite.inference.pacing import WriteError
-from stannite.scales import as_integers
 
 Shape: TypeAlias = tuple[int, int, int]
 

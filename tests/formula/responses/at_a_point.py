@@ -5,11 +5,12 @@ import numpy as np
 import stannite as st
 from stannite.formula import build
 from stannite.formula.naming import reported_variables, stan_variables
+from stannite.target import Target
 
 
 def bound(code, data):
     """Without the Jacobian, and compiled only as far as it is used."""
-    return st.Model(code=code)._bind(data, "cpu", None, "auto", seed=0, jacobian=False)
+    return Target(st.Model(code=code)._bind(data, "cpu", None, "auto", seed=0, jacobian=False))
 
 
 class Point:

@@ -10,7 +10,7 @@ from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.devices import AUTO, CPU, Device, Precision
 from stannite.backends.machine import Backend
 from stannite.backends.speeds import USUAL_CPU, DeviceSpeeds
-from stannite.binding import backend_for
+from stannite.bound.binding import backend_for
 from stannite.compiler.placement.costs import Algebra, CpuCosts, DeviceCosts, Usage, Work
 from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.errors import DeviceError

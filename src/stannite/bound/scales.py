@@ -16,7 +16,7 @@ from stannite.backends.devices import usable_cores
 from stannite.backends.engine import POSITION
 from stannite.backends.machine import Loaded, Machine, Output
 from stannite.backends.sites import Message
-from stannite.binding import Binding, Column
+from stannite.bound.binding import Binding, Column
 from stannite.compiler import interface
 from stannite.compiler.driver import Job
 from stannite.data import read_variable

@@ -8,14 +8,14 @@ from typing import Final
 from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Step
-from stannite.binding import Binding
+from stannite.bound.binding import Binding
+from stannite.bound.placing import Choice, Placer
 from stannite.compiler.driver import Job
 from stannite.compiler.lower.syntax import descendants
 from stannite.compiler.outline import describe_line
 from stannite.compiler.placement.costs import CpuCosts
 from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.language import tree
-from stannite.placing import Choice, Placer
 
 _MOST_NAMES: Final = 12
 

@@ -5,10 +5,10 @@ from typing import Final
 
 import numpy as np
 
-from stannite.accuracy import Evaluations, Floats
 from stannite.backends import devices
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.machine import Loaded, Machine
+from stannite.bound.accuracy import Evaluations, Floats
 from stannite.errors import DeviceMemoryError
 
 _MOST_CHAINS_IN_A_LAUNCH: Final = 64

@@ -5,17 +5,17 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite import accuracy
-from stannite.accuracy import Floats
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.engine import HALTED
 from stannite.backends.machine import Loaded
-from stannite.binding import Binding
+from stannite.bound import accuracy
+from stannite.bound.accuracy import Floats
+from stannite.bound.binding import Binding
+from stannite.bound.evaluator import Evaluator
+from stannite.bound.placing import Choice, Placer
 from stannite.compiler.driver import Job
 from stannite.errors import DeviceError, DeviceMemoryError, SamplingError
-from stannite.evaluator import Evaluator
 from stannite.notices import warn
-from stannite.placing import Choice, Placer
 
 _SAMPLER_BYTES_FOR_A_PARAMETER: Final = 800
 _FIRST_RADII: Final = (0.1, 0.1, 0.5, 0.5, 2.0, 2.0)

@@ -1,0 +1,1 @@
+"""A program with its data, on a device: which device, in which precision, and the loaded code."""

@@ -1,0 +1,56 @@
+"""What algorithms run on. `stannite.target.Target` is its public face."""
+
+from functools import partial
+
+from stannite.backends.devices import CPU
+from stannite.backends.machine import Loaded
+from stannite.bound.accuracy import Evaluations, Floats
+from stannite.bound.binding import Binding
+from stannite.bound.placing import Choice, Placer
+from stannite.bound.scales import Scales
+from stannite.bound.seating import Seating
+from stannite.compiler.driver import Job
+from stannite.data import Values, read_data
+from stannite.language import tree
+
+
+class BoundModel:
+    def __init__(self, binding: Binding, placer: Placer, *, jacobian: bool = True) -> None:
+        self.binding, self.placer, self.dim = binding, placer, binding.dim
+        self.job = Job.GRADIENT if jacobian else Job.GRADIENT_WITHOUT_JACOBIAN
+        self.seating = Seating(binding, placer, self.job)
+        # No method, since a cycle would hold the data, on the device too, until the next collection.
+        self.scales = Scales(binding, partial(_load_quantities, binding, placer))
+
+    @property
+    def choice(self) -> Choice:
+        return self.seating.current.choice
+
+    @property
+    def gradient(self) -> Loaded:
+        return self.seating.current.evaluate.loaded
+
+    def evaluate(self, rows: Floats, printed: list[str]) -> Evaluations:
+        return self.seating.current.evaluate(rows, printed)
+
+
+def _load_quantities(binding: Binding, placer: Placer) -> Loaded:
+    on_cpu = placer.request == CPU
+    choice = placer.cpu if on_cpu else placer.for_quantities(binding.survey(Job.CONSTRAIN))
+    return binding.load(Job.CONSTRAIN, choice.backend, choice.on_host)
+
+
+def bind(
+    program: tree.Program,
+    values: Values,
+    request: str,
+    precision: str,
+    seed: int,
+    jacobian: bool = True,
+    chains: int = 4,
+    sampling: bool = True,
+) -> BoundModel:
+    """`chains` is how many the cost model should expect."""
+    placer = Placer(request, precision, chains, sampling=sampling)
+    binding = Binding(program, read_data(program, values), seed, placer.run_once)
+    return BoundModel(binding, placer, jacobian=jacobian)
