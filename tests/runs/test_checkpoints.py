@@ -197,7 +197,7 @@ def test_a_checkpoint_does_not_grow_with_the_draws(tmp_path):
 @pytest.mark.parametrize("iteration", [50, 120])
 def test_another_compiler_loses_nothing_and_says_so(iteration, tmp_path, monkeypatch):
     part = stopped_at(iteration, monkeypatch, checkpoint=tmp_path)
-    monkeypatch.setattr(plans, "_compiler_identity", lambda: "later")
+    monkeypatch.setattr(plans, "compiler_identity", lambda: "later")
     monkeypatch.setattr(plans, "VERSION", "99")
     fit = sample(checkpoint=tmp_path, iter_sampling=2000)
     assert "went on with stannite 99" in fit.warnings[0]

@@ -41,7 +41,7 @@ def folder() -> Path:
 
 
 @cache
-def _compiler_identity() -> str:
+def compiler_identity() -> str:
     """An install from a git URL changes the compiler without changing its version."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256(VERSION.encode())
@@ -53,7 +53,7 @@ def _compiler_identity() -> str:
 
 def cached(key: Any, build: Callable[[], Artifact]) -> Artifact:
     """`key` is anything that JSON can hold. Without a folder that can be written, this only builds."""
-    name = hashlib.sha256(json.dumps([_compiler_identity(), key]).encode()).hexdigest()
+    name = hashlib.sha256(json.dumps([compiler_identity(), key]).encode()).hexdigest()
     path, room = folder() / f"{name[:40]}.code", _room()
     content = _read(path)
     if content is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stannite.backends import devices
-from stannite.backends.cache import _compiler_identity
+from stannite.backends.cache import compiler_identity
 from stannite.backends.cpu.processors import host
 from stannite.backends.devices import AUTO, CPU, Precision
 from stannite.bound.binding import Binding
@@ -88,7 +88,7 @@ def bind_as_planned(
 ) -> BoundModel:
     """Another compiler numbers statements in its own way, so it keeps to the device alone."""
     if plan:
-        is_ours = plan.compiler == _compiler_identity()
+        is_ours = plan.compiler == compiler_identity()
         # The chains may have been moved since the request was made.
         request = AUTO if request == AUTO and is_ours else _device(plan.device).id
         if plan.precision == Precision.DOUBLE:
@@ -114,6 +114,6 @@ def plan_of(target: BoundModel) -> Plan:
         quantities_device=placer.quantities.device.id,
         quantities_on_host=placer.quantities.on_host,
         version=VERSION,
-        compiler=_compiler_identity(),
+        compiler=compiler_identity(),
         hardware=hashlib.sha256(hardware.encode()).hexdigest(),
     )
