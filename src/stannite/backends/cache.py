@@ -45,9 +45,11 @@ def compiler_identity() -> str:
     """An install from a git URL changes the compiler without changing its version."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256(VERSION.encode())
-    for layer in ("language", "ir", "library", "compiler", "backends", "inference"):
-        for path in sorted((package / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for layer in ("language", "ir", "library", "compiler", "backends", "inference", "bound"):
+        for place, subfolders, names in os.walk(package / layer):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith((".py", ".cl"))):
+                digest.update(Path(place, name).read_bytes())
     return digest.hexdigest()
 
 

@@ -171,15 +171,15 @@ class Placer:
             return self.cpu
         return Choice(best, on_host=tuple(surveyed.kept_on_host(placements[best])))
 
-    def run_once(self, request: Request) -> bool:
-        """Runs a dense operation on a device, if that is quicker with its transfers."""
+    def for_once(self, request: Request) -> Device | None:
+        """A device for a dense operation that runs once, if that is quicker with its transfers."""
         (rows, inner), (_, columns) = request.operands[0].shape, request.operands[-1].shape
         triangles = request.lower_only + request.operands[0].lower + request.operands[-1].lower
         work = Work(algebra=Algebra(request.routine, rows, inner, columns, triangles))
         alone = Usage(1, self.usage.cores)
         usual = CpuCosts(USUAL_CPU, alone).seconds(work)
         if usual <= _QUICKEST_SINGLE_OPERATION:
-            return False
+            return None
 
         def price(device: Device) -> float:
             costs = device_costs(device, Precision.DOUBLE, 1)
@@ -197,6 +197,12 @@ class Placer:
             default=None,
         )
         if best is None or price(best) >= CpuCosts(cpu_speeds(), alone).seconds(work):
+            return None
+        return best
+
+    def run_once(self, request: Request) -> bool:
+        """Whether a device has done the work."""
+        if (best := self.for_once(request)) is None:
             return False
         from stannite.backends.opencl import algebra, driver
 
@@ -207,5 +213,6 @@ class Placer:
                 raise
             warn(f"{best.name} is left out. {error.message}")
             return False
+        rows, columns = request.result.shape
         self.offloaded.append(f"a {request.routine.value} of {rows} × {columns}, on {best.id}")
         return True

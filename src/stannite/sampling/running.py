@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
+from stannite.backends import memory
 from stannite.backends.devices import CPU
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError, SamplingError, TimeLimitError
@@ -33,6 +33,7 @@ from stannite.sampling.shares import Share
 from stannite.sampling.stopping import Stop
 from stannite.sampling.stores import (
     FEWER_DRAWS,
+    SURELY_FITS,
     FileStore,
     MemoryStore,
     Shape,
@@ -97,7 +98,7 @@ class Runner:
         here = 0 if self._means.executor else settings.chains
         needed = 8 * here * self.target.dim * vector_columns(settings.max_treedepth)
         # Before anything is allocated, since a system may promise memory that it does not have.
-        if needed > psutil.virtual_memory().total:
+        if needed > SURELY_FITS and needed > memory.total_bytes():
             raise SamplingError(
                 f"The chains would take {needed / 1e9:,.0f} GB for {self.target.dim:,} parameters, "
                 "which is more memory than there is.",

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO, Any, Final, TypeAlias
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
+from stannite.backends import memory
 from stannite.bound.scales import as_integers
 from stannite.errors import DataError, SamplingError
 from stannite.inference.inverse_metric import Floats
@@ -23,6 +23,7 @@ Shape: TypeAlias = tuple[int, int, int]
 
 _REAL: Final = np.dtype("<f8")
 _SHARE_OF_MEMORY: Final = 0.5  # of what is free: integers and summaries need some too
+SURELY_FITS: Final = 2**24  # bytes: to ask the system takes longer than a small fit can spare
 _PIECE_REALS: Final = 2**20
 FEWER_DRAWS: Final = (
     "Look for a size that is far larger than was meant, or keep fewer variables, or fewer draws with `thin`."
@@ -34,16 +35,16 @@ def bytes_of(shape: Shape) -> int:
 
 
 def fits_in_memory(shape: Shape) -> bool:
-    return bool(bytes_of(shape) <= _SHARE_OF_MEMORY * psutil.virtual_memory().available)
+    return bytes_of(shape) <= SURELY_FITS or bytes_of(shape) <= _SHARE_OF_MEMORY * memory.free_bytes()
 
 
 def require_space(folder: Path, shape: Shape) -> None:
     with writing(folder):
         free = shutil.disk_usage(folder).free
     if (needed := bytes_of(shape)) > free:
-        memory = "" if fits_in_memory(shape) else ", which is more memory than there is"
+        beyond = "" if fits_in_memory(shape) else ", which is more memory than there is"
         raise SamplingError(
-            f"The draws would take {needed / 1e9:,.1f} GB for {shape[2]:,} values in each{memory}, "
+            f"The draws would take {needed / 1e9:,.1f} GB for {shape[2]:,} values in each{beyond}, "
             f"and {str(folder)!r} has {free / 1e9:,.1f} GB free.",
             hint=FEWER_DRAWS,
         )

@@ -1,6 +1,7 @@
-"""Chooses the tile and the tasks of a product.
+"""Chooses the tasks of a product, and launches them.
 
-The choice rests on the shapes and never on the size of the batch, so a member's sums are the same in any batch.
+Every tile adds an element's terms in order, so only the cuts between tasks decide the rounding. They rest on the
+shapes, and never on the size of the batch or on a timing.
 """
 
 from typing import Final, NamedTuple
@@ -74,7 +75,10 @@ def longest_task(programs: Programs, product: Product, tile: Tile) -> int | None
     """None unless splitting the sums would put enough idle compute units to work."""
     total, longest = product.usual_terms(tile)
     share = max(_SHORTEST_TASK, total // (_GROUPS_FOR_A_UNIT * programs.device.handle.max_compute_units))
-    return share if longest >= max(2 * share, share + _TERMS_WORTH_A_LAUNCH) else None
+    if longest < max(2 * share, share + _TERMS_WORTH_A_LAUNCH):
+        return None
+    pieces = -(-longest // share)
+    return -(-longest // (pieces * tile.depth)) * tile.depth
 
 
 def add(
@@ -86,7 +90,7 @@ def add(
     result = (c, rows, columns, width, float(alpha), accumulate, lower_only)
     table, size = tasks.tiles_of(a, b, columns, tile, lower_only), tile.rows * tile.columns
     if longest:
-        table, tiles = tasks.split(table, longest, tile.depth)
+        table, tiles = tasks.split(table, longest)
         scratch = programs.allocate(len(table) * batch.size * size)
         output = (True, c._replace(buffer=scratch), *result[1:])
     else:

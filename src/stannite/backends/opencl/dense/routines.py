@@ -119,8 +119,7 @@ class DenseKernels:
     def _multiply(self, routine: Routine, batch: Batch, product: Product) -> None:
         if batch.size and all(product.c.shape):
             product = product.upright()
-            tile = self.tuner.tile_for(product)
-            longest = products.longest_task(self.programs, product, tile)
+            tile, longest = self.tuner.tile_for(product), self.tuner.longest_task(product)
             products.add(self.programs, routine, product, batch, tile, longest)
 
     def _copy(

@@ -39,12 +39,12 @@ def scheduled(table: Table) -> Table:
     return np.column_stack([table[order], order])
 
 
-def split(table: Table, longest: int, depth: int) -> tuple[Table, Table]:
-    """Tasks of at most `longest` terms, and the tiles, each with its range of tasks."""
-    counts = np.maximum(1, -(-lengths(table) // longest))
+def split(table: Table, piece: int) -> tuple[Table, Table]:
+    """Tasks, and the tiles, each with its range of tasks. Cuts are at multiples of `piece`, whatever the tile."""
+    firsts = table[:, 2] // piece
+    counts = np.maximum(1, -(-table[:, 3] // piece) - firsts)
     ends = np.cumsum(counts)
     tasks = np.repeat(table, counts, axis=0)
-    share = np.repeat(-(-lengths(table) // (counts * depth)) * depth, counts)
-    tasks[:, 2] += (np.arange(len(tasks)) - np.repeat(ends - counts, counts)) * share
-    tasks[:, 3] = np.minimum(tasks[:, 3], tasks[:, 2] + share)
+    cuts = (np.arange(len(tasks)) + np.repeat(firsts + counts - ends, counts)) * piece
+    tasks[:, 2], tasks[:, 3] = np.maximum(tasks[:, 2], cuts), np.minimum(tasks[:, 3], cuts + piece)
     return tasks, np.column_stack([table[:, :2], ends - counts, ends])

@@ -37,22 +37,31 @@ class Tuner:
         self._verdicts: dict[tuple[Tile, bool, bool], bool] = {}
 
     def tile_for(self, product: Product) -> Tile:
-        return next(tile for tile in self._preferences(product) if self._works(product, tile))
+        candidates = self._candidates(product)
+        return self._fastest(product, candidates) if len(candidates) > 1 else candidates[0]
 
-    def _preferences(self, product: Product) -> Iterator[Tile]:
+    def longest_task(self, product: Product) -> int | None:
+        """It suits a middling candidate, and not the fastest: no timing may change a bit of the result."""
+        candidates = self._candidates(product)
+        return products.longest_task(self.programs, product, candidates[len(candidates) // 2])
+
+    def _candidates(self, product: Product) -> tuple[Tile, ...]:
+        return next(tiles for tiles in self._preferences(product) if self._works(product, tiles[0]))
+
+    def _preferences(self, product: Product) -> Iterator[tuple[Tile, ...]]:
         columns, units = product.usual_columns, self.handle.max_compute_units
         rows, terms = product.a.shape
         for tiles in self.families:
             if columns <= 2 * tiles.thin.columns:
-                yield tiles.thin
+                yield (tiles.thin,)
             elif columns < _MANY_COLUMNS and rows * terms >= _HEAVY:
-                yield min((tiles.usual, *tiles.narrow), key=partial(_cost_of_columns, columns))
+                yield (min((tiles.usual, *tiles.narrow), key=partial(_cost_of_columns, columns)),)
             elif product.usual_elements < units * tiles.usual.rows * tiles.usual.columns // 2:
-                yield tiles.small
-            elif self._is_large(product, tiles.usual) and self._works(product, tiles.usual):
-                yield self._fastest(product, (tiles.usual, *tiles.large))
+                yield (tiles.small,)
+            elif self._is_large(product, tiles.usual):
+                yield (tiles.usual, *tiles.large)
             else:
-                yield tiles.usual
+                yield (tiles.usual,)
 
     def _is_large(self, product: Product, tile: Tile) -> bool:
         if min(product.c.shape) < _MANY_COLUMNS:
