@@ -136,8 +136,8 @@ def test_tuning_runs_once_and_the_disk_keeps_its_choice(bench, monkeypatch, tmp_
 def test_no_outcome_of_tuning_changes_a_bit(bench, lower, monkeypatch):
     monkeypatch.setattr(tuning, "_FLOPS_FOR_A_UNIT", 1)
     monkeypatch.setattr(products, "_GROUPS_FOR_A_UNIT", 10**5)  # so that the sums are cut
-    values = bench.normal(700, 700)
-    a, b = bench.put(np.tril(values) if lower else values, lower=lower), bench.put(bench.normal(700, 520))
+    values = bench.normal(520, 600)
+    a, b = bench.put(np.tril(values) if lower else values, lower=lower), bench.put(bench.normal(600, 512))
     results, tiles = [], []
     for choose in (min, max):
         monkeypatch.setattr(
@@ -145,7 +145,7 @@ def test_no_outcome_of_tuning_changes_a_bit(bench, lower, monkeypatch):
             "_fastest",
             lambda *given, choose=choose: tiles.append(choose(given[2])) or tiles[-1],
         )
-        routine = bench.kernels.gemm(a, b, c := bench.blank(1, 700, 520), batch=1)
+        routine = bench.kernels.gemm(a, b, c := bench.blank(1, 520, 512), batch=1)
         results.append(bench.result(routine, c))
         assert len(routine.launches) > 1
     assert tiles[0] != tiles[1] and np.array_equal(*results)

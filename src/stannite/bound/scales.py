@@ -17,11 +17,11 @@ from stannite.backends.engine import POSITION
 from stannite.backends.machine import Loaded, Machine, Output
 from stannite.backends.sites import Message
 from stannite.bound.binding import Binding, Column
+from stannite.bound.tables import shaped, variables_in
 from stannite.compiler import interface
 from stannite.compiler.driver import Job
 from stannite.data import read_variable
 from stannite.errors import DataError
-from stannite.language import types
 
 Leaves = Mapping[str, NDArray[Any]]  # by the names of fields
 
@@ -65,7 +65,7 @@ class Scales:
         """
         columns = self.columns(keep)
         table, outputs = self.values(points, keys, [each.where for each in columns], failures)
-        return variables_in(table, columns), outputs
+        return variables_in(table, shaped(columns)), outputs
 
     def columns(self, keep: Collection[str] | None) -> list[Column]:
         return [each for each in self.binding.columns if keep is None or each.field.declaration.name in keep]
@@ -158,29 +158,6 @@ class Scales:
         for reason in outcome.rejected.values():
             raise DataError(f"A parameter's value is not valid: {reason.text}.", reason.site.span)
         return result.reshape(points.shape)
-
-
-def as_integers(values: NDArray[np.float64]) -> NDArray[Any]:
-    return values if np.isnan(values).any() else values.astype(np.int64)
-
-
-def variables_in(
-    table: NDArray[np.float64],
-    columns: Sequence[Column],
-    to_integers: Callable[[NDArray[np.float64]], NDArray[Any]] = as_integers,
-) -> dict[str, NDArray[Any]]:
-    """`table` is (chains, draws, values), with those columns side by side. Reals are views of it."""
-    variables = {}
-    start = 0
-    for column in columns:
-        size, rank = math.prod(column.shape), len(column.shape)
-        values = table[:, :, start : start + size]
-        if types.scalar_of(column.field.type) is types.INT:
-            values = to_integers(values)
-        values = values.reshape(*table.shape[:2], *column.shape[::-1])
-        variables[column.field.name] = values.transpose(0, 1, *range(rank + 1, 1, -1))
-        start += size
-    return variables
 
 
 def batches_of(loaded: Any) -> Callable[[Batch], Outcome]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.bound.model import BoundModel
-from stannite.bound.scales import variables_in
+from stannite.bound.tables import shaped, variables_in
 from stannite.compiler import interface
 from stannite.errors import DeviceError
 from stannite.inference.inverse_metric import Floats, as_arrays
@@ -88,7 +88,7 @@ def assemble(
     def draws_in(rows: Floats) -> Draws:
         names = ["lp"] if call.fixed else _STATISTICS
         statistics: dict[str, NDArray[Any]] = {name: rows[..., _STATISTICS[name]] for name in names}
-        columns = target.scales.columns(call.keep)
+        columns = shaped(target.scales.columns(call.keep))
         return Draws(variables_in(rows[..., len(Statistic) :], columns, store.as_integers), statistics)
 
     variables, statistics = draws_in(table[:, warmup:])

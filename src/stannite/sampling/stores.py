@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends import memory
-from stannite.bound.scales import as_integers
+from stannite.bound.tables import as_integers
 from stannite.errors import DataError, SamplingError
 from stannite.inference.inverse_metric import Floats
 from stannite.inference.pacing import WriteError
