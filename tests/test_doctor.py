@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 from backends import pretending
@@ -26,11 +27,13 @@ def test_a_driver_that_crashes_costs_neither_the_report_nor_the_cpu(tmp_path, mo
     result = CliRunner().invoke(app, ["doctor", "--json"])
     report = json.loads(result.stdout)
     assert result.exit_code == 1 and not report["healthy"]
-    assert "crashed" in report["opencl"]["failure"] and "last words" in report["opencl"]["output"]
+    assert "crashed" in report["opencl"]["failure"] and report["opencl"]["output"].strip() == "last words"
+    assert "pyopencl.py" in report["opencl"]["traceback"]
     (test,) = report["cpu"]["tests"]
     assert test["error"] < 1e-12 and test["step_seconds"] > 0
     shown = "\n".join(text.lines(report))
     assert "double: right" in shown and "OpenCL: FAILED" in shown and "driver is broken" in shown
+    assert "\n    > last words\n" in shown
 
 
 @pytest.mark.parametrize(
@@ -64,6 +67,16 @@ def test_a_wrong_answer_fails(factor, monkeypatch):
     assert "wrong" in list(tasks.test("cpu", "double"))[-1]["failure"]
 
 
+def test_the_time_of_a_step_leaves_out_what_any_run_costs(monkeypatch):
+    def sample(self, data, *, chains, iter_sampling, **_):
+        steps = 15 * iter_sampling + 1
+        info = SimpleNamespace(seconds={"sampling": 0.4 + 30e-6 * steps}, gradient_evaluations=chains * steps)
+        return SimpleNamespace(info=info)
+
+    monkeypatch.setattr(st.Model, "sample", sample)
+    assert models.leapfrog_seconds("gpu", "single") == pytest.approx(30e-6)
+
+
 def test_auto_picks_the_gpu_from_the_size_that_is_reported(opencl_device, monkeypatch):
     pretending.pretend(monkeypatch, opencl_device, pretending.DATA_CENTER)
     regression, process = models.choices_by_size().values()
@@ -88,7 +101,11 @@ def test_the_report_of_a_gpu_that_fails_in_one_precision(opencl_device, monkeypa
     answers = {
         ("cpu",): next(tasks.cpu()),
         ("platforms",): listed,
-        ("test", opencl_device, "single"): {"error": 1e-7, "failure": "It gave no answer in 9 s."},
+        ("test", opencl_device, "single"): {
+            "error": 1e-7,
+            "failure": "It gave no answer in 9 s.",
+            "output": "",
+        },
         ("auto",): {"choices": {"a model": choices}},
     }
     monkeypatch.setattr(

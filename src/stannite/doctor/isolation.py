@@ -15,15 +15,16 @@ _SECONDS_TO_DIE: Final = 2.0  # a process inside a stuck driver may never end
 
 
 def run_apart(task: Sequence[str], seconds: float) -> dict[str, Any]:
-    """What the task found, with any "failure", and then what the process wrote as its "output"."""
+    """What the task found. A "failure" comes with the drivers' "output" and Python's "traceback"."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Drivers print what they like, and a pipe would wait for any process that they start.
-        findings, output = Path(folder, "findings"), Path(folder, "output")
+        findings, stack, output = (Path(folder, name) for name in ("findings", "stack", "output"))
         findings.touch()
-        command = [sys.executable, "-P", "-X", "faulthandler", "-X", "utf8", "-m", f"{__package__}.tasks"]
+        stack.touch()
+        command = [sys.executable, "-P", "-X", "utf8", "-m", f"{__package__}.tasks"]
         with output.open("wb") as sink:
             process = subprocess.Popen(
-                [*command, findings, *task], stdin=subprocess.DEVNULL, stdout=sink, stderr=sink
+                [*command, findings, stack, *task], stdin=subprocess.DEVNULL, stdout=sink, stderr=sink
             )
         failure = _await(process, seconds)
         # A last line with no end was cut short.
@@ -33,6 +34,7 @@ def run_apart(task: Sequence[str], seconds: float) -> dict[str, Any]:
             found.setdefault("failure", failure)
         if "failure" in found:
             found["output"] = output.read_text("utf-8", "replace")[-_OUTPUT_KEPT:]
+            found["traceback"] = stack.read_text("utf-8", "replace")
         return found
 
 

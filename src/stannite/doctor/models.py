@@ -43,6 +43,7 @@ _ROWS, _GROUPS, _ORDER = 9001, 13, 70  # more than one chunk and one block, and 
 _CHAINS: Final = 4
 _TIMED_ROWS: Final = 100_000
 _TIMED_SECONDS: Final = 0.3
+_FEWEST_DRAWS: Final = 8
 _DEPTH: Final = 4
 _STAND_IN: Final = 37  # rows, too many to be compiled in, and like no other size in the data
 
@@ -86,20 +87,21 @@ def leapfrog_seconds(device: str, precision: str) -> float:
     """For one step of all chains, sampler included. A tiny step size makes all trees equally deep."""
     model, data = Model(code=_LOGISTIC), _logistic_data(_TIMED_ROWS)
 
-    def timed(draws: int) -> float:
+    def timed(draws: int) -> tuple[float, float]:
         with warnings.catch_warnings(action="ignore", category=StanniteWarning):
             info = model.sample(
                 data, chains=_CHAINS, device=device, precision=precision, seed=1, inits=0.01, progress=False,
                 iter_warmup=0, iter_sampling=draws, adapt_engaged=False, step_size=1e-5, max_treedepth=_DEPTH,
             ).info  # fmt: skip
         assert info.gradient_evaluations
-        return info.seconds["sampling"] / (info.gradient_evaluations / _CHAINS)
+        return info.seconds["sampling"], info.gradient_evaluations / _CHAINS
 
-    # The first run bears what happens only once, and each sizes the next.
-    step = timed(8)
-    for _ in range(2):
-        step = timed(math.ceil(_TIMED_SECONDS / step / 2**_DEPTH))
-    return step
+    # A short run is subtracted, for what any run costs: in single precision, above all the checks of accuracy.
+    timed(draws := _FEWEST_DRAWS)  # bears what happens only once
+    seconds, steps = overhead, first_steps = timed(draws)
+    while seconds - overhead < _TIMED_SECONDS:
+        seconds, steps = timed(draws := 3 * draws)
+    return (seconds - overhead) / (steps - first_steps)
 
 
 def choices_by_size() -> dict[str, list[dict[str, Any]]]:
@@ -114,11 +116,8 @@ def choices_by_size() -> dict[str, list[dict[str, Any]]]:
 def _choices(code: str, data: dict[str, Any], largest_power: int) -> Iterator[dict[str, Any]]:
     """The cost model reads only the sizes of the data, so no rows are made."""
     binding = Model(code=code)._bind(data, "cpu", None, AUTO, 0).binding
-    small, sizes, placer = (
-        binding.survey(Job.GRADIENT),
-        binding.arrays[DATA_INTEGERS],
-        Placer(AUTO, AUTO, _CHAINS),
-    )
+    small, sizes = binding.survey(Job.GRADIENT), binding.arrays[DATA_INTEGERS]
+    placer = Placer(AUTO, AUTO, _CHAINS)
 
     def choice(rows: int) -> dict[str, str]:
         arrays = {**binding.arrays, DATA_INTEGERS: np.where(sizes == _STAND_IN, rows, sizes)}

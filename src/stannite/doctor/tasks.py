@@ -1,9 +1,11 @@
-"""The doctor's steps that may touch a driver: `python -m stannite.doctor.tasks FILE TASK ARGUMENT...`.
+"""The doctor's steps that may touch a driver: `python -m stannite.doctor.tasks FINDINGS STACK TASK ARGUMENT...`.
 
 A task yields its findings one by one, and each is written at once, so a later crash does not cost it.
 """
 
+import faulthandler
 import json
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -81,13 +83,16 @@ def auto() -> Findings:
     yield {"choices": models.choices_by_size()}
 
 
-def main(file: str, task: str, *arguments: str) -> None:
-    with Path(file).open("w", buffering=1, encoding="utf-8") as results:
+def main(findings_file: str, stack_file: str, task: str, *arguments: str) -> None:
+    """Tracebacks have a file of their own, or they would bury what a driver printed."""
+    stack = os.open(stack_file, os.O_WRONLY)  # never closed: a driver may still crash as the process ends
+    faulthandler.enable(stack)
+    with Path(findings_file).open("w", buffering=1, encoding="utf-8") as results:
         try:
             for findings in globals()[task](*arguments):
                 print(json.dumps(findings), file=results)
         except Exception as error:
-            traceback.print_exc()
+            os.write(stack, traceback.format_exc().encode())
             failure = (
                 error.message if isinstance(error, StanniteError) else f"{type(error).__name__}: {error}"
             )

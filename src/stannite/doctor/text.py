@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 _WIDTH: Final = 100
+_LAST_LINES: Final = 6
 
 
 def lines(report: dict[str, Any]) -> Iterator[str]:
@@ -32,7 +33,8 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
 
 
 def _failure(part: dict[str, Any]) -> str:
-    return "FAILED. " + part["failure"].replace("\n", "\n    ")
+    last_words = [f"> {line}" for line in part["output"].splitlines() if line.strip()][-_LAST_LINES:]
+    return "FAILED. " + "\n    ".join([*part["failure"].splitlines(), *last_words])
 
 
 def _size(count: int) -> str:
