@@ -1,21 +1,16 @@
 """A model bound to its data and its device, as users see it."""
 
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stannite.backends import devices
 from stannite.bound.model import BoundModel
 from stannite.data import Values, as_mapping
 from stannite.errors import DataError
 from stannite.language import tree, types
 from stannite.results.complex_parts import joined, whole_names
-
-Floats = NDArray[np.float64]
-
-_RADII_TRIED: Final = (0.1, *[2.0] * 20)
 
 
 class Target:
@@ -50,22 +45,7 @@ class Target:
         """Where each line runs and why, with the kernels, transfers and predicted times. `profile` measures them."""
         from stannite.bound.explanation import Explainer
 
-        loaded, position = self._bound.gradient, self._valid_point() if profile else None
-        if profile and self.device == devices.CPU:
-            loaded = self._bound.binding.load(self._bound.job, profiled=True)
-        steps = loaded.steps(self._bound.placer.usage.chains, position)
-        return Explainer(self._bound.binding, self._bound.placer, self._bound.job, self._bound.choice).text(
-            steps, loaded.manifest["outline"]
-        )
-
-    def _valid_point(self) -> Floats:
-        """One where the log density is finite, if that is easily found."""
-        rng = np.random.default_rng(0)
-        for radius in _RADII_TRIED:
-            point = rng.uniform(-radius, radius, self.dim)
-            if np.isfinite(self._bound.evaluate(point[np.newaxis], [])[0][0]):
-                break
-        return point
+        return Explainer(self._bound).text(profile=profile)
 
     def log_density(self, theta: ArrayLike) -> Any:
         return self.log_density_gradient(theta)[0]

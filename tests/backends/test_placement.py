@@ -1,5 +1,7 @@
 """What `device="auto"` chooses, and what `explain` says of it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backends.pretending import DATA_CENTER, FEEBLE, pretend
@@ -38,6 +40,10 @@ model {
   for (t in 2:T) level[t] += b * level[t - 1];
   y ~ bernoulli_logit(level[T] * x);
 }"""
+)
+QUANTITIES = st.Model(
+    code="""data { int N; vector[N] x; } parameters { real b; } model { b ~ std_normal(); }
+generated quantities { vector[N] z = tanh(b * x); }"""
 )
 
 
@@ -99,6 +105,24 @@ def test_explain_shows_the_passes_the_kernels_and_that_nothing_crosses(monkeypat
     assert "x1" in passes.splitlines()[1] and passes.endswith("nothing: stop")
     assert "Cholesky factorization; line 9" in kernels and "measured" not in kernels
     assert moved.startswith("Transfers for each gradient: 0 bytes")
+
+
+def test_quantities_run_on_the_card_that_has_the_gradient(monkeypatch, opencl_device):
+    pretend(monkeypatch, opencl_device, DATA_CENTER)
+    (quick,), _ = devices._discover()
+    roomy = replace(quick, id="opencl:9:9", memory_bytes=2 * quick.memory_bytes)
+    monkeypatch.setattr(devices, "_discover", lambda: ([roomy, quick], ""))
+    monkeypatch.setattr(placing, "speeds_of", lambda each: FEEBLE if each == roomy else DATA_CENTER)
+    target = QUANTITIES.bind(rows(100), device="gpu")
+    assert target.device == opencl_device and f"Generated quantities, on {opencl_device}" in target.explain()
+    np.testing.assert_allclose(target.constrain([0.5])["z"], np.tanh(0.5 * rows(100)["x"]))
+
+
+def test_quantities_are_explained_for_as_many_draws_as_they_were_placed(monkeypatch, opencl_device):
+    """Launches this slow pay for many draws together, but not for four."""
+    pretend(monkeypatch, opencl_device, DATA_CENTER._replace(launch=1e-3))
+    text = QUANTITIES.bind(rows(1_000_000)).explain().split("\n\n")[-1]
+    assert f"on {opencl_device}" in text and "device: it is fast there" in text and "host" not in text
 
 
 def test_a_profile_times_every_step(device):

@@ -1,15 +1,18 @@
 """The text of `Target.explain`: where each line runs and why, the passes, the kernels, transfers and times."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
+
+import numpy as np
 
 from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Step
-from stannite.bound.binding import Binding
-from stannite.bound.placing import Choice, Placer
+from stannite.bound.accuracy import Floats
+from stannite.bound.model import BoundModel
+from stannite.bound.placing import DRAWS_IN_A_LAUNCH, Choice
 from stannite.compiler.driver import Job
 from stannite.compiler.lower.syntax import descendants
 from stannite.compiler.outline import describe_line
@@ -18,6 +21,7 @@ from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.language import tree
 
 _MOST_NAMES: Final = 12
+_RADII_TRIED: Final = (0.1, *[2.0] * 20)
 
 
 def _time(seconds: float) -> str:
@@ -69,51 +73,43 @@ class _Part:
 
 
 class Explainer:
-    def __init__(self, binding: Binding, placer: Placer, job: Job, choice: Choice) -> None:
-        self.binding, self.placer = binding, placer
-        self.gradient = self._part(job, choice)
-        surveyed = binding.survey(Job.CONSTRAIN)
-        self.quantities = self._part(Job.CONSTRAIN, placer.for_quantities(surveyed))
+    def __init__(self, bound: BoundModel) -> None:
+        self.bound, self.placer = bound, bound.placer
+        self.gradient = self._part(bound.job, bound.choice, bound.placer.usage.chains)
 
-    def _part(self, job: Job, choice: Choice) -> _Part:
-        surveyed, placer = self.binding.survey(job), self.placer
+    def _part(self, job: Job, choice: Choice, chains: int) -> _Part:
+        surveyed, placer = self.bound.binding.survey(job), self.placer
         if choice.device.id != CPU:
-            return _Part(surveyed, choice, placer.place(surveyed, choice.device, choice.precision), "")
-        if placer.named:
-            asked = self.placer.request == CPU
             return _Part(
-                surveyed, choice, None, "the CPU was named" if asked else "a device would gain nothing"
+                surveyed, choice, placer.place(surveyed, choice.device, choice.precision, chains), ""
             )
+        if placer.named:
+            why_not = "the CPU was named" if placer.request == CPU else "a device would gain nothing"
+            return _Part(surveyed, choice, None, why_not)
         options = [
-            placer.place(surveyed, each, Precision.DOUBLE if each.has_double else Precision.SINGLE)
+            placer.place(surveyed, each, Precision.DOUBLE if each.has_double else Precision.SINGLE, chains)
             for each in placer.gpus()
         ]
         best = min(options, key=lambda each: each.device_seconds, default=None)
         return _Part(surveyed, choice, best, "no GPU would be faster" if best else "there is no GPU")
 
-    def text(self, steps: Sequence[Step], stages: Sequence[dict]) -> str:
-        program = self.binding.program
-        sections = [
+    def text(self, *, profile: bool) -> str:
+        bound, loaded = self.bound, self.bound.gradient
+        if profile and bound.choice.device.id == CPU:
+            loaded = bound.binding.load(bound.job, profiled=True)
+        steps = loaded.steps(self.placer.usage.chains, _valid_point(bound) if profile else None)
+        program = bound.binding.program
+        lines = _lines_of(program.parameters, program.transformed_parameters, program.model)
+        sections: list[Iterable[str]] = [
             self._heading(),
-            [
-                "Log density and gradient",
-                *self.gradient.places(
-                    _lines_of(program.parameters, program.transformed_parameters, program.model)
-                ),
-            ],
-            list(self._passes()),
-            list(self._steps(steps, stages)),
-            list(self._transfers(steps)),
-            list(self._once()),
+            ["Log density and gradient", *self.gradient.places(lines)],
+            self._passes(),
+            self._steps(steps, loaded.manifest["outline"]),
+            self._transfers(steps),
+            self._once(),
+            self._quantities(),
         ]
-        if lines := _lines_of(program.generated_quantities):
-            sections.append(
-                [
-                    f"Generated quantities, on {self.quantities.choice.device.id}",
-                    *self.quantities.places(lines),
-                ]
-            )
-        return "\n\n".join("\n".join(section) for section in sections if section)
+        return "\n\n".join(filter(None, map("\n".join, sections)))
 
     def _heading(self) -> list[str]:
         part, usage = self.gradient, self.placer.usage
@@ -176,3 +172,19 @@ class Explainer:
     def _once(self) -> Iterator[str]:
         yield "Checks on data, transformed data and all else that the data fix run once, on the CPU"
         yield from (f"  but for {each}" for each in self.placer.offloaded)
+
+    def _quantities(self) -> Iterator[str]:
+        if lines := _lines_of(self.bound.binding.program.generated_quantities):
+            choice = self.bound.seating.for_quantities
+            yield f"Generated quantities, on {choice.device.id}"
+            yield from self._part(Job.CONSTRAIN, choice, DRAWS_IN_A_LAUNCH).places(lines)
+
+
+def _valid_point(bound: BoundModel) -> Floats:
+    """One where the log density is finite, if that is easily found."""
+    rng = np.random.default_rng(0)
+    for radius in _RADII_TRIED:
+        point = rng.uniform(-radius, radius, bound.dim)
+        if np.isfinite(bound.evaluate(point[np.newaxis], []).log_density[0]):
+            break
+    return point

@@ -1,8 +1,5 @@
 """What algorithms run on. `stannite.target.Target` is its public face."""
 
-from functools import partial
-
-from stannite.backends.devices import CPU
 from stannite.backends.machine import Loaded
 from stannite.bound.accuracy import Evaluations, Floats
 from stannite.bound.binding import Binding
@@ -19,8 +16,7 @@ class BoundModel:
         self.binding, self.placer, self.dim = binding, placer, binding.dim
         self.job = Job.GRADIENT if jacobian else Job.GRADIENT_WITHOUT_JACOBIAN
         self.seating = Seating(binding, placer, self.job)
-        # No method, since a cycle would hold the data, on the device too, until the next collection.
-        self.scales = Scales(binding, partial(_load_quantities, binding, placer))
+        self.scales = Scales(binding, self.seating.load_quantities)
 
     @property
     def choice(self) -> Choice:
@@ -32,12 +28,6 @@ class BoundModel:
 
     def evaluate(self, rows: Floats, printed: list[str]) -> Evaluations:
         return self.seating.current.evaluate(rows, printed)
-
-
-def _load_quantities(binding: Binding, placer: Placer) -> Loaded:
-    on_cpu = placer.request == CPU
-    choice = placer.cpu if on_cpu else placer.for_quantities(binding.survey(Job.CONSTRAIN))
-    return binding.load(Job.CONSTRAIN, choice.backend, choice.on_host)
 
 
 def bind(

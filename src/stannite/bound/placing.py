@@ -20,7 +20,7 @@ from stannite.notices import warn
 _QUICKEST_LEAPFROG_STEP: Final = 15e-6  # a few launches take this long
 _QUICKEST_DRAW: Final = 200e-6  # over a fit's draws, building kernels takes this long
 _QUICKEST_SINGLE_OPERATION: Final = 0.5  # and so for an operation that runs once
-_DRAWS_IN_A_LAUNCH: Final = 64
+DRAWS_IN_A_LAUNCH: Final = 64
 _WORTH_SINGLE_PRECISION: Final = 1.5  # times as fast as double
 _SLOW_DOUBLES: Final = 6.0  # times slower than singles
 _STEPS_FOR_A_PAIR: Final = 15.0
@@ -104,16 +104,14 @@ class Placer:
             return self.gpus() if cpu_seconds > least else []
         return [each for each in self._devices if each.id != CPU and self._precisions(each)]
 
-    def place(
-        self, surveyed: Surveyed, device: Device, precision: Precision, chains: int | None = None
-    ) -> Placement:
-        usage = self.usage._replace(chains=chains or self.usage.chains)
-        costs = device_costs(device, precision, usage.chains)
+    def place(self, surveyed: Surveyed, device: Device, precision: Precision, chains: int) -> Placement:
+        usage = self.usage._replace(chains=chains)
+        costs = device_costs(device, precision, chains)
         return surveyed.place(CpuCosts(cpu_speeds(), usage), costs, named=self.named)
 
     def for_gradient(self, survey: Callable[[], Surveyed]) -> Iterator[Choice]:
         """The best first. Each later one is for when those before it prove inaccurate or too small."""
-        if self._devices and self._devices[0].id == CPU:
+        if self.request == CPU:
             yield self.cpu
             return
         surveyed = survey()
@@ -128,12 +126,11 @@ class Placer:
         if self.named and not is_mixed:
             yield from (Choice(*option) for option in options)
             return
-        placements = {option: self.place(surveyed, *option) for option in options}
+        placements = {option: self.place(surveyed, *option, self.usage.chains) for option in options}
 
         def price(option: tuple[Device, Precision]) -> float:
-            return placements[option].device_seconds * (
-                1 if option[1] is Precision.DOUBLE else _WORTH_SINGLE_PRECISION
-            )
+            handicap = 1 if option[1] is Precision.DOUBLE else _WORTH_SINGLE_PRECISION
+            return handicap * placements[option].device_seconds
 
         for option in sorted(options, key=price):
             if self.named or placements[option].pays:
@@ -153,18 +150,23 @@ class Placer:
         speeds = speeds_of(device)
         return speeds.single_flops > _SLOW_DOUBLES * speeds.double_flops
 
-    def for_quantities(self, surveyed: Surveyed) -> Choice:
-        """For each draw's transformed parameters and generated quantities, which are always doubles."""
-        together = self.usage._replace(chains=_DRAWS_IN_A_LAUNCH)
+    def for_quantities(self, survey: Callable[[], Surveyed], fitting: Callable[[], Device]) -> Choice:
+        """For each draw's transformed parameters and generated quantities, which are always doubles.
+
+        `fitting` gives the gradient's device, which settles what "gpu" means.
+        """
+        if self.request == CPU:
+            return self.cpu
+        surveyed = survey()
+        if self._devices:
+            # Anything less than a pass over the data takes no longer than its transfer.
+            if not surveyed.passes_over_data:
+                return self.cpu
+            device = fitting() if len(self._devices) > 1 else self._devices[0]
+            return Choice(device) if device.has_double else self.cpu
+        together = self.usage._replace(chains=DRAWS_IN_A_LAUNCH)
         seconds = surveyed.cpu_seconds(CpuCosts(USUAL_CPU, together)) / together.chains
         found = [each for each in self._candidates(seconds, _QUICKEST_DRAW) if each.has_double]
-        if self.named:
-            # Anything less than a pass over the data takes no longer than its transfer.
-            return (
-                Choice(max(found, key=lambda each: each.memory_bytes))
-                if found and surveyed.passes_over_data
-                else self.cpu
-            )
         placements = {each: self.place(surveyed, each, Precision.DOUBLE, together.chains) for each in found}
         best = min(found, key=lambda each: placements[each].device_seconds, default=None)
         if best is None or not placements[best].pays:
@@ -173,23 +175,20 @@ class Placer:
 
     def for_once(self, request: Request) -> Device | None:
         """A device for a dense operation that runs once, if that is quicker with its transfers."""
-        (rows, inner), (_, columns) = request.operands[0].shape, request.operands[-1].shape
-        triangles = request.lower_only + request.operands[0].lower + request.operands[-1].lower
-        work = Work(algebra=Algebra(request.routine, rows, inner, columns, triangles))
+        operands = [(each.shape, each.lower) for each in request.operands]
+        work = Work(algebra=Algebra.of(request.routine, operands, request.lower_only))
         alone = Usage(1, self.usage.cores)
         usual = CpuCosts(USUAL_CPU, alone).seconds(work)
         if usual <= _QUICKEST_SINGLE_OPERATION:
             return None
 
+        size = request.result.nbytes + sum(each.values.nbytes for each in request.operands)
+
         def price(device: Device) -> float:
             costs = device_costs(device, Precision.DOUBLE, 1)
-            return (
-                _QUICKEST_SINGLE_OPERATION
-                + costs.seconds(work)
-                + costs.transfer(size + request.result.nbytes)
-            )
+            moved = size + request.result.nbytes
+            return _QUICKEST_SINGLE_OPERATION + costs.seconds(work) + costs.transfer(moved)
 
-        size = request.result.nbytes + sum(each.values.nbytes for each in request.operands)
         found = self._candidates(usual, _QUICKEST_SINGLE_OPERATION)
         best = min(
             (each for each in found if each.has_double and 4 * size < each.memory_bytes),
@@ -213,6 +212,7 @@ class Placer:
                 raise
             warn(f"{best.name} is left out. {error.message}")
             return False
+        rows, columns = request.result.shape
         rows, columns = request.result.shape
         self.offloaded.append(f"a {request.routine.value} of {rows} × {columns}, on {best.id}")
         return True

@@ -1,6 +1,6 @@
 """Tries placement's choices in turn, until one fits on its device and is accurate enough. It says when it moves on."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -61,6 +61,14 @@ class Seating:
         raise self._trouble or DeviceError(
             "Without double precision, large matrices can be used only in sampling.", hint='Use device="cpu".'
         )
+
+    @cached_property
+    def for_quantities(self) -> Choice:
+        survey = partial(self._binding.survey, Job.CONSTRAIN)
+        return self._placer.for_quantities(survey, lambda: self.current.choice.device)
+
+    def load_quantities(self) -> Loaded:
+        return self._binding.load(Job.CONSTRAIN, self.for_quantities.backend, self.for_quantities.on_host)
 
     def keeps(self, draws: Floats, *, settled: bool = True) -> bool:
         """Whether the current choice is accurate at these draws. If not, `current` becomes the next."""

@@ -61,11 +61,11 @@ class _PlannedPlacer(Placer):
             next(choices, None)
         yield from choices
 
-    def for_quantities(self, surveyed: Surveyed) -> Choice:
+    def for_quantities(self, survey: Callable[[], Surveyed], fitting: Callable[[], devices.Device]) -> Choice:
         if plan := self._plan:
             self.quantities = Choice(_device(plan.quantities_device), on_host=tuple(plan.quantities_on_host))
         else:
-            self.quantities = super().for_quantities(surveyed)
+            self.quantities = super().for_quantities(survey, fitting)
         return self.quantities
 
 

@@ -5,7 +5,7 @@ The constants are ratios between our code and the measured speeds. docs/benchmar
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Self
 
 from numpy.typing import NDArray
 
@@ -68,6 +68,12 @@ class Algebra(NamedTuple):
     columns: int
     triangles: int  # among a product's operands and its result
 
+    @classmethod
+    def of(cls, routine: Routine, operands: Sequence[tuple[Sequence[int], bool]], lower_only: bool) -> Self:
+        """Each operand is a shape, and whether it is a triangle."""
+        ((rows, inner), first_lower), ((_, columns), last_lower) = operands[0], operands[-1]
+        return cls(routine, rows, inner, columns, first_lower + last_lower + lower_only)
+
     @property
     def flops(self) -> float:
         parts = {Routine.PRODUCT: (1, 2, 6, 6)[self.triangles], Routine.SOLVE: 2}.get(self.routine, 6)
@@ -93,10 +99,8 @@ def work_of(operation: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) ->
     def sizes(counts: Sequence[Any]) -> list[int]:
         return [max(0, evaluate(count, arrays)) for count in counts]
 
-    if matrices := operation["matrices"]:
-        (rows, inner), (_, columns) = (sizes(each["shape"]) for each in matrices)
-        triangles = operation["lower_only"] + sum(each["lower"] for each in matrices)
-        return Work(algebra=Algebra(Routine[operation["kind"]], rows, inner, columns, triangles))
+    if operands := [(sizes(shape), lower) for shape, lower in operation["matrices"]]:
+        return Work(algebra=Algebra.of(Routine[operation["kind"]], operands, operation["lower_only"]))
     loops = []
     for level in operation["work"]:
         counts = sizes(level["counts"])

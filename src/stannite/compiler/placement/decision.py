@@ -10,9 +10,8 @@ from stannite.compiler.placement import rule
 from stannite.compiler.placement.costs import CpuCosts, DeviceCosts, Usage, work_of
 from stannite.compiler.placement.counts import evaluate
 
-_ROUND_TRIPS_TO_THE_HOST: Final = (
-    4  # beside those of the values: a stage there reads flags, and runs from Python
-)
+# Beside those of the values: a stage there reads flags, and runs from Python.
+_ROUND_TRIPS_TO_THE_HOST: Final = 4
 
 
 @dataclass(frozen=True)
@@ -108,10 +107,8 @@ class _Prices:
 
     def __init__(self, surveyed: Surveyed, cpu: CpuCosts, device: DeviceCosts) -> None:
         self.surveyed, self.device = surveyed, device
-        self.on_cpu, self.on_device = (
-            [*map(cpu.seconds, surveyed.work)],
-            [*map(device.seconds, surveyed.work)],
-        )
+        self.on_cpu = [*map(cpu.seconds, surveyed.work)]
+        self.on_device = [*map(device.seconds, surveyed.work)]
         # Beside a device, chains take turns on one thread.
         self.beside = [*map(CpuCosts(cpu.speeds, Usage(device.chains, 1)).seconds, surveyed.work)]
         self.operations = [

@@ -48,7 +48,7 @@ def survey(program: Program) -> dict[str, Any]:
                 "over_rows": isinstance(alone, Dense)
                 or (isinstance(alone, For) and alone.parallel and shared.are_read_by(alone)),
                 "groupings": _groupings(alone),
-                "matrices": [_matrix(alone, at) for at in (0, -1)] if isinstance(alone, Dense) else [],
+                "matrices": _matrices(alone),
                 "lower_only": isinstance(alone, Dense) and alone.lower_only,
                 "work": list(_work(block, _Nest(shared), None)),
             }
@@ -74,8 +74,9 @@ def _is_large(buffer: Buffer) -> bool:
     return known(buffer.size) is None or known(buffer.size) > _LARGEST_SMALL_ARRAY
 
 
-def _matrix(stmt: Dense, at: int) -> dict[str, Any]:
-    return {"shape": [*map(encode, stmt.operands[at].shape)], "lower": stmt.operands[at].lower}
+def _matrices(stmt: Stmt | None) -> list[tuple[list[Count], bool]]:
+    operands = stmt.operands if isinstance(stmt, Dense) else ()
+    return [([*map(encode, each.shape)], each.lower) for each in operands]
 
 
 def _groupings(stmt: Stmt | None) -> tuple[int, int]:
