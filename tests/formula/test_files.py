@@ -57,7 +57,6 @@ SPELLINGS = {
     "a padded title": f"Feed trial,,,\n,,,\n{CLEAN}",
     "comments": f"# Exported: 2020-01-31\n# By: the lab\n{CLEAN}",
     "Excel's separator line": f"sep=;\n{GERMAN}",
-    "a note below": f"{CLEAN}\nSource: the lab\n",
     "write.csv": TABLE.set_axis(list("12345")).to_csv(quoting=2),
     "write.csv2": NAMED.to_csv(sep=";", decimal=","),
     "write.table": TABLE.set_axis(list("25789")).to_csv(sep=" ", quoting=2, index_label=False),
@@ -121,10 +120,25 @@ def test_a_workbook_with_notes_a_title_and_a_margin(save):
         read_table(path, sheet="Trial")
 
 
-def test_a_workbook_s_numbers_are_never_reread_as_text(save):
+def test_a_decimal_mark_never_changes_a_workbook_s_numbers(save):
     path = save(workbook(data=[["y", "x", "g"], [1.234, "1,5", 7], [2.345, 2.5, "007"]]), "book.xlsx")
     expected = {"y": [1.234, 2.345], "x": [1.5, 2.5], "g": ["7", "007"]}
-    assert read_table(path).to_pandas(text=["g"]).to_dict("list") == expected
+    assert read_table(path, decimal=",").to_pandas(text=["g"]).to_dict("list") == expected
+    assert read_table(path).to_pandas()["y"].tolist() == expected["y"]
+
+
+def test_charts_and_hidden_sheets_are_passed_over(tmp_path):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(old=[["a", "b"], [1, 2]], new=[["y", "x"], [1, 2]])))
+    book["old"].sheet_state = "hidden"
+    book.create_chartsheet("chart", 0).add_chart(openpyxl.chart.BarChart())
+    book.save(tmp_path / "book.xlsx")
+    assert read_table(tmp_path / "book.xlsx").columns == ("y", "x")
+
+
+def test_notes_below_are_left_out_with_a_warning(save):
+    with pytest.warns(StanniteWarning, match='from "Source: the lab" on'):
+        assert_gives_the_table(save(f"{CLEAN}\nSource: the lab\nPage 1,,,\n"))
+    assert len(read_table(save("g,y\na,1\nb,\n"))) == 2
 
 
 def test_parquet_keeps_types_and_the_order_of_levels(tmp_path):
@@ -220,21 +234,22 @@ def test_a_respelled_level_is_pointed_out(save):
     [
         ("", "t.csv", {}, "is empty"),
         ("y,x\n1,2\n", "t.csv", {"skip": 5}, "empty after 5 lines"),
-        ("y,x\n1,2\n3,4,5\n6,7\n", "t.csv", {}, "Line 3 .* more cells"),
-        ("Title\ny,x\n" + "1,2\n" * 200 + "3,4,5\n", "t.csv", {}, "Line 203 .* more cells"),
+        ("y,x\n1,2\n3,4,5\n6,7\n", "t.csv", {}, "Row 3 .* more cells"),
+        ("Title\ny,x\n" + "1,2\n" * 200 + "3,4,5\n", "t.csv", {}, "Row 203 .* more cells"),
         ("y\n1,5\n2,5\n", "t.csv", {}, "more cells(?s:.*)separator="),
-        ('y,x\n1,"a\n2,b\n', "t.csv", {}, "never closed"),
+        ('y,x\n1,"a\n2,b\n', "t.csv", {}, "row 2 .* never closed"),
         ("y,x,x\n1,2,3\n", "t.csv", {}, "Two columns .* `x`"),
-        ("y,x\n1,é\n".encode("cp1252"), "t.csv", {"encoding": "utf-8"}, "as utf-8(?s:.*)encoding="),
+        ("y,x\n1,é\n".encode("cp1252"), "t.csv", {"encoding": "utf-8"}, "utf-8(?s:.*)encoding="),
         ("y,x\n1,2\n", "t.csv", {"encoding": "klingon"}, "unknown encoding"),
         ("y,x\n1,2\n", "t.csv", {"separator": "::"}, "one plain character"),
         ("y,x\n1,2\n", "t.csv", {"decimal": ";"}, "must be"),
         ("y,x\n1,2\n", "t.csv", {"sheet": 1}, "does not apply"),
         ("y,x\n1,2\n", "t.xlsx", {}, "as a workbook"),
         ("y,x\n1,2\n", "t.csv.gz", {}, "Not a gzipped"),
+        (gzip.compress(b"y,x\n1,2\n", mtime=0)[:-9], "t.csv.gz", {}, "ended before"),
         ("y,x\n1,2\n", "t.parquet", {}, "Cannot read"),
         ("y,x\n1,2\n", "t.rds", {}, "not supported"),
-        (bytes(range(256)), "t.csv", {}, "not look like text"),
+        (bytes(range(256)), "t.csv", {}, "as text(?s:.*)encoding="),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -49,10 +49,11 @@ class Factor:
 
     def sorted(self) -> "Factor":
         """Ids that are numbers go by value, and other text alphabetically whatever its case."""
-        if self.numbers is not None:
-            return self.with_levels_at(np.argsort(self.numbers, kind="stable"))
         keys = list(map(collation_key, self.levels))
-        return self.with_levels_at(np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.intp))
+        places = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.intp)
+        if self.numbers is not None:
+            places = places[np.argsort(self.numbers[places], kind="stable")]
+        return self.with_levels_at(places)
 
     def recoded(self, levels: Levels, name: str, span: Span | None = None) -> "Factor":
         """The same labels as codes into `levels`, which must hold every label in use."""

@@ -31,31 +31,28 @@ _NO_VALUE: Final = re.compile(r"n[./]?[ad]\.?|nan|null|missing|[-–—.?*]*|#.*
 _MANY_NUMBERS: Final = 10
 
 
-def plain_numbers(cells: NDArray[Any]) -> NDArray[np.float64] | None:
-    """Text that is all numbers as a program writes them."""
-    try:
-        # Python would read the id 1_2 as twelve.
-        return None if "_" in "".join(cells.tolist()) else cells.astype(np.float64)
-    except (TypeError, ValueError):
-        return None
-
-
-def numbers_by_mark(cells: NDArray[Any], marks: Iterable[str]) -> dict[str, NDArray[np.float64]]:
-    """The values of text and floats, for each decimal mark with which they are all numbers."""
+def numbers_by_mark(cells: Sequence[str], marks: Iterable[str]) -> dict[str, NDArray[Any]]:
+    """The cells' values, for each decimal mark with which they are all numbers."""
     return {
-        mark: np.array(
-            [float(cell.translate(_AS_PYTHON[mark])) if isinstance(cell, str) else cell for cell in cells]
-        )
+        mark: _parsed("\n".join(cells).translate(_AS_PYTHON[mark]).splitlines())
         for mark in marks
-        if all(_NUMERALS[mark].fullmatch(cell) for cell in cells if isinstance(cell, str))
+        if all(map(_NUMERALS[mark].fullmatch, cells))
     }
+
+
+def _parsed(cells: Sequence[str]) -> NDArray[Any]:
+    """As integers where they all are, or long ids would merge."""
+    try:
+        return np.array(cells, dtype=np.int64)
+    except (ValueError, OverflowError):
+        return np.array(cells, dtype=np.float64)
 
 
 def stray_words(labels: Sequence[str]) -> list[str]:
     """The labels that keep a column from being the numbers that it was meant to be."""
     words = min(([x for x in labels if not numeral.fullmatch(x)] for numeral in _NUMERALS.values()), key=len)
     if not words:
-        return [label for label in labels if plain_numbers(np.array([label], dtype=object)) is None]
+        return [label for label in labels if label != label.translate(_AS_PYTHON["."])]
     formatted = [word for word in words if _FORMATTED.fullmatch(word) or _MEASURED.fullmatch(word)]
     numbers = len(labels) - len(words)
     if numbers + len(formatted) >= max(_MANY_NUMBERS, len(words) - len(formatted) + 1):

@@ -176,7 +176,7 @@ def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:
     """A word in a row that is dropped, such as a note below the table, must not leave a factor behind."""
     if whole.ordered or whole.numbers is not None or len(kept.levels) == len(whole.levels):
         return kept
-    readings = list(numbers_by_mark(np.array(kept.levels, dtype=object), MARKS).values())
+    readings = list(numbers_by_mark(kept.levels, MARKS).values())
     if not readings or not (words := stray_words(whole.without_unused_levels().levels)):
         return kept
     if not np.array_equal(readings[0], readings[-1]):
@@ -184,7 +184,7 @@ def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:
             f"`{name}` holds numbers, apart from {quoted(words, 5)}.", hint="Mark those as missing."
         )
     warn(f"`{name}` is taken as numbers, since {quoted(words, 5)} stood only in rows that were dropped.")
-    return replace(kept, numbers=readings[0]).sorted()
+    return replace(kept, numbers=readings[0].astype(np.float64)).sorted()
 
 
 def _declare(name: str, factor: Factor, levels: Levels) -> Factor:

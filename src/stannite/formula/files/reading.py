@@ -1,6 +1,7 @@
 """Chooses a reader by the file's name, and checks the options."""
 
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,25 +9,15 @@ from typing import TYPE_CHECKING, Final
 
 from stannite.errors import DataError
 from stannite.formula.files.delimited import read_delimited
-from stannite.formula.files.sheet import Sheet, option
+from stannite.formula.files.grid import option
+from stannite.formula.files.sheet import Sheet
 from stannite.formula.files.workbooks import read_workbook
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _WORKBOOKS: Final = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_FOREIGN: Final = (
-    ".rds",
-    ".rda",
-    ".rdata",
-    ".sav",
-    ".dta",
-    ".sas7bdat",
-    ".feather",
-    ".arrow",
-    ".json",
-    ".zip",
-)
+_FOREIGN: Final = (".rds", ".rda", ".rdata", ".sav", ".dta", ".sas7bdat", ".feather", ".json", ".zip", ".xz")
 
 
 def read_table(
@@ -52,6 +43,8 @@ def read_table(
     file = Path(path).expanduser()
     if decimal not in (None, ".", ","):
         raise DataError(f'{option("decimal")} must be "." or ",", not {decimal!r}.')
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise DataError(f"{option('separator')} must be one plain character, not {separator!r}.")
     if skip is not None and (not isinstance(skip, int) or skip < 0):
         raise DataError(f"{option('skip')} must be a count of lines, not {skip!r}.")
     if is_parquet(file):
@@ -67,9 +60,9 @@ def read_table(
         if value is not None:
             kind = "a workbook" if is_workbook else "a text file"
             raise DataError(f"{option(name)} does not apply to {str(file)!r}, which is {kind}.")
-    with _reading(file):
+    with _reading(file, (OSError, EOFError, zlib.error)):
         grid = (
-            read_workbook(file, sheet, skip)
+            read_workbook(file, sheet, skip, decimal or ".")
             if is_workbook
             else read_delimited(file, separator, encoding, skip)
         )
@@ -88,7 +81,7 @@ def read_parquet(path: str | os.PathLike[str]) -> "pd.DataFrame":
         import pyarrow.parquet  # type: ignore[import-untyped]
     except ImportError:
         raise DataError(f"Reading {str(file)!r} needs pyarrow.", hint="Run `pip install pyarrow`.") from None
-    with _reading(file, pyarrow.ArrowException):
+    with _reading(file, (OSError, pyarrow.ArrowException)):
         file.stat()
         table = pyarrow.parquet.read_table(file.absolute())
         # As objects, long ids with gaps do not merge into floats.
@@ -104,10 +97,10 @@ def read_parquet(path: str | os.PathLike[str]) -> "pd.DataFrame":
 
 
 @contextmanager
-def _reading(file: Path, fault: type[Exception] = OSError) -> Iterator[None]:
+def _reading(file: Path, faults: tuple[type[Exception], ...]) -> Iterator[None]:
     try:
         yield
     except MemoryError:
         raise DataError(f"{str(file)!r} does not fit in memory.") from None
-    except (OSError, fault) as error:
+    except faults as error:
         raise DataError(f"Cannot read {str(file)!r}: {getattr(error, 'strerror', None) or error}.") from None

@@ -1,0 +1,65 @@
+"""A file's rows, split into header and data. No reader looks past a title that is padded to the table's width."""
+
+import re
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from stannite.notices import warn
+
+Row = Sequence[str]
+
+MISSING_MARKERS: Final = ("NA", "NaN", "nan", "#N/A")
+
+_HEADER_ROWS: Final = 100  # the header is among this many
+_NUMBER: Final = re.compile(r"\s*[-+−]?[.,]?\d")
+_TOTAL: Final = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|mean|average):?\s*", re.IGNORECASE)
+
+
+class Grid(NamedTuple):
+    """Rows may be shorter than the header. `layout` tells the user where the header was found."""
+
+    file: str
+    header: Row
+    rows: Sequence[Row]
+    usual_decimal: str
+    layout: str
+
+
+def option(name: str) -> str:
+    """The command line shows these as its own flags."""
+    return f"`st.read_table(path, {name}=...)`"
+
+
+def is_filled(row: Row) -> bool:
+    return any(map(str.strip, row))
+
+
+def is_word(cell: str) -> bool:
+    return cell.strip() not in ("", *MISSING_MARKERS) and not _NUMBER.match(cell)
+
+
+def header_place(rows: Sequence[Row]) -> int:
+    """The wordiest row above the numbers; of equals the first, unless an empty row sets it off as a title."""
+    scores = []
+    for place, row in enumerate(rows[:_HEADER_ROWS]):
+        words = sum(map(is_word, row))
+        is_above_row_names = words == len(row) - 1 > 1 and row[0] == ""
+        adjoins_table = any(map(is_filled, rows[place + 1 : place + 2]))
+        scores.append((is_filled(row), words + is_above_row_names, adjoins_table))
+        if place and sum(bool(_NUMBER.match(cell)) for cell in row) > 1:
+            break
+    return scores.index(max(scores))
+
+
+def data_rows(file: str, below_header: Sequence[Row]) -> list[Row]:
+    """Without empty rows, and without notes below a first column of numbers."""
+    rows = list(filter(is_filled, below_header))
+    end = len(rows)
+    while end and is_word(rows[end - 1][0]) and not is_filled(rows[end - 1][1:]):
+        end -= 1
+    if 0 < end < len(rows) and not is_word(rows[end - 1][0]) and is_filled(rows[end - 1][1:]):
+        warn(f'The end of {file!r}, from "{rows[end][0]}" on, is taken for notes and left out.')
+        del rows[end:]
+    if rows and _TOTAL.fullmatch(label := rows[-1][0]) and sum(row[0] == label for row in rows) == 1:
+        warn(f'The last row of {file!r} starts with "{label}", and is read as data. Remove it if it is not.')
+    return rows
