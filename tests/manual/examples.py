@@ -1,5 +1,6 @@
 """Finds the examples in a page of the manual, and runs them in order as a reader would."""
 
+import contextlib
 import re
 import shlex
 import subprocess
@@ -10,8 +11,11 @@ from typer.testing import CliRunner
 
 from stannite.cli import app
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGES = {path.name: path.read_text(encoding="utf-8") for path in sorted(DOCS.glob("*.md"))}
+CLONE = Path(__file__).parents[2]
+PAGES = {
+    path.name: path.read_text(encoding="utf-8")
+    for path in [CLONE / "README.md", *sorted(CLONE.glob("docs/*.md"))]
+}
 
 _FILE = re.compile(r'^```\w+ title="(.+?)"\n(.*?)^```', re.MULTILINE | re.DOTALL)
 _EXAMPLE = re.compile(
@@ -52,6 +56,11 @@ def run_page(page):
 
 def _run_command(words):
     match words:
+        case ["uv", "run", "pytest", *_]:
+            pass  # it is what runs now
+        case ["uv", "run", *command]:
+            with contextlib.chdir(CLONE):
+                _run_command(command)
         case ["stannite", *arguments, ">", _] | ["stannite", *arguments]:
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert result.exit_code == 0, result.output
