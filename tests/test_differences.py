@@ -43,6 +43,11 @@ def test_the_functions_listed_as_unsupported_are_exactly_those_without_an_implem
             "functions { real f_lp(int n) { return n ? f_lp(n - 1) : target(); } } model { target += f_lp(2); }",
             "recursive function is not supported",
         ),
+        (
+            """functions { real g_lp() { return target(); } real f_lp(int n) { return n ? f_lp(n - 1) : g_lp(); } }
+            model { target += f_lp(2); }""",
+            "recursive function is not supported",
+        ),
     ],
 )
 def test_what_is_unsupported_says_so(code, message):

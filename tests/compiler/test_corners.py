@@ -5,7 +5,7 @@ import pytest
 from compiler.oracles import Case, Rejected, assert_same
 
 from stannite.errors import DataError
-from stannite.ir.stmt import walk
+from stannite.ir.stmt import Repeat, walk
 
 X = np.linspace(0.1, 1, 11)
 FUNCTIONS = """
@@ -57,6 +57,15 @@ CORNERS = {
         "vector[N] v = a * x; v = reverse(v); v[2:N] = v[1:(N - 1)]; target += v[2] + v[N];",
         (2 * (X[-1] + X[1]), X[-1] + X[1]),
     ),
+    "a body moves the end of its loop": (
+        """int n = 3; for (i in 1:n) { target += i * a; if (i == 1) n = 5; }
+        int m = N; for (i in 2:m) { target += a * a; m -= 2; }""",
+        (15 * 2 + 4 * 4, 15 + 4 * 4),
+    ),
+    "the end of a loop is not read after a break": (
+        "array[2] int ends = {5, 5}; int k = 1; for (i in 1:ends[k]) { target += a; k += 1; if (k > 2) break; }",
+        (4, 2),
+    ),
     "the last of repeated indexes wins": (
         "vector[2] v = [a, a]'; v[{1, 1}] += [a, a * a]'; target += v[1];",
         (6, 5),
@@ -97,6 +106,24 @@ def test_a_rejection_in_a_shared_task_is_not_lost_to_an_update_in_place():
     x[[5000, 15000]] = -1
     with pytest.raises(Rejected, match="row 5001"):
         case_of(model, x).compiled(np.array([2.0]), threads=(2,))
+
+
+def test_a_loop_over_the_size_of_what_it_fills_stays_parallel():
+    case = case_of("vector[N] v; for (n in 1:size(v)) v[n] = sin(a * x[n]); target += sum(v);")
+    assert any(stage.heavy for stage in case.plan().stages)
+    assert not any(isinstance(stmt, Repeat) for stmt in walk(case.lowered.body))
+
+
+def test_each_index_that_draws_makes_a_draw_of_its_own():
+    code = """transformed data {
+      int apart = 0;
+      for (n in 1:400) {
+        array[2] int v = {0, 10};
+        v[1 + bernoulli_rng(0.5)] = v[1 + bernoulli_rng(0.5)] + 1;
+        apart += sum(v) != 11;
+      }
+    } model { target += apart; }"""
+    assert Case(code).value(np.zeros(0)) == pytest.approx(200, abs=40)
 
 
 def test_recursion_that_gives_a_vector_does_not_take_exponential_time():

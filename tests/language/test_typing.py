@@ -77,17 +77,17 @@ def test_every_rule_of_the_library_can_be_read() -> None:
 
 
 def test_indexes_are_classified() -> None:
-    kinds = [
-        type(index) for text in ("vs[1, ns, :]", "vs[1:, :2, 1:2]") for index in expression(text).indexes
-    ]
-    assert kinds == [
+    assert list(map(type, expression("vs[1, ns, :]").indexes)) == [
         tree.SingleIndex,
         tree.MultiIndex,
-        tree.AllIndex,
-        tree.FromIndex,
-        tree.UptoIndex,
-        tree.BetweenIndex,
+        tree.RangeIndex,
     ]
+
+
+def test_a_range_keeps_the_ends_that_are_given() -> None:
+    ranges = expression("vs[1:, :2, 1:2]").indexes + expression("vs[:, , 1]").indexes[:2]
+    ends = [tuple(end and end.value for end in (index.lower, index.upper)) for index in ranges]
+    assert ends == [(1, None), (None, 2), (1, 2), (None, None), (None, None)]
 
 
 def test_assignment_promotes_the_whole_value() -> None:

@@ -14,11 +14,11 @@ from stannite.bound.accuracy import Floats
 from stannite.bound.model import BoundModel
 from stannite.bound.placing import DRAWS_IN_A_LAUNCH, Choice
 from stannite.compiler.driver import Job
-from stannite.compiler.lower.syntax import descendants
 from stannite.compiler.outline import describe_line
 from stannite.compiler.placement.costs import CpuCosts
 from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.language import tree
+from stannite.language.walk import descendants
 
 _MOST_NAMES: Final = 12
 _RADII_TRIED: Final = (0.1, *[2.0] * 20)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Final, NamedTuple
 
 from stannite.compiler.lower.storage import leaf_types
-from stannite.compiler.lower.syntax import descendants, variables
 from stannite.language import tree, types
 from stannite.language.types import Type
+from stannite.language.walk import descendants, variables
 
 # Each data container is a shared buffer of its own, first axis contiguous, with integers in 32 bits.
 DATA: Final = "data:{}"

@@ -224,21 +224,15 @@ def _indexed(expr: tree.Indexed, scope: Scope) -> tree.Expr:
 
 
 def _index(index: tree.Index, scope: Scope) -> tree.Index:
-    span, what = index.span, "The end of a range"
-    match index:
-        case tree.SingleIndex():
-            position = check_expression(index.position, scope)
-            if position.type is INT:
-                return tree.SingleIndex(position, span=span)
-            if position.type == ArrayType(INT):
-                return tree.MultiIndex(position, span=span)
-            raise CompileError(
-                f"An index must be `int` or `array[] int`, but this is `{position.type}`.", span
-            )
-        case tree.FromIndex(lower):
-            return tree.FromIndex(check_int(lower, what, scope), span=span)
-        case tree.UptoIndex(upper):
-            return tree.UptoIndex(check_int(upper, what, scope), span=span)
-        case tree.BetweenIndex(lower, upper):
-            return tree.BetweenIndex(check_int(lower, what, scope), check_int(upper, what, scope), span=span)
-    return index
+    if isinstance(index, tree.RangeIndex):
+        lower, upper = (
+            end and check_int(end, "The end of a range", scope) for end in (index.lower, index.upper)
+        )
+        return tree.RangeIndex(lower, upper, span=index.span)
+    assert isinstance(index, tree.SingleIndex)
+    position = check_expression(index.position, scope)
+    if position.type is INT:
+        return tree.SingleIndex(position, span=index.span)
+    if position.type == ArrayType(INT):
+        return tree.MultiIndex(position, span=index.span)
+    raise CompileError(f"An index must be `int` or `array[] int`, but this is `{position.type}`.", index.span)

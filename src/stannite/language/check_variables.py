@@ -6,11 +6,11 @@ from itertools import pairwise
 from stannite.errors import CompileError, Label
 from stannite.language import tree, types
 from stannite.language.check_expressions import check_expression, check_int, operation_type
-from stannite.language.dependence import index_expressions, subexpressions
 from stannite.language.overloads import convert
-from stannite.language.scope import DATA_SECTIONS, EFFECT_SUFFIXES, Role, Scope, Section, Symbol
+from stannite.language.scope import DATA_SECTIONS, Role, Scope, Section, Symbol
 from stannite.language.tree import ConstraintKind
 from stannite.language.types import INT, Type
+from stannite.language.walk import descendants, has_effect, variables
 
 
 def check_declaration(declaration: tree.Declaration, scope: Scope, *, is_global: bool) -> tree.Declaration:
@@ -32,14 +32,10 @@ def check_declaration(declaration: tree.Declaration, scope: Scope, *, is_global:
 def split_self_reference(declaration: tree.Declaration) -> tuple[tree.Stmt, ...]:
     """Stan allows `vector[2] x = f(x);`. After the split, no initial value reads its own variable."""
     name, initial, span = declaration.name, declaration.initial, declaration.span
-    if initial is None or not any(variable.name == name for variable in _variables_in(initial)):
+    if initial is None or name not in variables(initial):
         return (declaration,)
     target = tree.Variable(name, type=declaration.type, span=span)
     return replace(declaration, initial=None), tree.Assign(target, None, initial, span=span)
-
-
-def _variables_in(expr: tree.Expr) -> list[tree.Variable]:
-    return [part for part in subexpressions(expr) if isinstance(part, tree.Variable)]
 
 
 def _sized_type(
@@ -67,9 +63,9 @@ def _size(size: tree.Expr, scope: Scope, is_global: bool) -> tree.Expr:
     checked = check_int(size, "A size", scope)
     if not is_global:
         return checked
-    for part in subexpressions(checked):
+    for part in descendants(checked):
         varies = isinstance(part, tree.Variable) and scope.variables[part.name].section not in DATA_SECTIONS
-        if varies or (isinstance(part, tree.Call | tree.UserCall) and part.name.endswith(EFFECT_SUFFIXES)):
+        if varies or has_effect(part):
             raise CompileError(
                 f"The size of a block's variable must be fixed by the data, and `{part.span.text}` is not.",
                 part.span,
@@ -171,14 +167,11 @@ def _check_independent(places: list[tree.Expr]) -> None:
     """The result may not depend on the order in which the places, or their elements, are written."""
     paths = [_path(place) for place in places]
     written = {variable.name for variable, _ in paths}
-    indexes = (
-        at for _, steps in paths for step in steps if isinstance(step, tree.Indexed) for at in step.indexes
-    )
-    for part in (part for index in indexes for part in index_expressions(index)):
-        for variable in _variables_in(part):
-            if variable.name in written:
-                message = f"`{variable.name}` is both assigned to and read by an index on the left."
-                raise CompileError(message, variable.span, "Store the index in a variable of its own first.")
+    indexes = tuple(step.indexes for _, steps in paths for step in steps if isinstance(step, tree.Indexed))
+    for part in descendants(indexes):
+        if isinstance(part, tree.Variable) and part.name in written:
+            message = f"`{part.name}` is both assigned to and read by an index on the left."
+            raise CompileError(message, part.span, "Store the index in a variable of its own first.")
     # Indexes may coincide at run time, so only the slots of tuples keep two places apart.
     keys = [
         (variable.name, *(step.position for step in steps if isinstance(step, tree.Projection)))

@@ -79,15 +79,12 @@ def _postfix(cursor: Cursor) -> tree.Expr:
 def _index(cursor: Cursor) -> tree.Index:
     first = cursor.token
     if first.kind in (",", "]"):
-        return tree.AllIndex(span=first.span)
+        return tree.RangeIndex(None, None, span=first.span)
     lower = None if first.kind == ":" else expression(cursor)
     if not cursor.accept(":") and lower is not None:
         return tree.SingleIndex(lower, span=lower.span)
     upper = None if cursor.token.kind in (",", "]") else expression(cursor)
-    span = cursor.span_from(first)
-    if lower is None:
-        return tree.AllIndex(span=span) if upper is None else tree.UptoIndex(upper, span=span)
-    return tree.FromIndex(lower, span=span) if upper is None else tree.BetweenIndex(lower, upper, span=span)
+    return tree.RangeIndex(lower, upper, span=cursor.span_from(first))
 
 
 def _primary(cursor: Cursor) -> tree.Expr:

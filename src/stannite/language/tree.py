@@ -192,27 +192,14 @@ class MultiIndex(Node):
 
 
 @dataclass(frozen=True, slots=True)
-class AllIndex(Node):
-    """`:`, or nothing."""
+class RangeIndex(Node):
+    """`lower:upper`. An end that is left out is None, and an empty index has neither."""
+
+    lower: Expr | None
+    upper: Expr | None
 
 
-@dataclass(frozen=True, slots=True)
-class FromIndex(Node):
-    lower: Expr
-
-
-@dataclass(frozen=True, slots=True)
-class UptoIndex(Node):
-    upper: Expr
-
-
-@dataclass(frozen=True, slots=True)
-class BetweenIndex(Node):
-    lower: Expr
-    upper: Expr
-
-
-Index: TypeAlias = SingleIndex | MultiIndex | AllIndex | FromIndex | UptoIndex | BetweenIndex
+Index: TypeAlias = SingleIndex | MultiIndex | RangeIndex
 
 
 # Declared types

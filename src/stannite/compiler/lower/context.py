@@ -10,6 +10,7 @@ from stannite.compiler.lower.storage import Variable
 from stannite.compiler.lower.syntax import recursive_functions
 from stannite.errors import Span
 from stannite.ir import random
+from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder, Cell
 from stannite.ir.elementary import is_finite
 from stannite.ir.expr import Expr, Index
@@ -54,6 +55,7 @@ class Context:
     # The function's record of a jump, then that of each enclosing loop's current iteration.
     jumps: tuple[Cell, ...] = ()
     give: Callable[[Context, Value], None] | None = None  # takes what a `return` returns
+    sees_target: bool = True  # in a function that is not inlined, `target` holds that call's terms alone
 
     def nested(self, **names: Value) -> Context:
         return replace(self, scope={**self.scope, **names})
@@ -78,6 +80,10 @@ class Context:
         elif settled:
             held = in_memory(self.builder, variable.type, buffer, settled=True)
             self.unit.latest[variable] = self.builder.current_block, replace(held, symmetric=value.symmetric)
+
+    def buffers_of(self, names: Iterable[str]) -> list[Buffer]:
+        bound = map(self.scope.get, names)
+        return [buffer for each in bound if isinstance(each, Variable) for buffer in each.buffers]
 
     def forget(self, names: Iterable[str]) -> None:
         """These are about to be assigned."""

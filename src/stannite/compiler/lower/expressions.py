@@ -1,16 +1,15 @@
 """Lowers expressions to values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from stannite import library
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.higher_order import lower_higher_order
 from stannite.compiler.lower.indexing import Range, Subscript, select_axes
-from stannite.compiler.lower.outcomes import Give, outcome
+from stannite.compiler.lower.outcomes import Give, choose, outcome
 from stannite.compiler.lower.storage import Leaf, Place, is_cheap, make_leaf, map_leaves, promote
 from stannite.errors import CompileError
-from stannite.ir.buffer import Load, is_in_range
-from stannite.ir.expr import BOOL, INT, REAL, ZERO, Const, Expr, const, convert, nodes, select, wrap
+from stannite.ir.expr import BOOL, INT, REAL, ZERO, Const, Expr, const, convert, wrap
 from stannite.language import tree, types
 from stannite.language.types import Type
 from stannite.library.complex.parts import is_complex, part_type
@@ -66,27 +65,19 @@ class Expressions:
                 return call_builtin(context, operator, node.type, [self.value(context, operand)])
             case tree.Binary("&&" | "||" as operator, left, right):
                 first = self.truth(context, left)
-
-                def second(inner: Context) -> Value:
-                    return convert(self.truth(inner, right), INT)
-
-                def settled(_: Context) -> Value:
-                    return const(INT, operator == "||")
-
-                return self._choose(
-                    context, types.INT, first if operator == "&&" else ~first, second, settled
+                return choose(
+                    context.builder,
+                    first if operator == "&&" else ~first,
+                    lambda: convert(self.truth(context, right), INT),
+                    lambda: const(INT, operator == "||"),
                 )
             case tree.Binary(operator, left, right):
                 return call_builtin(context, operator, node.type, self.values(context, (left, right)))
-            case tree.Conditional(condition, if_true, if_false):
-                return self._choose(
-                    context,
-                    node.type,
-                    self.truth(context, condition),
-                    lambda inner: self.value(inner, if_true),
-                    lambda inner: self.value(inner, if_false),
-                )
+            case tree.Conditional():
+                return self._conditional(context, node)
             case tree.Call("target", ()):
+                if not context.sees_target:
+                    raise CompileError("`target()` in a recursive function is not supported yet.", node.span)
                 return context.target.get()
             case tree.Call(name) if name.startswith("laplace_"):
                 raise CompileError(
@@ -135,48 +126,30 @@ class Expressions:
                 return self.scalar(context, index.position)
             if isinstance(index, tree.MultiIndex):
                 return self.leaf(context, index.positions)
-            ends = [getattr(index, end, None) for end in Range._fields]
+            ends = (index.lower, index.upper)
             return Range(*[None if end is None else self.scalar(context, end) for end in ends])
 
         return [subscript(index) for index in indexes]
 
-    def _choose(
-        self,
-        context: Context,
-        type_: Type,
-        condition: Expr,
-        if_true: Callable[[Context], Value],
-        if_false: Callable[[Context], Value],
-    ) -> Value:
-        """Only the chosen side runs, unless running both is harmless."""
+    def _conditional(self, context: Context, node: tree.Conditional) -> Value:
+        condition, builder = self.truth(context, node.condition), context.builder
         if isinstance(condition, Const):
-            return (if_true if condition.value else if_false)(context)
-        builder = context.builder
-        if type_ not in (types.INT, types.REAL):
+            return self.value(context, node.if_true if condition.value else node.if_false)
+        if node.type in (types.INT, types.REAL):
+            return choose(
+                builder,
+                condition,
+                lambda: self.scalar(context, node.if_true),
+                lambda: self.scalar(context, node.if_false),
+            )
 
-            def branches(inner: Context, give: Give) -> None:
-                with builder.when(condition):
-                    give(inner, if_true(inner))
-                with builder.otherwise():
-                    give(inner, if_false(inner))
+        def branches(inner: Context, give: Give) -> None:
+            with builder.when(condition):
+                give(inner, self.value(inner, node.if_true))
+            with builder.otherwise():
+                give(inner, self.value(inner, node.if_false))
 
-            return outcome(context, type_, branches)
-        with builder.capture() as first_stmts:
-            first = if_true(context)
-        with builder.capture() as second_stmts:
-            second = if_false(context)
-        assert isinstance(first, Expr) and isinstance(second, Expr)
-        loads = [node for node in nodes((first, second)) if isinstance(node, Load)]
-        if not first_stmts and not second_stmts and all(map(is_in_range, loads)):
-            return select(condition, first, second)
-        result = builder.cell(convert(0, first.kind), "result")
-        with builder.when(condition):
-            builder.append(*first_stmts)
-            result.add(first)
-        with builder.otherwise():
-            builder.append(*second_stmts)
-            result.add(second)
-        return result.get()
+        return outcome(context, node.type, branches)
 
 
 def call_builtin(context: Context, name: str, result: Type, arguments: Sequence[Value]) -> Value:

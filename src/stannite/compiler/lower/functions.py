@@ -16,8 +16,7 @@ from stannite.compiler.lower.outcomes import (
 )
 from stannite.compiler.lower.statements import Statements
 from stannite.compiler.lower.storage import Variable, leaf_types, map_leaves, shapes_of
-from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, descendants, furthest_jump
-from stannite.errors import CompileError
+from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump
 from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder, Cell
 from stannite.ir.expr import INT, REAL, ZERO, wrap
@@ -104,8 +103,6 @@ class Lowering(Statements):
         name = f"{definition.name}.{function}{'.sizes' if measuring else ''}"
         if name in unit.functions:
             return name
-        if tree.Call("target", (), type=types.REAL, span=definition.span) in descendants(definition.body):
-            raise CompileError("`target()` in a recursive function is not supported yet.", definition.span)
         unit.functions[name] = None
         builder = Builder()
         signature, result_type = _signature(definition), _result(definition)
@@ -119,7 +116,7 @@ class Lowering(Statements):
         inputs = Variable(signature, buffers(signature, "argument", 0, True))
         target = Cell(builder, Buffer("increment", REAL))
         random = Array(builder, Buffer("random", INT, (wrap(2),)))
-        inner = Context(unit, builder, {}, set(), target, random)
+        inner = Context(unit, builder, {}, set(), target, random, sees_target=False)
         arguments = inputs.read(builder)
         passed = arguments.slots if isinstance(arguments, Record) else ()
         with inner.at(definition.span):

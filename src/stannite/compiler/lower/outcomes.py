@@ -6,9 +6,10 @@ from dataclasses import replace
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.storage import Variable, leaf_types, shapes_of
 from stannite.compiler.lower.streams import new_stream
-from stannite.ir.builder import Array, Cell
-from stannite.ir.expr import INT, Expr, convert
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import INT, Const, Expr, convert, known, select
 from stannite.ir.rewrite import flat_map
+from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import Block, Call, Emit, Severity, Stmt, defined_in
 from stannite.language import types
 from stannite.language.types import Type
@@ -17,6 +18,28 @@ from stannite.library.values import Value, kind_of
 Give = Callable[[Context, Value], None]
 # Emits code that calls `give` exactly once when it runs.
 Branches = Callable[[Context, Give], None]
+
+
+def choose(
+    builder: Builder, condition: Expr, if_true: Callable[[], Expr], if_false: Callable[[], Expr]
+) -> Expr:
+    """Only the chosen side runs, unless running both is harmless."""
+    if isinstance(condition, Const):
+        return if_true() if condition.value else if_false()
+    with builder.capture() as first_stmts:
+        first = if_true()
+    with builder.capture() as second_stmts:
+        second = if_false()
+    if not first_stmts and not second_stmts and is_safe_anywhere(first) and is_safe_anywhere(second):
+        return select(condition, first, second)
+    result = builder.cell(convert(0, first.kind), "result")
+    with builder.when(condition):
+        builder.append(*first_stmts)
+        result.add(first)
+    with builder.otherwise():
+        builder.append(*second_stmts)
+        result.add(second)
+    return result.get()
 
 
 def outcome(context: Context, type_: Type, branches: Branches) -> Value:
@@ -77,18 +100,18 @@ def read_shapes(type_: Type, sizes: Array, start: int = 0) -> list[tuple[Expr, .
     return [tuple(sizes[next(positions)] for _ in range(types.rank(leaf))) for _, leaf in leaf_types(type_)]
 
 
-def write_shapes(value: Value, sizes: Array, start: int = 0) -> None:
-    for position, size in enumerate((size for shape in shapes_of(value) for size in shape), start):
+def write_shapes(value: Value, sizes: Array) -> None:
+    for position, size in enumerate(size for shape in shapes_of(value) for size in shape):
         sizes[position] = size
 
 
 def measure(context: Context, sizes: Array, branches: Branches) -> None:
     """Run the code for its result's sizes alone, on copies of all that it could change."""
     builder = context.builder
-    for position in range(sizes.buffer.shape[0].value):  # type: ignore[attr-defined]
+    for position in range(known(sizes.buffer.size)):
         sizes[position] = 0
     random = new_stream(builder, context.random[0], context.random[1])
-    target: Cell = builder.cell(context.target.get(), "target")
+    target = builder.cell(context.target.get(), "target")
     with builder.capture() as body:
         branches(replace(context, target=target, random=random), lambda _, value: write_shapes(value, sizes))
     builder.append(*flat_map(body, _as_a_trial))

@@ -3,29 +3,26 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from stannite.compiler.lower.assignments import assign
 from stannite.compiler.lower.context import Context
-from stannite.compiler.lower.expressions import Expressions, call_builtin, describe
-from stannite.compiler.lower.indexing import select_axes
+from stannite.compiler.lower.expressions import Expressions
+from stannite.compiler.lower.outcomes import choose
 from stannite.compiler.lower.printing import Item, emit_items
 from stannite.compiler.lower.storage import (
-    Leaf,
     Place,
     Variable,
     leaf_types,
     leaves,
     map_leaves,
-    slot_types,
     snapshot,
     unset,
 )
-from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump, targets, variables
-from stannite.ir.elementary import INFINITY
-from stannite.ir.expr import FALSE, Const, Expr, Index, real, select, wrap
-from stannite.ir.stmt import Severity
+from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump
+from stannite.compiler.lower.truncation import truncate
+from stannite.ir.expr import FALSE, ZERO, Const, Expr, Index, real, wrap
+from stannite.ir.stmt import Severity, effects_of
 from stannite.language import tree, types
-from stannite.library.complex.parts import is_complex
-from stannite.library.complex.parts import parts as complex_parts
-from stannite.library.values import Record, Tensor, Value, broadcast, common_shape, each, reusable, shape_of
+from stannite.library.values import Tensor, Value, broadcast, each, reusable, shape_of
 
 
 class Statements(Expressions):
@@ -59,7 +56,7 @@ class Statements(Expressions):
             case tree.Declaration():
                 self.declare(context, stmt, self.shapes(context, stmt))
             case tree.Assign():
-                self._assign(context, stmt)
+                assign(self, context, stmt)
             case tree.TargetIncrement(value) | tree.JacobianIncrement(value):
                 term = self.leaf(context, value)
                 with each(builder, shape_of(term)) as index:
@@ -69,7 +66,7 @@ class Statements(Expressions):
                 assert density is not None
                 context.increment(self.scalar(context, density))
                 if truncation:
-                    self._truncate(context, stmt, truncation)
+                    truncate(self, context, stmt, truncation)
             case tree.CallStatement(call):
                 self.value(context, call)
             case tree.Print(items):
@@ -94,9 +91,8 @@ class Statements(Expressions):
                     with builder.when(self.truth(context, condition)):
                         again.set(self._iteration(context.nested(), body))
                     repetition.again = again.get().ne(0)
-            case tree.For(name, lower, upper, body):
-                first = self.scalar(context, lower)
-                self._loop(context, self.scalar(context, upper) - first + 1, name, lambda i: first + i, body)
+            case tree.For():
+                self._for(context, stmt)
             case tree.ForEach():
                 self._for_each(context, stmt)
             case tree.Block() | tree.Profile():
@@ -125,8 +121,15 @@ class Statements(Expressions):
         return flag.get() < Jump.BREAK.value if flag else wrap(True)
 
     def _loop(
-        self, context: Context, count: Expr, name: str, item: Callable[[Expr], Value], body: tree.Stmt
+        self,
+        context: Context,
+        count: Expr,
+        name: str,
+        item: Callable[[Expr], Value],
+        body: tree.Stmt,
+        recount: Callable[[], Expr] | None = None,
     ) -> None:
+        """`recount` gives the count anew after each round."""
         builder = context.builder
         outer = builder.context
 
@@ -136,7 +139,7 @@ class Statements(Expressions):
                 builder.context = (*outer, (name, value))
             return self._iteration(replace(context, scope={**context.scope, name: value}), body)
 
-        if furthest_jump(body) < Jump.BREAK:
+        if furthest_jump(body) < Jump.BREAK and not recount:
             with builder.loop(count) as index:
                 iteration(index)
         else:
@@ -144,8 +147,26 @@ class Statements(Expressions):
             with builder.when(count > 0), builder.repeat() as repetition:
                 position = counter.get()
                 counter.set(position + 1)
-                repetition.again = iteration(position) & (position + 1 < count)
+                goes_on = iteration(position)
+                if recount:
+                    count = choose(builder, goes_on, recount, lambda: ZERO)
+                repetition.again = goes_on & (position + 1 < count)
         builder.context = outer
+
+    def _for(self, context: Context, stmt: tree.For) -> None:
+        """As in Stan, a body that changes the upper end changes the number of rounds."""
+        first = self.scalar(context, stmt.lower)
+
+        def count() -> Expr:
+            return self.scalar(context, stmt.upper) - first + 1
+
+        with context.builder.capture() as counting:
+            rounds = count()
+        context.builder.append(*counting)
+        # By what is read and not by what is named, since assigning to `v` leaves `size(v)` as it is.
+        read = effects_of(counting).uses
+        moves = read and not read.isdisjoint(context.buffers_of(assigned(stmt.body)))
+        self._loop(context, rounds, stmt.variable, lambda i: first + i, stmt.body, count if moves else None)
 
     def _for_each(self, context: Context, stmt: tree.ForEach) -> None:
         type_ = stmt.container.type
@@ -206,102 +227,3 @@ class Statements(Expressions):
             return
         for buffer in variable.buffers:
             Place.whole(buffer).write(context.builder, wrap(unset(buffer.kind)), name)
-
-    def _assign(self, context: Context, stmt: tree.Assign) -> None:
-        builder = context.builder
-        target, operator, source = stmt.target, stmt.operator, stmt.value
-        if (
-            operator is None
-            and isinstance(source, tree.Binary)
-            and source.operator in ("+", "-")
-            and source.left == target
-        ):
-            operator, source = source.operator, source.right
-        changed = targets(target)
-        value = self.value(context, source)
-        # With repeats in a multiple index, `x[at] += y` keeps only the last sum, so it is no accumulation.
-        accumulate = operator in ("+", "-") and not _gathers(target)
-        if operator == "-" and accumulate:
-            value = call_builtin(context, "-", source.type, [value])
-        elif operator and not accumulate:
-            value = call_builtin(context, operator, target.type, [self.value(context, target), value])
-        if accumulate and is_complex(target.type):
-            value = Record(complex_parts(value))
-        parts = leaves(value)
-        if changed & variables(source) or (operator and not accumulate):
-            parts = [
-                snapshot(builder, leaf.type, leaf) if isinstance(leaf, Tensor) else leaf for leaf in parts
-            ]
-        for place, part in zip(self._places(context, target, changed), parts, strict=True):
-            place.write(builder, part, place.buffer.name, accumulate=accumulate)
-        context.forget(changed)
-        if isinstance(target, tree.Variable) and not accumulate:
-            variable = context.scope[target.name]
-            assert isinstance(variable, Variable)
-            context.remember(variable, value, settled=False)
-
-    def _places(self, context: Context, target: tree.Expr, changed: set[str]) -> list[Place]:
-        match target:
-            case tree.TupleLiteral(elements):
-                return [place for element in elements for place in self._places(context, element, changed)]
-            case tree.Projection(base, position):
-                counts = [len(leaf_types(slot)) for slot in slot_types(base.type)]
-                start = sum(counts[: position - 1])
-                return self._places(context, base, changed)[start : start + counts[position - 1]]
-            case tree.Indexed(base, indexes):
-                wholes = self._places(context, base, changed)
-                subscripts = [
-                    snapshot(context.builder, each.type, each)
-                    if isinstance(each, Tensor) and changed & variables(indexes)
-                    else each
-                    for each in self.subscripts(context, indexes)
-                ]
-
-                def narrow(whole: Place) -> Place:
-                    shape, locate = select_axes(context.builder, describe(base), whole.shape, subscripts)
-                    return Place(whole.buffer, shape, lambda index: whole.locate(locate(index)))
-
-                return [narrow(whole) for whole in wholes]
-        assert isinstance(target, tree.Variable)
-        variable = context.scope[target.name]
-        assert isinstance(variable, Variable)
-        return [Place.whole(buffer) for buffer in variable.buffers]
-
-    def _truncate(self, context: Context, stmt: tree.Tilde, truncation: tree.Truncation) -> None:
-        """Divides each observation's density by the mass between the bounds, and makes it 0 outside them."""
-        calls = [truncation.lcdf_at_upper, truncation.lcdf_at_lower, truncation.lccdf_at_lower]
-        evaluated = [(call, self.values(context, call.arguments)) for call in calls if call]
-        if not evaluated:
-            return
-        variate = self.leaf(context, stmt.variate)
-        lower, upper = [
-            wrap(default) if bound is None else self.scalar(context, bound)
-            for bound, default in ((truncation.lower, -INFINITY), (truncation.upper, INFINITY))
-        ]
-        vectorized: list[Leaf] = [variate]
-        if isinstance(stmt.density, tree.Call):
-            vectorized += [leaf for value in evaluated[0][1] for leaf in leaves(value)]
-        with each(context.builder, common_shape(context.builder, "the arguments", vectorized)) as index:
-            logs = [
-                self.call_user(context, call.function, arguments)
-                if isinstance(call, tree.UserCall)
-                else call_builtin(
-                    context,
-                    call.name,
-                    types.REAL,
-                    [broadcast(leaves(value)[0], index) for value in arguments],
-                )
-                for call, arguments in evaluated
-            ]
-            mass = call_builtin(context, "log_diff_exp", types.REAL, logs) if len(logs) == 2 else logs[0]
-            assert isinstance(mass, Expr)
-            observed = broadcast(variate, index)
-            context.increment(select((observed < lower) | (observed > upper), -INFINITY, -mass), index)
-
-
-def _gathers(target: tree.Expr) -> bool:
-    while isinstance(target, tree.Indexed | tree.Projection):
-        if any(isinstance(index, tree.MultiIndex) for index in getattr(target, "indexes", ())):
-            return True
-        target = target.base
-    return False

@@ -1,9 +1,9 @@
 """Questions about the typed tree that lowering asks."""
 
-from collections.abc import Iterator
 from enum import IntEnum
 
 from stannite.language import tree
+from stannite.language.walk import descendants
 
 
 class Jump(IntEnum):
@@ -13,23 +13,6 @@ class Jump(IntEnum):
     CONTINUE = 1
     BREAK = 2
     RETURN = 3
-
-
-def descendants(root: object) -> Iterator[tree.Node]:
-    """Every node of a tree, or of a tuple of trees."""
-    stack = [root]
-    while stack:
-        item = stack.pop()
-        if isinstance(item, tuple):
-            stack.extend(item)
-        elif type(item).__module__ == tree.__name__ and hasattr(item, "__match_args__"):
-            if isinstance(item, tree.Node):
-                yield item
-            stack.extend(getattr(item, name) for name in item.__match_args__)
-
-
-def variables(root: object) -> set[str]:
-    return {node.name for node in descendants(root) if isinstance(node, tree.Variable)}
 
 
 def targets(target: tree.Expr) -> set[str]:
