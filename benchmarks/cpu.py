@@ -19,8 +19,8 @@ import timing
 
 import stannite as st
 
-EPILEPSY = Path(__file__).parents[1] / "examples" / "epilepsy.csv"
-FORMULA = "count ~ zAge + zBase * Trt + (1 | patient)"
+SEIZURES = Path(st.__file__).parent / "examples" / "seizures.csv"
+FORMULA = "count ~ age + baseline * treatment + (1 | patient)"
 
 
 def on_cores(count, *arguments):
@@ -83,10 +83,10 @@ def cores(names):
 
 def first_fit(cmdstan, folder):
     """Both sides run four chains of 1000 + 1000 at once."""
-    program = folder / "epilepsy.stan"
-    program.write_text(st.make_stancode(FORMULA, EPILEPSY, family="poisson"))
+    program = folder / "seizures.stan"
+    program.write_text(st.make_stancode(FORMULA, SEIZURES, family="poisson"))
     data_file = cmdstan_peer.write_json(
-        folder / "data.json", st.make_standata(FORMULA, EPILEPSY, family="poisson")
+        folder / "data.json", st.make_standata(FORMULA, SEIZURES, family="poisson")
     )
     executable, built = cmdstan_peer.build(cmdstan, program)
     sampled, _ = cmdstan_peer.sample(executable, data_file)
@@ -95,14 +95,14 @@ def first_fit(cmdstan, folder):
         for to in ("draw", "summary")
     )
     print(
-        f"epilepsy, cold: first draw {first:.2f} s, 1/{built / first:.0f} of CmdStan's build of {built:.1f} s"
+        f"seizures, cold: first draw {first:.2f} s, 1/{built / first:.0f} of CmdStan's build of {built:.1f} s"
     )
     print(f"to the summary {whole:.2f} s, against {built + sampled:.1f} s to CmdStan's last draw")
 
 
 def one_fit(to):
     length = {"warmup": 0, "iter": 1} if to == "draw" else {}
-    fit = st.brm(FORMULA, EPILEPSY, family="poisson", device="cpu", seed=1, progress=False, **length)
+    fit = st.brm(FORMULA, SEIZURES, family="poisson", device="cpu", seed=1, progress=False, **length)
     print(fit if to == "summary" else "")
     print(json.dumps({"ended": time.time()}))
 
