@@ -8,45 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
 from stannite.backends import schedule as s
 from stannite.backends.cpu.lane_math import exp_of_negative, log1p_of_fraction
+from stannite.backends.cpu.lane_sums import LaneSums
 from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value, is_check, stored_type
 from stannite.backends.cpu.spelling import SCALAR, suffix_of, type_of, vector_of
 from stannite.ir.buffer import Buffer
 from stannite.ir.elementary import exp, fabs, log1p
-from stannite.ir.expr import BOOL, INT, NEG, REAL, Const, Kind, Op, Var
+from stannite.ir.expr import BOOL, INT, NEG, REAL, Op, Var
 
 if TYPE_CHECKING:
     from stannite.backends.cpu.module import Module
 
 
-# Clearing and adding up a copy of an element for each lane costs about as much as this many rows gain.
-_ROWS_FOR_EACH_COPY: Final = 4
-_MOST_COPIED: Final = 4096  # elements: the copies of more would not stay in a core's own cache
 _BYTES_AHEAD: Final = 512
 # An operation and what gave its operand, where that allows a shorter form. All logistic functions are built on these.
 _SHORTER: Final = {(exp, NEG, fabs): exp_of_negative, (log1p, exp, NEG, fabs): log1p_of_fraction}
-
-
-class _Copies(NamedTuple):
-    """Where lanes add to a buffer by an index of their own: to a copy each, or if those do not pay, to it."""
-
-    base: str
-    shift: str  # of a position, to leave room for the copies
-    offsets: str  # of each lane's copy
-
-
-@dataclass
-class _VectorLoop:
-    outside: set[Var]
-    only_summed: set[Buffer] = field(default_factory=set)
-    # Sums that every lane adds to, each lane in a copy of its own until the loop ends:
-    cells: dict[tuple[Buffer, str], str] = field(default_factory=dict)  # one element, by its position
-    arrays: dict[Buffer, str] = field(default_factory=dict)  # a whole buffer
-    scattered: dict[Buffer, _Copies] = field(default_factory=dict)
 
 
 class SimdWriter(ScalarWriter):
@@ -56,13 +35,12 @@ class SimdWriter(ScalarWriter):
         self.inline = inline  # whether special functions are worth their code at each use
         self.mask = ""  # empty outside a vector loop
         self.flags = type_of(BOOL, self.lanes)
-        self.vector_loop = _VectorLoop(set())
+        self.sums = LaneSums(self, [])
         self.looked_up: set[s.Atom] = set()  # what follows an integer that each lane has read for itself
         self.stepping: set[s.Atom] = set()  # what follows the counter of a loop outside the vector loop
         self.chains: dict[s.Atom, tuple[Op, ...]] = {}  # the operations of one operand behind it, last first
-        self.lane_local: dict[
-            Buffer, str
-        ] = {}  # buffers with a copy for each lane, and the mask they began under
+        # Buffers with a copy for each lane, and the mask that they began under.
+        self.lane_local: dict[Buffer, str] = {}
 
     def steps(self) -> str:
         return f"<{', '.join(f'i64 {lane}' for lane in range(self.lanes))}>"
@@ -135,10 +113,10 @@ class SimdWriter(ScalarWriter):
 
     # Memory
 
-    def _vector_at(self, base: str, element: str, position: str) -> str:
+    def vector_at(self, base: str, element: str, position: str) -> str:
         return self.text.value(f"getelementptr {vector_of(element, self.lanes)}, ptr {base}, i64 {position}")
 
-    def _pointers(self, buffer: Buffer, position: Value) -> str:
+    def pointers(self, buffer: Buffer, position: Value) -> str:
         positions, integers = self.widen(position), type_of(INT, self.lanes)
         if buffer in self.lane_local:
             scaled = self.text.value(f"mul {integers} {positions}, splat (i64 {self.lanes})")
@@ -155,7 +133,7 @@ class SimdWriter(ScalarWriter):
         return (
             False,
             f"{suffix}.v{self.lanes}p0",
-            (vector_of("ptr", self.lanes), self._pointers(buffer, position)),
+            (vector_of("ptr", self.lanes), self.pointers(buffer, position)),
         )
 
     def _load(self, buffer: Buffer, position: Value) -> str:
@@ -163,7 +141,7 @@ class SimdWriter(ScalarWriter):
         vector = vector_of(element, self.lanes)
         if buffer in self.lane_local and position.spread is Spread.UNIFORM:
             return self.text.value(
-                f"load {vector}, ptr {self._vector_at(self.base(buffer), element, position.text)}"
+                f"load {vector}, ptr {self.vector_at(self.base(buffer), element, position.text)}"
             )
         adjacent, suffix, pointers = self._place(buffer, position)
         if adjacent and buffer.readonly and self.inline:
@@ -189,7 +167,7 @@ class SimdWriter(ScalarWriter):
             if self.mask != self.lane_local[buffer]:
                 text = self.blend(element, text, self._load(buffer, position))
             self.text.do(
-                f"store {vector} {text}, ptr {self._vector_at(self.base(buffer), element, position.text)}"
+                f"store {vector} {text}, ptr {self.vector_at(self.base(buffer), element, position.text)}"
             )
             return
         if buffer.narrow:
@@ -210,7 +188,7 @@ class SimdWriter(ScalarWriter):
         if buffer.kind is INT and self.values[result].spread is Spread.VARYING:
             self.looked_up.add(result)
 
-    def _in_step(self, position: str, offsets: str) -> tuple[str, str]:
+    def in_step(self, position: str, offsets: str) -> tuple[str, str]:
         """Whether all lanes are set and lie at `offsets` from the first, and the position of the first."""
         text, integers = self.text, type_of(INT, self.lanes)
         first = text.value(f"extractelement {integers} {position}, i64 0")
@@ -222,7 +200,7 @@ class SimdWriter(ScalarWriter):
         """Where rows are sorted by group, the lanes mostly want one element, and need no gather."""
         text, vector = self.text, type_of(REAL, self.lanes)
         slot = text.at_entry(f"alloca {vector}")
-        shared, first = self._in_step(self.widen(position), "zeroinitializer")
+        shared, first = self.in_step(self.widen(position), "zeroinitializer")
         with text.when(shared):
             element = text.value(f"load double, ptr {self.address(buffer, first)}")
             text.do(f"store {vector} {self.splat('double', element)}, ptr {slot}")
@@ -243,89 +221,9 @@ class SimdWriter(ScalarWriter):
                 buffer, position, self.plus(buffer.kind, self._load(buffer, position), text, self.lanes)
             )
         elif position.spread is Spread.UNIFORM:
-            self._add_lanes(buffer, atom, text)
+            self.sums.add_at_one_place(buffer, atom, text)
         else:
-            self._add_scattered(buffer, position, text)
-
-    def _add_lanes(self, buffer: Buffer, atom: s.Atom, text: str) -> None:
-        element, position, loop = SCALAR[buffer.kind], self.get(atom).text, self.vector_loop
-        vector = vector_of(element, self.lanes)
-        if isinstance(atom, Const) or atom in loop.outside:
-            if (buffer, position) not in loop.cells:
-                loop.cells[buffer, position] = self.text.at_entry(f"alloca {vector}")
-            address = loop.cells[buffer, position]
-        elif buffer in self.lengths and atom not in self.stepping:
-            # A position that an outer loop moves reaches too little of the buffer to be worth a copy of it all.
-            address = self._vector_at(loop.arrays.setdefault(buffer, self.text.name()), element, position)
-        else:
-            total = self._across_lanes(buffer.kind, self.blend(element, text, "zeroinitializer"))
-            self.add_to(self.address(buffer, position), buffer.kind, total)
-            return
-        old = self.text.value(f"load {vector}, ptr {address}")
-        self.text.do(
-            f"store {vector} {self.blend(element, self.plus(buffer.kind, old, text, self.lanes), old)}, ptr {address}"
-        )
-
-    def _across_lanes(self, kind: Kind, text: str) -> str:
-        """Halves are added to each other, an order that depends on nothing but the number of lanes."""
-        lanes = self.lanes
-        while lanes > 1:
-            vector, lanes = f"<{lanes} x {SCALAR[kind]}>", lanes // 2
-            if lanes == 1:
-                halves = [self.text.value(f"extractelement {vector} {text}, i64 {half}") for half in range(2)]
-            else:
-                picks = [
-                    ", ".join(f"i32 {half * lanes + lane}" for lane in range(lanes)) for half in range(2)
-                ]
-                halves = [
-                    self.text.value(
-                        f"shufflevector {vector} {text}, {vector} poison, <{lanes} x i32> <{pick}>"
-                    )
-                    for pick in picks
-                ]
-            text = self.plus(kind, halves[0], halves[1], lanes)
-        return text
-
-    def _add_scattered(self, buffer: Buffer, position: Value, addends: str) -> None:
-        """Rows are often sorted by group. With one sum for all lanes, each would wait for the one before."""
-        text, loop, integers = self.text, self.vector_loop, type_of(INT, self.lanes)
-        if buffer not in self.lengths or buffer not in loop.only_summed or buffer.narrow:
-            self._add_lane_by_lane(buffer, self._pointers(buffer, position), addends)
-            return
-        copies = loop.scattered.setdefault(buffer, _Copies(text.name(), text.name(), text.name()))
-        spread = text.value(f"shl {integers} {self.widen(position)}, {copies.shift}")
-        positions = self.plus(INT, spread, copies.offsets, self.lanes)
-        within, vector = (
-            f"getelementptr {SCALAR[buffer.kind]}, ptr {copies.base}",
-            type_of(buffer.kind, self.lanes),
-        )
-        adjacent, first = self._in_step(positions, self.steps())
-        with text.when(adjacent):
-            address = text.value(f"{within}, i64 {first}")
-            old = text.value(f"load {vector}, ptr {address}, align 8")
-            text.do(
-                f"store {vector} {self.plus(buffer.kind, old, addends, self.lanes)}, ptr {address}, align 8"
-            )
-        with text.when(text.value(f"xor i1 {adjacent}, true")):
-            self._add_lane_by_lane(buffer, text.value(f"{within}, {integers} {positions}"), addends)
-
-    def _add_lane_by_lane(self, buffer: Buffer, pointers: str, text: str) -> None:
-        """Lanes may meet at one element. Those that are masked off add to a spare cell."""
-        pointers = self.blend("ptr", pointers, self.splat("ptr", self.text.at_entry("alloca i64")))
-        # Reading lanes back from memory is quicker than shuffling them out of a register.
-        spilled = []
-        for element, vector in (("ptr", pointers), (SCALAR[buffer.kind], text)):
-            slot = self.text.at_entry(f"alloca {vector_of(element, self.lanes)}")
-            self.text.do(f"store volatile {vector_of(element, self.lanes)} {vector}, ptr {slot}")
-            spilled.append((element, slot))
-        for lane in range(self.lanes):
-            address, value = (
-                self.text.value(
-                    f"load {element}, ptr {self.text.value(f'getelementptr i64, ptr {slot}, i64 {lane}')}"
-                )
-                for element, slot in spilled
-            )
-            self.add_to(address, buffer.kind, value)
+            self.sums.add_scattered(buffer, position, text)
 
     def reserve(self, instruction: s.Reserve, lanes: int = 1) -> None:
         if not self.mask:
@@ -407,31 +305,16 @@ class SimdWriter(ScalarWriter):
 
     def _vector_loop(self, loop: s.Loop) -> None:
         text = self.text
-        sums = self.vector_loop = _VectorLoop(set(self.values), _only_summed(loop.body))
-        # Which sums need lanes of their own shows only once the body is written, so their set-up is put in later.
+        self.sums, rounds = LaneSums(self, loop.body), self.get(loop.rounds).text
         before, text.lines = text.lines, []
-        outer_top, self.top = self.top, text.name()
-        inner_top = self.top
-        rounds = self.get(loop.rounds).text
+        outer_top, inner_top = self.top, text.name()
+        self.top = inner_top
         self._vectors(loop, rounds)
         body, text.lines, self.top = text.lines, before, outer_top
-        for (buffer, _), cell in sums.cells.items():
-            text.do(f"store {type_of(buffer.kind, self.lanes)} zeroinitializer, ptr {cell}")
-        lengths = {buffer: self.lengths[buffer] for buffer in sums.arrays}
-        copied = [(buffer, length, self._cleared(buffer, length)) for buffer, length in lengths.items()]
-        for buffer, _, start in copied:
-            text.do(f"{sums.arrays[buffer]} = getelementptr i8, ptr {start}, i64 0")
-        copied += [self._choose_copies(buffer, names, rounds) for buffer, names in sums.scattered.items()]
+        self.sums.open(rounds)
         text.do(f"{inner_top} = getelementptr i8, ptr {self.top}, i64 0")
         text.lines.extend(body)
-        # A position is valid only if the loop reached it; one that it never did has only zeros.
-        for (buffer, position), cell in sums.cells.items():
-            self._gather_sum(buffer, position, cell, checked=position != "0")
-        for buffer, length, name in copied:
-            with text.counting(str(length)) as position:
-                self._gather_sum(
-                    buffer, position, self._vector_at(name, SCALAR[buffer.kind], position), checked=False
-                )
+        self.sums.close()
         self.top = outer_top
 
     def _vectors(self, loop: s.Loop, rounds: str) -> None:
@@ -448,44 +331,3 @@ class SimdWriter(ScalarWriter):
             left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
             with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
                 self.block(loop.body)
-
-    def _cleared(self, buffer: Buffer, length: str | int) -> str:
-        """Memory with `length` zeros for each lane."""
-        start = self.scratch(SCALAR[buffer.kind], length, self.lanes)
-        size = self.text.value(f"mul i64 {length}, {8 * self.lanes}")
-        self.text.call(
-            "void", "llvm.memset.p0.i64", ("ptr", start), ("i8", "0"), ("i64", size), ("i1", "false")
-        )
-        return start
-
-    def _choose_copies(self, buffer: Buffer, names: _Copies, rounds: str) -> tuple[Buffer, str | int, str]:
-        """Gives the buffer, how many of its elements have copies (all or none), and where those are."""
-        text, integers = self.text, type_of(INT, self.lanes)
-        enough = text.value(f"mul i64 {self.lengths[buffer]}, {_ROWS_FOR_EACH_COPY}")
-        cached = text.value(f"icmp sle i64 {self.lengths[buffer]}, {_MOST_COPIED}")
-        pays = text.value(f"and i1 {cached}, {text.value(f'icmp sge i64 {rounds}, {enough}')}")
-        length = text.value(f"select i1 {pays}, i64 {self.lengths[buffer]}, i64 0")
-        start = self._cleared(buffer, length)
-        text.do(f"{names.base} = select i1 {pays}, ptr {start}, ptr {self.base(buffer)}")
-        shift = self.splat("i64", str(self.lanes.bit_length() - 1))
-        for name, chosen in ((names.shift, shift), (names.offsets, self.steps())):
-            text.do(f"{name} = select i1 {pays}, {integers} {chosen}, {integers} zeroinitializer")
-        return buffer, length, start
-
-    def _gather_sum(self, buffer: Buffer, position: str, lanes: str, *, checked: bool) -> None:
-        text = self.text
-        total = self._across_lanes(
-            buffer.kind, text.value(f"load {type_of(buffer.kind, self.lanes)}, ptr {lanes}")
-        )
-        if not checked:
-            self.add_to(self.address(buffer, position), buffer.kind, total)
-            return
-        nonzero = f"fcmp une double {total}, 0.0" if buffer.kind is REAL else f"icmp ne i64 {total}, 0"
-        with text.when(text.value(nonzero)):
-            self.add_to(self.address(buffer, position), buffer.kind, total)
-
-
-def _only_summed(code: s.Code) -> set[Buffer]:
-    accesses = [each for each in s.instructions(code) if isinstance(each, s.Read | s.Put)]
-    others = {each.buffer for each in accesses if not (isinstance(each, s.Put) and each.accumulate)}
-    return {each.buffer for each in accesses} - others
