@@ -12,9 +12,10 @@ from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Arrays, Backend, Loaded
 from stannite.compiler import interface
-from stannite.compiler.driver import Compiler, Job
+from stannite.compiler.driver import Collapsed, Compiler, Job
 from stannite.compiler.outline import outline
 from stannite.compiler.placement.decision import Surveyed
+from stannite.compiler.repeats import FEWEST_ROWS, Repeats, describe, find_repeats
 from stannite.data import Data
 from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
@@ -63,6 +64,7 @@ class Binding:
         facts = interface.facts_of(interface.specialized_names(program), data.integers)
         self._compiler = Compiler(program, facts, without)
         self._key = [[source.text for source in program.sources], facts, sorted(without)]
+        self._repeats: dict[Job, list[Repeats]] = {}
         self.arrays: Arrays = {**data.arrays, interface.SEED: np.array([seed], np.int64)}
         setup = self.load(Job.SETUP)
         self.arrays, self.printed = setup.arrays, setup.printed
@@ -78,28 +80,55 @@ class Binding:
     def dim(self) -> int:
         return int(self.boundaries[-1])
 
-    def survey(self, job: Job) -> Surveyed:
+    def repeats(self, job: Job) -> list[Repeats]:
+        """The loops of a job that run over the distinct rows only."""
+        if job not in self._repeats:
+            wanted = job.is_gradient and "collapse" not in self._compiler.without
+            self._repeats[job] = self._find_repeats(job) if wanted else []
+        return self._repeats[job]
+
+    def _find_repeats(self, job: Job) -> list[Repeats]:
+        if max(map(len, self.arrays.values())) < FEWEST_ROWS:
+            return []
         artifact = cached(
-            [*self._key, job.value, "survey"], lambda: Artifact(self._compiler.survey(job), b"")
+            [*self._key, job.value, "rows"],
+            lambda: Artifact({"rows": describe(self._compiler.rows(job))}, b""),
         )
-        return Surveyed(artifact.manifest, self.arrays, self.dim)
+        return find_repeats(artifact.manifest["rows"], self.arrays)
+
+    def _version(self, job: Job) -> tuple[Collapsed, Arrays]:
+        """Which version of a job's code these data call for, and the arrays that it reads."""
+        repeats = self.repeats(job)
+        added = {name: array for each in repeats for name, array in each.arrays.items()}
+        return tuple(each.number for each in repeats), {**self.arrays, **added}
+
+    def survey(self, job: Job) -> Surveyed:
+        collapsed, arrays = self._version(job)
+        artifact = cached(
+            [*self._key, job.value, collapsed, "survey"],
+            lambda: Artifact(self._compiler.survey(job, collapsed), b""),
+        )
+        return Surveyed(artifact.manifest, arrays, self.dim)
 
     def load(
         self, job: Job, backend: Backend | None = None, on_host: Sequence[int] = (), *, profiled: bool = False
     ) -> Loaded:
         """`on_host` numbers the statements that placement keeps there. `profiled` lets each stage be timed."""
         backend = backend or CpuBackend()
+        collapsed, arrays = self._version(job)
 
         def build() -> Artifact:
             plan = (
-                self._compiler.plan(job)
+                self._compiler.plan(job, collapsed)
                 if isinstance(backend, CpuBackend)
-                else self._compiler.device_plan(job, on_host, narrow=backend.narrow)
+                else self._compiler.device_plan(job, on_host, collapsed, narrow=backend.narrow)
             )
             with deep_recursion():
                 manifest, binary = backend.compile(plan, self.program.sources, profiled=profiled)
             return Artifact({**manifest, "outline": outline(plan)}, binary)
 
-        artifact = cached([*self._key, job.value, backend.identity, list(on_host), profiled], build)
+        artifact = cached(
+            [*self._key, job.value, collapsed, backend.identity, list(on_host), profiled], build
+        )
         with offload.offered_to(self._helper):
-            return backend.load(artifact, self.program.sources, self.arrays)
+            return backend.load(artifact, self.program.sources, arrays)

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from stannite.compiler import pipeline
 from stannite.compiler.lower.programs import lower_constrain, lower_density, lower_unconstrain
 from stannite.compiler.lower.setup import Setup, lower_setup
+from stannite.compiler.passes.rows import Rows, find_rows
 from stannite.compiler.placement.survey import survey
 from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
@@ -25,6 +26,13 @@ class Job(Enum):
     CONSTRAIN_PARAMETERS = "constrain, without generated quantities"
     UNCONSTRAIN = "unconstrain"
 
+    @property
+    def is_gradient(self) -> bool:
+        return self in (Job.GRADIENT, Job.GRADIENT_WITHOUT_JACOBIAN)
+
+
+Collapsed: TypeAlias = tuple[int, ...]  # places in `Compiler.rows`
+
 
 class Compiler:
     def __init__(
@@ -34,37 +42,57 @@ class Compiler:
         self.program = program
         self.facts = facts
         self.without = without
-        self._optimized: dict[Job, Program] = {}
+        self._tidied: dict[Job, Program] = {}
+        self._rows: dict[Job, list[Rows]] = {}
+        self._optimized: dict[tuple[Job, Collapsed], Program] = {}
 
     @cached_property
     def _setup(self) -> Setup:
         return lower_setup(self.program, self.facts)
 
-    def survey(self, job: Job) -> dict[str, Any]:
-        with deep_recursion():
-            return survey(self._optimize(job))
+    def rows(self, job: Job) -> list[Rows]:
+        """The loops of a gradient that could be collapsed."""
+        if job not in self._rows:
+            with deep_recursion():
+                self._rows[job] = find_rows(self._tidy(job))
+        return self._rows[job]
 
-    def plan(self, job: Job) -> Plan:
+    def survey(self, job: Job, collapsed: Collapsed = ()) -> dict[str, Any]:
+        with deep_recursion():
+            return survey(self._optimize(job, collapsed))
+
+    def plan(self, job: Job, collapsed: Collapsed = ()) -> Plan:
         """For the CPU."""
-        threaded = job in (Job.GRADIENT, Job.GRADIENT_WITHOUT_JACOBIAN)
+        stage = plan_for_threads if job.is_gradient else plan_for_one_thread
         with deep_recursion():
-            return _verified((plan_for_threads if threaded else plan_for_one_thread)(self._optimize(job)))
+            return _verified(stage(self._optimize(job, collapsed)))
 
-    def device_plan(self, job: Job, on_host: Collection[int] = (), *, narrow: bool = False) -> Plan:
+    def device_plan(
+        self, job: Job, on_host: Collection[int] = (), collapsed: Collapsed = (), *, narrow: bool = False
+    ) -> Plan:
         with deep_recursion():
-            return _verified(plan_for_device(self._optimize(job), on_host, narrow=narrow))
+            return _verified(plan_for_device(self._optimize(job, collapsed), on_host, narrow=narrow))
 
-    def _optimize(self, job: Job) -> Program:
-        if job not in self._optimized:
-            self._optimized[job] = pipeline.run_passes(*self._lower(job), self.without)
-        return self._optimized[job]
+    def _optimize(self, job: Job, collapsed: Collapsed) -> Program:
+        if not job.is_gradient:
+            return self._tidy(job)
+        if (job, collapsed) not in self._optimized:
+            first = [pipeline.collapsing(self.rows(job), collapsed)] if collapsed else []
+            passes = (*first, *pipeline.DERIVATIVE)
+            self._optimized[job, collapsed] = pipeline.run_passes(self._tidy(job), passes, self.without)
+        return self._optimized[job, collapsed]
+
+    def _tidy(self, job: Job) -> Program:
+        if job not in self._tidied:
+            self._tidied[job] = pipeline.run_passes(*self._lower(job), self.without)
+        return self._tidied[job]
 
     def _lower(self, job: Job) -> tuple[Program, tuple[pipeline.Pass, ...]]:
         match job:
             case Job.SETUP:
                 return self._setup.program, pipeline.ONCE
             case Job.GRADIENT | Job.GRADIENT_WITHOUT_JACOBIAN:
-                return lower_density(self._setup, jacobian=job is Job.GRADIENT), pipeline.GRADIENT
+                return lower_density(self._setup, jacobian=job is Job.GRADIENT), pipeline.DENSITY
             case Job.DIAGNOSIS:
                 return lower_density(self._setup, diagnose=True), pipeline.ONCE
             case Job.CONSTRAIN:

@@ -16,6 +16,10 @@ DATA_REALS: Final = "data.reals"  # the value of each real scalar in turn
 SEED: Final = "data.seed"  # the key for draws in `transformed data`
 # Set-up leaves here where each parameter ends in the unconstrained vector, then the sizes of each output leaf.
 LAYOUT: Final = "setup.layout"
+# For each set of loops whose rows repeat: how many are distinct, where each first occurs, and how often.
+DISTINCT_ROWS: Final = "rows{}.distinct"
+FIRST_ROWS: Final = "rows{}:first rows"
+ROW_WEIGHTS: Final = "rows{}:counts of equal rows"
 # State of the programs that constrain and unconstrain. `VALUES` has the output leaves one after another.
 VALUES: Final = "values"
 RANDOM: Final = "random.key"  # for a draw's generated quantities

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.backends.engine import LOG_DENSITY
+from stannite.compiler.passes.collapse import collapse
 from stannite.compiler.passes.dependence import mark_parallel
 from stannite.compiler.passes.forward import forward
 from stannite.compiler.passes.fuse import fuse
 from stannite.compiler.passes.hoist import hoist
 from stannite.compiler.passes.pins import unpin
 from stannite.compiler.passes.prune import prune
+from stannite.compiler.passes.rows import Rows
 from stannite.compiler.passes.sums import route_sums
 from stannite.compiler.passes.tangents import drop_tangents
 from stannite.compiler.reverse.gradient import differentiate
@@ -51,17 +53,10 @@ _ROUTE: Final = Pass("route_sums", _route_sums)
 _DROP_TANGENTS: Final = _on_body(drop_tangents)
 
 # Hoisting comes before fusion because it takes away the checks on indexes, which nothing may be moved across.
-GRADIENT: Final = (
-    *TIDY,
-    _ROUTE,
-    _hoist("density"),
-    *FUSE,
-    _ROUTE,
-    Pass("differentiate", differentiate),
-    _DROP_TANGENTS,
-    *TIDY,
-    *FUSE,
-)
+DENSITY: Final = (*TIDY, _ROUTE, _hoist("density"), *FUSE, _ROUTE)
+# Between these two, the driver collapses the loops whose rows repeat in the data at hand.
+DERIVATIVE: Final = (Pass("differentiate", differentiate), _DROP_TANGENTS, *TIDY, *FUSE)
+GRADIENT: Final = (*DENSITY, *DERIVATIVE)
 CONSTRAIN: Final = (_DROP_TANGENTS, *TIDY, _hoist("constrain"), *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
@@ -71,6 +66,10 @@ ONCE: Final = (
     _on_prepare("prune", prune),
     *TIDY[:2],
 )
+
+
+def collapsing(found: Sequence[Rows], chosen: Collection[int]) -> Pass:
+    return Pass("collapse", lambda program: collapse(program, found, chosen))
 
 
 def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str] = ()) -> Program:

@@ -1,0 +1,122 @@
+"""Runs loops over the distinct rows only, and weights what each adds to a sum by the number of its equals.
+
+The host finds the distinct rows (`compiler/repeats.py`), and `prepare` copies them out of the data.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from stannite.compiler import interface
+from stannite.compiler.passes.rows import Axis, Member, Rows, is_plain
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import INT, Buffer, Expr, Index, Var, load
+from stannite.ir.program import Program
+from stannite.ir.rewrite import Rewriter
+from stannite.ir.stmt import Accumulate, Alloc, Block, Dense, For, Stmt
+from stannite.library.values import each
+
+
+class _Distinct(NamedTuple):
+    size: Expr
+    first: Buffer
+    weights: Buffer
+
+
+def _distinct(number: int) -> _Distinct:
+    size = load(Buffer(interface.DISTINCT_ROWS.format(number), INT, readonly=True))
+    first, weights = (
+        Buffer(name.format(number), INT, (size,), readonly=True, narrow=True)
+        for name in (interface.FIRST_ROWS, interface.ROW_WEIGHTS)
+    )
+    return _Distinct(size, first, weights)
+
+
+def collapse(program: Program, found: Sequence[Rows], chosen: Collection[int]) -> Program:
+    """`chosen` numbers those of the `found` whose rows repeat."""
+    distinct = {number: _distinct(number) for number in chosen}
+    collapser = _Collapser(
+        {member: distinct[number] for number in chosen for member in found[number].members},
+        {buffer.name for buffer in program.state},
+    )
+    body = collapser.block(program.body)
+    return replace(
+        program,
+        prepare=program.prepare + collapser.builder.finish(),
+        body=body,
+        exports=program.exports | {copy.name for copy in collapser.copies.values()},
+    )
+
+
+_Along = tuple[_Distinct | None, ...]  # for each axis of a buffer
+
+
+def _shape(buffer: Buffer, along: _Along) -> Index:
+    return tuple(rows.size if rows else size for size, rows in zip(buffer.shape, along, strict=True))
+
+
+class _Collapser(Rewriter):
+    def __init__(self, members: dict[Member, _Distinct], state: Collection[str]) -> None:
+        super().__init__()
+        self.members = members
+        self.state = state
+        self.builder = Builder()
+        self.copies: dict[tuple[Buffer, _Along], Buffer] = {}
+        self.places: dict[
+            Expr, Var
+        ] = {}  # the index of a loop over all rows, and that over the distinct ones
+        self.around: tuple[For, ...] = ()
+
+    def stmt(self, stmt: Stmt) -> Block:
+        match stmt:
+            case For(index) if index in self.members:
+                return (self._loop(stmt),)
+            case Alloc(buffer):
+                along = tuple(self.members.get(Axis(buffer, number)) for number in range(len(buffer.shape)))
+                if any(along):
+                    self.buffers[buffer] = replace(buffer, shape=_shape(buffer, along))
+            case Accumulate(buffer, index, value):
+                value = self.expr(value)
+                for loop in self.around:
+                    if buffer in loop.effects.accumulates and loop.index not in index:
+                        value *= load(self.members[loop.index].weights, [self.places[loop.index]])
+                return (Accumulate(*self.place(buffer, index), value),)
+            case Dense(_, result, (first, second)) if first.buffer.readonly:
+                if rows := self.members.get(Axis(result, 0)):
+                    copy = self._copy(first.buffer, (None, rows) if first.transposed else (rows, None))
+                    return super().stmt(replace(stmt, operands=(first._replace(buffer=copy), second)))
+        return super().stmt(stmt)
+
+    def _loop(self, loop: For) -> For:
+        rows = self.members[loop.index]
+        place = self.places[loop.index] = Var(loop.index.name, INT, rows.size)
+        self.values[loop.index] = load(rows.first, [place])  # only messages use it
+        outer, self.around = self.around, (*self.around, loop)
+        body = self.block(loop.body)
+        self.around = outer
+        return replace(loop, index=place, body=body)
+
+    def place(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
+        along = tuple(
+            self.members.get(digit) if isinstance(digit, Var) and digit.bound is size else None
+            for digit, size in zip(index, buffer.shape, strict=True)
+        )
+        if not (any(along) and is_plain(buffer)) or buffer.name in self.state:
+            return super().place(buffer, index)
+        digits = (
+            self.places[digit] if rows else self.expr(digit) for digit, rows in zip(index, along, strict=True)
+        )
+        return self.buffers.get(buffer) or self._copy(buffer, along), tuple(digits)
+
+    def _copy(self, buffer: Buffer, along: _Along) -> Buffer:
+        if (buffer, along) not in self.copies:
+            name = f"distinct{len(self.copies)}:{buffer.name}"
+            copy = replace(buffer, name=name, shape=_shape(buffer, along), readonly=False)
+            self.builder.append(Alloc(copy))
+            with each(self.builder, copy.shape) as index:
+                source = (
+                    load(rows.first, [at]) if rows else at for at, rows in zip(index, along, strict=True)
+                )
+                Array(self.builder, copy)[index] = load(buffer, source)
+            self.copies[buffer, along] = replace(copy, readonly=True)
+        return self.copies[buffer, along]
