@@ -8,7 +8,7 @@ from scipy import special, stats
 import stannite as st
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
-from stannite.binding import Binding, backend_for
+from stannite.bound.binding import Binding, backend_for
 from stannite.compiler import repeats
 from stannite.compiler.driver import Compiler, Job
 from stannite.data import read_data
@@ -136,7 +136,7 @@ def test_against_scipy_with_every_row_in_the_generated_quantities():
     assert value == pytest.approx(stats.poisson.logpmf(data["y"], rate).sum() + np.log(values["s"]))
     np.testing.assert_allclose(gradient[1:4], data["X"].T @ (data["y"] - rate))
     keys = np.column_stack([data["X"], data["y"], data["exposure"]])
-    assert distinct_rows(target._binding) == [len(np.unique(keys, axis=0))]
+    assert distinct_rows(target._bound.binding) == [len(np.unique(keys, axis=0))]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,6 @@ def test_against_scipy_with_every_row_in_the_generated_quantities():
         "for (n in 1:N) y[n] ~ poisson_log(a * w[N + 1 - n]);",
         "mu += a * w; mu[7] = s; y ~ poisson_log(mu);",
         "mu += a * w; y ~ poisson_log(mu); target += mu[N];",
-        "mu += a * w; y ~ poisson_log(mu[g]);",
         "y ~ poisson_log(cumulative_sum(a * w) / N);",
         "for (n in 1:N) y[n] ~ poisson_log(a * log(n));",
         "y ~ poisson_log(a * exp(noise));",
@@ -157,9 +156,7 @@ def test_against_scipy_with_every_row_in_the_generated_quantities():
     ],
 )
 def test_rows_that_differ_in_more_than_their_data_are_left_alone(model):
-    assert 600 not in [
-        each.weights.sum() for each in bound(program_of(model), data_with_repeats(0)).repeats(Job.GRADIENT)
-    ]
+    assert not distinct_rows(bound(program_of(model), data_with_repeats(0)))
 
 
 @pytest.mark.parametrize(
@@ -187,11 +184,20 @@ def test_code_is_shared_by_all_data_that_repeat_and_by_all_that_do_not(monkeypat
     monkeypatch.delattr(Compiler, "_lower")
     data = data_with_repeats(1, rows=900, kinds=5)
     assert compare(code, data)
-    assert not compare(code, data_with_repeats(1, rows=0))
     theta = np.full(bound(code, data).dim, 0.2)
     (value, _), _ = run(bound(code, data), theta)
     chance = special.expit(0.2 + 0.2 * data["X"].sum(axis=1))
     assert value == pytest.approx(stats.bernoulli.logpmf(data["hit"], chance).sum() + 0.2)
+
+
+def test_an_array_that_is_gathered_from_keeps_all_its_rows():
+    assert compare(program_of("mu += a * w; y ~ poisson_log(mu[g]);"), data_with_repeats(0)) == [9]
+
+
+def test_no_rows_and_no_columns():
+    code = program_of("y ~ poisson_log(mu + X * b);")
+    assert compare(code, data_with_repeats(0, rows=0)) == []
+    assert compare(code, data_with_repeats(0, width=0)) == [3]
 
 
 def test_placement_counts_the_distinct_rows():

@@ -11,7 +11,8 @@ from stannite.compiler import interface
 from stannite.compiler.outline import source_lines
 from stannite.compiler.passes.rows import Rows
 from stannite.compiler.placement.counts import encode, evaluate
-from stannite.ir.expr import Expr, Load, known, linear_form
+from stannite.ir.buffer import Load
+from stannite.ir.expr import Expr, known, linear_form
 
 Arrays = Mapping[str, NDArray[Any]]
 Bits = NDArray[np.unsignedinteger]

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from stannite.compiler import interface
 from stannite.compiler.passes.rows import Axis, Member, Rows, is_plain
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, Buffer, Expr, Index, Var, load
+from stannite.ir.expr import INT, Expr, Index, Var
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Accumulate, Alloc, Block, Dense, For, Stmt

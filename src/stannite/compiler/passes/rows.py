@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeAlias
 
 from stannite.compiler.passes.prune import prune
-from stannite.ir.expr import Buffer, Expr, Index, Load, Var, known, nodes
+from stannite.ir.buffer import Buffer, Load
+from stannite.ir.expr import Expr, Index, Var, known, nodes
 from stannite.ir.program import Program
 from stannite.ir.rewrite import flat_map
 from stannite.ir.stmt import Alloc, Block, Call, Check, Dense, Emit, For, Routine, Write, walk
