@@ -31,6 +31,16 @@ model {
   y ~ normal(intercept + tau * z, noise);
 }
 """
+COUNTS = """
+data { int n; array[n] int total; real rows; }
+parameters { real intercept; real<lower=0> tau; vector[n] z; }
+model {
+  intercept ~ student_t(3, 0, 2.5);
+  tau ~ student_t(3, 0, 2.5);
+  z ~ std_normal();
+  total ~ poisson_log(log(rows) + intercept + tau * z);
+}
+"""
 
 
 def test_gradients_give_independent_normals_their_exact_scales(device):
@@ -113,6 +123,20 @@ def test_a_funnel_gets_a_cautious_step_size():
     ours, stans = (run(GROUPS, data, chains=40, metric=metric) for metric in ("low_rank", "diag_e"))
     assert ours.statistics.accept_stat.mean() > 0.88
     assert ours.statistics.divergent.sum() <= stans.statistics.divergent.sum()
+
+
+def test_well_informed_groups_diverge_as_seldom_as_with_stans_metric():
+    """Stiffness rises in the tail of `tau`, which a step size tuned by acceptance alone meets some 60 times here."""
+    generator = np.random.default_rng(1)
+    divergences, gradients = {"low_rank": 0, "diag_e": 0}, {"low_rank": 0, "diag_e": 0}
+    for groups, rows, tau in [(24, 100, 0.4), (12, 200, 0.5), (16, 30, 0.6)]:
+        total = generator.poisson(rows * np.exp(generator.normal(0, tau, groups)))
+        for metric in divergences:
+            chains = run(COUNTS, {"n": groups, "total": total, "rows": rows}, chains=24, metric=metric)
+            divergences[metric] += chains.statistics.divergent.sum()
+            gradients[metric] += chains.gradient_evaluations.sum()
+    assert divergences["low_rank"] <= divergences["diag_e"] + 6  # by chance, in 72,000 draws
+    assert gradients["low_rank"] < 0.7 * gradients["diag_e"]
 
 
 def test_an_intercept_among_many_groups_mixes_with_short_trajectories():

@@ -25,11 +25,16 @@ _STRAGGLING: Final = 8.0
 # A parameter turns after a time of π √slowness, but the many quick ones would end the trajectory before that.
 _PATIENCE: Final = 3.0
 _MOST_SLOWNESS: Final = 100.0  # heavy tails give any figure at all
+# The mean acceptance says little of a rare stiff region, such as the tail of a group's sd, and warm-up is too short
+# to meet it often. So beyond this unevenness the step size shrinks, by its fourth root.
+_HARMLESS_UNEVENNESS: Final = 0.5
+_MOST_MARGIN: Final = 0.38
 
 
 class Update(NamedTuple):
     metric: InverseMetric | None = None  # None leaves the scales to the chain's running estimators
     shortest_turn: float = 0.0
+    margin: float = 0.0
 
 
 class Adaptation:
@@ -81,7 +86,10 @@ class Adaptation:
         metric = fitted.metric if fitted.metric.rank or self.settings.share_adaptation else None
         if iteration < max(self.schedule.windows):
             return Update(metric)
-        return Update(metric, _PATIENCE * math.sqrt(min(max(fitted.slowness, 1), _MOST_SLOWNESS) - 1))
+        shortest_turn = _PATIENCE * math.sqrt(min(max(fitted.slowness, 1), _MOST_SLOWNESS) - 1)
+        # Scales alone leave the straight ridges too, which would pass for unevenness and are no danger.
+        excess = fitted.unevenness / _HARMLESS_UNEVENNESS if self.settings.metric is Metric.LOW_RANK else 0
+        return Update(metric, shortest_turn, min(1 - max(excess, 1) ** -0.25, _MOST_MARGIN))
 
     def _arrived(self, window: Floats, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         lp = window[rows, Heading.LP]

@@ -38,6 +38,7 @@ _DIRECTION_READS: Final = 10
 class Fitted(NamedTuple):
     metric: InverseMetric
     slowness: float = 1.0  # the largest variance that the metric leaves a parameter; 1 where it fits
+    unevenness: float = 0.0  # how much the stiffness differs between draws, beside that of all parameters
 
 
 def price_of_direction(dim: int, data_size: int) -> float:
@@ -74,7 +75,17 @@ def fit(draws: Floats, gradients: Floats, most: int, price: float) -> Fitted | N
         gradients += (gradients @ directions.T * (stretches - 1)) @ directions
     squares = _dots(draws, draws)
     slowness = np.minimum(squares, np.sqrt(squares * _dots(gradients, gradients))).max() / count
-    return Fitted(InverseMetric(scales, directions, stretches), float(slowness))
+    return Fitted(
+        InverseMetric(scales, directions, stretches), float(slowness), _unevenness(draws, gradients)
+    )
+
+
+def _unevenness(draws: Floats, gradients: Floats) -> float:
+    """Where the metric fits, a draw and its gradient cancel. What is left has a square of about the extra stiffness
+    there. Its variance over its mean is large if a few directions stiffen at times, and small if many are a bit off."""
+    left = (draws + gradients).T
+    squares = _dots(left, left)
+    return float(squares.var() / (squares.mean() + _REGULARIZATION) / np.sqrt(len(left)))
 
 
 def _dots(left: Floats, right: Floats) -> Floats:

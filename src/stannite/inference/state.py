@@ -138,10 +138,11 @@ class Action(IntFlag):
 
 
 class Value(Field):
-    """A chain's reals. The host sets the first two."""
+    """A chain's reals. The host sets the first three."""
 
     STEP_SIZE = auto()
     SHORTEST_TURN = auto()  # the time within which a U-turn does not count
+    MARGIN = auto()  # the share of the step size that is given up at the end of warm-up
     STEP = auto()  # signed, of the leapfrog step in flight
     PREVIOUS_STEP = auto()
     START_LP = auto()

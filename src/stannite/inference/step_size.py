@@ -53,7 +53,7 @@ def adapt(state: State, events: Expr) -> None:
         counts[Count.PHASE] = Phase.SEARCH
         counts[Count.PROBES] = 0
     with builder.when(has(events, Event.SETTLE)):
-        _set_step_size(state, exp(values[Value.LOG_STEP_AVERAGE]))
+        _set_step_size(state, exp(values[Value.LOG_STEP_AVERAGE]) * (1 - values[Value.MARGIN]))
 
 
 def _tune(state: State, symmetric: Expr) -> None:
