@@ -219,8 +219,10 @@ DISTRIBUTIONS = [
              (3, 10, 0.0), (0, 5, 40.0), (5, 5, -800.0)),
     *_summed("poisson", _poisson, (3, 2.5), (0, 1e-12), (2, 3000.0), (60, 4.0)),
     *_family("poisson_log", lambda y, x: _poisson(y, exp(x)), None, (3, 0.7), (0, -40.0), (2, -800.0)),
-    *_summed("neg_binomial_2", _negative_binomial, (3, 2.5, 1.5), (0, 4.0, 0.05), (40, 7.4, 99999.0),
-             (3, 7.4, 1e15), (2, 1e12, 8.0), (90, 1.0, 7.9), tolerance=5e-12),  # a slope cancels 5 digits
+    *_summed("neg_binomial_2", _negative_binomial, (3, 2.5, 1.5), (0, 4.0, 0.05), (3, 7.4, 1e15),
+             (2, 1e12, 8.0), (90, 1.0, 7.9)),
+    # Near the Poisson limit, the slope of the log CDF by the precision is a difference that cancels 5 digits.
+    *_summed("neg_binomial_2", _negative_binomial, (40, 7.4, 99999.0), tolerance=5e-12),
     *_family("neg_binomial_2_log", lambda y, x, shape: _negative_binomial(y, exp(x), shape), None,
              (3, 0.7, 1.5), (0, -30.0, 2.0), (240, 2.0, 1e15), (5, 800.0, 0.5), (4, 1.0, 1e-12),
              (2, -800.0, 20.0)),

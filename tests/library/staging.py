@@ -31,7 +31,9 @@ def _run(name, arguments, result):
 
     staged = [stage(*pair) for pair in enumerate(arguments)]
     opaque = stage(-1, 0.0)
-    call = Invocation(builder, name, result, lambda: builder.let(uniform(opaque)), lambda term, _: term)
+    call = Invocation(
+        builder, name, result, lambda: builder.let(uniform(opaque)), lambda term, _: term, lambda _: None
+    )
     value = lookup(name)(call, *staged)
     if isinstance(value, Tensor):
         value = copy(builder, value)

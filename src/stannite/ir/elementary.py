@@ -28,6 +28,7 @@ from stannite.ir.special import Partials, Simplify, routine
 
 INFINITY: Final = math.inf
 NAN: Final = math.nan
+EPSILON: Final = 2.0**-52
 
 LN2_HIGH: Final = 0.6931471803691238  # few enough bits that a multiple of it is exact
 LN2_LOW: Final = 1.9082149292705877e-10

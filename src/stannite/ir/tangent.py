@@ -4,10 +4,12 @@ The algorithm runs on `frozen` numbers. Beside it stands its linearization: code
 operands, with frozen coefficients. The reverse sweep transposes that code, and nothing needs its values.
 """
 
+from collections.abc import Callable
 from typing import Final
 
+from stannite.errors import InternalError
 from stannite.ir.elementary import from_bits, to_bits
-from stannite.ir.expr import REAL, Expr, Op, Operand
+from stannite.ir.expr import REAL, SELECT, Apply, Expr, Op, Operand, known, real, select
 
 
 def frozen(value: Operand) -> Expr:
@@ -25,3 +27,19 @@ with_tangent: Final = Op(
     expand=lambda value, _: value,
     cost=0,
 )
+
+
+def chain_rule(expr: Apply, slope_of: Callable[[Expr], Expr]) -> Expr:
+    """A real node's slope in forward mode, from those of its operands. A constant zero meets no partial."""
+    slopes = [slope_of(arg) for arg in expr.args]
+    if expr.op is SELECT[REAL]:
+        return select(expr.args[0], slopes[1], slopes[2])
+    total = real(0)
+    if all(known(slope) == 0 for slope in slopes):
+        return total
+    if expr.op.partials is None:
+        raise InternalError(f"`{expr.op.name}` has no derivative rule")
+    for slope, partial in zip(slopes, expr.op.partials(expr, *expr.args), strict=True):
+        if known(slope) != 0 and partial is not None and known(real(partial)) != 0:
+            total += slope * partial
+    return total

@@ -105,10 +105,6 @@ def over_arrays(signature: str) -> Rule:
 
 # Elementwise functions
 
-_REAL_COUNTERPART: Final[dict[Type, Type]] = {
-    complex_: real for real, complex_ in types.COMPLEX_COUNTERPART.items()
-}
-
 
 def _with_scalar(shape: Type, scalar: Type) -> Type:
     """The type with the dimensions of `shape` and the elements `scalar`."""
@@ -116,7 +112,7 @@ def _with_scalar(shape: Type, scalar: Type) -> Type:
     if element in types.SCALARS:
         element = scalar
     else:
-        element = (types.COMPLEX_COUNTERPART if scalar is COMPLEX else _REAL_COUNTERPART).get(
+        element = (types.COMPLEX_COUNTERPART if scalar is COMPLEX else types.REAL_COUNTERPART).get(
             element, element
         )
     return types.array_of(element, types.array_dims(shape))

@@ -78,6 +78,7 @@ COMPLEX_COUNTERPART: Final[dict[Type, Primitive]] = {
     ROW_VECTOR: COMPLEX_ROW_VECTOR,
     MATRIX: COMPLEX_MATRIX,
 }
+REAL_COUNTERPART: Final[dict[Type, Type]] = {whole: part for part, whole in COMPLEX_COUNTERPART.items()}
 
 
 def array_of(element: Type, dims: int = 1) -> Type:

@@ -2,7 +2,7 @@
 
 from stannite.ir.elementary import INFINITY, exp, fabs, log, log1p
 from stannite.ir.expr import Expr, real, select
-from stannite.library.special import inv_logit
+from stannite.library.special.logistic import inv_logit
 
 
 def _by_finite_bounds(lower: Expr, upper: Expr, both: Expr, below: Expr, above: Expr, neither: Expr) -> Expr:

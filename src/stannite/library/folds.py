@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, exp, is_finite, log
-from stannite.ir.expr import REAL, Expr, Kind, convert, known, maximum, minimum, select
+from stannite.ir.expr import INT, REAL, Expr, Kind, convert, known, maximum, minimum, select
 from stannite.ir.tangent import frozen
 
 Term: TypeAlias = Callable[[Expr], Expr]
@@ -47,3 +47,8 @@ def log_total_exp(builder: Builder, count: Expr, term: Term) -> Expr:
 def weighted(weight: Expr, log_density: Expr) -> Expr:
     """The weight stays out of the log, so that one of zero still has a derivative; `0 * inf` is kept away."""
     return weight * exp(select(weight > 0, log_density, minimum(log_density, 700.0)))
+
+
+def sorted_place(builder: Builder, count: Expr, key: Term, j: Expr) -> Expr:
+    """Where item `j` lands in a stable sort by increasing key. It is below `count`, even among NaN."""
+    return builder.total(count, lambda k: (key(k) < key(j)) | (key(k).eq(key(j)) & (k < j)), INT)

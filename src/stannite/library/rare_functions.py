@@ -17,9 +17,11 @@ from stannite.library.domains import (
 )
 from stannite.library.elementwise import FITS_INTEGER, checked, elementwise, real_functions
 from stannite.library.registry import Invocation
-from stannite.library.special import bessel, lambert, lbeta, log1m, log_rising_factorial
+from stannite.library.special import bessel, lambert
+from stannite.library.special.gamma import lbeta, log_rising_factorial
 from stannite.library.special.incomplete import beta_tails, gamma_tails, inv_inc_beta
 from stannite.library.special.iteration import Iteration, iterative
+from stannite.library.special.logistic import log1m
 from stannite.library.special.owen import owens_t
 from stannite.library.special.reflection import lgamma_anywhere, tgamma
 from stannite.library.values import kind_of

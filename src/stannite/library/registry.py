@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final, TypeVar
 
-from stannite.errors import CompileError
 from stannite.ir.builder import Builder
 from stannite.ir.expr import Expr, Index, Operand, convert
 from stannite.language.types import Type
@@ -23,7 +22,7 @@ class Invocation:
     # Marks one observation's term of a log density, so that a failed start can be traced to its row.
     observe: Callable[[Expr, Index], Expr]
     # Adds to the log density, where a `_jacobian` function may be called.
-    jacobian: Callable[[Expr], None] | None = None
+    jacobian: Callable[[Expr], None]
 
     def tensor(self, shape: Index, element: Callable[..., Operand], cheap: bool = False) -> Expr | Tensor:
         """A value of the result's type."""
@@ -37,9 +36,6 @@ class Invocation:
         result = self.tensor(shape, lambda *index: scalar(*[broadcast(value, index) for value in arguments]))
         symmetric = all(value.symmetric for value in arguments if isinstance(value, Tensor))
         return replace(result, symmetric=symmetric) if isinstance(result, Tensor) else result
-
-    def unsupported(self, detail: str) -> CompileError:
-        return CompileError(f"`{self.name}` {detail} is not supported yet.", self.builder.span)
 
 
 # (invocation, *arguments) -> result. Integers arrive as they were written, not yet promoted.

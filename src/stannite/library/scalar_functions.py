@@ -9,11 +9,11 @@ from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, NAN, exp, expm1, fabs, floor, is_nan, log, power, sqrt, trunc
 from stannite.ir.expr import INT, TRUNCATE, Expr, is_op, maximum, minimum, real, select
 from stannite.ir.special import formula, routine
-from stannite.library import special
 from stannite.library.domains import NON_NEGATIVE, PROBABILITY, Domain, at_least, at_most, require_in
 from stannite.library.elementwise import FITS_INTEGER, checked, elementwise, real_functions
 from stannite.library.registry import Invocation, function
-from stannite.library.special import inv_logit, log1m_exp, log1m_inv_logit, log_inv_logit, normal, reflection
+from stannite.library.special import gamma, logistic, normal, reflection
+from stannite.library.special.logistic import inv_logit, log1m_exp, log1m_inv_logit, log_inv_logit
 from stannite.library.values import Tensor
 
 _CONSTANTS: Final = {
@@ -72,11 +72,11 @@ def _log_inv_logit_diff(x: Expr, y: Expr) -> Expr:
 _SAME_NAME_IN_IR: Final = """
     acos asin asinh atan atan2 cbrt ceil cos cosh exp expm1 floor fmod hypot sin sinh sqrt square tan trunc
 """
-_SAME_NAME_IN_SPECIAL: Final = """
+_SAME_NAME_IN_LOGISTIC: Final = """
     inv_logit log1m_exp log1m_inv_logit log1p_exp log_diff_exp log_inv_logit logit tanh
 """
 real_functions({name: getattr(elementary, name) for name in _SAME_NAME_IN_IR.split()})
-real_functions({name: getattr(special, name) for name in _SAME_NAME_IN_SPECIAL.split()})
+real_functions({name: getattr(logistic, name) for name in _SAME_NAME_IN_LOGISTIC.split()})
 real_functions(
     {
         "Phi": normal.Phi,
@@ -95,7 +95,7 @@ real_functions(
         "inv_sqrt": lambda x: 1 / sqrt(x),
         "inv_square": lambda x: 1 / (x * x),
         "lgamma": reflection.lgamma_anywhere,
-        "lmultiply": special.multiply_log,
+        "lmultiply": logistic.multiply_log,
         "log": _log,
         "log_inv_logit_diff": _log_inv_logit_diff,
         "pow": power,
@@ -109,12 +109,12 @@ real_functions(
 checked("acosh", elementary.acosh, argument=at_least(1))
 checked("atanh", elementary.atanh, argument=Domain("between -1 and 1", lambda x: fabs(x) <= 1))
 checked("log1p", elementary.log1p, argument=at_least(-1))
-checked("log1m", special.log1m, argument=at_most(1))
+checked("log1m", logistic.log1m, argument=at_most(1))
 checked("inv_Phi", normal.inv_Phi, probability=PROBABILITY)
 checked("std_normal_qf", normal.inv_Phi, probability=PROBABILITY)
 checked("std_normal_log_qf", normal.inv_log_Phi, log_probability=at_most(0))
-checked("lbeta", special.lbeta, first_argument=NON_NEGATIVE, second_argument=NON_NEGATIVE)
-checked("lchoose", special.lchoose, first_argument=at_least(-1), second_argument=at_least(-1))
+checked("lbeta", gamma.lbeta, first_argument=NON_NEGATIVE, second_argument=NON_NEGATIVE)
+checked("lchoose", gamma.lchoose, first_argument=at_least(-1), second_argument=at_least(-1))
 
 elementwise("abs", lambda _, x: maximum(x, -x) if x.kind is INT else fabs(x))
 elementwise("int_step", lambda _, x: x > 0)

@@ -126,6 +126,11 @@ def copy(builder: Builder, tensor: Tensor, name: str = "tmp") -> Array:
     return array
 
 
+def snapshot(builder: Builder, value: Expr | Tensor) -> Expr | Tensor:
+    """Each element is computed exactly once, and now: for one that has an effect, or reads what will change."""
+    return value if isinstance(value, Expr) else in_memory(builder, value.type, copy(builder, value).buffer)
+
+
 def reusable(builder: Builder, tensor: Tensor) -> Tensor:
     """The same value, fit to have each element read many times."""
     if tensor.cheap:

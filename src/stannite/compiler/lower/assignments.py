@@ -9,14 +9,13 @@ from stannite.compiler.lower.storage import (
     leaf_types,
     leaves,
     slot_types,
-    snapshot,
 )
 from stannite.compiler.lower.syntax import targets
 from stannite.language import tree
 from stannite.language.walk import descendants, has_effect, variables
 from stannite.library.complex.parts import is_complex
 from stannite.library.complex.parts import parts as complex_parts
-from stannite.library.values import Record, Tensor
+from stannite.library.values import Record, Tensor, snapshot
 
 
 def assign(expressions: Expressions, context: Context, stmt: tree.Assign) -> None:
@@ -36,7 +35,7 @@ def assign(expressions: Expressions, context: Context, stmt: tree.Assign) -> Non
         value = Record(complex_parts(value))
     parts = leaves(value)
     if changed & variables(source) or (operator and not accumulate):
-        parts = [snapshot(builder, leaf.type, leaf) if isinstance(leaf, Tensor) else leaf for leaf in parts]
+        parts = [snapshot(builder, leaf) for leaf in parts]
     for place, part in zip(_places(expressions, context, target, changed), parts, strict=True):
         place.write(builder, part, place.buffer.name, accumulate=accumulate)
     context.forget(changed)
@@ -59,7 +58,7 @@ def _places(expressions: Expressions, context: Context, target: tree.Expr, chang
         case tree.Indexed(base, indexes):
             wholes = _places(expressions, context, base, changed)
             subscripts = [
-                snapshot(context.builder, each.type, each)
+                snapshot(context.builder, each)
                 if isinstance(each, Tensor) and changed & variables(indexes)
                 else each
                 for each in expressions.subscripts(context, indexes)

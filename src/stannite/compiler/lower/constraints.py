@@ -152,7 +152,7 @@ class Constraints:
                 free_type = types.VECTOR if len(leaf.free_shape) == 1 else types.MATRIX
                 part = Tensor(free_type, leaf.free_shape, lambda *inner: source[(*outer, *inner)], cheap=True)
                 value = transform_for(leaf.kind).constrain(
-                    builder, part, leaf.element.type, leaf.element_shape, self.context.add_jacobian
+                    builder, part, leaf.element_shape, self.context.add_jacobian
                 )
                 Place.within(result.buffer, outer).write(builder, value, leaf.name)
         return read(builder, leaf.type, result.buffer)

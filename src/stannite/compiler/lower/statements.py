@@ -14,7 +14,6 @@ from stannite.compiler.lower.storage import (
     leaf_types,
     leaves,
     map_leaves,
-    snapshot,
     unset,
 )
 from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump
@@ -22,7 +21,7 @@ from stannite.compiler.lower.truncation import truncate
 from stannite.ir.expr import FALSE, ZERO, Const, Expr, Index, real, wrap
 from stannite.ir.stmt import Severity, effects_of
 from stannite.language import tree, types
-from stannite.library.values import Tensor, Value, broadcast, each, reusable, shape_of
+from stannite.library.values import Tensor, Value, broadcast, each, reusable, shape_of, snapshot
 
 
 class Statements(Expressions):
@@ -180,9 +179,7 @@ class Statements(Expressions):
             count = first.shape[0]
 
             def item(index: Expr) -> Value:
-                return map_leaves(
-                    element, lambda part, leaf: snapshot(context.builder, part, leaf.part(index)), whole
-                )
+                return map_leaves(element, lambda _, leaf: snapshot(context.builder, leaf.part(index)), whole)
         else:
             count, rows = first.size, first.shape[0]
 

@@ -17,7 +17,6 @@ from stannite.library.values import (
     Tensor,
     Value,
     broadcast,
-    copy,
     each,
     in_memory,
     kind_of,
@@ -88,11 +87,6 @@ def is_cheap(leaf: Leaf) -> bool:
 
 def read(builder: Builder, type_: Type, buffer: Buffer) -> Leaf:
     return in_memory(builder, type_, buffer) if buffer.shape else Array(builder, buffer)[()]
-
-
-def snapshot(builder: Builder, type_: Type, leaf: Leaf) -> Leaf:
-    """The value now, whatever is assigned later."""
-    return in_memory(builder, type_, copy(builder, leaf).buffer) if isinstance(leaf, Tensor) else leaf
 
 
 def unset(kind: Kind) -> int | float:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from stannite.ir.builder import Array, Builder
-from stannite.ir.elementary import fabs, hypot, sqrt, square
+from stannite.ir.elementary import EPSILON, fabs, hypot, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select
 from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import matmul
@@ -19,7 +19,6 @@ from stannite.library.registry import Invocation, function
 from stannite.library.structure import require_finite
 from stannite.library.values import Record, Tensor, Value, copy, reusable
 
-_EPSILON: Final = 2.0**-52
 _MOST_SWEEPS: Final = 60  # convergence is quadratic, and takes about ten
 
 
@@ -47,7 +46,7 @@ def _diagonalize(
         moved = builder.cell(0, "moved")
         with builder.loop(size) as q, builder.loop(q) as p:
             first, second, coupling = corners(p, q)
-            with builder.when(fabs(coupling) > _EPSILON * sqrt(fabs(first)) * sqrt(fabs(second))):
+            with builder.when(fabs(coupling) > EPSILON * sqrt(fabs(first)) * sqrt(fabs(second))):
                 half_gap = 0.5 * (second - first)
                 tangent = coupling / (half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, coupling))
                 cosine = 1 / sqrt(1 + square(tangent))
@@ -76,11 +75,11 @@ def _frozen_svd(builder: Builder, value: Tensor) -> _Singular:
         return builder.total(rows, lambda i: work[i, p] * work[i, q])
 
     # Columns that rounding alone keeps from zero would otherwise be rotated for ever.
-    noise = _EPSILON**2 * builder.total(columns, lambda j: overlap(j, j))
+    noise = EPSILON**2 * builder.total(columns, lambda j: overlap(j, j))
 
     def corners(p: Expr, q: Expr) -> tuple[Expr, Expr, Expr]:
         first, second = overlap(p, p), overlap(q, q)
-        return first, second, select(minimum(first, second) > _EPSILON**2 * noise, overlap(p, q), 0.0)
+        return first, second, select(minimum(first, second) > EPSILON**2 * noise, overlap(p, q), 0.0)
 
     rotations = _diagonalize(builder, columns, corners, lambda *turn: rotate_columns(builder, work, *turn))
     ordered, _ = sort_columns(builder, rotations, vector(columns, lambda j: -overlap(j, j)))
@@ -142,7 +141,7 @@ def generalized_inverse(call: Invocation, value: Tensor) -> Tensor:
     left, values, right = _frozen_svd(builder, value)
 
     def scaled(i: Expr, j: Expr) -> Expr:
-        significant = values[j] > _EPSILON * maximum(*value.shape) * values[0]
+        significant = values[j] > EPSILON * maximum(*value.shape) * values[0]
         return select(significant, right[i, j] / values[j], 0.0)
 
     inverse = _product(builder, Tensor(right.type, right.shape, scaled), transposed(left))

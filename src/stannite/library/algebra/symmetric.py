@@ -3,15 +3,15 @@
 from typing import Final
 
 from stannite.ir.builder import Array, Builder
-from stannite.ir.elementary import fabs, sqrt, square
-from stannite.ir.expr import INT, Expr, maximum, minimum, select
+from stannite.ir.elementary import EPSILON, fabs, sqrt, square
+from stannite.ir.expr import Expr, maximum, minimum, select
 from stannite.library.algebra.dense import matmul
 from stannite.library.algebra.views import frozen_part, identity, matrix, stored, transposed, with_tangents
+from stannite.library.folds import sorted_place
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import require_finite, require_symmetric
 from stannite.library.values import Record, Tensor, Value, copy, each, reusable
 
-_EPSILON: Final = 2.0**-52
 # The matrix is scaled to a largest element of one. A smaller square may have lost digits, and counts as zero.
 _LEAST_SQUARE: Final = 1e-290
 _MOST_STEPS: Final = 30  # for each eigenvalue; two are usual
@@ -56,8 +56,7 @@ def sort_columns(builder: Builder, columns: Array, keys: Tensor) -> tuple[Tensor
     result = builder.array(columns.buffer.shape, name="sorted")
     ordered = builder.array(keys.shape, name="keys")
     with builder.loop(keys.size) as j:
-        # Fewer than `size` others come first, whatever the keys are.
-        place = builder.total(keys.size, lambda k: (keys[k] < keys[j]) | (keys[k].eq(keys[j]) & (k < j)), INT)
+        place = sorted_place(builder, keys.size, keys.__getitem__, j)
         ordered[place] = keys[j]
         with builder.loop(keys.size) as i:
             result[i, place] = columns[i, j]
@@ -116,7 +115,7 @@ def _diagonalize(builder: Builder, diagonal: Array, beside: Array, basis: Array)
         with builder.repeat() as stepping:
             start = builder.cell(0, "start")
             with builder.loop(last) as i:
-                negligible = square(beside[i] / _EPSILON) <= fabs(diagonal[i]) + fabs(diagonal[i + 1])
+                negligible = square(beside[i] / EPSILON) <= fabs(diagonal[i]) + fabs(diagonal[i + 1])
                 beside[i] = select(negligible, 0.0, beside[i])
                 start.set(select(negligible, i + 1, start.get()))
             first = start.get()

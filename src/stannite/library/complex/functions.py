@@ -28,7 +28,7 @@ _MULTIPLYING: Final = """
 _UNARY: Final = "acos acosh asin asinh atan atanh cos cosh exp log log10 proj sin sinh sqrt tan tanh"
 
 
-def _on_reals(call: Invocation, *arguments: Part) -> Part:
+def on_reals(call: Invocation, *arguments: Part) -> Part:
     implementation = library.lookup(call.name)
     assert implementation is not None
     result = implementation(call, *arguments)
@@ -36,7 +36,7 @@ def _on_reals(call: Invocation, *arguments: Part) -> Part:
     return result
 
 
-def _element(value: Value, index: Index) -> Complex:
+def at(value: Value, *index: Expr) -> Complex:
     return Complex(*(broadcast(part, index) for part in parts(value)))
 
 
@@ -48,11 +48,11 @@ def _map(call: Invocation, scalar: Callable[..., Complex], *arguments: Value) ->
     """Stored at once: each lazy part would compute both parts of its arguments, and so on down."""
     builder, shape = call.builder, _shape(call, *arguments)
     if not shape:
-        result = scalar(*[_element(argument, ()) for argument in arguments])
+        result = scalar(*[at(argument) for argument in arguments])
         return Record((result.real, result.imag))
     first, second = builder.array(shape, name="real"), builder.array(shape, name="imag")
     with each(builder, shape) as index:
-        result = scalar(*[_element(argument, index) for argument in arguments])
+        result = scalar(*[at(argument, *index) for argument in arguments])
         first[index], second[index] = result.real, result.imag
     return Record(
         (in_memory(builder, call.result, first.buffer), in_memory(builder, call.result, second.buffer))
@@ -69,7 +69,7 @@ def _register_measure(names: str, scalar: Callable[..., Operand]) -> None:
     @complex_function(*names.split())
     def measure(call: Invocation, *arguments: Value) -> Part:
         return call.tensor(
-            _shape(call, *arguments), lambda *index: scalar(*[_element(each, index) for each in arguments])
+            _shape(call, *arguments), lambda *index: scalar(*[at(each, *index) for each in arguments])
         )
 
 
@@ -116,17 +116,17 @@ def conj(call: Invocation, value: Value) -> Record:
 
 @complex_function("cols", "dims", "num_elements", "rows", "size")
 def size(call: Invocation, value: Value) -> Part:
-    return _on_reals(call, parts(value)[0])
+    return on_reals(call, parts(value)[0])
 
 
 @complex_function(*_REARRANGING.split())
 def rearrange(call: Invocation, value: Value, *integers: Expr) -> Record:
-    return Record(tuple([_on_reals(call, part, *integers) for part in parts(value)]))
+    return Record(tuple([on_reals(call, part, *integers) for part in parts(value)]))
 
 
 @complex_function(*_ADDING.split())
 def add(call: Invocation, *operands: Value) -> Record:
-    return Record(tuple([_on_reals(call, *same) for same in zip(*map(parts, operands), strict=True)]))
+    return Record(tuple([on_reals(call, *same) for same in zip(*map(parts, operands), strict=True)]))
 
 
 @complex_function("symmetrize_from_lower_tri")
@@ -146,7 +146,7 @@ def _reusable_parts(call: Invocation, value: Value) -> list[Part]:
 @complex_function(*_MULTIPLYING.split())
 def multiply(call: Invocation, left: Value, right: Value) -> Record:
     (a, b), (c, d) = _reusable_parts(call, left), _reusable_parts(call, right)
-    product = partial(_on_reals, call)
+    product = partial(on_reals, call)
     if not isinstance(left, Record):
         return Record((product(a, c), product(a, d)))
     if not isinstance(right, Record):
@@ -169,21 +169,21 @@ def dot_product(call: Invocation, left: Value, right: Value) -> Record:
 
 @complex_function("dot_self", "columns_dot_self", "rows_dot_self")
 def squared_norms(call: Invocation, value: Value) -> Record:
-    return Record(parts(call.map(operator.add, *[_on_reals(call, part) for part in parts(value)])))
+    return Record(parts(call.map(operator.add, *[on_reals(call, part) for part in parts(value)])))
 
 
 @complex_function("prod")
 def prod(call: Invocation, value: Value) -> Record:
     first, second = call.builder.cell(1.0, "real"), call.builder.cell(0.0, "imag")
     with each(call.builder, _shape(call, value)) as index:
-        result = Complex(first.get(), second.get()) * _element(value, index)
+        result = Complex(first.get(), second.get()) * at(value, *index)
         first.set(result.real)
         second.set(result.imag)
     return Record((first.get(), second.get()))
 
 
 def _joined(call: Invocation, name: str, first: Part, second: Part) -> Part:
-    return _on_reals(replace(call, name=name, result=types.MATRIX), first, second)
+    return on_reals(replace(call, name=name, result=types.MATRIX), first, second)
 
 
 def real_form(call: Invocation, value: Value) -> Part:
@@ -201,7 +201,7 @@ def divide(call: Invocation, left: Value, right: Value) -> Record:
         return _map(call, operator.truediv, left, right)
     require_divisible(call, divisor, transposed(as_matrix(a)), "columns")
     dividend = _joined(call, "append_col", as_matrix(a), as_matrix(b))
-    both = _on_reals(replace(call, result=types.MATRIX), dividend, real_form(call, right))
+    both = on_reals(replace(call, result=types.MATRIX), dividend, real_form(call, right))
     assert isinstance(both, Tensor)
     rows, columns = as_matrix(a).shape
 

@@ -16,9 +16,6 @@ PART_NAMES: Final = ("real", "imag")
 # A name may be here and among the real functions too. In these, the invocation's result is that of one part.
 COMPLEX_FUNCTIONS: Final[dict[str, Implementation]] = {}
 
-_REAL_COUNTERPART: Final[dict[Type, Type]] = {
-    whole: part for part, whole in types.COMPLEX_COUNTERPART.items()
-}
 _Implementation = TypeVar("_Implementation", bound=Implementation)
 
 
@@ -37,7 +34,7 @@ def is_complex(type_: Type) -> bool:
 def part_type(type_: Type) -> Type:
     """`array[] complex_vector` gives `array[] vector`. A type that is not complex is left as it is."""
     element = types.without_arrays(type_)
-    return types.array_of(_REAL_COUNTERPART.get(element, element), types.array_dims(type_))
+    return types.array_of(types.REAL_COUNTERPART.get(element, element), types.array_dims(type_))
 
 
 def parts(value: Value) -> tuple[Part, Part]:

@@ -6,32 +6,30 @@ positive.
 
 from typing import Final, NamedTuple
 
-from stannite import library
 from stannite.ir.builder import Builder
-from stannite.ir.elementary import hypot, sqrt
-from stannite.ir.expr import INT, Expr, minimum, real, select
+from stannite.ir.elementary import EPSILON, hypot, sqrt
+from stannite.ir.expr import Expr, minimum, real, select
 from stannite.ir.tangent import with_tangent
 from stannite.library.algebra.symmetric import over_gap
 from stannite.library.algebra.views import stored, vector
-from stannite.library.complex.functions import real_form
+from stannite.library.complex.functions import at, on_reals, real_form
 from stannite.library.complex.parts import complex_function
 from stannite.library.complex.scalars import Complex, choose, conj, norm
 from stannite.library.complex.tables import (
     Table,
     adjoint,
-    at,
     finite_matrix,
     frozen_copy,
     normalized,
     product,
     with_change,
 )
+from stannite.library.folds import sorted_place
 from stannite.library.registry import Invocation
 from stannite.library.values import Record, Tensor, Value, each, reusable
 
-_EPSILON: Final = 2.0**-52
 _MOST_SWEEPS: Final = 60  # convergence is quadratic, and takes about ten
-_NOISE: Final = _EPSILON**4  # a column with a smaller squared length counts as zero
+_NOISE: Final = EPSILON**4  # a column with a smaller squared length counts as zero
 
 
 class _Singular(NamedTuple):
@@ -57,15 +55,13 @@ def _overlap(table: Table, p: Expr, q: Expr) -> Complex:
 def _orthogonalize(builder: Builder, work: Table) -> Table:
     """Rotates pairs of columns until all are orthogonal, and gives the product of the rotations."""
     rows, columns = work.shape
-    rotations = Table(builder, columns)
-    with each(builder, rotations.shape) as (i, j):
-        rotations[i, j] = Complex(real(i.eq(j)), real(0))
+    rotations = Table.identity(builder, columns)
     sweeps = builder.cell(0, "sweeps")
     with builder.repeat() as sweep:
         moved = builder.cell(0, "moved")
         with builder.loop(columns) as q, builder.loop(q) as p:
             first, second, coupling = _squares(work, p), _squares(work, q), _overlap(work, p, q)
-            rounding = _EPSILON**2 * real(rows) * first * second
+            rounding = EPSILON**2 * real(rows) * first * second
             with builder.when((minimum(first, second) > _NOISE) & (norm(coupling) > rounding)):
                 half_gap = 0.5 * (second - first)
                 away = half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, sqrt(norm(coupling)))
@@ -108,9 +104,7 @@ def _frozen_svd(builder: Builder, value: Value) -> _Singular:
     left, right = Table(builder, rows, rank), Table(builder, columns, rank)
     values = builder.array([rank], name="values")
     with builder.loop(columns) as j:
-        place = builder.total(
-            columns, lambda k: (squares[k] > squares[j]) | (squares[k].eq(squares[j]) & (k < j)), INT
-        )
+        place = sorted_place(builder, columns, lambda k: -squares[k], j)
         with builder.when(place < rank):
             values[place] = select(squares[j] > _NOISE, scale * sqrt(squares[j]), 0.0)
             for target, source in ((left, work), (right, rotations)):
@@ -164,8 +158,6 @@ def svd(call: Invocation, given: Value) -> Record:
 @complex_function("singular_values")
 def singular_values(call: Invocation, value: Value) -> Tensor:
     """The real form has each of them twice."""
-    on_reals = library.lookup(call.name)
-    assert on_reals is not None
     doubled = on_reals(call, real_form(call, value))
     assert isinstance(doubled, Tensor)
     return vector(doubled.size // 2, lambda i: doubled[2 * i])

@@ -7,30 +7,29 @@ vector has length one and a largest element that is real and positive.
 from dataclasses import replace
 from typing import Final
 
-from stannite.ir.elementary import sqrt
-from stannite.ir.expr import INT, Expr, maximum, real, select
+from stannite.ir.elementary import EPSILON, sqrt
+from stannite.ir.expr import Expr, maximum, real, select
 from stannite.ir.tangent import with_tangent
 from stannite.language import types
 from stannite.library.algebra.views import identity, vector
 from stannite.library.complex import scalars
-from stannite.library.complex.functions import divide, make_hermitian
+from stannite.library.complex.functions import at, divide, make_hermitian
 from stannite.library.complex.parts import complex_function
 from stannite.library.complex.scalars import Complex, choose, conj, norm
 from stannite.library.complex.tables import (
     Table,
     adjoint,
-    at,
     finite_matrix,
     frozen_copy,
     normalized,
     product,
     with_change,
 )
+from stannite.library.folds import sorted_place
 from stannite.library.registry import Invocation
 from stannite.library.structure import require_square, require_symmetric
 from stannite.library.values import Record, Tensor, Value, each, reusable
 
-_EPSILON: Final = 2.0**-52
 _MOST_STEPS: Final = 100  # for each eigenvalue; three are usual
 _ODD_SHIFT_PERIOD: Final = 10  # the usual shift makes no progress on some matrices, such as permutations
 _ZERO: Final = Complex(real(0), real(0))
@@ -43,9 +42,7 @@ class _Schur:
         builder = self.builder = call.builder
         self.size = size
         work, self.scale = frozen_copy(builder, value)
-        self.triangle, self.basis = work, Table(builder, size)
-        with each(builder, (size, size)) as (i, j):
-            self.basis[i, j] = Complex(real(i.eq(j)), real(0))
+        self.triangle, self.basis = work, Table.identity(builder, size)
         with builder.loop(size - 2) as column, builder.loop(size - 2 - column) as step:
             row = size - 2 - step
             self._rotate(row, work[row, column], work[row + 1, column])
@@ -56,8 +53,8 @@ class _Schur:
     def _rotate(self, p: Expr, kept: Complex, cleared: Complex) -> None:
         """The similarity in the plane of `p` and `p + 1` that takes the column (kept, cleared) to its axis."""
         builder, work, length = self.builder, self.triangle, sqrt(norm(kept) + norm(cleared))
-        cosine = choose(length > _EPSILON**4, kept.scaled(1 / length), scalars.ONE)
-        sine = choose(length > _EPSILON**4, cleared.scaled(1 / length), _ZERO)
+        cosine = choose(length > EPSILON**4, kept.scaled(1 / length), scalars.ONE)
+        sine = choose(length > EPSILON**4, cleared.scaled(1 / length), _ZERO)
         with builder.loop(self.size) as j:
             upper, lower = work[p, j], work[p + 1, j]
             work[p, j], work[p + 1, j] = (
@@ -78,7 +75,7 @@ class _Schur:
         with builder.repeat() as stepping:
             start = builder.cell(0, "start")
             with builder.loop(last) as i:
-                negligible = norm(work[i + 1, i]) <= _EPSILON**2 * (
+                negligible = norm(work[i + 1, i]) <= EPSILON**2 * (
                     1 + norm(work[i, i]) + norm(work[i + 1, i + 1])
                 )
                 work[i + 1, i] = choose(negligible, _ZERO, work[i + 1, i])
@@ -140,9 +137,8 @@ class _Schur:
         """In order: the vectors, of any length, and a matrix with the values on its diagonal."""
         builder, size, work = self.builder, self.size, self.triangle
         vectors, roots, weights = (Table(builder, size) for _ in range(3))
-        key = self._key
         with builder.loop(size) as j:
-            place = builder.total(size, lambda k: (key(k) < key(j)) | (key(k).eq(key(j)) & (k < j)), INT)
+            place = sorted_place(builder, size, self._key, j)
             root = work[j, j]
             roots[place, place] = root.scaled(self.scale)
             with builder.loop(size) as i:
@@ -151,9 +147,7 @@ class _Schur:
             with builder.loop(0 if hermitian else j) as step:
                 k = j - 1 - step
                 gap = root - work[k, k]
-                weight = weights[k, j] / choose(
-                    norm(gap) < _EPSILON**2, Complex(real(_EPSILON), real(0)), gap
-                )
+                weight = weights[k, j] / choose(norm(gap) < EPSILON**2, Complex(real(EPSILON), real(0)), gap)
                 with builder.loop(size) as i:
                     weights[i, j] += work[i, k] * weight
                     vectors[i, place] += self.basis[i, k] * weight

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import sqrt
-from stannite.ir.expr import Expr, maximum, select
+from stannite.ir.expr import Expr, maximum, real, select
 from stannite.ir.tangent import frozen, with_tangent
 from stannite.language import types
 from stannite.library.algebra.views import stored, transposed
 from stannite.library.complex import functions
+from stannite.library.complex.functions import at
 from stannite.library.complex.parts import parts
 from stannite.library.complex.scalars import Complex, conj, modulus, norm
 from stannite.library.registry import Invocation
 from stannite.library.structure import require_finite
-from stannite.library.values import Record, Tensor, Value, broadcast, each, reusable, shape_of
+from stannite.library.values import Record, Tensor, Value, each, reusable, shape_of
 
 
 class Table:
@@ -24,6 +25,13 @@ class Table:
         self.shape = (rows, rows if columns is None else columns)
         self.real, self.imag = (builder.array(self.shape, name=name) for name in ("real", "imag"))
 
+    @classmethod
+    def identity(cls, builder: Builder, size: Expr) -> "Table":
+        table = cls(builder, size)
+        with each(builder, table.shape) as (i, j):
+            table[i, j] = Complex(real(i.eq(j)), real(0))
+        return table
+
     def __getitem__(self, index: tuple[Expr, ...]) -> Complex:
         return Complex(self.real[index], self.imag[index])
 
@@ -33,10 +41,6 @@ class Table:
     @property
     def value(self) -> Record:
         return Record((stored(self.builder, self.real), stored(self.builder, self.imag)))
-
-
-def at(value: Value, *index: Expr) -> Complex:
-    return Complex(*(broadcast(part, index) for part in parts(value)))
 
 
 def finite_matrix(call: Invocation, value: Value) -> Record:

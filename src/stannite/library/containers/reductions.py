@@ -7,7 +7,7 @@ from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import flattened
 from stannite.library.folds import exponent_shift, log_total_exp, running_sums, weighted
 from stannite.library.registry import Invocation, function
-from stannite.library.special import log_sum_exp
+from stannite.library.special.logistic import log_sum_exp
 from stannite.library.structure import require_each, require_elements, require_match
 from stannite.library.values import Tensor, broadcast, each, in_memory, reusable, sum_over
 

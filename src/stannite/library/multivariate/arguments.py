@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from stannite.ir.expr import Expr, Index
 from stannite.library.registry import Implementation, Invocation, function
-from stannite.library.structure import require_match
+from stannite.library.structure import require_finite, require_match, require_simplex
 from stannite.library.values import Tensor, require_same_shape, reusable, sum_over
 
 
@@ -46,3 +46,15 @@ def predictor_rows(call: Invocation, predictors: Tensor, slopes: Tensor) -> Call
     what = f"`{call.name}`: the number of predictors"
     require_match(call.builder, what, predictors.shape[-1], "the number of coefficients", slopes.shape[0])
     return lambda index: vector_at(predictors, index)
+
+
+def checked_simplex(call: Invocation, name: str, value: Tensor) -> Tensor:
+    value = reusable(call.builder, value)
+    require_simplex(call.builder, f"`{call.name}`: the {name}", value)
+    return value
+
+
+def finite_logits(call: Invocation, logits: Tensor) -> Tensor:
+    logits = reusable(call.builder, logits)
+    require_finite(call.builder, f"`{call.name}`: the log odds", logits)
+    return logits

@@ -6,6 +6,8 @@ from stannite.ir.expr import Expr, Index, known, select
 from stannite.library.algebra.views import vector
 from stannite.library.folds import exponent_shift, log_total_exp
 from stannite.library.multivariate.arguments import (
+    checked_simplex,
+    finite_logits,
     mass,
     observation_shape,
     predictor_rows,
@@ -15,9 +17,7 @@ from stannite.library.registry import Invocation, function
 from stannite.library.structure import (
     require_between,
     require_each,
-    require_finite,
     require_match,
-    require_simplex,
 )
 from stannite.library.values import Tensor, broadcast, reusable, shape_of
 
@@ -38,8 +38,7 @@ def pick(builder: Builder, options: Tensor, position: Expr) -> Expr:
 
 @mass("categorical")
 def categorical(call: Invocation, outcomes: Expr | Tensor, chances: Tensor) -> Expr:
-    chances = reusable(call.builder, chances)
-    require_simplex(call.builder, f"`{call.name}`: the probabilities", chances)
+    chances = checked_simplex(call, "probabilities", chances)
 
     def term(index: Index) -> Expr:
         return log(pick(call.builder, chances, checked_category(call, outcomes, index, chances.size)))
@@ -47,15 +46,9 @@ def categorical(call: Invocation, outcomes: Expr | Tensor, chances: Tensor) -> E
     return sum_observations(call, shape_of(outcomes), term)
 
 
-def _finite_logits(call: Invocation, logits: Tensor) -> Tensor:
-    logits = reusable(call.builder, logits)
-    require_finite(call.builder, f"`{call.name}`: the log odds", logits)
-    return logits
-
-
 @mass("categorical_logit")
 def categorical_logit(call: Invocation, outcomes: Expr | Tensor, logits: Tensor) -> Expr:
-    logits = _finite_logits(call, logits)
+    logits = finite_logits(call, logits)
     log_total = log_total_exp(call.builder, logits.size, lambda k: logits[k])
 
     def term(index: Index) -> Expr:
@@ -81,7 +74,7 @@ def categorical_logit_glm(
         def logit(k: Expr) -> Expr:
             return intercepts[k] + builder.total(row.size, lambda j: row[j] * slopes[j, k])
 
-        logits = _finite_logits(call, vector(count, logit))
+        logits = finite_logits(call, vector(count, logit))
         chosen = pick(builder, logits, checked_category(call, outcomes, index, count))
         return chosen - log_total_exp(builder, count, lambda k: logits[k])
 
@@ -112,8 +105,7 @@ def weights_from_logits(call: Invocation, logits: Tensor) -> Tensor:
 
 @function("categorical_rng")
 def draw_categorical(call: Invocation, chances: Tensor) -> Expr:
-    chances = reusable(call.builder, chances)
-    require_simplex(call.builder, f"`{call.name}`: the probabilities", chances)
+    chances = checked_simplex(call, "probabilities", chances)
     return draw_category(call, chances) + 1
 
 

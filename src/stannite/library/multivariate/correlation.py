@@ -9,7 +9,7 @@ from stannite.library.algebra.views import stored
 from stannite.library.multivariate.arguments import density
 from stannite.library.random import log_standard_gamma, standard_normal
 from stannite.library.registry import Invocation, function
-from stannite.library.special import lgamma
+from stannite.library.special.gamma import HALF_LOG_TWO_PI, lgamma
 from stannite.library.structure import (
     checked_size,
     require_finite,
@@ -69,7 +69,7 @@ def lkj_cov(call: Invocation, value: Tensor, locations: Tensor, scales: Tensor, 
     def lognormal(k: Expr) -> Expr:
         log_sd = 0.5 * log(value[k, k])
         z_score = (log_sd - locations[k]) / scales[k]
-        return -0.5 * square(z_score) - log(scales[k]) - log_sd - 0.5 * math.log(2 * math.pi)
+        return -0.5 * square(z_score) - log(scales[k]) - log_sd - HALF_LOG_TWO_PI
 
     log_determinant = 2 * log_diagonal_sum(builder, factor) - log_diagonal_sum(builder, value)
     correlations = _log_density_from_determinant(call, size, log_determinant, shape)

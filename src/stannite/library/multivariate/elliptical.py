@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from stannite.ir.buffer import product
 from stannite.ir.builder import Builder
@@ -28,7 +28,7 @@ from stannite.library.multivariate.arguments import (
 )
 from stannite.library.random import standard_gamma, standard_normal
 from stannite.library.registry import Invocation, function
-from stannite.library.special import lgamma
+from stannite.library.special.gamma import HALF_LOG_TWO_PI, lgamma
 from stannite.library.structure import (
     require_finite,
     require_lower_triangular,
@@ -38,8 +38,6 @@ from stannite.library.structure import (
     require_square,
 )
 from stannite.library.values import Tensor, each, in_memory, reusable
-
-HALF_LOG_TWO_PI: Final = 0.5 * math.log(2 * math.pi)
 
 
 class _Spread(NamedTuple):

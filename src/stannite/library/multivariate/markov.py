@@ -15,8 +15,8 @@ from stannite.library.algebra.views import as_matrix, matrix, stored, transposed
 from stannite.library.folds import exponent_shift, weighted
 from stannite.library.multivariate.arguments import density
 from stannite.library.multivariate.categorical import draw_category
-from stannite.library.multivariate.elliptical import HALF_LOG_TWO_PI
 from stannite.library.registry import Invocation, function
+from stannite.library.special.gamma import HALF_LOG_TWO_PI
 from stannite.library.structure import (
     require_finite,
     require_non_negative,

@@ -13,7 +13,7 @@ from stannite.library.multivariate.arguments import (
 from stannite.library.multivariate.categorical import checked_category, pick
 from stannite.library.random import standard_normal
 from stannite.library.registry import Invocation, function
-from stannite.library.special import log1m_exp, log_diff_exp, log_inv_logit, logit
+from stannite.library.special.logistic import log1m_exp, log_diff_exp, log_inv_logit, logit
 from stannite.library.special.normal import log_Phi
 from stannite.library.structure import require_elements, require_finite, require_increasing
 from stannite.library.values import Tensor, broadcast, reusable, shape_of

@@ -5,7 +5,9 @@ from stannite.ir.expr import INT, TRUNCATE, Expr, Index, real, select
 from stannite.library.algebra.views import vector
 from stannite.library.folds import log_total_exp
 from stannite.library.multivariate.arguments import (
+    checked_simplex,
     density,
+    finite_logits,
     mass,
     observation_shape,
     sum_observations,
@@ -14,14 +16,13 @@ from stannite.library.multivariate.arguments import (
 from stannite.library.multivariate.categorical import weights_from_logits
 from stannite.library.random import log_standard_gamma
 from stannite.library.registry import Invocation, function
-from stannite.library.special import lbeta, lgamma, multiply_log
+from stannite.library.special.gamma import lbeta, lgamma
+from stannite.library.special.logistic import multiply_log
 from stannite.library.structure import (
     require_elements,
-    require_finite,
     require_match,
     require_non_negative,
     require_positive,
-    require_simplex,
 )
 from stannite.library.univariate.count_draws import binomial_draw
 from stannite.library.values import Tensor, in_memory, reusable
@@ -31,12 +32,6 @@ def _checked_concentrations(call: Invocation, concentrations: Tensor) -> Tensor:
     concentrations = reusable(call.builder, concentrations)
     require_positive(call.builder, f"`{call.name}`: the concentrations", concentrations)
     return concentrations
-
-
-def _checked_simplex(call: Invocation, name: str, value: Tensor) -> Tensor:
-    value = reusable(call.builder, value)
-    require_simplex(call.builder, f"`{call.name}`: the {name}", value)
-    return value
 
 
 @density("dirichlet")
@@ -57,7 +52,7 @@ def dirichlet(call: Invocation, variates: Tensor, concentrations: Tensor) -> Exp
 
     def term(index: Index) -> Expr:
         shares, alpha = (
-            _checked_simplex(call, "variate", vector_at(variates, index)),
+            checked_simplex(call, "variate", vector_at(variates, index)),
             vector_at(concentrations, index),
         )
         kernel = builder.total(size, lambda k: multiply_log(alpha[k] - 1, shares[k]))
@@ -78,7 +73,7 @@ def _checked_counts(call: Invocation, counts: Tensor, categories: Expr) -> tuple
 @mass("multinomial")
 def multinomial(call: Invocation, counts: Tensor, chances: Tensor) -> Expr:
     counts, trials = _checked_counts(call, counts, chances.size)
-    chances = _checked_simplex(call, "probabilities", chances)
+    chances = checked_simplex(call, "probabilities", chances)
 
     def term(k: Expr) -> Expr:
         return select(counts[k] > 0, counts[k] * log(chances[k]), 0.0) - lgamma(counts[k] + 1)
@@ -89,8 +84,7 @@ def multinomial(call: Invocation, counts: Tensor, chances: Tensor) -> Expr:
 @mass("multinomial_logit")
 def multinomial_logit(call: Invocation, counts: Tensor, logits: Tensor) -> Expr:
     counts, trials = _checked_counts(call, counts, logits.size)
-    logits = reusable(call.builder, logits)
-    require_finite(call.builder, f"`{call.name}`: the log odds", logits)
+    logits = finite_logits(call, logits)
     log_total = log_total_exp(call.builder, logits.size, lambda k: logits[k])
     terms = call.builder.total(
         logits.size, lambda k: counts[k] * (logits[k] - log_total) - lgamma(counts[k] + 1)
@@ -143,7 +137,7 @@ def _draw_counts(call: Invocation, weights: Tensor, trials: Expr) -> Tensor:
 
 @function("multinomial_rng")
 def draw_multinomial(call: Invocation, chances: Tensor, trials: Expr) -> Tensor:
-    return _draw_counts(call, _checked_simplex(call, "probabilities", chances), trials)
+    return _draw_counts(call, checked_simplex(call, "probabilities", chances), trials)
 
 
 @function("multinomial_logit_rng")

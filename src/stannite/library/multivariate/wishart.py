@@ -11,7 +11,7 @@ from stannite.library.multivariate.arguments import density
 from stannite.library.multivariate.elliptical import lower_factor
 from stannite.library.random import standard_gamma, standard_normal
 from stannite.library.registry import Invocation, function
-from stannite.library.special import lgamma
+from stannite.library.special.gamma import lgamma
 from stannite.library.values import Tensor, copy, require_same_shape, sum_over
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Final
 
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import is_finite
-from stannite.ir.expr import REAL, SELECT, Apply, Expr, Var, is_op, known, real, select
+from stannite.ir.expr import REAL, Apply, Expr, Var, is_op, known, real, select
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.special import formula
 from stannite.ir.stmt import Alloc, Block, Call, Let, Stmt, Write, walk
+from stannite.ir.tangent import chain_rule
 from stannite.library.values import Tensor, each
 
 _DIFFERENCE: Final = 2.0**-26
@@ -87,17 +87,4 @@ class _Tangents:
             return load(self.twins[expr.buffer], expr.args)
         if not isinstance(expr, Apply):
             return real(0)
-        if expr.op is moving:
-            return expr.args[1]
-        tangents = [self._of(arg) for arg in expr.args]
-        if expr.op is SELECT[REAL]:
-            return select(expr.args[0], tangents[1], tangents[2])
-        total = real(0)
-        if all(known(tangent) == 0 for tangent in tangents):
-            return total
-        if expr.op.partials is None:
-            raise InternalError(f"`{expr.op.name}` has no derivative rule")
-        for tangent, partial in zip(tangents, expr.op.partials(expr, *expr.args), strict=True):
-            if known(tangent) != 0 and partial is not None and known(real(partial)) != 0:
-                total += tangent * partial
-        return total
+        return expr.args[1] if expr.op is moving else chain_rule(expr, self._of)

@@ -11,11 +11,11 @@ from typing import Final
 
 import numpy as np
 
-from stannite.errors import InternalError
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import NAN, fabs
-from stannite.ir.expr import REAL, SELECT, TRUE, TRUNCATE, Apply, Expr, Op, Operand, known, real, select
+from stannite.ir.expr import REAL, TRUE, TRUNCATE, Apply, Expr, Op, Operand, real, select
 from stannite.ir.special import routine
+from stannite.ir.tangent import chain_rule
 
 MOST_STEPS: Final = 2_000_000
 _NEGLIGIBLE: Final = 2e-17
@@ -27,31 +27,17 @@ class Iteration:
     def __init__(self, builder: Builder, operand: Expr | None = None) -> None:
         self.builder = builder
         self._differentiating = operand is not None
-        self._slopes: dict[Expr, Expr | None] = {} if operand is None else {operand: real(1)}
+        self._slopes: dict[Expr, Expr] = {} if operand is None else {operand: real(1)}
 
     def slope(self, expr: Expr) -> Expr:
-        slope = self._nonzero_slope(expr)
-        return real(0) if slope is None else slope
-
-    def _nonzero_slope(self, expr: Expr) -> Expr | None:
-        if self._differentiating and expr not in self._slopes and isinstance(expr, Apply):
-            self._slopes[expr] = self._chain_rule(expr)
-        return self._slopes.get(expr)
-
-    def _chain_rule(self, expr: Apply) -> Expr | None:
-        slopes = [self._nonzero_slope(arg) for arg in expr.args] if expr.kind is REAL else []
-        if all(slope is None for slope in slopes):
-            return None
-        if expr.op is SELECT[REAL]:
-            return select(expr.args[0], self.slope(expr.args[1]), self.slope(expr.args[2]))
-        if expr.op.partials is None:
-            raise InternalError(f"{expr.op.name} has no derivative")
-        terms = [
-            slope * partial
-            for slope, partial in zip(slopes, expr.op.partials(expr, *expr.args), strict=True)
-            if slope is not None and partial is not None and known(real(partial)) != 0
-        ]
-        return sum(terms, real(0)) if terms else None
+        if (
+            self._differentiating
+            and expr not in self._slopes
+            and isinstance(expr, Apply)
+            and expr.kind is REAL
+        ):
+            self._slopes[expr] = chain_rule(expr, self.slope)
+        return self._slopes.get(expr, real(0))
 
     def run(
         self, initial: Sequence[Operand], step: Callable[..., tuple[Sequence[Expr], Expr]]

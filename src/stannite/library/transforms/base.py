@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from stannite.ir.builder import Builder
 from stannite.ir.expr import Expr, Index
-from stannite.language.types import Type
 from stannite.library.values import Tensor, reusable
 
 # Adds a term to the log of the Jacobian's determinant. It may be called inside loops.
@@ -19,9 +18,7 @@ class Transform(ABC):
         """The shape of the unconstrained value, whose first axis runs fastest in Stan's order."""
 
     @abstractmethod
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         """`free` is cheap, and has the shape that `free_shape` gives."""
 
     @abstractmethod

@@ -7,11 +7,10 @@ from typing import TypeAlias
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import atanh, exp, fabs, log, log1p, sqrt, square
 from stannite.ir.expr import Expr, Index, known, maximum, minimum, real, select
-from stannite.language.types import Type
 from stannite.library.algebra.dense import checked_cholesky, cholesky, gram
 from stannite.library.algebra.views import matrix, stored
 from stannite.library.folds import running_sums
-from stannite.library.special import tanh
+from stannite.library.special.logistic import tanh
 from stannite.library.structure import (
     require_cholesky_factor,
     require_correlation_factor,
@@ -92,9 +91,7 @@ class CorrelationFactor(Transform):
     def free_shape(self, shape: Index) -> Index:
         return (pairs(shape[0]),)
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         return _factor_from_free(builder, free, shape[0], _by_rows, lambda i, j: 0.5 * (i - j + 1), jacobian)
 
     def unconstrain(self, builder: Builder, value: Tensor) -> Tensor:
@@ -108,9 +105,7 @@ class CorrelationMatrix(Transform):
     def free_shape(self, shape: Index) -> Index:
         return (pairs(shape[0]),)
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         size = shape[0]
         factor = _factor_from_free(
             builder, free, size, _by_columns(size), lambda _, j: 0.5 * (size - j), jacobian
@@ -137,9 +132,7 @@ class CovarianceFactor(Transform):
     def free_shape(self, shape: Index) -> Index:
         return (_row_start(*shape),)
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         rows, columns = shape
         text = "a Cholesky factor must have at least as many rows as columns, but has {} and {}"
         builder.check(columns <= rows, text, rows, columns, guard=True)
@@ -162,11 +155,9 @@ class CovarianceFactor(Transform):
 
 
 class CovarianceMatrix(CovarianceFactor):
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         size = shape[0]
-        factor = super().constrain(builder, free, type_, shape, jacobian)
+        factor = super().constrain(builder, free, shape, jacobian)
         jacobian(size * math.log(2) + builder.total(size, lambda k: (size - k) * free[pairs(k + 1) + k]))
         return gram(builder, factor)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Final
 
-from stannite.ir.builder import Builder
 from stannite.ir.expr import Expr, Index, real
 from stannite.language import types
 from stannite.language.tree import ConstraintKind
@@ -12,7 +11,7 @@ from stannite.library.registry import Invocation, function
 from stannite.library.structure import checked_size, require_finite, require_positive
 from stannite.library.transforms import transform_for
 from stannite.library.transforms.base import Jacobian, Transform
-from stannite.library.values import Tensor, copy, each, in_memory, require_same_shape, reusable
+from stannite.library.values import Tensor, each, in_memory, require_same_shape, reusable, snapshot
 
 _ELEMENTWISE: Final = ("lower_bound", "upper_bound", "lower_upper_bound", "offset_multiplier")
 _SHAPED: Final = {
@@ -42,10 +41,7 @@ def _stem(call: Invocation) -> str:
 
 
 def _jacobian(call: Invocation) -> Jacobian:
-    if not call.name.endswith("_jacobian"):
-        return lambda _: None
-    assert call.jacobian
-    return call.jacobian
+    return call.jacobian if call.name.endswith("_jacobian") else lambda _: None
 
 
 def _checked_limits(call: Invocation, limits: tuple[Expr, ...]) -> tuple[Expr | None, Expr | None]:
@@ -63,11 +59,6 @@ def _checked_limits(call: Invocation, limits: tuple[Expr, ...]) -> tuple[Expr | 
     return first, second
 
 
-def _at_once(builder: Builder, value: Expr | Tensor) -> Expr | Tensor:
-    """Each element is computed exactly once, and now, since computing it has an effect."""
-    return value if isinstance(value, Expr) else in_memory(builder, value.type, copy(builder, value).buffer)
-
-
 @function(*(f"{stem}_{suffix}" for stem in _ELEMENTWISE for suffix in ("constrain", "jacobian")))
 def constrain_elements(call: Invocation, *arguments: Expr | Tensor) -> Expr | Tensor:
     constrain = bounds.constrain_affine if _stem(call) == "offset_multiplier" else bounds.constrain_bounded
@@ -77,7 +68,7 @@ def constrain_elements(call: Invocation, *arguments: Expr | Tensor) -> Expr | Te
         _jacobian(call)(log_jacobian)
         return value
 
-    return _at_once(call.builder, call.map(element, *arguments))
+    return snapshot(call.builder, call.map(element, *arguments))
 
 
 @function(*(f"{stem}_unconstrain" for stem in _ELEMENTWISE))
@@ -93,7 +84,7 @@ def unconstrain_elements(call: Invocation, *arguments: Expr | Tensor) -> Expr | 
             call.builder.check(value <= second, text.format("most"), second, value)
         return bounds.unconstrain_bounded(value, first, second)
 
-    return _at_once(call.builder, call.map(element, *arguments))
+    return snapshot(call.builder, call.map(element, *arguments))
 
 
 def _transform(call: Invocation) -> Transform:
@@ -128,9 +119,8 @@ def constrain_shaped(call: Invocation, free: Tensor, *sizes: Expr) -> Tensor:
         shape = tuple(
             size + more for size, more in zip(free_shape, _GROWTH.get(_stem(call), (0,)), strict=False)
         )
-    type_ = types.without_arrays(call.result)
     return _over_arrays(
-        call, free, shape, lambda part: transform.constrain(builder, part, type_, shape, _jacobian(call))
+        call, free, shape, lambda part: transform.constrain(builder, part, shape, _jacobian(call))
     )
 
 

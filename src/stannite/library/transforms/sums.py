@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from stannite.ir.builder import Builder
 from stannite.ir.elementary import exp, log, sqrt
 from stannite.ir.expr import Expr, Index, Operand, maximum, real
-from stannite.language.types import Type
 from stannite.library.algebra.views import row, stored, transposed, vector
 from stannite.library.folds import log_total_exp, running_sums
 from stannite.library.structure import require_elements, require_simplex, require_simplex_rows, require_sum
@@ -74,9 +73,7 @@ class SumToZeroVector(Transform):
     def free_shape(self, shape: Index) -> Index:
         return (_one_fewer(shape[0]),)
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         _require_terms(builder, shape[0])
         return _from_basis(builder, free, shape[0])
 
@@ -98,9 +95,7 @@ class SumToZeroMatrix(Transform):
     def free_shape(self, shape: Index) -> Index:
         return tuple(map(_one_fewer, shape))
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         def widened(value: Tensor, size: Expr) -> Tensor:
             return _map_rows(builder, value, size, lambda line: _rotated(_from_basis(builder, line, size), 1))
 
@@ -128,9 +123,7 @@ class Simplex(Transform):
     def free_shape(self, shape: Index) -> Index:
         return (_one_fewer(shape[0]),)
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         _require_terms(builder, shape[0])
         return _to_simplex(builder, free, shape[0], jacobian)
 
@@ -154,9 +147,7 @@ class StochasticMatrix(Transform):
         rows, columns = shape
         return (rows, _one_fewer(columns)) if self.by_rows else (_one_fewer(rows), columns)
 
-    def constrain(
-        self, builder: Builder, free: Tensor, type_: Type, shape: Index, jacobian: Jacobian
-    ) -> Tensor:
+    def constrain(self, builder: Builder, free: Tensor, shape: Index, jacobian: Jacobian) -> Tensor:
         size = shape[1 if self.by_rows else 0]
         _require_terms(builder, size)
         lines = _map_rows(

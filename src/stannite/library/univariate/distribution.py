@@ -15,10 +15,9 @@ from stannite.library.values import (
     Tensor,
     broadcast,
     common_shape,
-    copy,
-    in_memory,
     require_same_shape,
     reusable,
+    snapshot,
     sum_over,
 )
 
@@ -151,10 +150,7 @@ def draw(distribution: Distribution, call: Invocation, *arguments: Argument) -> 
         return TRUNCATE(value) if distribution.discrete and value.kind is not INT else value
 
     draws = call.tensor(shape, element)
-    if isinstance(draws, Expr):
-        return call.builder.let(draws)
-    # Stored now, since a container that is left as a function would draw again each time it is read.
-    return in_memory(call.builder, draws.type, copy(call.builder, draws, "draws").buffer)
+    return call.builder.let(draws) if isinstance(draws, Expr) else snapshot(call.builder, draws)
 
 
 def linear_predictor(call: Invocation, predictors: Tensor, intercept: Argument, slopes: Tensor) -> Argument:

@@ -16,7 +16,7 @@ from stannite.ir.expr import Expr, real, select
 from stannite.library.domains import FINITE, NON_NEGATIVE_FINITE, POSITIVE, PROPORTION, require, require_in
 from stannite.library.folds import log_total_exp
 from stannite.library.registry import Invocation, function
-from stannite.library.special import log_diff_exp, log_sum_exp
+from stannite.library.special.logistic import log_diff_exp, log_sum_exp
 from stannite.library.special.normal import log_Phi
 from stannite.library.values import Tensor, broadcast, common_shape, sum_over
 
