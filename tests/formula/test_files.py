@@ -54,12 +54,14 @@ SPELLINGS = {
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "trailing commas in the rows": HEADER + BODY.replace("\n", ",\n"),
     "a title": f"Feed trial, summer 2020\n\n{GERMAN}",
+    "a sentence above": f"Feed trial, summer, north field, by the lab, as weighed, final\n\n{CLEAN}",
+    "a wrapped heading": CLEAN.replace("body mass", '"body \r\nmass"'),
     "a padded title": f"Feed trial,,,\n,,,\n{CLEAN}",
     "comments": f"# Exported: 2020-01-31\n# By: the lab\n{CLEAN}",
     "Excel's separator line": f"sep=;\n{GERMAN}",
     "write.csv": TABLE.set_axis(list("12345")).to_csv(quoting=2),
     "write.csv2": NAMED.to_csv(sep=";", decimal=","),
-    "write.table": TABLE.set_axis(list("25789")).to_csv(sep=" ", quoting=2, index_label=False),
+    "write.table": TABLE.set_axis(list("25789")).to_csv(sep=" ", quoting=2, index_label=False) + " \n",
     "write.table without quotes": NAMED.to_csv(sep="\t", index_label=False),
 }
 
@@ -94,6 +96,11 @@ def test_a_spelling_gives_the_same_table(save, spelling):
     path = save(SPELLINGS[spelling])
     assert_gives_the_table(path)
     pd.testing.assert_frame_equal(read_table(path).to_pandas(text=["id"]), TABLE, check_exact=True)
+
+
+def test_accents_stored_otherwise_are_pointed_out():
+    with pytest.raises(DataError, match="stores its accents otherwise"):
+        make_standata("Größe ~ 1", {unicodedata.normalize("NFD", "Größe"): [1, 2]})
 
 
 def test_a_compressed_file(save):

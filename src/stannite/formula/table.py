@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,10 @@ class TableSource:
     def require(self, name: str, span: Span | None = None) -> None:
         if name not in self.names:
             hint = f"{did_you_mean(name, self.names)}The columns are {quoted(self.names)}. {self.layout}"
+            if normalize("NFC", name) in (normalize("NFC", other) for other in self.names):
+                hint = (
+                    'One stores its accents otherwise. Pass both through `unicodedata.normalize("NFC", ...)`.'
+                )
             raise DataError(f"The data have no column `{name}`.", span, hint.rstrip())
 
     def read(self, mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:

@@ -38,7 +38,7 @@ def read_delimited(file: Path, separator: str | None, encoding: str | None, skip
     place = header_place(rows) if skip is None else next(n for n, row in enumerate(rows) if row)
     header, number = rows[place], (skip or 0) + place + 1
     body = data_rows(str(file), rows[place + 1 :])
-    if _has_row_names(header, body, are_quoted=lines[-1].startswith('"')):
+    if _has_row_names(header, body, are_quoted=next(filter(str.strip, lines[::-1])).startswith('"')):
         header = ("", *header)
     layout = f"The names come from row {number}, split at {separator!r}; "
     layout += f"{option('skip')} and {option('separator')} change that."

@@ -40,9 +40,9 @@ def is_word(cell: str) -> bool:
 
 def header_place(rows: Sequence[Row]) -> int:
     """The wordiest row above the numbers; of equals the first, unless an empty row sets it off as a title."""
-    scores = []
-    for place, row in enumerate(rows[:_HEADER_ROWS]):
-        words = sum(map(is_word, row))
+    scores, top = [], rows[:_HEADER_ROWS]
+    for place, row in enumerate(top):
+        words = min(sum(map(is_word, row)), max(map(len, top[place + 1 :]), default=len(row)))
         is_above_row_names = words == len(row) - 1 > 1 and row[0] == ""
         adjoins_table = any(map(is_filled, rows[place + 1 : place + 2]))
         scores.append((is_filled(row), words + is_above_row_names, adjoins_table))

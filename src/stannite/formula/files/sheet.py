@@ -30,7 +30,7 @@ class Sheet:
 
     def __init__(self, grid: Grid, decimal: str | None, missing: Sequence[str] | None) -> None:
         self._grid = grid
-        self._header = list(map(_tidy, grid.header))
+        self._header = [" ".join(map(_tidy, cell.strip().splitlines())) for cell in grid.header]
         self._allowed_marks = (decimal,) if decimal else MARKS
         self._missing = ["", *(MISSING_MARKERS if missing is None else map(_tidy, missing))]
         self._missing_numbers = [*self._missing, *(_MISSING_NUMBERS if missing is None else ())]
