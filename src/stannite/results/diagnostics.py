@@ -17,6 +17,8 @@ FEWEST_DRAWS: Final = 8
 
 # The diagonal of a computed correlation matrix, say, differs from 1 only by rounding.
 _ROUNDING_NOISE: Final = 64 * np.finfo(np.float64).eps
+# Chains start with many short calls, each of which would wait for the import to give up the interpreter.
+_PRELOAD_DELAY_SECONDS: Final = 0.25
 
 
 @cache
@@ -28,7 +30,9 @@ def _arviz() -> Any:
 
 def preload_diagnostics() -> None:
     """Import ArviZ in the background, which costs nothing while native code leaves the interpreter idle."""
-    threading.Thread(target=_import_quietly, name="stannite-preload").start()
+    timer = threading.Timer(_PRELOAD_DELAY_SECONDS, _import_quietly)
+    timer.name = "stannite-preload"
+    timer.start()
 
 
 def _import_quietly() -> None:
