@@ -32,7 +32,7 @@ def model(code):
 
 
 def density(code, data=None, device="cpu", chains=4):
-    return TargetDensity(model(code).bind(data, device=device), [{}] * chains, 1)
+    return TargetDensity(model(code).bind(data, device=device)._bound, [{}] * chains, 1)
 
 
 def sample(target, settings):
