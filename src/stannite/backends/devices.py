@@ -8,6 +8,7 @@ from enum import StrEnum
 from numbers import Integral
 from typing import Any, Final
 
+from stannite.backends import memory
 from stannite.errors import DeviceError
 from stannite.notices import warn
 
@@ -39,9 +40,8 @@ class OpenCL:
 
 def opencl(platform: int | tuple[int, int] = 0, device: int | None = None) -> OpenCL:
     """The OpenCL device with these numbers, as `stannite devices` shows them, for `brm(opencl=...)`."""
-    return OpenCL(
-        _pair(platform if device is None and not isinstance(platform, Integral) else (platform, device or 0))
-    )
+    is_pair = device is None and not isinstance(platform, Integral)
+    return OpenCL(_pair(platform if is_pair else (platform, device or 0)))
 
 
 def _pair(ids: Any) -> tuple[int, int]:
@@ -67,12 +67,10 @@ def usable_cores() -> int:
 
 
 def _cpu() -> Device:
-    import psutil
+    from stannite.backends.cpu.processors import host
 
-    from stannite.backends.cpu.compile import host
-
-    name = f"{platform.machine()} CPU ({host()[2]}, {usable_cores()} cores)"
-    return Device(CPU, name, CPU, True, psutil.virtual_memory().total)
+    name = f"{platform.machine()} CPU ({host().name}, {usable_cores()} cores)"
+    return Device(CPU, name, CPU, True, memory.total_bytes())
 
 
 def _discover() -> tuple[list[Device], str]:
@@ -108,7 +106,7 @@ def requested_id(device: Any, opencl_ids: Any) -> str:
     if opencl_ids is None:
         return name
     by_ids = "opencl:{}:{}".format(*_pair(opencl_ids))
-    if name not in ("auto", by_ids):
+    if name not in (AUTO, by_ids):
         raise DeviceError(
             f'`device="{name}"` and the OpenCL ids {opencl_ids} disagree.', hint="Give only one of them."
         )

@@ -3,3 +3,7 @@
 from stannite.blas.library import available, lib
 
 __all__ = ["available", "lib"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -33,8 +33,8 @@ def _choose(processor: str | None, needs_double: bool) -> driver.Found:
         )
         advice = "Use one of these ids." if found else " ".join(_HOW_TO_GET.values())
         raise DeviceError(message, hint=_HOW_TO_GET.get(str(processor), advice))
-    best = max(matching, key=lambda each: (each.kind == "gpu", *each.description[3:]))
-    if needs_double and "cl_khr_fp64" not in best.handle.extensions:
+    best = max(matching, key=lambda each: (each.kind == "gpu", each.has_double, each.memory))
+    if needs_double and not best.has_double:
         raise DeviceError(f"{best.name} ({best.id}) has no double precision.", hint='Use precision="single".')
     return best
 
@@ -67,7 +67,7 @@ class _OnDevice:
         return driver.driver_errors(self.device, "multiplying matrices")
 
     def _allocate(self, rows: int, columns: int) -> Matrix:
-        size, most = rows * columns * self.real.itemsize, self.device.handle.max_mem_alloc_size
+        size, most = rows * columns * self.real.itemsize, self.device.largest_buffer
         if size > most:
             raise DeviceError(
                 f"A {rows}×{columns} matrix needs {size / 1e9:,.1f} GB, but {self.device_name} allows "

@@ -10,9 +10,8 @@ from matplotlib.lines import Line2D
 from stannite.blas.comparison import Measurement
 from stannite.blas.library import TYPES
 
-_MARKERS: Final = dict(
-    zip(TYPES, "os^vDP", strict=True)
-)  # the host's libraries often lie on top of each other
+# The host's libraries often lie on top of each other.
+_MARKERS: Final = dict(zip(TYPES, "os^vDP", strict=True))
 
 
 def draw(measurements: Sequence[Measurement]) -> Figure:
@@ -23,10 +22,8 @@ def draw(measurements: Sequence[Measurement]) -> Figure:
         speed.sharey(axes[0, 0])
     legend = {}
     for (library, operation), run in groupby(measurements, key=lambda each: (each.library, each.operation)):
-        series, style = (
-            list(run),
-            {"color": f"C{TYPES.index(library.type)}", "marker": _MARKERS[library.type]},
-        )
+        series = list(run)
+        style = {"color": f"C{TYPES.index(library.type)}", "marker": _MARKERS[library.type]}
         speed, error = axes[:, panels.index((operation, library.precision))]
         sizes, label = [each.size for each in series], f"{library.type} ({library.processor.upper()})"
         (legend[label],) = speed.plot(sizes, [each.resident for each in series], markersize=4, **style)

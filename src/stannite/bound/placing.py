@@ -213,6 +213,5 @@ class Placer:
             warn(f"{best.name} is left out. {error.message}")
             return False
         rows, columns = request.result.shape
-        rows, columns = request.result.shape
         self.offloaded.append(f"a {request.routine.value} of {rows} × {columns}, on {best.id}")
         return True

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 from typer import Argument, Option
 
 import stannite as st
-from stannite.cli.output import with_flags
+from stannite.cli.output import show_warning
 
 if TYPE_CHECKING:
     from stannite.blas.library import Library
@@ -72,12 +72,12 @@ def _values(given: list[str] | None) -> list[str]:
 
 
 def _size(text: str) -> int:
-    import psutil
+    from stannite.backends import memory
 
     if not text.isdecimal() or not int(text):
         raise st.DataError(f"`--size` must be a positive whole number, not {text!r}.")
     # Two operands and two results, in double precision.
-    if 4 * 8 * int(text) ** 2 > psutil.virtual_memory().total:
+    if 4 * 8 * int(text) ** 2 > memory.total_bytes():
         raise st.DataError(f"Matrices of size {text} do not fit in this machine's memory.")
     return int(text)
 
@@ -112,5 +112,5 @@ def _libraries(types: list[str], processor: str | None, precisions: list[str]) -
     if not libraries:
         raise absent["opencl"]
     for name, reason in absent.items():
-        print(f"Warning: {name} is left out. {with_flags(reason)}", file=sys.stderr)
+        show_warning(f"{name} is left out. {reason}")
     return libraries

@@ -17,7 +17,7 @@ from stannite.backends.sites import SiteTable
 from stannite.ir.expr import BOOL, INT, ZERO, Op, known
 from stannite.ir.program import Function, Plan, Stage
 from stannite.ir.special import routine_of
-from stannite.ir.stmt import Block, For, Let, Repeat, walk
+from stannite.ir.stmt import For, Let, Repeat, walk
 
 _PARAMETERS = "ptr %buffers, ptr %context"
 _RARELY_AND_USUALLY = '!0 = !{!"branch_weights", i32 1, i32 2000}\n!1 = !{!"branch_weights", i32 2000, i32 1}'
@@ -49,13 +49,13 @@ class Module:
         """Exports `prepare`, and each of `entries` as a function that runs those stages."""
         for function in plan.functions:
             self._function(function)
-        preparing = self._writer(inline=False, simd=False)
+        preparing = ScalarWriter(self)
         preparing.exports = plan.exports
-        self._define(
-            preparing, f"i32 @prepare({_PARAMETERS})", with_calls(plan.prepare, offloading=True), entry=True
-        )
+        self._start(preparing.text, entry=True)
+        preparing.block(s.schedule(with_calls(plan.prepare, offloading=True))[0])
+        self._finish(preparing.text, "prepare", f"i32 @prepare({_PARAMETERS})")
         for name, numbers in entries.items():
-            writer = self._writer(inline=False)
+            writer = SimdWriter(self, inline=False)
             self._start(writer.text, entry=True)
             for number in numbers:
                 self._stage(writer, plan.stages[number], f"@task{number}")
@@ -67,9 +67,6 @@ class Module:
             text.leave(text.value(f"call i32 @run_entry(ptr @{name}.stages, {_PARAMETERS})"))
             self._finish(text, name, f"i32 @{name}({_PARAMETERS})")
 
-    def _writer(self, *, inline: bool, simd: bool = True) -> ScalarWriter:
-        return SimdWriter(self, inline=inline) if simd else ScalarWriter(self)
-
     def _start(self, text: Text, *, entry: bool) -> None:
         text.do(f"%arena = load ptr, ptr {text.word(Context.ARENA)}")
         if entry:
@@ -80,11 +77,6 @@ class Module:
         text.do("ret i32 0")
         self.definitions[name] = text.function(f"{header} #0")
 
-    def _define(self, writer: ScalarWriter, header: str, block: Block, *, entry: bool) -> None:
-        self._start(writer.text, entry=entry)
-        writer.block(s.schedule(block)[0])
-        self._finish(writer.text, header, header)
-
     def _stage(self, writer: ScalarWriter, stage: Stage, task_name: str) -> None:
         loop = replace(stage.loop, body=with_calls(stage.loop.body))
         if not stage.heavy:
@@ -92,7 +84,7 @@ class Module:
                 s.schedule((Let(loop.index, ZERO), *loop.body) if known(loop.count) == 1 else [loop])[0]
             )
             return
-        task = self._writer(inline=True)
+        task = SimdWriter(self, inline=True)
         task.values[loop.index] = Value("%task", INT)
         self._start(task.text, entry=False)
         task.block(s.schedule(loop.body, [loop.index])[0])
@@ -110,7 +102,7 @@ class Module:
         self.definitions["run_tasks"] = RUN_TASKS + text.function("internal void @relax() alwaysinline")
 
     def _function(self, function: Function) -> None:
-        writer = self._writer(inline=False, simd=False)
+        writer = ScalarWriter(self)
         text = writer.text
         buffers = function.inputs + function.outputs
         writer.addresses = {buffer: f"%argument{number}" for number, buffer in enumerate(buffers)}
@@ -150,7 +142,7 @@ class Module:
         """The function for a special operation. For more than one lane it takes a mask last."""
         if (op, lanes) not in self._routines:
             name = self._routines[op, lanes] = f'@"{op.name}.{len(self._routines)}"'
-            writer = self._writer(inline=True, simd=lanes > 1)
+            writer = SimdWriter(self, inline=True) if lanes > 1 else ScalarWriter(self)
             parameters = [f"{type_of(kind, lanes)} %x{number}" for number, kind in enumerate(op.operands)]
             if lanes > 1:
                 parameters.append(f"{type_of(BOOL, lanes)} %mask")

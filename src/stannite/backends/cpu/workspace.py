@@ -10,6 +10,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from stannite.backends import memory
 from stannite.backends.cpu.abi import Context, Pool, Trouble
 from stannite.backends.cpu.system import YIELD
 from stannite.errors import DataError, SamplingError
@@ -38,20 +39,12 @@ def too_large() -> DataError:
     )
 
 
-def _memory_left() -> int:
-    import psutil
-
-    return int(
-        psutil.virtual_memory().total + psutil.swap_memory().total - psutil.Process().memory_info().rss
-    )
-
-
 def aligned_zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
     """With room beyond its end, which a clamped load from an empty buffer reads."""
     size = length * np.dtype(dtype).itemsize
     # A system that overcommits grants any request, and kills the process once the memory is used.
     # Windows does not, and its figures for swap come from counters that may be switched off.
-    if size > _LARGE and sys.platform != "win32" and size > _memory_left():
+    if size > _LARGE and sys.platform != "win32" and size > memory.left_bytes():
         raise too_large()
     try:
         raw = np.zeros(size + 2 * _LINE, np.uint8)
@@ -83,12 +76,12 @@ class Workspace:
 
     def _supply(self, region: Context, length: int) -> None:
         used = self._used(region)
-        memory = aligned_zeros(length, np.float64)
+        larger = aligned_zeros(length, np.float64)
         if used:
-            memory[:used] = self.regions[region][:used]
-        self.regions[region], self.starts[region] = memory, address_of(memory)
+            larger[:used] = self.regions[region][:used]
+        self.regions[region], self.starts[region] = larger, address_of(larger)
         self.words[region] = self.starts[region] + 8 * used
-        self.words[_ENDS[region]] = self.starts[region] + memory.nbytes
+        self.words[_ENDS[region]] = self.starts[region] + larger.nbytes
 
     def clear_tape(self) -> None:
         self.words[Context.TAPE] = self.starts[Context.TAPE]
