@@ -164,7 +164,7 @@ class Model:
 
         hidden = [not progress, not arguments.pop("show_progress"), arguments.pop("refresh") == 0]
         arguments["progress"] = not any(hidden)
-        fit = run(self, keep=arguments.pop("variables"), **arguments)
+        fit = run(self, keep=arguments.pop("variables"), **arguments).fit
         fit._warn_of_problems()
         return fit
 

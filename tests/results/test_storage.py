@@ -1,6 +1,5 @@
 import errno
 import pickle
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -79,13 +78,3 @@ def test_other_files_are_refused(fit, tmp_path):
     for name, reason in reasons.items():
         with pytest.raises(st.DataError, match=reason):
             st.load(tmp_path / name)
-
-
-def test_a_file_of_format_1_still_holds_the_fit_of_its_program():
-    fit = st.load(Path(__file__).parent / "stan-format-1.nc")
-    x = fit.stan_variable("x", inc_warmup=True)
-    assert "grid = x * [1, 2, 3]" in fit.stancode()
-    assert x.shape == (60, 2)
-    np.testing.assert_allclose(fit.stan_variable("grid", inc_warmup=True), x[..., None] * [1, 2, 3])
-    np.testing.assert_array_equal(fit.stan_variable("pair.1", inc_warmup=True), x[:, 0] > 0)
-    assert (fit.info.seed, fit.step_size.shape) == (1, (2,))

@@ -2,16 +2,19 @@
 
 import errno
 import os
-import shutil
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from runs.support import CODE, DATA, SHORT, assert_begins, assert_same, run_out_of_time_at, sample
+from threadpoolctl import threadpool_limits
 
 import stannite as st
 from stannite import sampling
+from stannite.backends.opencl import algebra
 from stannite.sampling import archives, checkpoints, plans
 
 
@@ -132,12 +135,84 @@ def test_a_run_cannot_be_shortened(finished):
         sampling.resume(finished, iter_sampling=50)
 
 
+@pytest.fixture
+def synced(monkeypatch):
+    """Saves are as those of a long run."""
+    monkeypatch.setattr(checkpoints, "SHORTEST_INTERVAL", 0.001)
+
+
+def cut_short(path):
+    os.truncate(path, 700)
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-5 if path.suffix == ".bin" else content.index(b"iter_sampling") + 16] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("spoil", [cut_short, flip_a_bit])
 @pytest.mark.parametrize("name", ["call.npz", "chains.npz", "draws-60.bin"])
-def test_damage_is_reported(finished, name, tmp_path):
-    shutil.copytree(finished, tmp_path / "run")
-    os.truncate(tmp_path / "run" / name, 700)
-    with pytest.raises(st.DataError, match=f"{name}' is damaged"):
-        sample(checkpoint=tmp_path / "run")
+def test_damage_is_reported(synced, name, spoil, tmp_path):
+    sample(checkpoint=tmp_path)
+    spoil(tmp_path / name)
+    for opening in (lambda: sample(checkpoint=tmp_path), lambda: st.load(tmp_path)):
+        with pytest.raises(st.DataError, match=f"{name}' is damaged"):
+            opening()
+
+
+@pytest.mark.parametrize(("name", "spoil"), [("latest.npz", cut_short), ("draws-60.bin", flip_a_bit)])
+def test_a_power_cut_after_a_short_call_leaves_the_save_before_it(name, spoil, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "SHORTEST_INTERVAL", 0.001)
+        part = stopped_at(110, monkeypatch, checkpoint=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "SHORTEST_INTERVAL", 1e4)
+        patch.delattr(os, "fsync")
+        whole = sample(checkpoint=tmp_path)
+    spoil(tmp_path / name)
+    with pytest.warns(st.StanniteWarning, match="last few seconds"):
+        assert st.load(tmp_path).draws().equals(part.draws())
+    assert_same(sample(checkpoint=tmp_path), whole)
+
+
+def test_no_save_counts_draws_that_a_new_start_overwrites(synced, tmp_path, monkeypatch):
+    def die(_):
+        raise MemoryError
+
+    stopped_at(50, monkeypatch, checkpoint=tmp_path, save_warmup=True)
+    monkeypatch.setattr(plans, "compiler_identity", lambda: "later")
+    monkeypatch.setattr(checkpoints, "SHORTEST_INTERVAL", 1e4)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(checkpoints.Checkpoint, "save", die)
+        sample(checkpoint=tmp_path, save_warmup=True)
+    assert not sample(checkpoint=tmp_path, save_warmup=True).info.partial
+
+
+def test_one_run_at_a_time_has_a_folder_and_anyone_may_read_it(finished):
+    script = "import sys, pathlib; from stannite.sampling.locks import locked\n"
+    script += "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+
+    def assert_refused():
+        with pytest.raises(st.SamplingError, match="in use by another run"):
+            sample(checkpoint=finished)
+        assert_same(st.load(finished), sample())
+
+    with subprocess.Popen([sys.executable, "-c", script, finished], stdin=-1, stdout=-1) as other:
+        other.stdout.readline()
+        assert_refused()
+        other.kill()
+    with checkpoints.opened(finished):
+        assert_refused()
+    sample(checkpoint=finished)
+
+
+def test_a_checkpoint_in_warmup_has_no_draws_to_load(tmp_path, monkeypatch):
+    with pytest.raises(st.DataError, match="There is no checkpoint"):
+        st.load(tmp_path)
+    stopped_at(50, monkeypatch, checkpoint=tmp_path)
+    with pytest.raises(st.DataError, match="no draws after warm-up yet"):
+        st.load(tmp_path)
 
 
 def test_other_files_and_later_formats_are_left_alone(finished, tmp_path, monkeypatch):
@@ -157,7 +232,7 @@ def test_a_pickle_is_never_loaded(tmp_path):
     assert "allow_pickle" in str(caught.value.__cause__)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+def test_a_full_disk_leaves_the_last_checkpoint_whole(synced, tmp_path, monkeypatch):
     def full(file, **_):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "full")
@@ -167,7 +242,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(st.DataError, match=r"chains\.npz.*No space left"):
         patch.setattr(np, "savez", full)
         sample(checkpoint=tmp_path)
-    assert (tmp_path / "chains.npz").read_bytes() == before and len(list(tmp_path.iterdir())) == 3
+    assert (tmp_path / "chains.npz").read_bytes() == before and len(list(tmp_path.iterdir())) == 4
     assert_same(sample(checkpoint=tmp_path), sample())
 
 
@@ -186,7 +261,7 @@ def test_a_full_disk_under_the_draws_is_no_failure_of_a_chain(tmp_path, monkeypa
     assert_same(sample(checkpoint=tmp_path), sample())
 
 
-def test_a_checkpoint_does_not_grow_with_the_draws(tmp_path):
+def test_a_checkpoint_does_not_grow_with_the_draws(synced, tmp_path):
     sizes = []
     for length in (100, 5000):
         sample(checkpoint=tmp_path / str(length), iter_sampling=length)
@@ -231,3 +306,30 @@ def test_the_plan_outlasts_a_change_in_the_cost_model(opencl_device, tmp_path, m
     assert sample(device="auto").info.device == "cpu"
     assert_same(fit := sample(checkpoint=tmp_path, device="auto"), whole)
     assert fit.info.device == opencl_device
+
+
+FACTORED = """
+transformed data { matrix[40, 40] root = cholesky_decompose(add_diag(rep_matrix(0.3, 40, 40), 1.1)); }
+parameters { real x; } model { x ~ normal(sum(root), 1); } generated quantities { real z = x; }
+"""
+
+
+def test_transformed_data_are_computed_where_they_were(opencl_device, tmp_path, monkeypatch):
+    device, ran = next(each for each in st.devices() if each.id == opencl_device), []
+    monkeypatch.setattr(algebra, "run_once", lambda *given, run=algebra.run_once: ran.append(run(*given)))
+    with monkeypatch.context() as patch:
+        patch.setattr(plans.Placer, "for_once", lambda *_: device)
+        sample({}, FACTORED, checkpoint=tmp_path)
+    sample({}, FACTORED)
+    assert len(ran) == 1
+    sample({}, FACTORED, checkpoint=tmp_path, iter_sampling=70)
+    assert len(ran) == 2
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (2, 1)])
+def test_a_blas_is_held_to_its_threads_or_the_fit_says_so(before, after, tmp_path):
+    sample({}, FACTORED)  # it loads the library
+    for threads, length in ((before, 60), (after, 70)):
+        with threadpool_limits(threads):
+            fit = sample({}, FACTORED, checkpoint=tmp_path, iter_sampling=length)
+    assert any("another build or machine" in each for each in fit.warnings) == (after < before)

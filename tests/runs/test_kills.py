@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,10 @@ from runs.support import assert_same, run_out_of_time_at
 
 import stannite as st
 from stannite.cli import main
-from stannite.sampling.checkpoints import Checkpoint
+from stannite.sampling.folders import read_folder
 
 FORMULA = "calls ~ hour + (1 | desk)"
 ARGUMENTS = {"family": "poisson", "chains": 4, "iter": 1000, "warmup": 500, "seed": 3, "device": "cpu"}
-STORED = Path(__file__).with_name("format_1")
 
 VICTIM = f"""
 import sys, numpy, psutil, stannite
@@ -27,12 +25,12 @@ from stannite.sampling import checkpoints
 table, folder, moment = sys.argv[1:]
 checkpoints.SHORTEST_INTERVAL, checkpoints._WORK_FOR_A_SAVE = 0.005, 0
 pacing.next_length = lambda *_: 20
-savez, write, poll = numpy.savez, checkpoints.Checkpoint._write, run.Run.poll
+savez, write, poll = numpy.savez, checkpoints.Checkpoint._write_chains, run.Run.poll
 saved = [0]
 
-def write_and_count(checkpoint, records):
-    write(checkpoint, records)
-    saved[0] = min(each.snapshot.tally.iteration for each in records.values())
+def write_and_count(checkpoint, noted, **options):
+    write(checkpoint, noted, **options)
+    saved[0] = min(each.snapshot.tally.iteration for each, _ in noted.values())
 
 def poll_and_die(sampler, chain):
     poll(sampler, chain)
@@ -45,7 +43,7 @@ def write_half_and_die(file, **arrays):
         file.truncate(file.tell() // 2)
         psutil.Process().kill()
 
-numpy.savez, checkpoints.Checkpoint._write, run.Run.poll = write_half_and_die, write_and_count, poll_and_die
+numpy.savez, checkpoints.Checkpoint._write_chains, run.Run.poll = write_half_and_die, write_and_count, poll_and_die
 # A slow disk must not let the chains run far past the last checkpoint.
 checkpoints.Checkpoint.save_if_due = checkpoints.Checkpoint.save
 stannite.brm({FORMULA!r}, table, checkpoint=folder, cores=1, **{ARGUMENTS!r})
@@ -87,7 +85,7 @@ def killed(table, whole, tmp_path_factory):
             [sys.executable, "-c", VICTIM, table, folder, moment], capture_output=True, text=True
         )
         assert done.returncode and "Traceback" not in done.stderr, done.stderr
-        reached.append([each.snapshot.tally.iteration for each in Checkpoint(folder).records.values()])
+        reached.append([each.snapshot.tally.iteration for each in read_folder(folder).records.values()])
     return folder, np.array(reached)
 
 
@@ -109,10 +107,12 @@ def test_the_error_says_whether_the_data_or_the_formula_changed(table, folder):
     other = pd.read_csv(table, dtype={"desk": str})
     other.loc[0, "calls"] += 100
     for changed, named in (
-        ({"table": other}, "the data "),
+        ({"table": other}, r"the data \(`calls`\)."),
         ({"formula": "calls ~ 1 + (1 | desk)"}, "the formula."),
         ({"family": "negbinomial"}, "the family."),
         ({"prior": st.prior("normal(0, 1)")}, "the priors."),
+        ({"sample_prior": "only"}, "`sample_prior`."),
+        ({"save_pars": {"all": True}}, "`save_pars`."),
     ):
         with pytest.raises(st.SamplingError, match=f"What changed: {named}"):
             brm(**{"table": table, "checkpoint": folder} | changed)
@@ -142,16 +142,3 @@ def test_a_command_that_stops_early_saves_what_it_has_and_exits_with_3(table, tm
     assert (
         command(monkeypatch, "resume", tmp_path) == command(monkeypatch, "resume", tmp_path / "absent") == 1
     )
-
-
-def test_a_checkpoint_of_format_1_still_goes_on(tmp_path, monkeypatch):
-    """Never make this one again. It was stopped in sampling, and has no build's identity."""
-    folder = shutil.copytree(STORED, tmp_path / "run")
-    # The slope follows the seven statistics and the intercept.
-    stored = np.fromfile(folder / "draws-400.bin").reshape(2, 400, -1)[:, :20, 8]
-    assert command(monkeypatch, "resume", folder, "--output", tmp_path / "fit.nc") == 0
-    fit = st.load(tmp_path / "fit.nc")
-    assert np.array_equal(fit.variable("b_x")[:, :20], stored) and stored.all()
-    assert any("No draw is lost" in each for each in fit.warnings)
-    slope = np.polyfit(fit.data["x"], fit.data["y"], 1)[0]
-    assert fit.variable("b_x")[:, 100:].mean() == pytest.approx(slope, abs=0.03)

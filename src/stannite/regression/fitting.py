@@ -17,15 +17,9 @@ from stannite.regression.fit import FormulaFit, formula_fit, restore
 from stannite.regression.options import one_of
 from stannite.regression.runs import Run
 from stannite.results.contents import Contents
+from stannite.results.files import FilePath, local_path, require_writable, temporary_beside
 from stannite.results.fit import contents_of
-from stannite.results.storage import (
-    FilePath,
-    local_path,
-    read_fit,
-    reading,
-    require_writable,
-    temporary_beside,
-)
+from stannite.results.storage import read_fit, reading
 
 # These serve one call, and are not among the settings that a refit takes over.
 _MEANS: Final = {"checkpoint": None, "time_limit": None, "stream": False, "executor": None}

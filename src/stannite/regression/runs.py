@@ -10,18 +10,18 @@ from stannite.compiler.interface import outputs as declared_outputs
 from stannite.errors import SamplingError, StartError
 from stannite.formula import FormulaModel, Output
 from stannite.formula.naming import reported_variables
-from stannite.formula.saving import packed, unpacked
 from stannite.formula.wording import did_you_mean
 from stannite.model import Model
 from stannite.notices import warn
 from stannite.regression import settings
 from stannite.regression.fit import FormulaFit, formula_fit
 from stannite.regression.options import one_of, whole_number
+from stannite.regression.origins import origin_of, stored_model, stored_settings
 from stannite.results import Fit, Mode
 from stannite.results.contents import Attachment
 from stannite.results.fit import contents_of
 from stannite.sampling import run
-from stannite.sampling.calls import Origin
+from stannite.sampling.nuts import Drawn
 
 _APPROXIMATIONS: Final[dict[str, Any]] = {
     "pathfinder": Model.pathfinder,
@@ -142,8 +142,10 @@ class Run:
                 f'`algorithm="{self.algorithm}"` runs no chains, so it takes no `{unused[0]}`.'
             )
         if means.get("checkpoint") is not None:
-            means["origin"] = self._origin(model)
-        drawn = self._draw(model, program, _to_keep(outputs, own_names), means or {"whole": True})
+            means["origin"] = origin_of(model, outputs, own_names, self._to_repeat())
+        drawn, stored = self._draw(model, program, _to_keep(outputs, own_names), means or {"whole": True})
+        if stored:
+            model, outputs, own_names = stored_model(stored)
         return self._named(model, drawn, outputs, own_names)
 
     def _named(
@@ -161,21 +163,10 @@ class Run:
         dims = {name: variables[name].shape[2:] for name in _to_keep(outputs, own_names)}
         return formula_fit(model, dims, self._to_repeat(), contents)
 
-    def _origin(self, model: FormulaModel) -> Origin:
-        saved, arrays = model.to_saved()
-        recipe = replace(model.recipe, formula=model.recipe.with_families).to_saved()
-        responses = recipe["formula"]["responses"]
-        families = [one.pop("family") for one in responses]
-        parts = {"the formula": recipe["formula"], "the family": families, "the priors": recipe["prior"]}
-        return Origin(
-            {name: packed(value, {}) for name, value in parts.items()},
-            Attachment({"model": saved, "settings": packed(self._to_repeat(), arrays)}, arrays),
-        )
-
-    def _draw(self, model: FormulaModel, program: Model, keep: list[str], means: Mapping[str, Any]) -> Fit:
+    def _draw(self, model: FormulaModel, program: Model, keep: list[str], means: Mapping[str, Any]) -> Drawn:
         try:
             if self.algorithm in _APPROXIMATIONS:
-                return _APPROXIMATIONS[self.algorithm](program, model.standata, **self._arguments())
+                return Drawn(_APPROXIMATIONS[self.algorithm](program, model.standata, **self._arguments()))
             return run(program, model.standata, keep=keep, **self._arguments(), **means)
         except StartError as error:
             if not (hints := model.initialization_hints):
@@ -193,13 +184,11 @@ _NAMES: Final = [each.name for each in fields(Run) if each.name != "further"]
 
 def resumed(drawn: Fit, attachment: Attachment) -> FormulaFit:
     """From the draws and the origin of a checkpoint, whose run may have been lengthened."""
-    saved, arrays = attachment
-    model, run = FormulaModel.from_saved(saved["model"], arrays), Run(**unpacked(saved["settings"], arrays))
+    (model, outputs, own_names), run = stored_model(attachment), Run(**stored_settings(attachment))
     warmup = run.iter // 2 if run.warmup is None else run.warmup
     if warmup + drawn.info.iter_sampling > run.iter:
         run = replace(run, iter=warmup + drawn.info.iter_sampling, warmup=warmup)
-    choices = settings.what_to_save(run.save_pars)
-    return run._named(model, drawn, *_to_save(model, Model(code=drawn.stancode()), choices))
+    return run._named(model, drawn, outputs, own_names)
 
 
 def _to_keep(outputs: list[Output], own_names: list[str]) -> list[str]:

@@ -17,10 +17,10 @@ from stannite.results.contents import Contents, Draws
 from stannite.results.csv_files import StanCsv, parse_file
 from stannite.results.csv_names import STATISTIC_COLUMNS, Scalar, parse_column
 from stannite.results.draws import scalars_of
+from stannite.results.files import FilePath, local_path
 from stannite.results.fit import Fit
 from stannite.results.info import APPROXIMATIONS, FIXED_PARAM, NUTS, Info
 from stannite.results.mode import Mode
-from stannite.results.storage import FilePath, local_path
 
 CsvPaths = FilePath | Iterable[FilePath]
 

@@ -13,8 +13,8 @@ from stannite.notices import warn
 from stannite.results.contents import Contents, variables_of
 from stannite.results.csv_names import STATISTIC_COLUMNS, spell_column
 from stannite.results.draws import shape_of
+from stannite.results.files import FilePath, local_path, temporary_beside
 from stannite.results.info import APPROXIMATIONS, FIXED_PARAM, NUTS
-from stannite.results.storage import FilePath, local_path, temporary_beside
 from stannite.version import VERSION
 
 _BLOCK_VALUES: Final = 2**18

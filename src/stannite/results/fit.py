@@ -26,8 +26,9 @@ from stannite.results.draws import (
     select,
     shape_of,
 )
+from stannite.results.files import FilePath
 from stannite.results.info import FIXED_PARAM
-from stannite.results.storage import FilePath, write_fit
+from stannite.results.storage import write_fit
 from stannite.results.tuples import nest
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from stannite.results import report
 from stannite.results.contents import Contents
 from stannite.results.draws import LOG_DENSITY, scalars_of
+from stannite.results.files import FilePath
 from stannite.results.fit import Fit
-from stannite.results.storage import FilePath
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,11 +2,9 @@
 
 import json
 import os
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -14,12 +12,12 @@ import numpy as np
 from stannite.errors import DataError
 from stannite.results.containers import SAMPLE_STATS_NAMES, arviz_groups, dim_names, posterior_names
 from stannite.results.contents import Attachment, Contents, Draws, variables_of
+from stannite.results.files import FilePath, local_path, temporary_beside
 from stannite.results.info import Info
 
 if TYPE_CHECKING:
     import xarray as xr
 
-FilePath = str | os.PathLike[str]
 
 _FORMAT: Final = 1
 _FORMAT_ATTRIBUTE: Final = "stannite_format"
@@ -55,12 +53,6 @@ def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None 
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         temporary.replace(destination)
-
-
-def require_writable(path: FilePath) -> None:
-    """Fail now, rather than after a long run, if `write_fit` could not write here."""
-    with temporary_beside(path):
-        pass
 
 
 def read_fit(path: FilePath) -> tuple[Contents, Attachment | None]:
@@ -132,29 +124,3 @@ def _dataset(arrays: dict[str, Any]) -> "xr.Dataset":
     import xarray as xr
 
     return xr.Dataset({name: (dim_names(name, np.ndim(values)), values) for name, values in arrays.items()})
-
-
-def local_path(path: FilePath) -> Path:
-    """An absolute path is never taken for a web address."""
-    if not isinstance(path, str | os.PathLike):
-        raise DataError(f"Expected the path of a file, not {type(path).__name__}.")
-    return Path(path).expanduser().resolve()
-
-
-@contextmanager
-def temporary_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    """An empty file that can be renamed to the destination at a stroke, and is gone afterwards."""
-    destination = local_path(path)
-    temporary = destination.parent / f".stannite-{secrets.token_hex(8)}.tmp"
-    try:
-        if destination.exists() and not destination.is_file():
-            raise DataError(f"Cannot write {os.fspath(path)!r}: it exists, and is not a regular file.")
-        temporary.touch(exist_ok=False)
-        yield temporary, destination
-    except (OSError, RuntimeError) as error:
-        # HDF5 reports some failed writes as a RuntimeError, and buries the cause of others in a long text.
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise DataError(f"Cannot write {os.fspath(path)!r}: {reason}.") from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()

@@ -18,7 +18,7 @@ from stannite.results import Approximation, Fit, Mode, preload_diagnostics
 from stannite.results.contents import Contents
 from stannite.results.csv_reading import read_cmdstan_csv
 from stannite.results.draws import scalars_of
-from stannite.results.storage import FilePath
+from stannite.results.files import FilePath
 from stannite.sampling import optimization
 from stannite.sampling.execution import Execution, Stream, Where, settings_of
 from stannite.sampling.quantities import points_of

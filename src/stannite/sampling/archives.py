@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.results.storage import temporary_beside
+from stannite.results.files import temporary_beside
 
 FORMAT: Final = 1
 
@@ -30,16 +30,22 @@ def _split(value: Any) -> tuple[str, dict[str, NDArray[Any]]]:
     return json.dumps(value, default=set_aside), arrays
 
 
-def write_archive(path: Path, value: Any) -> None:
+class DamagedError(DataError):
+    """A file is not as it was written."""
+
+
+def write_archive(path: Path, value: Any, *, synced: bool = True) -> None:
+    """Only one that is `synced` is sure to outlive a power cut."""
     text, arrays = _split({"format": FORMAT, "value": value})
     arrays["manifest"] = np.frombuffer(text.encode(), np.uint8)
     with temporary_beside(path) as (temporary, destination):
-        with temporary.open("wb") as file:
+        with temporary.open("r+b") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
-            file.flush()
-            os.fsync(file.fileno())
+            if synced:
+                file.flush()
+                os.fsync(file.fileno())
         temporary.replace(destination)
-        if os.name == "posix":  # there a new name outlives a power cut only once its folder is on the disk
+        if synced and os.name == "posix":  # there a new name lasts only once its folder is on the disk
             folder = os.open(path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
@@ -60,12 +66,12 @@ def read_archive(path: Path) -> Any:
         return manifest["value"]
     except OSError as error:
         raise DataError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from None
-    except (zipfile.BadZipFile, EOFError, ValueError, LookupError, TypeError) as error:
+    except (zipfile.BadZipFile, EOFError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise damaged(path) from error
 
 
-def damaged(path: Path) -> DataError:
-    return DataError(
+def damaged(path: Path) -> DamagedError:
+    return DamagedError(
         f"{str(path)!r} is damaged.", hint="Restore a copy of the whole checkpoint, or delete it."
     )
 

@@ -5,25 +5,18 @@ from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stannite.bound.model import BoundModel
-from stannite.bound.tables import shaped, variables_in
-from stannite.compiler import interface
+from stannite.bound.tables import variables_in
 from stannite.errors import DeviceError
 from stannite.inference.inverse_metric import Floats, as_arrays
-from stannite.inference.state import Statistic
 from stannite.results import Info
 from stannite.results.contents import Contents, Draws
 from stannite.results.info import FIXED_PARAM
 from stannite.sampling.calls import Call
-from stannite.sampling.leaves import outer_axes
+from stannite.sampling.layouts import Layout
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.stores import Store
 
-_STATISTICS: Final = {
-    "steps" if each is Statistic.LEAPFROG_STEPS else each.name.lower(): each for each in Statistic
-}
 _PHASES: Final = ("compilation", "initialization", "running", "generated_quantities")
 
 
@@ -72,11 +65,11 @@ def partial_note(call: Call, progress: Progress, cause: str | None, folder: Path
 
 def assemble(
     call: Call,
-    target: BoundModel,
+    layout: Layout,
     progress: Progress,
     store: Store,
     partial: str | None,
-    setup_seconds: float,
+    setup_seconds: float = 0.0,
 ) -> Contents:
     """`partial` says why, if the run did not reach its end."""
     settings, warmup = call.settings, call.settings.kept_warmup
@@ -86,10 +79,10 @@ def assemble(
     records, table = [progress.records[each] for each in chains], store.table(chains, warmup + count)
 
     def draws_in(rows: Floats) -> Draws:
-        names = ["lp"] if call.fixed else _STATISTICS
-        statistics: dict[str, NDArray[Any]] = {name: rows[..., _STATISTICS[name]] for name in names}
-        columns = shaped(target.scales.columns(call.keep))
-        return Draws(variables_in(rows[..., len(Statistic) :], columns, store.as_integers), statistics)
+        places = {name: at for at, name in enumerate(layout.statistics) if name == "lp" or not call.fixed}
+        values = rows[..., len(layout.statistics) :]
+        variables = variables_in(values, layout.variables, store.as_integers)
+        return Draws(variables, {name: rows[..., at] for name, at in places.items()})
 
     variables, statistics = draws_in(table[:, warmup:])
     own: dict[str, Any] = {"algorithm": FIXED_PARAM}
@@ -120,7 +113,7 @@ def assemble(
         stancode=call.stancode,
         outputs=[_output(record) for record in records],
         notes=[*([partial] if partial else []), *_notes(records)],
-        outer_axes=outer_axes(interface.outputs(target.binding.program)),
+        outer_axes=layout.outer_axes,
     )
     standings = [record.snapshot.standing for record in records if record.snapshot.standing]
     if len(standings) == len(records):

@@ -1,7 +1,7 @@
 """All that decides a run's draws, in a form that can be saved or sent to a worker."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
@@ -31,10 +31,10 @@ class Call:
 
 
 class Origin(NamedTuple):
-    """What wrote the program. `parts` are its own arguments, by the names that an error should use."""
+    """What wrote the program. It names what has changed since an earlier attachment, in the user's terms."""
 
-    parts: Mapping[str, Any]
     attachment: Attachment
+    changes_since: Callable[[Attachment], list[str]]
 
 
 def with_includes(sources: Sequence[Source]) -> Source:

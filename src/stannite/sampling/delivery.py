@@ -15,16 +15,13 @@ from stannite.inference.inverse_metric import Floats
 from stannite.inference.state import Statistic
 from stannite.sampling.calls import Call
 from stannite.sampling.execution import Stream, random_stream
+from stannite.sampling.layouts import layout_of
 from stannite.sampling.records import Log
 
 # Takes a chain's place in the fit, the number of a draw, and rows from there: each `Statistic`, then the variables.
 Write: TypeAlias = Callable[[int, int, Floats], None]
 
 _PIECE_REALS: Final = 2**21
-
-
-def row_width(target: BoundModel, keep: Sequence[str] | None) -> int:
-    return len(Statistic) + sum(each.where.stop - each.start for each in target.scales.columns(keep))
 
 
 class Delivery:
@@ -39,7 +36,7 @@ class Delivery:
         self._of_thread = threading.local()
         # On a device, each batch takes much memory and all of the processors.
         self._turn = nullcontext() if isinstance(target.scales.constraining, CpuProgram) else threading.Lock()
-        self.longest_piece = max(1, _PIECE_REALS // max(row_width(target, call.keep), target.dim))
+        self.longest_piece = max(1, _PIECE_REALS // max(layout_of(target, call.keep).width, target.dim))
 
     def __call__(self, chain: int, first: int, rows: Floats) -> None:
         warmup = self._settings.kept_warmup

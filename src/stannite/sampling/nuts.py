@@ -1,25 +1,28 @@
-"""Runs chains on a model, with NUTS or with the parameters fixed: from the user's arguments, or a checkpoint's."""
+"""Runs chains on a model, with NUTS or with the parameters fixed, from the user's arguments."""
 
 import difflib
 from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Real
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from stannite import language
 from stannite.backends.devices import AUTO, requested_ids
+from stannite.bound.model import BoundModel
 from stannite.compiler import interface
 from stannite.data import Values, as_mapping
-from stannite.errors import DataError, SamplingError
+from stannite.errors import SamplingError
 from stannite.inference import Settings
 from stannite.inference.arguments import invalid, switch, whole_number
 from stannite.results import Fit
 from stannite.results.contents import Attachment
-from stannite.results.storage import FilePath, local_path
+from stannite.results.files import FilePath, local_path
 from stannite.sampling.calls import Call, Origin, with_includes
-from stannite.sampling.checkpoints import Checkpoint
+from stannite.sampling.changes import refuse, require_same
+from stannite.sampling.checkpoints import opened
 from stannite.sampling.execution import settings_of
 from stannite.sampling.leaves import plain_data
 from stannite.sampling.running import Means, Runner
@@ -32,12 +35,75 @@ if TYPE_CHECKING:
 _TUNING: Final = ("iter_warmup", "save_warmup", "adapt_delta", "max_treedepth", "step_size", "metric")
 
 
+class Drawn(NamedTuple):
+    """If the program was a checkpoint's, `stored` is the attachment of whatever wrote it."""
+
+    fit: Fit
+    stored: Attachment | None = None
+
+
 def run(
     model: "Model",
     data: Values,
     *,
-    keep: str | Collection[str] | None = None,
+    checkpoint: FilePath | None = None,
+    time_limit: float | None = None,
+    stream: bool | FilePath = False,
+    executor: Executor | None = None,
+    whole: bool = False,
+    **arguments: Any,
+) -> Drawn:
+    """With `whole`, whatever would make a partial fit is raised."""
+    stop, folder = Stop(time_limit), None if checkpoint is None else local_path(checkpoint)
+    if not isinstance(stream, bool | str | PathLike):
+        raise invalid("stream", "True, False or a folder", stream)
+    if folder and not isinstance(stream, bool) and local_path(stream) != folder:
+        raise SamplingError("With a checkpoint, draws can be streamed only to its folder.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise SamplingError(
+            f"`executor` must be one of `concurrent.futures`, not a {type(executor).__name__}.",
+            hint="A Dask client gives one with `get_executor()`.",
+        )
+    with opened(folder) if folder else nullcontext() as held:
+        return _draw(model, data, Means(stop, held, stream, executor, whole), **arguments)
+
+
+def _draw(
+    model: "Model",
+    data: Values,
+    means: Means,
+    *,
     inits: Inits = None,
+    origin: Origin | None = None,
+    **arguments: Any,
+) -> Drawn:
+    """A checkpoint that no chain has reached yet may be taken over."""
+    program, held, stored = model._program, means.checkpoint, None
+    found = held.found if held else None
+    if found and arguments.get("seed") is None:
+        arguments["seed"] = found.call.settings.seed
+    call = _asked_for(model, data, inits, **arguments)
+    if held and found and found.records and origin and (stored := found.attachment):
+        refuse(held.folder, origin.changes_since(stored))
+        # Another release may write another program, and another machine may round its data otherwise.
+        old = found.call
+        call = replace(call, source=old.source, stancode=old.stancode, data=old.data, keep=old.keep)
+        program = language.load(call.source)
+    runner = Runner(program, call, means)
+    call = _completed(call, inits, runner.target)
+    if held or means.executor:
+        call = replace(call, data=plain_data(program, call.data))
+    if held and found and found.records:
+        require_same(held.folder, found.call, call)
+    return Drawn(runner.fit(call, origin.attachment if origin else None), stored)
+
+
+def _asked_for(
+    model: "Model",
+    data: Values,
+    inits: Inits,
+    *,
+    keep: str | Collection[str] | None = None,
     metric: Any = None,
     inv_metric: Any = None,
     fixed_param: bool = False,
@@ -45,96 +111,40 @@ def run(
     device: Any = "auto",
     opencl_ids: Sequence[int] | None = None,
     precision: str = "auto",
-    checkpoint: FilePath | None = None,
-    time_limit: float | None = None,
-    stream: bool | FilePath = False,
-    executor: Executor | None = None,
-    whole: bool = False,
-    origin: Origin | None = None,
     **choices: Any,
-) -> Fit:
-    """`choices` are those of `Settings`, where None is the default. `keep` names the variables to keep.
-
-    With `whole`, whatever would make a partial fit is raised. A checkpoint keeps `origin` for `resume`.
-    """
-    means = _means(checkpoint, time_limit, stream, executor, whole)
-    saved, program = means.checkpoint, model._program
+) -> Call:
+    """`choices` are those of `Settings`, where None is the default. `keep` names the variables to keep."""
     if switch("fixed_param", fixed_param):
         choices["adapt_engaged"] = False
-    if saved and saved.call and choices.get("seed") is None:
-        choices["seed"] = saved.call.settings.seed
     settings = settings_of(inits, **metric_settings(metric, inv_metric), **choices)
     if fixed_param:
         _refuse_tuning(settings)
-    call = Call(
-        source=with_includes(program.sources),
+    if threads_per_chain is not None:
+        threads_per_chain = whole_number("threads_per_chain", threads_per_chain, 1)
+    return Call(
+        source=with_includes(model._program.sources),
         stancode=model.code(),
         data=as_mapping(data, "data"),
         settings=settings,
         inits=(),
-        keep=_names_to_keep(keep, program),
+        keep=_names_to_keep(keep, model._program),
         fixed=fixed_param,
         devices=[
             model._default_device if each == AUTO else each for each in requested_ids(device, opencl_ids)
         ],
         precision=precision,
-        threads=None
-        if threads_per_chain is None
-        else whole_number("threads_per_chain", threads_per_chain, 1),
+        threads=threads_per_chain,
     )
-    runner = Runner(program, call, means)
+
+
+def _completed(call: Call, inits: Inits, target: BoundModel) -> Call:
+    """With what only the target can tell."""
+    settings = call.settings
     starts = inits_by_chain(
-        None if isinstance(inits, Real) else inits, settings.starts, runner.target, settings.seed
+        None if isinstance(inits, Real) else inits, settings.starts, target, settings.seed
     )
     call = replace(call, inits=[start for start in starts for _ in range(settings.chains // settings.starts)])
-    if not runner.target.dim:
-        call = replace(call, fixed=True, settings=replace(settings, save_warmup=False))
-    if saved or executor:
-        call = replace(call, data=plain_data(program, call.data))
-    if saved:
-        saved.require_same(call, origin)
-    return runner.fit(call, origin)
-
-
-def resume(
-    checkpoint: FilePath,
-    *,
-    iter_sampling: int | None = None,
-    device: Any = None,
-    time_limit: float | None = None,
-    progress: bool = True,
-) -> tuple[Fit, Attachment | None]:
-    """Go on with the call that a checkpoint holds. A `device` moves the chains there, in any precision it has."""
-    means = _means(checkpoint, time_limit, stream=False, executor=None, whole=False)
-    if not ((saved := means.checkpoint) and (call := saved.call)):
-        raise DataError(f"There is no checkpoint in {str(checkpoint)!r}.")
-    length = call.settings.iter_sampling if iter_sampling is None else iter_sampling
-    settings = replace(call.settings, iter_sampling=length, progress=progress, parallel_chains=None)
-    call = replace(call, settings=settings, threads=None)
-    saved.require_same(call, saved.origin)
-    if device is not None:
-        call = replace(call, devices=requested_ids(device, None), precision=AUTO)
-    runner = Runner(language.load(call.source), call, means, moved=device is not None)
-    return runner.fit(call, saved.origin), saved.origin and saved.origin.attachment
-
-
-def _means(
-    checkpoint: FilePath | None, time_limit: float | None, stream: Any, executor: Any, whole: bool
-) -> Means:
-    means = Means(Stop(time_limit), None, stream, executor, whole)
-    if not isinstance(stream, bool | str | PathLike):
-        raise invalid("stream", "True, False or a folder", stream)
-    if executor is not None and not isinstance(executor, Executor):
-        raise SamplingError(
-            f"`executor` must be one of `concurrent.futures`, not a {type(executor).__name__}.",
-            hint="A Dask client gives one with `get_executor()`.",
-        )
-    if checkpoint is None:
-        return means
-    saved = Checkpoint(checkpoint)
-    if not isinstance(stream, bool) and local_path(stream) != saved.folder:
-        raise SamplingError("With a checkpoint, draws can be streamed only to its folder.")
-    return means._replace(checkpoint=saved)
+    return call if target.dim else replace(call, fixed=True, settings=replace(settings, save_warmup=False))
 
 
 def _names_to_keep(keep: Any, program: language.Program) -> list[str] | None:

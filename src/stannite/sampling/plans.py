@@ -1,14 +1,18 @@
 """Where and how a chain is computed, which decides its rounding. A chain that goes on later keeps to it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from itertools import dropwhile
-from typing import NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from stannite.backends import devices
 from stannite.backends.cache import compiler_identity
+from stannite.backends.cpu import blas
+from stannite.backends.cpu.offload import Request
 from stannite.backends.cpu.processors import host
 from stannite.backends.devices import AUTO, CPU, Precision
 from stannite.bound.binding import Binding
@@ -20,6 +24,8 @@ from stannite.errors import DeviceError
 from stannite.language import tree
 from stannite.version import VERSION
 
+_NEVER_THREADED: Final = 256  # elements of an operand
+
 
 class Plan(NamedTuple):
     device: str
@@ -28,9 +34,11 @@ class Plan(NamedTuple):
     on_host: Sequence[int]
     quantities_device: str
     quantities_on_host: Sequence[int]
+    offloads: Mapping[str, str]  # the device of each dense operation that ran once on one
+    blas_threads: int  # for those that ran on the CPU, or 0 if there were none
     version: str
     compiler: str  # a digest of its source
-    hardware: str  # a digest of the processor, the device and the libraries
+    hardware: str  # a digest of the processor, the device, the libraries and their threads
 
     def shares_state_with(self, other: "Plan") -> bool:
         """Whether the sampler's bytes mean the same in both."""
@@ -51,6 +59,8 @@ class _PlannedPlacer(Placer):
         super().__init__(request, precision, chains)
         self._plan = plan
         self.quantities = self.cpu
+        self.offloads: dict[str, str] = {}
+        self.blas_threads = 0
 
     def for_gradient(self, survey: Callable[[], Surveyed]) -> Iterator[Choice]:
         choices = super().for_gradient(survey)
@@ -67,6 +77,41 @@ class _PlannedPlacer(Placer):
         else:
             self.quantities = super().for_quantities(survey, fitting)
         return self.quantities
+
+    def for_once(self, request: Request) -> devices.Device | None:
+        if plan := self._plan:
+            found = plan.offloads.get(_name_of(request))
+            chosen = _device(found) if found else None
+        else:
+            chosen = super().for_once(request)
+        if chosen:
+            self.offloads[_name_of(request)] = chosen.id
+        return chosen
+
+    def run_once(self, request: Request) -> bool:
+        if not (is_done := super().run_once(request)):
+            self.offloads.pop(_name_of(request), None)
+            if not self.blas_threads and max(each.values.size for each in request.operands) > _NEVER_THREADED:
+                self.blas_threads = max(each["num_threads"] for each in _blas_libraries().info())
+        return is_done
+
+    def with_planned_threads(self) -> AbstractContextManager[None]:
+        """The rounding of a BLAS depends on its threads. It may be given fewer than it has, but not more."""
+        if not (self._plan and self._plan.blas_threads):
+            return nullcontext()
+        blas.link()
+        return blas.limited_to(self._plan.blas_threads)
+
+
+def _name_of(request: Request) -> str:
+    return f"{request.routine.name} {[each.shape for each in request.operands]}"
+
+
+@cache
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _device(device_id: str) -> devices.Device:
@@ -97,15 +142,16 @@ def bind_as_planned(
             precision = AUTO
         plan = plan if is_ours else None
     placer = _PlannedPlacer(request, precision, chains, plan)
-    return BoundModel(Binding(program, read_data(program, data), seed, placer.run_once), placer)
+    with placer.with_planned_threads():
+        return BoundModel(Binding(program, read_data(program, data), seed, placer.run_once), placer)
 
 
 def plan_of(target: BoundModel) -> Plan:
     """Of one that `bind_as_planned` made. Loading its code checks the indexes that it uses."""
-    choice, placer = target.choice, target.placer
-    target.scales.constraining  # noqa: B018
+    placer = target.placer
     assert isinstance(placer, _PlannedPlacer)
-    hardware = repr((host(), choice.device.id != CPU and choice.device.name, np.__version__))
+    with placer.with_planned_threads():
+        choice, _ = target.choice, target.scales.constraining
     return Plan(
         device=choice.device.id,
         device_name=choice.device.name,
@@ -113,7 +159,22 @@ def plan_of(target: BoundModel) -> Plan:
         on_host=choice.on_host,
         quantities_device=placer.quantities.device.id,
         quantities_on_host=placer.quantities.on_host,
+        offloads=dict(placer.offloads),
+        blas_threads=placer.blas_threads,
         version=VERSION,
         compiler=compiler_identity(),
-        hardware=hashlib.sha256(hardware.encode()).hexdigest(),
+        hardware=_hardware(target, placer.blas_threads),
     )
+
+
+def _hardware(target: BoundModel, blas_threads: int) -> str:
+    device, parts = target.choice.device, [host(), np.__version__, blas_threads]
+    if device.id != CPU:
+        from stannite.backends.opencl import driver
+
+        parts += [device.name, driver.find(device.id).handle.driver_version]
+    if blas_threads or target.gradient.manifest.get("blas"):
+        import scipy
+
+        parts.append(scipy.__version__)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -39,3 +39,8 @@ class Progress(NamedTuple):
 
     records: dict[int, Record]
     failures: dict[int, StanniteError]
+
+    def is_over(self, member: int, settings: Settings) -> bool:
+        return member in self.failures or (
+            member in self.records and self.records[member].is_complete(settings)
+        )

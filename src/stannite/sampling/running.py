@@ -21,12 +21,15 @@ from stannite.inference.state import vector_columns
 from stannite.language import tree
 from stannite.notices import warn
 from stannite.results import Fit
-from stannite.results.storage import FilePath, local_path
+from stannite.results.contents import Attachment
+from stannite.results.files import FilePath, local_path
 from stannite.sampling.assembly import assemble, partial_note, usable_chains
-from stannite.sampling.calls import Call, Origin
+from stannite.sampling.calls import Call
 from stannite.sampling.checkpoints import Checkpoint
 from stannite.sampling.crews import Crew, LocalCrew, RemoteCrew
-from stannite.sampling.delivery import row_width
+from stannite.sampling.delivery import Write
+from stannite.sampling.folders import Saved
+from stannite.sampling.layouts import layout_of
 from stannite.sampling.plans import Plan, bind_as_planned
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.shares import Share
@@ -36,7 +39,6 @@ from stannite.sampling.stores import (
     SURELY_FITS,
     FileStore,
     MemoryStore,
-    Shape,
     Store,
     bytes_of,
     fits_in_memory,
@@ -59,7 +61,8 @@ class Runner:
         """Checks the data. Chains that are `moved` leave the devices of their checkpoint for those of the call."""
         began = time.perf_counter()
         self._means, self._moved = means, moved
-        self._earlier: Mapping[int, Record] = dict(means.checkpoint.records) if means.checkpoint else {}
+        found = means.checkpoint.found if means.checkpoint else None
+        self._earlier: Mapping[int, Record] = found.records if found else {}
         self._shares = _shares(call, means.executor)
         self._bind: Callable[..., BoundModel] = partial(
             bind_as_planned, program, call.data, seed=call.settings.seed, chains=call.settings.chains
@@ -75,26 +78,27 @@ class Runner:
         )
         return self._bind(device, call.precision, plan=None if self._moved else plan)
 
-    def fit(self, call: Call, origin: Origin | None = None) -> Fit:
+    def fit(self, call: Call, attachment: Attachment | None) -> Fit:
         """`call` may have been completed since, with what only the target could tell."""
         stop, checkpoint = self._means.stop, self._means.checkpoint
+        run = Saved(call, layout_of(self.target, call.keep), attachment)
         try:
             with ExitStack() as stack:
-                store = stack.enter_context(closing(self._store(call, origin)))
+                store = stack.enter_context(closing(self._store(run)))
                 if checkpoint:
                     stack.callback(checkpoint.close)
                 threads = stack.enter_context(ThreadPoolExecutor(len(self._shares), "stannite-share"))
-                crews = self._crews(call, store, threads)
+                crews = self._crews(call, checkpoint.write if checkpoint else store.write, threads)
                 with stop.catching_signals():
                     progress = supervise(crews, call.settings, self._earlier, checkpoint, stop)
                 note = self._shortfall(call, progress)
-                return Fit(**assemble(call, self.target, progress, store, note, self._setup_seconds))
+                return Fit(**assemble(call, run.layout, progress, store, note, self._setup_seconds))
         except WriteError as error:
             hint = "Make room, and repeat the call: the last checkpoint is whole." if checkpoint else None
             raise DataError(error.args[0].message, hint=hint) from None
 
-    def _store(self, call: Call, origin: Origin | None) -> Store:
-        settings, stream, checkpoint = call.settings, self._means.stream, self._means.checkpoint
+    def _store(self, run: Saved) -> Store:
+        settings, stream, checkpoint = run.call.settings, self._means.stream, self._means.checkpoint
         here = 0 if self._means.executor else settings.chains
         needed = 8 * here * self.target.dim * vector_columns(settings.max_treedepth)
         # Before anything is allocated, since a system may promise memory that it does not have.
@@ -104,10 +108,10 @@ class Runner:
                 "which is more memory than there is.",
                 hint=FEWER_DRAWS,
             )
-        shape: Shape = (settings.chains, settings.kept, row_width(self.target, call.keep))
+        shape = run.shape
         mapped = stream is not False or not fits_in_memory(shape)
         if checkpoint:
-            return checkpoint.begin(call, origin, shape, mapped=mapped)
+            return checkpoint.begin(run, mapped=mapped)
         if not mapped:
             return MemoryStore(shape)
         folder = Path(tempfile.gettempdir()) if isinstance(stream, bool) else local_path(stream)
@@ -119,28 +123,25 @@ class Runner:
             )
         return store
 
-    def _crews(self, call: Call, store: Store, threads: Executor) -> list[Crew]:
+    def _crews(self, call: Call, write: Write, threads: Executor) -> list[Crew]:
         if executor := self._means.executor:
             call = replace(call, threads=call.threads or 1)  # a worker may share its machine
             return [
-                RemoteCrew(call, device, members, self._earlier, store.write, executor)
+                RemoteCrew(call, device, members, self._earlier, write, executor)
                 for device, members in self._shares
             ]
         targets = [self.target, *(self._target(call, share) for share in range(1, len(self._shares)))]
         return [
-            LocalCrew(Share(call, target, members, self._earlier, store.write), threads)
+            LocalCrew(Share(call, target, members, self._earlier, write), threads)
             for target, (_, members) in zip(targets, self._shares, strict=True)
         ]
 
     def _shortfall(self, call: Call, progress: Progress) -> str | None:
         """What a partial fit must say. Where there can be no fit, the cause is raised."""
-        settings, (records, failures) = call.settings, progress
+        settings, failures = call.settings, progress.failures
         stop, checkpoint = self._means.stop, self._means.checkpoint
         folder = checkpoint.folder if checkpoint else None
-        stopped = any(
-            each not in failures and not (each in records and records[each].is_complete(settings))
-            for each in range(settings.chains)
-        )
+        stopped = not all(progress.is_over(each, settings) for each in range(settings.chains))
         is_usable = not self._means.whole and bool(usable_chains(call, progress)[0])
         if not is_usable:
             stop.pass_on()

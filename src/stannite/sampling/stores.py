@@ -24,6 +24,7 @@ Shape: TypeAlias = tuple[int, int, int]
 _REAL: Final = np.dtype("<f8")
 _SHARE_OF_MEMORY: Final = 0.5  # of what is free: integers and summaries need some too
 SURELY_FITS: Final = 2**24  # bytes: to ask the system takes longer than a small fit can spare
+_LARGEST_COPY: Final = 2**26  # bytes: to read more draws back would cost as much as to write them
 _PIECE_REALS: Final = 2**20
 FEWER_DRAWS: Final = (
     "Look for a size that is far larger than was meant, or keep fewer variables, or fewer draws with `thin`."
@@ -36,6 +37,14 @@ def bytes_of(shape: Shape) -> int:
 
 def fits_in_memory(shape: Shape) -> bool:
     return bytes_of(shape) <= SURELY_FITS or bytes_of(shape) <= _SHARE_OF_MEMORY * memory.free_bytes()
+
+
+def is_worth_mapping(shape: Shape) -> bool:
+    return bytes_of(shape) > _LARGEST_COPY
+
+
+def as_bytes(rows: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(rows, rows.dtype.newbyteorder("<")).ravel().view(np.uint8).data
 
 
 def require_space(folder: Path, shape: Shape) -> None:
@@ -95,7 +104,7 @@ class FileStore:
         return cls(file, folder, shape)
 
     def write(self, chain: int, first: int, rows: NDArray[Any]) -> None:
-        left = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<")).ravel().view(np.uint8).data
+        left = as_bytes(rows)
         try:
             with self._lock, writing(self._folder):
                 self._file.seek(bytes_of((1, chain * self.shape[1] + first, self.shape[2])))

@@ -30,9 +30,6 @@ def supervise(
     def interval() -> float:
         return checkpoint.interval if checkpoint else math.inf
 
-    def is_over(member: int) -> bool:
-        return member in failures or (member in records and records[member].is_complete(settings))
-
     legs = {crew.start(interval(), stop): crew for crew in crews}
     preload_diagnostics()  # only now, since an executor may have just forked
     stopped = math.inf
@@ -46,7 +43,7 @@ def supervise(
                     failures |= latest.failures
                     if checkpoint:
                         checkpoint.note(latest)
-                    if not (stop.is_due() or all(map(is_over, crew.members))):
+                    if not (stop.is_due() or all(progress.is_over(each, settings) for each in crew.members)):
                         legs[crew.start(interval(), stop)] = crew
                 if checkpoint and legs:
                     checkpoint.save_if_due()

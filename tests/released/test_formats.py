@@ -1,0 +1,90 @@
+"""The fits and checkpoints of each release open whole. `cases.py` wrote them."""
+
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from released.cases import CODE, DATA, HERE, LINE, STAN, answers, models, table
+
+import stannite as st
+from stannite.formula import model as formula_model
+from stannite.sampling import plans
+
+pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
+
+
+@pytest.fixture(params=sorted(each.name for each in HERE.glob("[0-9]*")))
+def kept(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(plans, "compiler_identity", lambda: "a later one")
+    return shutil.copytree(HERE / request.param, tmp_path / "kept")
+
+
+def assert_follows_its_program(fit):
+    mu, shares = fit.variable("mu"), fit.variable("shares")
+    assert_allclose(shares.sum(axis=-1), 1)
+    assert_allclose(fit.variable("grid"), np.stack([shares * mu[..., None], shares], -1))
+    assert_array_equal(fit.variable("pair.1"), (mu > 0.5).astype(int), strict=True)
+    assert_array_equal(fit.variable("pair.2"), mu + 2j)
+
+
+def test_the_fit_of_a_program(kept):
+    assert_follows_its_program(fit := st.load(kept / "stan.nc"))
+    assert (fit.stancode(), fit.info.seed, fit.info.thin, fit.step_size.shape) == (CODE, 1, 5, (2,))
+    assert len(fit.draws(inc_warmup=True)) == len(fit.sampler_diagnostics(inc_warmup=True)) == 64
+
+
+@pytest.mark.parametrize("name", models())
+def test_the_fit_of_a_formula_answers_as_it_did(kept, name):
+    fit = st.load(kept / f"{name}.nc")
+    found = answers(fit)
+    with np.load(kept / f"{name}-answers.npz") as expected:
+        assert found.pop("names") == expected["names"].tolist()
+        for question, values in found.items():
+            assert_allclose(values, expected[question], rtol=1e-6, atol=1e-8)
+    assert "Regression Coefficients" in str(fit)
+
+
+def test_the_fit_of_a_formula_predicts_from_its_draws_and_is_updated(kept):
+    fit = st.load(kept / "groups.nc")
+    draws = fit.draws()
+    linear = draws.b_Intercept + draws.b_soilsand + draws["r_farm[é,Intercept]"]
+    linear += 0.5 * (draws.b_x + draws["r_farm[é,x]"])
+    assert_allclose(fit.posterior_epred({"soil": ["sand"], "x": [0.5], "farm": ["é"]})[:, 0], np.exp(linear))
+    assert fit.update("count ~ x").variable("b_x").shape == (2, 4)
+
+
+@pytest.mark.parametrize(("folder", "file"), [("stan-in-sampling", "partial"), ("formula-finished", "line")])
+def test_a_checkpoint_gives_its_draws_without_the_compiler(kept, folder, file, monkeypatch):
+    monkeypatch.delattr("stannite.bound.binding.Binding.load")
+    fit, saved = st.load(kept / folder), st.load(kept / f"{file}.nc")
+    assert fit.draws().equals(saved.draws()) and fit.sampler_diagnostics().equals(saved.sampler_diagnostics())
+    assert fit.info.partial == (file == "partial")
+
+
+@pytest.mark.parametrize(
+    ("folder", "note"), [("stan-in-warmup", "Warm-up started again"), ("stan-in-sampling", "No draw is lost")]
+)
+def test_a_programs_checkpoint_goes_on_to_the_right_posterior(kept, folder, note):
+    fit = st.Model(code=CODE).sample(DATA, iter_sampling=3000, checkpoint=kept / folder, **STAN)
+    assert note in fit.warnings[0]
+    assert_follows_its_program(fit)
+    assert_allclose([fit.variable("mu").mean(), fit.variable("mu").std()], [0.6, 0.5], atol=0.04)
+    assert_allclose(fit.variable("shares").mean(axis=(0, 1)), [0.2, 0.3, 0.5], atol=0.015)
+    if folder == "stan-in-sampling":
+        early = st.load(kept / "partial.nc").variable("mu")
+        assert np.isin(early, fit.variable("mu")[:, : early.shape[1]]).all()
+
+
+def test_a_formulas_checkpoint_goes_on_though_the_program_is_now_another(kept, monkeypatch):
+    def reworded(*arguments, write=formula_model.model_program):
+        code, *rest = write(*arguments)
+        return f"// a later wording\n{code}", *rest
+
+    monkeypatch.setattr(formula_model, "model_program", reworded)
+    saved = st.load(kept / "line.nc")
+    fit = st.brm(data=table(), iter=650, checkpoint=kept / "formula-finished", **LINE)
+    assert fit.stancode() == saved.stancode() and any("No draw is lost" in each for each in fit.warnings)
+    assert_array_equal(fit.variable("r_farm")[:, :20], saved.variable("r_farm"))
+    assert fit.variable("b_x").mean() == pytest.approx(np.polyfit(table().x, table().y, 1)[0], abs=0.02)
+    assert_allclose(fit.posterior_epred().mean(axis=0), table().y, atol=0.4)
