@@ -10,15 +10,19 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 import stannite as st
+from stannite.sampling import checkpoints, nuts
+from stannite.sampling.stores import FileStore
 from stannite.inference.run import Run
-from stannite.sampling import checkpoints
-from stannite.sampling.stores import FileStore, MemoryStore
+from stannite.regression import runs as regression_runs
+from stannite.sampling.folders import read_folder
 
 WIDE = """
 data { int n; int rows; int width; vector[rows] y; }
@@ -55,23 +59,23 @@ def are_same(fit, other):
 
 
 def iterations(records):
-    return sum(record.snapshot.tally.iteration for record in records.values())
+    return sum(record.snapshot.tally.iteration for record in records)
 
 
 def victim(folder, device, seed, began, saved):
     """It saves without rest, so that many kills fall in a save, and tells of each that has finished."""
     checkpoints.SHORTEST_INTERVAL, checkpoints._WORK_FOR_A_SAVE = 0.005, 0
-    write, begin = checkpoints.Checkpoint._write, checkpoints.Checkpoint.begin
+    write, begin = checkpoints.Checkpoint._write_chains, checkpoints.Checkpoint.begin
 
-    def told(checkpoint, records):
-        write(checkpoint, records)
-        saved.value = iterations(records)
+    def told(checkpoint, noted, **options):
+        write(checkpoint, noted, **options)
+        saved.value = iterations(record for record, _ in noted.values())
 
     def beginning(*arguments, **options):
         began.value = 1
         return begin(*arguments, **options)
 
-    checkpoints.Checkpoint._write, checkpoints.Checkpoint.begin = told, beginning
+    checkpoints.Checkpoint._write_chains, checkpoints.Checkpoint.begin = told, beginning
     with warnings.catch_warnings(action="ignore"):
         calls_fit(device, seed, iter=3000, warmup=1500, checkpoint=folder)
 
@@ -100,59 +104,83 @@ def kills(device, count):
                     raise SystemExit("A run failed by itself.")
                 killed += child.exitcode < 0
                 in_a_save += any(Path(folder).glob(".*.tmp"))
-                lost += iterations(checkpoints.Checkpoint(folder).records) < saved.value
+                found = read_folder(Path(folder))
+                lost += iterations(found.records.values() if found else ()) < saved.value
             changed += not are_same(calls_fit(device, runs, iter=3000, warmup=1500, checkpoint=folder), whole)
     print(
         f"{killed} kills in {runs} runs, {in_a_save} in a save: {lost} checkpoints lost, {changed} runs changed"
     )
 
 
-def cost(device, count):
-    """The time spent in saving is counted directly, since two runs differ by more than that from noise alone."""
-    model, spent, waits = st.Model(code=WIDE), [], []
+class Meter:
+    """Counts the time in all that only a checkpoint does, since two runs differ by more than that from noise."""
 
-    def counted(function):
+    def __init__(self):
+        self.cpu, self.waiting, self._inside = [], [], threading.local()
+        for owner, names in (
+            (checkpoints, ["require_ours"]),
+            (checkpoints.Checkpoint, ["__init__", "begin", "write", "note", "save_if_due", "save"]),
+            (checkpoints.Checkpoint, ["_write_call", "_write_chains"]),
+            (regression_runs, ["origin_of"]),
+            (nuts, ["plain_data"]),
+            (Run, ["buffers"]),
+            (FileStore, ["table", "close"]),
+        ):
+            for name in names:
+                setattr(owner, name, self._counted(getattr(owner, name)))
+        entering = checkpoints.locked
+
+        @contextmanager
+        def locked(folder):
+            with ExitStack() as stack:
+                yield self._counted(stack.enter_context)(entering(folder))
+
+        checkpoints.locked = locked
+
+    def _counted(self, function):
         def call(*arguments, **options):
-            start = time.thread_time()
+            if getattr(self._inside, "counting", False):
+                return function(*arguments, **options)
+            self._inside.counting, cpu, wall = True, time.thread_time(), time.perf_counter()
             try:
                 return function(*arguments, **options)
             finally:
-                spent.append(time.thread_time() - start)
+                self._inside.counting = False
+                self.cpu.append(time.thread_time() - cpu)
+                if threading.current_thread() is threading.main_thread():
+                    self.waiting.append(time.perf_counter() - wall)
 
         return call
 
-    def last_save(checkpoint, save=checkpoints.Checkpoint.save):
-        start = time.perf_counter()
-        save(checkpoint)
-        waits.append(time.perf_counter() - start)
-
-    checkpoints.Checkpoint.save = last_save
-    for owner, names in (
-        (checkpoints.Checkpoint, ["begin", "_write"]),
-        (Run, ["buffers"]),
-        (FileStore, ["write", "table"]),
-        (MemoryStore, ["write", "table"]),
-    ):
-        for name in names:
-            setattr(owner, name, counted(getattr(owner, name)))
-    print("parameters, rows, quantities | draws | seconds without, with | CPU time in storing | last save, s")
-    for sizes, length in (((10, 200_000, 1), 1500), ((2000, 50_000, 2000), 2500), ((10_000, 1, 1), 2500)):
-        data, seconds, shares = wide_data(*sizes), [], []
-        model.sample(data, device=device, iter_warmup=20, iter_sampling=1, **QUIET)
-        for saving in (False, True):
+    def report(self, name, fit, repeats):
+        """The median of several runs."""
+        figures = []
+        for _ in range(repeats):
             with tempfile.TemporaryDirectory() as folder:
-                spent.clear()
-                start, cpu = time.perf_counter(), time.process_time()
-                model.sample(
-                    data, device=device, iter_sampling=length, checkpoint=folder if saving else None, **QUIET
-                )
-                seconds.append(f"{time.perf_counter() - start:.1f}")
-                shares.append(f"{sum(spent) / (time.process_time() - cpu):.2%}")
-        size = 32 * length * (sizes[0] + sizes[2]) / 1e6
+                self.cpu.clear()
+                self.waiting.clear()
+                wall, cpu = time.perf_counter(), time.process_time()
+                fit(checkpoint=folder)
+                wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+                size = sum(path.stat().st_size for path in Path(folder).glob("*.bin"))
+            figures.append((wall, sum(self.cpu), sum(self.cpu) / cpu, sum(self.waiting), sum(self.waiting) / wall))
+        wall, cpu, cpu_share, waiting, waiting_share = np.median(figures, axis=0)
         print(
-            f"{sizes} | {size:.0f} MB | {', '.join(seconds)} | {', '.join(shares)} | {waits[-1]:.2f}",
+            f"{name}: {size / 1e6:.1f} MB in {wall:.2f} s; CPU {1e3 * cpu:.1f} ms ({cpu_share:.2%}); "
+            f"the caller waits {1e3 * waiting:.1f} ms ({waiting_share:.2%})",
             flush=True,
         )
+
+
+def cost(device, count):
+    model, meter = st.Model(code=WIDE), Meter()
+    calls_fit(device, 1)
+    for length in (1000, 4000, 12_000):
+        meter.report(f"a small formula, iter={length}", partial(calls_fit, device, 1, iter=length), 7)
+    for sizes, length in (((10, 200_000, 1), 1500), ((2000, 50_000, 2000), 2500), ((10_000, 1, 1), 2500)):
+        fit = partial(model.sample, wide_data(*sizes), device=device, **QUIET)
+        fit(iter_warmup=20, iter_sampling=1)
+        meter.report(f"parameters, rows, quantities = {sizes}", partial(fit, iter_sampling=length), 1)
 
 
 def stops(device, count):

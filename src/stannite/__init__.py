@@ -101,7 +101,10 @@ _HOMES: Final = {
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise AttributeError(
+            f"module {__name__!r} has no attribute {name!r}. A function of a fit is its method, as in "
+            '`fit.loo()`, and a family is a name, as in `family="poisson"`.'
+        )
     if name == "blas":
         return import_module(f"{__name__}.blas")
     home = next((module for module, names in _HOMES.items() if name in names), "formula")

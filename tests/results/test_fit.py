@@ -121,4 +121,4 @@ def test_a_long_vector_is_cut_and_hides_no_scalar_after_it():
     text = str(make_fit({"z": noise(300), "beta": noise(8, seed=1), "tau": noise(seed=2)}))
     shown = [line.split()[0] for line in text.splitlines()[5:-1]]
     assert shown == [*(f"z[{i}]" for i in range(1, 6)), *(f"beta[{i}]" for i in range(1, 9)), "tau", "lp__"]
-    assert text.endswith("... and 295 more; `summary()` has them all.")
+    assert text.endswith("... and 295 more; `summary()`, or `stannite summary --csv`, has them all.")

@@ -17,6 +17,7 @@ from runs.support import (
 )
 
 import stannite as st
+from stannite.sampling.folders import read_folder
 from stannite.inference import run as run_module
 from stannite.inference.state import COUNTS, Count, Failure
 
@@ -44,7 +45,7 @@ def test_ctrl_c_in_warmup_is_raised_after_a_checkpoint(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         signal_at(patch, 20, signal.SIGINT)
         sample(checkpoint=tmp_path, iter_warmup=10**5)
-    assert (tmp_path / "chains.npz").exists()
+    assert read_folder(tmp_path).records
 
 
 def test_ctrl_c_in_the_checks_of_convergence_keeps_the_fit(monkeypatch):

@@ -85,13 +85,13 @@ def _size(text: str) -> int:
 def _picture(path: Path) -> Path:
     from matplotlib.backend_bases import FigureCanvasBase
 
-    from stannite.results import storage
+    from stannite.results import files
 
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise st.DataError(
             f"{str(path)!r} is not the name of a picture.", hint="End it in .png, .svg or .pdf."
         )
-    storage.require_writable(path)
+    files.require_writable(path)
     return path
 
 

@@ -43,10 +43,10 @@ def _output_paths(output: Path, chains: int) -> list[Path]:
 def require_writable(output: Path | None, chains: int, inputs: list[Path | None]) -> None:
     if output is None:
         return
-    from stannite.results import storage
+    from stannite.results import files
 
     for file in {output, *_output_paths(output, chains)}:
-        storage.require_writable(file)
+        files.require_writable(file)
         if file.exists() and any(path and path.exists() and file.samefile(path) for path in inputs):
             raise st.DataError(f"`--output` would overwrite the input {str(file)!r}.")
 

@@ -33,7 +33,7 @@ class Approximation(Fit):
         if (pareto_k := self.info.pareto_k) is not None and pareto_k > _HIGHEST_PARETO_K:
             messages.append(
                 f"The approximation is poor: Pareto k is {pareto_k:.2f}, and should be below "
-                f"{_HIGHEST_PARETO_K}. Do not rely on its intervals. Use `sample`, which takes it as `inits`."
+                f"{_HIGHEST_PARETO_K}. Do not rely on its intervals. Use NUTS, which can start from these draws."
             )
         return tuple(messages)
 

@@ -78,6 +78,9 @@ def _paths(given: CsvPaths) -> list[Path]:
         paths = sorted(place.glob("*.csv"), key=_chain_order)
     elif not place.exists() and set(os.fspath(given)) & set("*?["):
         paths = sorted(map(Path, glob.glob(str(place))), key=_chain_order)  # noqa: PTH207
+    elif not place.exists() and (place.parent / f"{place.stem}_1{place.suffix}").exists():
+        hint = f"Each chain has a file of its own: give `{place.stem}_*{place.suffix}`."
+        raise DataError(f"There is no file {str(given)!r}.", hint=hint)
     else:
         paths = [place]
     if not paths:

@@ -37,6 +37,10 @@ def usable_chains(call: Call, progress: Progress) -> tuple[list[int], int]:
     return sorted(order[:count]), lengths[order[count - 1]]
 
 
+def how_to_go_on(folder: Path) -> str:
+    return f"`stannite resume {folder}` goes on, as does repeating the call."
+
+
 def partial_note(call: Call, progress: Progress, cause: str | None, folder: Path | None) -> str:
     settings, (chains, draws) = call.settings, usable_chains(call, progress)
     which = f" (ids {', '.join(str(settings.ids[each]) for each in chains)})" * (
@@ -59,7 +63,7 @@ def partial_note(call: Call, progress: Progress, cause: str | None, folder: Path
     if any(progress.records[each].plan.precision != "double" for each in chains):
         sentences.append("The last check of single precision has not been made.")
     if folder:
-        sentences.append(f"The same call, or `stannite resume {folder}`, goes on.")
+        sentences.append(how_to_go_on(folder))
     return " ".join(sentences)
 
 

@@ -11,7 +11,7 @@ from stannite.backends.devices import AUTO, requested_ids
 from stannite.errors import DataError
 from stannite.results import Fit
 from stannite.results.files import FilePath, local_path
-from stannite.sampling.assembly import assemble, partial_note, usable_chains
+from stannite.sampling.assembly import assemble, how_to_go_on, partial_note, usable_chains
 from stannite.sampling.changes import require_same
 from stannite.sampling.checkpoints import opened
 from stannite.sampling.folders import CALL, Saved, read_folder
@@ -55,7 +55,7 @@ def draws_so_far(checkpoint: FilePath) -> Drawn:
     if not all(progress.is_over(each, call.settings) for each in range(call.settings.chains)):
         if not usable_chains(call, progress)[0]:
             message = f"The checkpoint {str(folder)!r} has no draws after warm-up yet."
-            raise DataError(message, hint=f"`stannite resume {folder}` goes on with its run.")
+            raise DataError(message, hint=how_to_go_on(folder))
         note = partial_note(call, progress, None, folder)
     with closing(_for_reading(folder, saved)) as store:
         return Drawn(Fit(**assemble(call, saved.layout, progress, store, note)), saved.attachment)
@@ -64,7 +64,8 @@ def draws_so_far(checkpoint: FilePath) -> Drawn:
 def _existing(checkpoint: FilePath) -> Path:
     folder = local_path(checkpoint)
     if not (folder / CALL).is_file():
-        raise DataError(f"There is no checkpoint in {str(checkpoint)!r}.")
+        hint = "Give the folder that `checkpoint=` or `--checkpoint` named."
+        raise DataError(f"There is no checkpoint in {str(checkpoint)!r}.", hint=hint)
     return folder
 
 

@@ -23,7 +23,7 @@ from stannite.notices import warn
 from stannite.results import Fit
 from stannite.results.contents import Attachment
 from stannite.results.files import FilePath, local_path
-from stannite.sampling.assembly import assemble, partial_note, usable_chains
+from stannite.sampling.assembly import assemble, how_to_go_on, partial_note, usable_chains
 from stannite.sampling.calls import Call
 from stannite.sampling.checkpoints import Checkpoint
 from stannite.sampling.crews import Crew, LocalCrew, RemoteCrew
@@ -144,6 +144,8 @@ class Runner:
         stopped = not all(progress.is_over(each, settings) for each in range(settings.chains))
         is_usable = not self._means.whole and bool(usable_chains(call, progress)[0])
         if not is_usable:
+            if folder and stop.signal:
+                warn(f"The run was stopped by {stop.cause}, and is saved. {how_to_go_on(folder)}")
             stop.pass_on()
         if not (stopped or failures):
             return None
@@ -153,7 +155,7 @@ class Runner:
             raise failures[min(failures)]
         raise TimeLimitError(
             f"The run was stopped by {stop.cause} before it had any draws after warm-up.",
-            hint=f"The same call, or `stannite resume {folder}`, goes on."
+            hint=how_to_go_on(folder)
             if folder
             else "Allow more time. With `checkpoint=`, a later call goes on where this one stopped.",
         )
