@@ -18,11 +18,11 @@ import numpy as np
 import psutil
 
 import stannite as st
-from stannite.sampling import checkpoints, nuts
-from stannite.sampling.stores import FileStore
 from stannite.inference.run import Run
 from stannite.regression import runs as regression_runs
+from stannite.sampling import checkpoints, nuts
 from stannite.sampling.folders import read_folder
+from stannite.sampling.stores import FileStore
 
 WIDE = """
 data { int n; int rows; int width; vector[rows] y; }
@@ -163,7 +163,9 @@ class Meter:
                 fit(checkpoint=folder)
                 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
                 size = sum(path.stat().st_size for path in Path(folder).glob("*.bin"))
-            figures.append((wall, sum(self.cpu), sum(self.cpu) / cpu, sum(self.waiting), sum(self.waiting) / wall))
+            figures.append(
+                (wall, sum(self.cpu), sum(self.cpu) / cpu, sum(self.waiting), sum(self.waiting) / wall)
+            )
         wall, cpu, cpu_share, waiting, waiting_share = np.median(figures, axis=0)
         print(
             f"{name}: {size / 1e6:.1f} MB in {wall:.2f} s; CPU {1e3 * cpu:.1f} ms ({cpu_share:.2%}); "

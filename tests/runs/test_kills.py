@@ -104,10 +104,11 @@ def test_kills_lose_no_checkpoint_and_change_no_draw(table, whole, killed, folde
 
 
 def test_the_error_says_whether_the_data_or_the_formula_changed(table, folder):
-    other = pd.read_csv(table, dtype={"desk": str})
-    other.loc[0, "calls"] += 100
+    other = pd.read_csv(table, dtype=str)
+    other.loc[0, "calls"] = "100"
+    other.to_csv(edited := folder.with_name("edited.csv"), index=False)
     for changed, named in (
-        ({"table": other}, r"the data \(`calls`\)."),
+        ({"table": edited}, r"the data \(`calls`\)."),
         ({"formula": "calls ~ 1 + (1 | desk)"}, "the formula."),
         ({"family": "negbinomial"}, "the family."),
         ({"prior": st.prior("normal(0, 1)")}, "the priors."),

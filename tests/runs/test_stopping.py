@@ -17,9 +17,9 @@ from runs.support import (
 )
 
 import stannite as st
-from stannite.sampling.folders import read_folder
 from stannite.inference import run as run_module
 from stannite.inference.state import COUNTS, Count, Failure
+from stannite.sampling.folders import read_folder
 
 ENDLESS = {"iter_sampling": 10**6}
 

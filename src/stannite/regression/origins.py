@@ -83,15 +83,10 @@ def _given(attachment: Attachment) -> tuple[dict[str, Any], dict[str, Any]]:
         "`save_pars`": stored_settings(attachment)["save_pars"],
     }
     return {name: _plain(value) for name, value in parts.items()}, {
-        name: (_values(each), saved["all_levels"].get(name)) for name, each in saved["columns"].items()
+        name: (each, saved["all_levels"].get(name)) for name, each in saved["columns"].items()
     }
 
 
 def _plain(value: Any) -> tuple[Any, Arrays]:
     arrays: Arrays = {}
     return packed(value, arrays), arrays
-
-
-def _values(column: Any) -> Any:
-    """A factor is the same whether or not its labels were read as numbers."""
-    return [column[part] for part in ("codes", "levels", "ordered")] if isinstance(column, dict) else column

@@ -116,7 +116,10 @@ def variable_table(variables: Sequence[Variable], statistics: Statistics, availa
     names = names_of(shown)
     whole = table(names, statistics.table(shown, columns), {name: name for name in columns})
     hidden = sum(variable.size for variable in variables) - len(names)
-    return whole._replace(footer=[f"... and {hidden:,} more; `summary()`, or `stannite summary --csv`, has them all."] * bool(hidden))
+    return whole._replace(
+        footer=[f"... and {hidden:,} more; `summary()`, or `stannite summary --csv`, has them all."]
+        * bool(hidden)
+    )
 
 
 def value_table(variables: Sequence[Variable]) -> str:
