@@ -1,6 +1,5 @@
-"""Draws from a density: NUTS with its warm-up, and the running of chains."""
+"""Algorithms on a density: NUTS with its warm-up, the running of chains, optimizers and approximations."""
 
-from stannite.inference.density import Density
 from stannite.inference.settings import Metric, Settings
 
-__all__ = ["Density", "Metric", "Settings"]
+__all__ = ["Metric", "Settings"]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from stannite.errors import SamplingError
 
 
@@ -33,7 +35,7 @@ def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
 
 
 def switch(name: str, value: Any) -> bool:
-    if value not in (True, False):
+    if not (isinstance(value, Integral | np.bool_) and value in (True, False)):
         raise invalid(name, "True or False", value)
     return bool(value)
 

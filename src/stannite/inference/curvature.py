@@ -8,10 +8,12 @@ from typing import Final, Protocol
 
 import numpy as np
 
+from stannite.backends import memory
 from stannite.errors import SamplingError
 from stannite.inference.searches import Floats, Search
 
-_LARGEST_DENSE: Final = 20_000  # 3 GB for one matrix
+_LARGEST_DENSE: Final = 20_000  # factoring takes minutes
+_MATRICES_AT_ONCE: Final = 5
 _DIFFERENCE_STEP: Final = 1e-5
 _SMALLEST_EIGENVALUE: Final = 1e-10  # of a matrix with a unit diagonal
 
@@ -101,7 +103,7 @@ def minus_hessian(position: Floats, steps: Floats | None = None) -> Search[Float
 
 
 def require_room_for_a_matrix(dim: int, method: str, instead: str) -> None:
-    if dim > _LARGEST_DENSE:
+    if dim > _LARGEST_DENSE or _MATRICES_AT_ONCE * 8 * dim**2 > memory.left_bytes():
         raise SamplingError(
             f"{method} needs matrices of {dim:,} rows and columns, which is too large.",
             hint=f"Use {instead}.",

@@ -57,7 +57,7 @@ def as_arrays(metrics: Sequence[InverseMetric]) -> Floats:
 def initial_metrics(settings: Settings, dim: int) -> list[InverseMetric]:
     """One for each chain. With as many chains as parameters, the metric's name says what a square table is."""
     try:
-        given = np.asarray(1.0 if settings.inv_metric is None else settings.inv_metric, float)
+        given = np.asarray(np.ones(dim) if settings.inv_metric is None else settings.inv_metric, float)
         by_chain = settings.chains == dim and settings.metric is not Metric.COVARIANCE
         dense = given.ndim == 3 or (given.shape == (dim, dim) and not by_chain)
         tables = np.broadcast_to(given, (settings.chains, *[dim] * (1 + dense)))
@@ -65,7 +65,7 @@ def initial_metrics(settings: Settings, dim: int) -> list[InverseMetric]:
         usable = (
             np.isfinite(given).all()
             and (diagonals > 0).all()
-            and not (dense and given.shape[-2:] != (dim, dim))
+            and given.shape[-1 - dense :] == tables.shape[1:]
         )
     except (TypeError, ValueError):
         usable = False

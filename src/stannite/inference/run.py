@@ -202,8 +202,9 @@ class Run:
 
     def interrupt(self) -> None:
         """From another thread, for good: a slice ends at once, even if its gradients have turned slow."""
-        for chain in range(0 if self.engine.lockstep else len(self._members)):
-            self.engine.write(HALTED, chain, np.ones(1, np.int64))
+        if not self.engine.lockstep:
+            for chain in range(len(self._members)):
+                self.engine.write(HALTED, chain, np.ones(1, np.int64))
 
     def _is_finished(self, chain: int) -> bool:
         return bool(self.counts[chain, Count.ITERATION] == self.settings.iterations)
@@ -239,8 +240,9 @@ class Run:
 
     def check_first_draws(self) -> None:
         """So that a long run learns early that it must start again. The draws do not depend on when this is."""
-        first = [each[: self._first_witnesses] for each in self.witnesses]
-        if not self._checked_early and all(len(each) == self._first_witnesses for each in first):
+        living = [each for chain, each in enumerate(self.witnesses) if chain not in self.failures]
+        first = [each[: self._first_witnesses] for each in living]
+        if first and not self._checked_early and all(len(each) == self._first_witnesses for each in first):
             self._checked_early = True
             self._check(lambda: np.concatenate(first), settled=True)
 

@@ -44,9 +44,8 @@ class Schedule(NamedTuple):
     first_events: Event
     orders: NDArray[np.int64]
     targets: NDArray[np.float64]  # acceptance rates
-    windows: dict[
-        int, int
-    ]  # for each count of iterations after which the host fits the metric, the first to use
+    # For each count of iterations after which the host fits the metric, the first to use.
+    windows: dict[int, int]
 
 
 def warmup_schedule(settings: Settings) -> Schedule:

@@ -9,7 +9,7 @@ from typing import Any, Final
 from numpy.typing import ArrayLike
 
 from stannite.errors import SamplingError
-from stannite.inference.arguments import invalid, is_number, switch, whole_number
+from stannite.inference.arguments import invalid, is_number, positive_number, switch, whole_number
 
 _LARGEST_INTEGER: Final = 2**63 - 1
 _MOST_ITERATIONS: Final = 2**31 - 1
@@ -46,9 +46,8 @@ class Settings:
     max_treedepth: int = 10
     step_size: float = 1.0  # where adaptation starts
     metric: Metric = Metric.LOW_RANK  # or its name
-    inv_metric: ArrayLike | None = (
-        None  # where adaptation starts: a diagonal or a matrix, or one for each chain
-    )
+    # Where adaptation starts: a diagonal or a matrix, or one for each chain.
+    inv_metric: ArrayLike | None = None
     share_adaptation: bool = False
     superchains: int | None = None  # groups of consecutive chains that start from one point
     init_radius: float = 2.0
@@ -74,12 +73,11 @@ class Settings:
         settle("metric", _metric(self.metric))
         if not (is_number(self.adapt_delta) and 0 < self.adapt_delta < 1):
             raise invalid("adapt_delta", "a number strictly between 0 and 1", self.adapt_delta)
-        if not (is_number(self.step_size) and self.step_size > 0):
-            raise invalid("step_size", "a positive number", self.step_size)
+        settle("step_size", positive_number("step_size", self.step_size))
         if not (is_number(self.init_radius) and self.init_radius >= 0):
             raise invalid("inits", "a radius of 0 or more", self.init_radius)
         for name in ("save_warmup", "adapt_engaged", "share_adaptation", "progress"):
-            switch(name, getattr(self, name))
+            settle(name, switch(name, getattr(self, name)))
         if self.superchains is not None:
             settle("superchains", whole_number("superchains", self.superchains, 2, _MOST_CHAINS))
             if self.chains % self.superchains:
