@@ -147,3 +147,26 @@ def test_one_part_of_a_mixture_may_have_trials(brm, table):
     draw = fit.draws().iloc[-1]
     means = np.exp(draw["b_mu1_Intercept"]), 4 * special.expit(draw["b_mu2_Intercept"])
     assert fit.posterior_epred()[-1, 0] == pytest.approx(draw[["theta1", "theta2"]] @ means)
+
+
+@pytest.mark.parametrize(("own", "other"), [("", ""), ("| subset(g > 1)", "+ subset(g < 2)")])
+def test_the_effect_of_a_predictor_from_other_rows_spans_their_values(brm, table, own, other):
+    formula = st.mvbf(f"y {own} ~ mi(z, idx = source)", f"z | mi() + index(id) {other} ~ 1", rescor=False)
+    fit = brm(formula, table.assign(id=table.index, source=table.index % 6), **BRIEF)
+    effect = fit.conditional_effects("z", resp="y", resolution=3, robust=False)["z"]
+    np.testing.assert_allclose(effect["z"], np.linspace(table["z"][:6].min(), table["z"][:6].max(), 3))
+    level, slope = fit.draws()[["b_y_Intercept", "bsp_y_mizidxEQsource"]].mean()
+    np.testing.assert_allclose(effect["estimate__"], level + slope * effect["z"])
+
+
+def test_an_effect_leaves_out_values_beyond_the_subset(brm, table):
+    fit = brm("y | subset(abs(x) > 0.5) ~ x", table, **BRIEF)
+    assert (fit.conditional_effects(resolution=20)["x"]["x"].abs() > 0.5).all()
+
+
+def test_the_summary_shows_the_order_of_categories_and_draws_from_the_prior(brm, table):
+    grades = pd.Categorical.from_codes(table["t"] - 1, ["low", "fair", "high"], ordered=True)
+    shown = str(brm("grade ~ 1", table.assign(grade=grades), "cumulative", sample_prior="only", **BRIEF))
+    assert "Order of grade: low < fair < high" in shown
+    assert "24 observations, left out of these draws from the prior" in shown
+    assert "Order" not in str(brm("t ~ 1", table, "cumulative", **BRIEF))

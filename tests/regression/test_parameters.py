@@ -124,3 +124,18 @@ def test_the_evidence_for_a_point_is_the_bayes_factor(brm):
 def test_a_faulty_hypothesis_is_explained(field_fit, text, message):
     with pytest.raises(st.StanniteError, match=message):
         field_fit.hypothesis(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"), [("b_rain > 0", "Write `rain`"), ("sigma > 1", "Pass `class_=None`")]
+)
+def test_a_whole_name_in_a_hypothesis_is_explained(field_fit, text, cure):
+    with pytest.raises(st.FormulaError, match=cure):
+        field_fit.hypothesis(text)
+
+
+def test_a_function_of_brms_that_is_no_method_names_what_to_use(field_fit):
+    with pytest.raises(AttributeError, match=r"(?s)`as_draws_df`.*fit\.draws\(\)"):
+        field_fit.as_draws_df()
+    with pytest.raises(AttributeError, match="no attribute 'fixf'"):
+        field_fit.fixf()

@@ -149,3 +149,10 @@ def test_names_stay_text_in_pictures_and_in_notebooks(brm, fields):
     for html in (page, fit.hypothesis({"<b>": "Intercept > 0"})._repr_html_()):
         assert "<b>" not in html
     assert "&lt;b&gt;" in fit.hypothesis({"<b>": "Intercept > 0"})._repr_html_()
+
+
+def test_each_bar_of_a_share_spans_equally_many_of_its_values(count_fit):
+    (axis,) = count_fit.pp_check("stat", stat=lambda y: np.mean(y == 0)).axes
+    edges = np.array([bar.get_x() for bar in axis.patches])
+    assert_allclose(edges * 80 % 1, 0.5)
+    assert axis.get_xlabel() == "statistic of pests"

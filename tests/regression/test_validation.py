@@ -75,23 +75,29 @@ def test_loo_in_blocks_equals_that_of_the_whole_matrix_in_a_fraction_of_the_memo
     log_lik = fit.log_lik()
     monkeypatch.setattr(blocks, "_BLOCK_VALUES", 50_000)
     monkeypatch.setattr(blocks, "_PIECE_VALUES", 10_000)
-    peaks, smooth = [], importance.leave_one_out
-
-    def watched(*arguments):
-        """Tracing slows ArviZ down, so it stops after the first blocks."""
-        if len(peaks) < 12:
-            peaks.append(tracemalloc.get_traced_memory()[1])
-        else:
-            tracemalloc.stop()
-        return smooth(*arguments)
-
-    monkeypatch.setattr(importance, "leave_one_out", watched)
+    monkeypatch.setattr(blocks, "usable_cores", lambda: 2)
+    fit.loo()  # so that imports and compiled code do not count
     tracemalloc.start()
-    loo = fit.loo()
-    assert max(peaks) < log_lik.nbytes * 0.75
+    loo, (_, peak) = fit.loo(), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < log_lik.nbytes * 0.75
     weights, pareto_k = array_stats.psislw(log_lik.T, r_eff=loo.r_eff)
     assert_allclose(loo.pointwise, special.logsumexp(weights + log_lik.T, axis=1), atol=1e-10)
     assert_allclose(loo.pareto_k, pareto_k, atol=1e-7)
+
+
+@pytest.mark.parametrize(("draws", "r_eff"), [(25, 1.0), (400, 0.3), (4000, 1.4)])
+def test_smoothing_equals_that_of_arviz_from_light_tails_to_heavy(draws, r_eff):
+    rng = np.random.default_rng(draws)
+    log_lik = -np.geomspace(0.001, 1.5, 20)[:, np.newaxis] * rng.normal(size=(20, draws)) ** 2
+    log_lik[::4] = -rng.random((5, draws))
+    weights, pareto_k = array_stats.psislw(log_lik, r_eff=r_eff)
+    assert pareto_k.min() < 0 < 1 < pareto_k.max()
+    for found, expected in zip(importance.smooth(-log_lik, r_eff), (weights, pareto_k), strict=True):
+        assert_allclose(found, expected, atol=1e-9)
+    pointwise = importance.leave_one_out(log_lik, r_eff)
+    assert_allclose(pointwise.elpd, special.logsumexp(weights + log_lik, axis=1), atol=1e-9)
+    assert_allclose(pointwise.pareto_k, pareto_k, atol=1e-9)
 
 
 def test_rows_without_a_tail_or_a_density_do_not_stop_the_rest():
@@ -151,7 +157,6 @@ def test_an_executor_changes_no_result(line_fit, pool):
     alone = line_fit.kfold(2, iter=200)
     with pool(1) as executor:
         sent = line_fit.kfold(2, iter=200, executor=executor, save_fits=True)
-        assert_array_equal(line_fit.loo(executor=executor).pointwise, line_fit.loo().pointwise)
     assert_array_equal(sent.pointwise, alone.pointwise)
     assert sent.fits[0].posterior_epred().shape == (200, 15)
 
@@ -182,6 +187,8 @@ def test_folds_are_balanced():
         ({"folds": [1] * 80}, "only one fold"),
         ({"joint": "group", "folds": "stratified", "group": "farm"}, "must lie in one fold"),
         ({"Ksub": 2}, "`Ksub`"),
+        ({"k": 2}, "number of folds is `K`"),
+        ({"executor": ThreadPoolExecutor}, "must be an executor"),
     ],
 )
 def test_folds_that_make_no_sense_are_refused(field_fit, options, message):
@@ -204,3 +211,10 @@ def test_models_are_compared_row_by_row(brm, line_fit, line, stray_fit):
         st.loo_compare(flat, brm("x ~ 1", line))
     with pytest.raises(st.DataError, match="loo_compare"):
         line_fit.loo(stray_fit)
+
+
+def test_a_warning_in_a_comparison_names_its_model(brm, stray, stray_fit):
+    with pytest.warns(st.StanniteWarning) as caught:
+        st.loo_compare(flat=brm("y ~ 1", stray).loo(k_threshold=9), line=stray_fit)
+        stray_fit.loo()
+    assert [str(each.message).partition("Pareto k")[0] for each in caught][-2:] == ["`line`: ", ""]

@@ -4,8 +4,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from typing import Any, Final
 
@@ -59,14 +58,10 @@ class Blocks:
             yield from ((part, piece.copy()) for part, piece in _pieces(rows, values))
             del values
 
-    def by_piece(
-        self, function: Callable[[slice, Floats], Floats], executor: Executor | None = None
-    ) -> Floats:
-        """A function of each piece, joined along the rows. By default, a thread for each core computes it."""
+    def by_piece(self, function: Callable[[slice, Floats], Floats]) -> Floats:
+        """A function of each piece, joined along the rows. A thread for each core computes it."""
         results: list[Floats] = []
-        with (
-            nullcontext(executor) if executor else ThreadPoolExecutor(usable_cores(), "stannite-rows") as pool
-        ):
+        with ThreadPoolExecutor(usable_cores(), "stannite-rows") as pool:
             for rows, values in self:
                 results += pool.map(function, *zip(*_pieces(rows, values), strict=True))
                 del values

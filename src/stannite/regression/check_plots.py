@@ -14,6 +14,7 @@ from stannite.regression.summaries import Floats
 from stannite.results.panels import DARK, LIGHT, density, panels
 from stannite.results.plots import plain
 
+_BINS: Final = 30
 _MOST_BARS: Final = 1000
 _MOST_PANELS: Final = 60
 
@@ -113,9 +114,25 @@ def _statistic(check: Check, number: int) -> tuple[str, float, Floats]:
     )
 
 
+def _histogram(axis: Any, values: Floats, bins: Any, **style: Any) -> None:
+    values = values[np.isfinite(values)]
+    axis.hist(values, _even_bins(values) if bins is None else bins, **style)
+
+
+def _even_bins(values: Floats) -> Any:
+    """Counts and shares lie on a lattice. Bins that span unequally many of its points would look like a comb."""
+    if len(points := np.unique(values)) < 2:
+        return _BINS
+    steps = (points - points[0]) / (spacing := np.diff(points).min())
+    if steps[-1] > _BINS**2 or not np.allclose(steps, steps.round(), rtol=0, atol=1e-6):
+        return _BINS
+    width = np.ceil(steps[-1].round() / _BINS)
+    return points[0] + spacing * (np.arange(0, steps[-1].round() + width + 1, width) - 0.5)
+
+
 def _stat(axis: Any, check: Check) -> None:
     name, observed, replicated = _statistic(check, 0)
-    axis.hist(replicated[np.isfinite(replicated)], check.bins, color=LIGHT, label="replicated")
+    _histogram(axis, replicated, check.bins, color=LIGHT, label="replicated")
     axis.axvline(observed, color=DARK, linewidth=2, label="observed")
     axis.set(xlabel=name, yticks=[])
 
@@ -208,12 +225,12 @@ def _ribbon(axis: Any, check: Check) -> None:
 
 def _hist(axis: Any, check: Check) -> None:
     values, label = (check.replicates[0], "replicated") if len(check.replicates) else (check.y, "observed")
-    axis.hist(values[np.isfinite(values)], check.bins, color=LIGHT if len(check.replicates) else DARK)
+    _histogram(axis, values, check.bins, color=LIGHT if len(check.replicates) else DARK)
     axis.set(xlabel=f"{check.name}, {label}", yticks=[])
 
 
 def _error_hist(axis: Any, check: Check) -> None:
-    axis.hist(check.y - check.replicates[0], check.bins, color=LIGHT)
+    _histogram(axis, check.y - check.replicates[0], check.bins, color=LIGHT)
     axis.set(xlabel="error", yticks=[])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.notices import warn
+from stannite.notices import about, warn
 from stannite.regression.summaries import Floats
 
 if TYPE_CHECKING:
@@ -158,7 +158,8 @@ def _result(name: str, model: Any, criterion: str) -> Elpd:
         raise DataError(
             f"`{name}` is a {type(model).__name__}, not a fit of `brm` or a result of its `{criterion}`."
         )
-    return getattr(model, criterion)()
+    with about(f"`{name}`"):
+        return getattr(model, criterion)()
 
 
 def _check_comparable(results: list[tuple[str, Elpd]]) -> None:

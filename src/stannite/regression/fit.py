@@ -22,6 +22,8 @@ from stannite.regression import (
     refits,
     validation,
 )
+from stannite.regression.absent import missing_method
+from stannite.regression.unconstrained import parameter_draws
 from stannite.results import Approximation, Fit, report
 from stannite.results.checks import Vocabulary
 from stannite.results.contents import Attachment, Contents
@@ -90,6 +92,13 @@ class FormulaFit(Fit):
     conditional_effects = conditional.conditional_effects
     conditional_smooths = conditional.conditional_smooths
 
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            if error := missing_method(name):
+                raise error
+            return object.__getattribute__(self, name)
+
     @property
     def data(self) -> "pd.DataFrame":
         """A copy of the rows and columns that the model uses."""
@@ -100,6 +109,20 @@ class FormulaFit(Fit):
         return {
             name: np.copy(value) if np.ndim(value) else value for name, value in self._model.standata.items()
         }
+
+    def create_inits(self, seed: int | None = None, chains: int = 4) -> list[dict[str, Any]] | dict[str, Any]:
+        """A random draw of the parameters of `stancode()` for each chain, as `init` takes them."""
+        return self._of_parameters().create_inits(seed, chains)
+
+    def _of_parameters(self) -> Fit:
+        """The draws under the program's own names, from which a run can start."""
+        contents = self._contents.copy()
+        contents["variables"] = {
+            name: values.reshape(*self._shape, *values.shape[1:])
+            for name, values in parameter_draws(self).items()
+        }
+        contents["labels"] = {}
+        return Fit(**contents)
 
     def _stan_draws(self, names: Collection[str], draws: NDArray[np.intp] | None) -> Arrays:
         """Variables of the program as `(draws, *dims)`, for some draws or all."""
@@ -155,16 +178,23 @@ class FormulaFit(Fit):
     def _report(self) -> list[report.Part]:
         outline = self._model.outline
         pooled = f", in each of {self._tables} data sets whose draws are pooled" * (self._tables > 1)
+        ignored = ", left out of these draws from the prior" * (self._model.recipe.sample_prior == "only")
         fields = [
             ("Family", outline.family),
             ("Links", "; ".join(f"{dpar} = {link}" for dpar, link in outline.links.items())),
             ("Formula", "\n".join(outline.formulas)),
-            ("Data", f"{outline.nobs} observations{pooled}"),
+            ("Data", f"{outline.nobs} observations{pooled}{ignored}"),
             *self._run_fields(),
         ]
         parts: list[report.Part] = [report.Header(fields), *self._sections(outline)]
         if levels := "; ".join(f"{name} = {level}" for name, level in outline.reference_levels.items()):
             parts.append(report.Paragraph(f"Reference levels: {levels}"))
+        for response in self._model.responses:
+            # Words in the wrong order would give a wrong model that looks right.
+            if response.is_ordinal and response.categories != tuple(map(str, response.category_numbers)):
+                parts.append(
+                    report.Paragraph(f"Order of {response.label}: {' < '.join(response.categories)}")
+                )
         return parts
 
     def _sections(self, outline: Outline) -> Iterator[report.Table]:

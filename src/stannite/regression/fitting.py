@@ -180,6 +180,7 @@ def brm_multiple(
         raise SamplingError(
             '`brm_multiple` takes `file` only with `combine=True`, and not `file_refit="on_change"`.'
         )
+    refits.check_executor(executor)
     if given := sorted(_MEANS.keys() & arguments.keys()):
         raise SamplingError(f"`brm_multiple` takes no `{given[0]}`.", hint="Call `brm` for each table.")
     of_model, run = _split(Run(), {"formula": formula, "family": family, "prior": prior, **arguments})

@@ -8,7 +8,8 @@ import numpy as np
 
 from stannite.errors import DataError
 from stannite.formula import FormulaModel, ResponseInfo
-from stannite.formula.syntax import Call, column_names, walk
+from stannite.formula.special.imputed import mi_arguments
+from stannite.formula.syntax import Call, column_names, show, walk
 from stannite.regression.options import listed, one_of
 
 if TYPE_CHECKING:
@@ -32,13 +33,17 @@ class Grids:
         self.model, self.response, self.values, self.resolution = model, response, values, resolution
         self.table: Any = self.model.table.iloc[model.rows_of(response.name)]
         sides = (part.sides[1] for one in self.model.recipe.formula.responses for part in one.parts)
-        calls = (each for side in sides for each in walk(side) if isinstance(each, Call))
+        calls = [each for side in sides for each in walk(side) if isinstance(each, Call)]
         self.makers = {
             name: call.function
             for call in calls
             if call.function in _MAKE_LEVELS
             for name in column_names(call.positional[:1])
         }
+        self.links: set[str] = set()
+        for call in calls:
+            if call.function == "mi":
+                self._follow_index(call)
         self.conditions = _condition_table(conditions)
         for argument, names in (
             ("conditions", self.conditions.columns.drop("cond__")),
@@ -46,6 +51,18 @@ class Grids:
         ):
             for name in names:
                 one_of(argument, name, self.table)
+
+    def _follow_index(self, call: Call) -> None:
+        """Under `mi(x, idx=)`, a row's `x` is that of another row. `links` gets the columns that pair them."""
+        arguments = mi_arguments(call)
+        source = next(one for one in self.model.responses if one.label == show(arguments.given["x"]))
+        if not arguments.grouping("idx") or source.name == self.response.name:
+            return
+        (ids, *_), (index,) = column_names(arguments.grouping("idx")), source.additions["index"]
+        self.links |= {ids, index}
+        rows = self.model.table.iloc[self.model.rows_of(source.name)]
+        meant = rows.set_axis(_labels(rows[index].tolist())).reindex(_labels(self.table[ids].tolist()))
+        self.table = self.table.assign(**{name: meant[name].to_numpy() for name in source.columns})
 
     def is_discrete(self, name: str) -> bool:
         return name in self.makers or self.table[name].dtype.kind not in "iuf"
@@ -85,15 +102,24 @@ class Grids:
             shown = values if is_axis else pd.Categorical(labels := _labels(values), labels)
             table = table.merge(pd.DataFrame({name: values, f"effect{number}__": shown}), how="cross")
         in_terms = {name for each in self.model.effects() for name in each}
-        held = [
-            name
-            for name in self.table
-            if name not in table and (name in in_terms or name not in self.model.grouping_columns)
-        ]
+        optional = {*self.model.grouping_columns, *(self._subset_columns() if self.links else ())} - in_terms
+        held = [name for name in self.table if name not in table and name not in optional]
         table = table.assign(**{name: self._typical(name) for name in held})
+        if shared := sorted(self.links & in_terms):
+            raise DataError(
+                f"`{shared[0]}` is a predictor, and also pairs rows for `mi(idx=)`, so it cannot be held still.",
+                hint="Fit the model with a copy of the column for one of the two.",
+            )
+        table = table.assign(**dict.fromkeys(sorted(self.links), np.arange(len(table))))
+        table = table.iloc[self.model.rows_of(self.response.name, table)].reset_index(drop=True)
         return table[
             [*dict.fromkeys([*variables, *held, *sorted(table, key=lambda name: name.endswith("__"))])]
         ]
+
+    def _subset_columns(self) -> list[str]:
+        """Without them each row belongs to every response, and so can be paired with itself."""
+        subsets = (one.likelihood.left.subset for one in self.model.spec.responses)
+        return list(column_names(filter(None, subsets)))
 
     def _levels(self, name: str) -> list[Any]:
         return self.table[name].dropna().drop_duplicates().sort_values().tolist()
@@ -117,9 +143,7 @@ class Grids:
             return np.nan
         if self.makers.get(name) == "mo" and column.dtype.kind in "iuf":
             return round(column.median())
-        if self.is_discrete(name) or any(
-            name in additions.get(term, ()) for term in ("cens", "dec", "subset")
-        ):
+        if self.is_discrete(name) or any(name in additions.get(term, ()) for term in ("cens", "dec")):
             return self._levels(name)[0]
         is_whole = (
             any(name in additions.get(term, ()) for term in ("trunc", "vint")) and not (column % 1).any()

@@ -93,7 +93,7 @@ def hypothesis(
             )
         prefix = f"{class_}_{group}{'__' * (class_ in _CLASSES_BY_GROUP and bool(group))}" if class_ else ""
         for statement in statements:
-            posterior = _evaluate(statement, lambda name: _scalar(fit, prefix + name))
+            posterior = _evaluate(statement, lambda name: _scalar(fit, prefix, name))
             priors = {name: _prior_of(fit, prefix + name, rng) for name in statement.names}
             known = all(draws is not None for draws in priors.values())
             tests.append(({}, statement, posterior, _evaluate(statement, priors.get) if known else None))
@@ -143,7 +143,14 @@ def _evaluate(statement: Statement, draws_of: Callable[[str], Any]) -> Floats:
     return values
 
 
-def _scalar(fit: "FormulaFit", name: str) -> Floats:
+def _scalar(fit: "FormulaFit", prefix: str, given: str) -> Floats:
+    name = prefix + given
+    if not fit._saved([name]) and fit._saved([given]):
+        shorter = f"Write `{given.removeprefix(prefix)}`, or pass" if given.startswith(prefix) else "Pass"
+        raise DataError(
+            f"The fit has no variable `{name}`: each name here gets the prefix `{prefix}`.",
+            hint=f"{shorter} `class_=None` for whole names.",
+        )
     if (draws := fit.stan_variable(name)).ndim > 1:
         raise DataError(f"`{name}` has many elements.", hint="Name one of them, as `fit.summary()` does.")
     return draws

@@ -1,10 +1,11 @@
-"""Leave-one-out densities by Pareto-smoothed importance sampling (Vehtari et al., 2024), from ArviZ's weights."""
+"""Leave-one-out densities by Pareto-smoothed importance sampling, and by moment matching."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from stannite.regression.smoothing import smoothed_tails, tail_length
 from stannite.regression.summaries import Floats
 from stannite.results.diagnostics import FEWEST_DRAWS
 
@@ -51,34 +52,33 @@ def relative_efficiency(log_lik: Floats, chains: int) -> float:
 
 
 def smooth(log_ratios: Floats, r_eff: float) -> tuple[Floats, Floats]:
-    """Normalized log weights `(rows, draws)`, and each row's Pareto shape.
-
-    The shape is NaN where the largest ratios are equal, so that there is no tail, and infinite where the tail is too
-    heavy to fit. Such rows keep their plain weights.
-    """
-    from arviz_stats.base import array_stats
-
-    weights, shapes = np.empty_like(log_ratios), np.empty(len(log_ratios))
-    bounded = np.isfinite(log_ratios.max(axis=1))
-    weights[~bounded], shapes[~bounded] = -np.log(log_ratios.shape[1]), np.inf
-    with np.errstate(all="ignore"):
-        for row in np.flatnonzero(bounded):
-            try:
-                weights[row], shapes[row] = array_stats.psislw(-log_ratios[row], r_eff=r_eff)
-                failed = np.isnan(shapes[row]) or np.isnan(weights[row]).any()
-                shapes[row] = np.inf if failed else shapes[row]
-            except ValueError:
-                failed, shapes[row] = True, np.nan
-            if failed:
-                weights[row] = log_ratios[row] - log_sum_exp(log_ratios[row])
-    return weights, shapes
+    """Normalized log weights `(rows, draws)`, and each row's Pareto shape. Unbounded ratios get equal weights."""
+    top, start = log_ratios.max(axis=1, keepdims=True), -1 - tail_length(log_ratios.shape[1], r_eff)
+    is_bounded = np.isfinite(top)
+    weights = np.subtract(log_ratios, top, out=np.zeros_like(log_ratios), where=is_bounded)
+    largest = np.argsort(weights, axis=1)[:, start:]
+    tails = smoothed_tails(np.take_along_axis(weights, largest, axis=1))
+    np.put_along_axis(weights, largest[:, 1:], tails.log_ratios, axis=1)
+    return weights - log_sum_exp(weights)[:, np.newaxis], np.where(is_bounded[:, 0], tails.shapes, np.inf)
 
 
 def leave_one_out(log_lik: Floats, r_eff: float) -> Pointwise:
-    """`log_lik` is `(rows, draws)`."""
-    weights, pareto_k = smooth(-log_lik, r_eff)
-    elpd = np.where(np.isneginf(log_lik).any(axis=1), -np.inf, log_sum_exp(weights + log_lik))
-    return Pointwise(elpd, log_mean_exp(log_lik), pareto_k)
+    """`log_lik` is `(rows, draws)`. No draw needs its place, since outside the tail weight times likelihood is 1."""
+    least, length = log_lik.min(axis=1), tail_length(log_lik.shape[1], r_eff)
+    is_possible, body = least > -np.inf, log_lik.shape[1] - length
+    with np.errstate(invalid="ignore"):
+        log_ratios = least[:, np.newaxis] - log_lik
+        log_ratios.partition(body - 1, axis=1)
+        largest = np.sort(log_ratios[:, body - 1 :], axis=1)
+        tails = smoothed_tails(largest)
+        weighted = np.logaddexp(np.log(body), log_sum_exp(tails.log_ratios - largest[:, 1:]))
+        log_ratios[:, body:] = tails.log_ratios
+        elpd = least + weighted - log_sum_exp(log_ratios)
+    return Pointwise(
+        np.where(is_possible, elpd, -np.inf),
+        log_mean_exp(log_lik),
+        np.where(is_possible, tails.shapes, np.inf),
+    )
 
 
 class _Affine(NamedTuple):

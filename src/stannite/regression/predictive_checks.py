@@ -110,7 +110,7 @@ def pp_check(
         labels=dict(zip(response.category_numbers, response.categories, strict=True)),
         prob=None if prob is None else probability("prob", prob),
         prob_outer=probability("prob_outer", 0.9 if prob_outer is None else prob_outer),
-        bins=30 if bins is None else bins,
+        bins=bins,
     )
     panels = {}
     if group is not None:
@@ -125,7 +125,7 @@ def _statistics(given: Any, count: int) -> list[tuple[str, Callable[[Floats], An
     if len(chosen) != count:
         raise DataError(f"This check takes {count} in `stat`, not {len(chosen)}.")
     return [
-        (plain(getattr(one, "__name__", "statistic")), one)
+        (name if (name := getattr(one, "__name__", "")).isidentifier() else "statistic", one)
         if callable(one)
         else (one, _STATISTICS[one_of("stat", one, _STATISTICS)])
         for one in chosen

@@ -60,11 +60,17 @@ def refit(job: Job) -> Result:
     return Result(fit if job.returns_fit else None, scores, fit.warnings)
 
 
+def check_executor(executor: object) -> None:
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "map")):
+        raise DataError(
+            f"`executor` must be an executor of `concurrent.futures`, not {executor!r}.",
+            hint='Make one, as in `ProcessPoolExecutor(4, multiprocessing.get_context("spawn"))`.',
+        )
+
+
 def run_all(jobs: Iterable[Job], executor: Executor | None) -> list[Result]:
     if executor is None:
         return list(map(refit, jobs))
-    if not hasattr(executor, "map"):
-        raise DataError(f"`executor` must be one of `concurrent.futures`, not {executor!r}.")
     return list(executor.map(refit, [job._replace(run=replace(job.run, progress=False)) for job in jobs]))
 
 

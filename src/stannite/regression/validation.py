@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
 
@@ -40,10 +40,11 @@ def loo(
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling, in blocks of rows.
 
     Rows whose Pareto k is above `k_threshold`, by default 0.7 or less for a short run, are mended first by
-    `moment_match`, and then with `reloo` by a fit without each. An `executor` shares the smoothing and those fits.
+    `moment_match`, and then with `reloo` by a fit without each. Those fits run on `executor` if there is one.
     `r_eff` is the draws' relative efficiency, by default estimated from the first 50 rows.
     """
     _refuse_fits("loo", newdata)
+    refits.check_executor(executor)
     for name, value in (("k_threshold", k_threshold), ("r_eff", r_eff)):
         if value is not None and not (
             isinstance(value, int | float) and (value > 0 or name == "k_threshold")
@@ -63,9 +64,7 @@ def loo(
         if r_eff is None:
             sample = blocks.of_rows(slice(0, min(blocks.row_count, _ROWS_FOR_THE_EFFICIENCY)))
             r_eff = importance.relative_efficiency(sample.T, fit._shape[0] if in_chains else 1)
-        # ArviZ smooths each row in Python, so more threads would only wait for each other.
-        with ThreadPoolExecutor(1) as alone:
-            elpd, lpd, pareto_k = blocks.by_piece(partial(_loo_of_piece, r_eff), executor or alone).T.copy()
+        elpd, lpd, pareto_k = blocks.by_piece(partial(_loo_of_piece, r_eff)).T.copy()
     threshold = importance.highest_good_k(blocks.draw_count) if k_threshold is None else k_threshold
     if moment_match and len(bad := np.flatnonzero(pareto_k > threshold)):
         posterior = Unconstrained(fit, blocks.prediction, device_for(fit, options.get("device")))
@@ -123,6 +122,9 @@ def kfold(
     `executor` if there is one. `options` are `resp`, `re_formula`, `sample_new_levels`, and the sampling
     arguments of `brm`.
     """
+    refits.check_executor(executor)
+    if "k" in options:
+        raise DataError("`kfold` has no argument `k`.", hint="The number of folds is `K`.")
     resp = options.get("resp")
     groups = None if group is None else column_of(fit, None, resp, "group", group).factorize(sort=True)[0]
     if folds is not None and not isinstance(folds, str):
