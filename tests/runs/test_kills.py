@@ -112,7 +112,7 @@ def test_the_error_says_whether_the_data_or_the_formula_changed(table, folder):
         ({"formula": "calls ~ 1 + (1 | desk)"}, "the formula."),
         ({"family": "negbinomial"}, "the family."),
         ({"prior": st.prior("normal(0, 1)")}, "the priors."),
-        ({"sample_prior": "only"}, "`sample_prior`."),
+        ({"sample_prior": "yes"}, "`sample_prior`."),
         ({"save_pars": {"all": True}}, "`save_pars`."),
     ):
         with pytest.raises(st.SamplingError, match=f"What changed: {named}"):

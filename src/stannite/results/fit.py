@@ -173,7 +173,7 @@ class Fit:
         """Write one netCDF file, for `stannite.load` or ArviZ. A failure leaves an earlier file whole."""
         write_fit(path, self._contents, self._attachment())
 
-    def save_csvfiles(self, dir: FilePath = ".", name: str = "chain") -> list[Path]:
+    def save_csvfiles(self, dir: FilePath = ".", *, name: str = "chain") -> list[Path]:
         """Write `NAME_1.csv`, `NAME_2.csv` and so on in Stan's CSV format, replacing any such files."""
         from stannite.results.csv_writing import chain_paths, write_chains
 

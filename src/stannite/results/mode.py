@@ -57,7 +57,7 @@ class Mode:
         """What the program printed."""
         return self._fit.output()
 
-    def save_csvfiles(self, dir: FilePath = ".", name: str = "mode") -> list[Path]:
+    def save_csvfiles(self, dir: FilePath = ".", *, name: str = "mode") -> list[Path]:
         """Write `NAME_1.csv` in Stan's CSV format."""
         from stannite.results.csv_writing import chain_paths, write_mode
 
