@@ -15,11 +15,11 @@ from stannite.blas.library import Library
 from stannite.cli import app
 from stannite.formula.building import ModelOptions
 from stannite.formula.files.sheet import Sheet
+from stannite.regression import requests
 from stannite.regression.conditional import ConditionalEffects
 from stannite.regression.criteria import Kfold, Loo, Waic
 from stannite.regression.fit import FormulaFit
 from stannite.regression.hypotheses import Hypotheses
-from stannite.regression.requests import Options
 from stannite.results import Approximation, Info, Mode
 from stannite.target import Target
 
@@ -76,7 +76,9 @@ def flags(command):
         word
         for place, each in enumerate(command.params, 1)
         for word in (
-            [f"{place}:{each.name}"] if each.param_type_name == "argument" else [*each.opts, *each.secondary_opts]
+            [f"{place}:{each.name}"]
+            if each.param_type_name == "argument"
+            else [*each.opts, *each.secondary_opts]
         )
     ]
 
@@ -96,7 +98,7 @@ def surface():
     for name in OF_ERRORS_ONLY_FOR_US:
         del found[f"error.{name}"]
     found["options-of-a-model"] = list(ModelOptions.__annotations__)
-    found["options-of-a-prediction"] = list(Options.__annotations__)
+    found["options-of-a-prediction"] = [*requests._OF_THE_RUN, *sorted(requests._OF_THE_PROGRAM)]
     program = typer.main.get_command(app)
     found["stannite"] = flags(program)
     return found | {f"stannite-{name}": flags(command) for name, command in program.commands.items()}

@@ -25,4 +25,6 @@ def test_nothing_is_public_that_was_not_meant_to_be():
 def test_the_reference_has_each_public_name():
     page = (HERE.parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
     names = [*st.__all__, *st.blas.__all__, *(kind.__name__ for kind in RETURNED.values())]
-    assert [name for name in names if not any(each in page for each in (f".{name}\n", f".{name}.", f"`{name}`"))] == []
+    assert [
+        name for name in names if not any(each in page for each in (f".{name}\n", f".{name}.", f"`{name}`"))
+    ] == []

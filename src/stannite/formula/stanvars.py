@@ -49,6 +49,7 @@ def stanvar(
     x: object = None,
     name: str | None = None,
     scode: str | None = None,
+    *,
     block: str = "data",
     position: str = "start",
     pll_args: str | None = None,

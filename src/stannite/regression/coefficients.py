@@ -47,6 +47,7 @@ class LevelEffects(NamedTuple):
 def fixef(
     fit: "FormulaFit",
     summary: bool = True,
+    *,
     robust: bool = False,
     probs: Sequence[float] = PROBS,
     pars: Names = None,
@@ -64,6 +65,7 @@ def fixef(
 def ranef(
     fit: "FormulaFit",
     summary: bool = True,
+    *,
     robust: bool = False,
     probs: Sequence[float] = PROBS,
     pars: Names = None,
@@ -83,7 +85,7 @@ def ranef(
 
 
 def coef(
-    fit: "FormulaFit", summary: bool = True, robust: bool = False, probs: Sequence[float] = PROBS
+    fit: "FormulaFit", summary: bool = True, *, robust: bool = False, probs: Sequence[float] = PROBS
 ) -> dict[str, Any]:
     """Each level's own coefficients, the sums of `fixef` and `ranef`, laid out like `ranef`."""
     found = [by_level(fit, name, with_population=True) for name in _groups(fit)]
@@ -122,7 +124,7 @@ def _threshold_sign(fit: "FormulaFit", label: str) -> int:
 
 
 def VarCorr(
-    fit: "FormulaFit", summary: bool = True, robust: bool = False, probs: Sequence[float] = PROBS
+    fit: "FormulaFit", summary: bool = True, *, robust: bool = False, probs: Sequence[float] = PROBS
 ) -> dict[str, dict[str, Any]]:
     """For each grouping factor, and for `residual__`: `"sd"`, and where there are correlations `"cor"` and `"cov"`.
 

@@ -54,7 +54,7 @@ class ConditionalEffects(Mapping[str, "pd.DataFrame"]):
             f"<Conditional effects of {', '.join(self)}. `plot()` draws them, and each name gives a table.>"
         )
 
-    def plot(self, points: bool = False) -> "Figure":
+    def plot(self, *, points: bool = False) -> "Figure":
         """A panel for each effect and condition. `points` adds the observed rows."""
         from stannite.regression.effect_plots import figure_of
 

@@ -68,6 +68,7 @@ def hypothesis(
     fit: "FormulaFit",
     hypothesis: str | Sequence[str] | Mapping[str, str],
     class_: str | None = "b",
+    *,
     group: str = "",
     scope: str = "standard",
     alpha: float = 0.05,

@@ -68,7 +68,7 @@ class Threading:
     threads: int | None
 
 
-def threading(threads: int | None = None, grainsize: int | None = None, static: bool = False) -> Threading:
+def threading(threads: int | None = None, *, grainsize: int | None = None, static: bool = False) -> Threading:
     """Threads for each chain, as in brms; `brm` also takes the bare number.
 
     Rows are always split in the same way, which is all that `static=True` asks for.
@@ -137,7 +137,7 @@ def check_backend(backend: object) -> None:
 
 
 def save_pars(
-    group: Any = True, latent: Any = False, all: bool = False, manual: Any = None
+    *, group: Any = True, latent: Any = False, all: bool = False, manual: Any = None
 ) -> dict[str, Any]:
     """What `brm` keeps besides the main parameters; it also takes a dict of these.
 

@@ -64,7 +64,7 @@ def _quantile(ordered: Floats, probability: float) -> Floats:
 
 
 def posterior_summary(
-    draws: ArrayLike, probs: Sequence[float] = PROBS, robust: bool = False
+    draws: ArrayLike, probs: Sequence[float] = PROBS, *, robust: bool = False
 ) -> "pd.DataFrame":
     """A row for each column of an array or frame `(draws, columns)`, with the columns of `fixef`."""
     try:

@@ -23,6 +23,7 @@ def custom_family(
     name: str,
     dpars: str | Sequence[str] = "mu",
     links: str | Sequence[str] = "identity",
+    *,
     type: str = "real",
     lb: float | Sequence[float | None] | None = None,
     ub: float | Sequence[float | None] | None = None,
