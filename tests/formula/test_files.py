@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import subprocess
 import sys
 import unicodedata
 
@@ -101,6 +102,14 @@ def test_a_spelling_gives_the_same_table(save, spelling):
 def test_accents_stored_otherwise_are_pointed_out():
     with pytest.raises(DataError, match="stores its accents otherwise"):
         make_standata("Größe ~ 1", {unicodedata.normalize("NFD", "Größe"): [1, 2]})
+
+
+def test_a_clean_file_needs_no_slow_import(save):
+    script = (
+        f"import sys, stannite; stannite.make_standata({FORMULA!a}, sys.argv[1]);"
+        "assert not {'pandas', 'pyarrow', 'clevercsv'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script, save(CLEAN, "table.csv")], check=True)
 
 
 def test_a_compressed_file(save):
@@ -294,3 +303,8 @@ def test_a_word_in_a_dropped_row_leaves_numbers():
         x = read_training_rows(source, dict.fromkeys("yx"), {}).columns["x"]
     assert "`x` is taken as numbers" in str(caught[-1].message)
     assert_array_equal(x.numbers[x.codes], np.arange(30) + 0.5)
+
+
+def test_a_frame_of_decimal_commas_is_told_from_a_stray_word():
+    with pytest.raises(DataError, match=r'looks like numbers, such as "0,5"(?s:.*)path'):
+        make_standata("y ~ x", {"y": range(3), "x": ["0,5", "1", "2,5"]})

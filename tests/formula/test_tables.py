@@ -125,7 +125,7 @@ def test_a_stray_word_does_not_make_a_factor():
         ({"y": [1, 2], "x": [1]}, "differ in length"),
         ({"y": [], "x": []}, "no rows"),
         ({"y": [1, 2], "x": [None, None]}, "Every row"),
-        ({"y": [1, 2], "x": 3}, "one value for each row"),
+        ({"y": [1, 2], "x": {3, 4}}, "one value for each row"),
         ({"y": [1, 2], "x": np.eye(2)}, "one value for each row"),
         ({"y": [1, 2], "x": [[1], [2]]}, "one number or label"),
         ({"y": [1, 2], "x": [1, np.inf]}, "row 2"),

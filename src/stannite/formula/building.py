@@ -26,7 +26,7 @@ class ModelOptions(TypedDict, total=False):
     """`factors` and `ordered` declare the levels of columns; the rest are as in brms."""
 
     factors: DeclaredLevels | None
-    ordered: Sequence[str] | None
+    ordered: DeclaredLevels | None
     sample_prior: str | bool
     data2: Mapping[str, Any] | None
     stanvars: object

@@ -29,7 +29,7 @@ def read_column(name: str, given: Any) -> RawColumn:
         return given
     if isinstance(given, np.ma.MaskedArray):
         given = given.tolist()
-    if np.ndim(given) != 1 if isinstance(given, np.ndarray) else not _is_sequence(given):
+    if not is_sequence(given):
         raise DataError(f"The column `{name}` must be a sequence with one value for each row.")
     if isinstance(given, np.ndarray) and given.dtype.kind in "biuf":
         return _from_numbers(given)
@@ -55,7 +55,9 @@ def read_column(name: str, given: Any) -> RawColumn:
     return _from_pandas(name, series.to_native()) if series.implementation.is_pandas() else _from_text(series)
 
 
-def _is_sequence(given: object) -> bool:
+def is_sequence(given: object) -> bool:
+    if isinstance(given, np.ndarray):
+        return given.ndim == 1
     return hasattr(given, "__len__") and not isinstance(given, str | bytes | set | dict)
 
 

@@ -11,6 +11,10 @@ from stannite.errors import DataError, Span
 from stannite.formula.wording import quoted
 
 MARKS: Final = (".", ",")
+MISSING_ADVICE: Final = (
+    "Write those cells as plain numbers such as -1234.5, or mark them as missing: "
+    "in a file, with `st.read_table(path, missing=...)`."
+)
 
 
 def _numeral(mark: str, other: str) -> re.Pattern[str]:
@@ -65,10 +69,13 @@ def stray_words(labels: Sequence[str]) -> list[str]:
 
 def refuse_stray_words(name: str, labels: Sequence[str], span: Span | None) -> None:
     """A stray word must not turn a numeric column into a factor with a level for every value."""
-    if words := stray_words(labels):
-        raise DataError(
-            f"`{name}` holds numbers, apart from {quoted(words, 5)}.",
-            span,
-            "Write those cells as plain numbers such as -1234.5, or mark them as missing. "
-            f"For a factor, write `factor({name if name.isidentifier() else f'`{name}`'})`.",
+    if not (words := stray_words(labels)):
+        return
+    as_factor = f"For a factor, write `factor({name if name.isidentifier() else f'`{name}`'})`."
+    if numbers_by_mark(labels, MARKS):
+        hint = (
+            f"Convert it to plain numbers, or give the file's path as `data` in place of a frame. {as_factor}"
         )
+        raise DataError(f"`{name}` is text that looks like numbers, such as {quoted(words[:1])}.", span, hint)
+    hint = f"{MISSING_ADVICE} {as_factor}"
+    raise DataError(f"`{name}` holds numbers, apart from {quoted(words, 5)}.", span, hint)

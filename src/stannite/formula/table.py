@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
-from stannite.formula.columns import Column, RawColumn, read_column, take
+from stannite.formula.columns import Column, RawColumn, is_sequence, read_column, take
 from stannite.formula.factors import MISSING, Factor, Levels, as_factor, label_of
 from stannite.formula.files import Sheet, is_parquet, read_parquet, read_table
-from stannite.formula.numerals import MARKS, numbers_by_mark, stray_words
+from stannite.formula.numerals import MARKS, MISSING_ADVICE, numbers_by_mark, stray_words
 from stannite.formula.wording import did_you_mean, quoted
 from stannite.notices import warn
 
@@ -86,8 +86,7 @@ def open_table(data: Any, text_columns: Collection[str]) -> TableSource:
             data.columns, lambda name: data._column(name, name in text_columns), len(data), data._grid.layout
         )
     if isinstance(data, Mapping):
-        by_name = {str(name): column for name, column in data.items()}
-        return TableSource(tuple(by_name), by_name.__getitem__)
+        return _columns_by_name({str(name): column for name, column in data.items()})
 
     import narwhals as nw
 
@@ -106,22 +105,31 @@ def open_table(data: Any, text_columns: Collection[str]) -> TableSource:
     )
 
 
-def declared_factors(factors: DeclaredLevels | None, ordered: Sequence[str] | None) -> dict[str, Levels]:
+def _columns_by_name(given: Mapping[str, Any]) -> TableSource:
+    """A single value stands for every row, as in a data frame."""
+    row_count = next((len(column) for column in given.values() if is_sequence(column)), 1)
+    columns = {name: [value] * row_count if np.isscalar(value) else value for name, value in given.items()}
+    return TableSource(tuple(columns), columns.__getitem__)
+
+
+def declared_factors(factors: DeclaredLevels | None, ordered: DeclaredLevels | None) -> dict[str, Levels]:
     """A declaration without labels takes the levels that the column turns out to have."""
-    ordered = [ordered] if isinstance(ordered, str) else list(ordered or ())
-    given = factors if isinstance(factors, Mapping) else dict.fromkeys(_as_names(factors))
+    plain, ranked = _labels_by_name(factors), _labels_by_name(ordered)
+    for name, labels in ranked.items():
+        if labels and plain.get(name) and labels != plain[name]:
+            raise DataError(f"`factors=` and `ordered=` give `{name}` different levels.")
+    return {name: Levels(ranked.get(name) or plain.get(name, ()), name in ranked) for name in plain | ranked}
+
+
+def _labels_by_name(given: DeclaredLevels | None) -> dict[str, tuple[str, ...]]:
+    if not isinstance(given, Mapping):
+        return dict.fromkeys([given] if isinstance(given, str) else given or (), ())
     declared = {}
-    for name in dict.fromkeys([*given, *ordered]):
-        values = given.get(name)
-        labels = () if values is None else tuple(map(label_of, values))
+    for name, values in given.items():
+        labels = declared[name] = () if values is None else tuple(map(label_of, values))
         if isinstance(values, str) or len(set(labels)) < len(labels):
             raise DataError(f"The levels of `{name}` must be a list of distinct labels, not {values!r}.")
-        declared[name] = Levels(labels, name in ordered)
     return declared
-
-
-def _as_names(names: Sequence[str] | None) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names or ()
 
 
 def read_training_rows(
@@ -144,7 +152,7 @@ def read_training_rows(
     for name, (values, _) in raw.items():
         column = values if kept is None else take(values, kept)
         if name in declared:
-            column = _declare(name, as_factor(column), declared[name])
+            column = _declare(name, column, declared[name])
         elif kept is not None and isinstance(values, Factor) and isinstance(column, Factor):
             column = _without_dropped_words(name, values, column.without_unused_levels())
         columns[name] = column.without_unused_levels() if isinstance(column, Factor) else column
@@ -185,14 +193,18 @@ def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:
     if not readings or not (words := stray_words(whole.without_unused_levels().levels)):
         return kept
     if not np.array_equal(readings[0], readings[-1]):
-        raise DataError(
-            f"`{name}` holds numbers, apart from {quoted(words, 5)}.", hint="Mark those as missing."
-        )
+        raise DataError(f"`{name}` holds numbers, apart from {quoted(words, 5)}.", hint=MISSING_ADVICE)
     warn(f"`{name}` is taken as numbers, since {quoted(words, 5)} stood only in rows that were dropped.")
     return replace(kept, numbers=readings[0].astype(np.float64)).sorted()
 
 
-def _declare(name: str, factor: Factor, levels: Levels) -> Factor:
+def _declare(name: str, column: Column, levels: Levels) -> Factor:
+    factor = as_factor(column)
     if levels.labels:
-        return factor.recoded(Levels(levels.labels, levels.ordered), name)
+        return factor.recoded(levels, name)
+    is_unranked_text = isinstance(column, Factor) and column.numbers is None and not column.ordered
+    if levels.ordered and is_unranked_text and factor.levels == factor.sorted().levels:
+        warn(
+            f"`{name}` is ordered alphabetically: {quoted(factor.levels)}. To choose, give `ordered={{NAME: [...]}}`."
+        )
     return Factor(factor.codes, factor.levels, levels.ordered or factor.ordered)

@@ -63,14 +63,16 @@ class Sheet:
     def _column(self, name: str, as_text: bool) -> RawColumn:
         if self._header.count(name) > 1:
             raise DataError(f"Two columns of {self._grid.file!r} have the name `{name}`.")
-        codes, distinct = _cells(self._grid.rows, self._header.index(name)).factorize()
-        labels: list[Any] = distinct.tolist()
-        gaps = np.isin(distinct, self._missing_numbers)
-        numbers = self._numbers(name, np.where(gaps, "0", distinct).tolist(), must_settle=not as_text)
+        labels, codes = _coded(self._grid.rows, self._header.index(name))
+        cells = np.array(labels, dtype=object)
+        gaps = np.isin(cells, self._missing_numbers)
+        numbers = self._numbers(name, np.where(gaps, "0", cells).tolist(), must_settle=not as_text)
         if numbers is None:
-            gaps = np.isin(distinct, self._missing)
-            if not as_text and set(distinct[~gaps]) <= _TRUTH.keys():
-                return RawColumn(np.array([_TRUTH.get(label, False) for label in labels])[codes], gaps[codes])
+            gaps = np.isin(cells, self._missing)
+            if not as_text and set(cells[~gaps]) <= _TRUTH.keys():
+                return RawColumn(
+                    np.array([_TRUTH.get(label, False) for label in labels], bool)[codes], gaps[codes]
+                )
             _warn_of_respellings(name, labels)
         else:
             for marker in self._missing:  # -999 also marks -999.0
@@ -104,18 +106,18 @@ class Sheet:
     @cached_property
     def _sure_marks(self) -> set[str]:
         """The decimal marks of the columns that can be read in only one way."""
-        columns = (_cells(self._grid.rows[:_ROWS_OF_EVIDENCE], place) for place in range(len(self._header)))
-        readings = (
-            numbers_by_mark(cells[~cells.isin(self._missing_numbers)].tolist(), self._allowed_marks)
-            for cells in columns
+        columns = (
+            _coded(self._grid.rows[:_ROWS_OF_EVIDENCE], place)[0] for place in range(len(self._header))
         )
+        readings = (numbers_by_mark([*{*labels} - {*self._missing_numbers}], MARKS) for labels in columns)
         return {mark for marks in readings if len(marks) == 1 for mark in marks}
 
 
-def _cells(rows: Sequence[Row], place: int) -> "pd.Series":
-    import pandas as pd
-
-    return pd.Series([_tidy(row[place]) if place < len(row) else "" for row in rows], dtype=object)
+def _coded(rows: Sequence[Row], place: int) -> tuple[list[str], NDArray[np.int32]]:
+    """A column's distinct cells, and each row's place among them. Importing pandas would delay a first fit."""
+    code_of: dict[str, int] = {}
+    codes = [code_of.setdefault(_tidy(row[place]) if place < len(row) else "", len(code_of)) for row in rows]
+    return list(code_of), np.array(codes, dtype=np.int32)
 
 
 def _tidy(text: str) -> str:
