@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 
+from stannite.compiler.reverse.activity import live_operands
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Var
 from stannite.ir.stmt import Block, Dense, Matrix, Routine
 from stannite.library.values import each
-
-
-def live_operands(stmt: Dense, active: set[Var | Buffer]) -> list[int]:
-    return [at for at, each in enumerate(stmt.operands) if not each.frozen and each.buffer in active]
 
 
 def transposes(

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.compiler.passes.variation import Variation
-from stannite.compiler.reverse.sweep import Differentiator, active_in, before_first_use, reverse_name, zeroed
+from stannite.compiler.reverse.activity import active_in
+from stannite.compiler.reverse.sweep import Differentiator, before_first_use, reverse_name, zeroed
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import REAL, Var, real
 from stannite.ir.program import Function, Program

@@ -9,16 +9,16 @@ Each active buffer has a *shadow* that holds its adjoints. A loop or a branch go
   loops around are rectangular, which keeps them parallel, and else on the tape.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import Final, NamedTuple
 
 from stannite.compiler.passes.pins import pin
-from stannite.compiler.reverse.activity import is_active
+from stannite.compiler.reverse.activity import active_in, live_operands
 from stannite.compiler.reverse.adjoints import Adjoint, Adjoints
-from stannite.compiler.reverse.dense import live_operands, transposes
-from stannite.ir.buffer import Buffer, Load, load, unflatten
+from stannite.compiler.reverse.dense import transposes
+from stannite.compiler.reverse.saving import Saving, Sweeps, recall, taped
+from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import INT, ONE, REAL, ZERO, Apply, Expr, Var, real
 from stannite.ir.rewrite import Rewriter, clone
@@ -31,10 +31,7 @@ from stannite.ir.stmt import (
     Check,
     Dense,
     For,
-    If,
     Let,
-    Pop,
-    Push,
     Repeat,
     Stmt,
     Store,
@@ -50,33 +47,11 @@ from stannite.library.values import each
 _DEEPEST_ESCAPE: Final = 8
 
 
-@dataclass(frozen=True)
-class Saving:
-    """Where a block saves values that will be gone when its backward sweep runs."""
-
-    arrays: list[Stmt]  # allocations, placed before the outermost statement that saves
-    inside: set[Var | Buffer]  # what that statement defines or changes
-    loops: tuple[For, ...] | None  # those around the block; None if their extent is not known in advance
-
-    def within(self, stmt: Stmt) -> "Saving":
-        if isinstance(stmt, If) or self.loops is None:
-            return self
-        known_extent = isinstance(stmt, For) and self.inside.isdisjoint(stmt.count.free)
-        if isinstance(stmt, For) and known_extent and is_safe_anywhere(stmt.count):
-            return replace(self, loops=(*self.loops, stmt))
-        return replace(self, loops=None)
-
-
 class Level(NamedTuple):
     """A loop or a branch around the block that is being reversed."""
 
     inside: set[Var | Buffer]  # what it defines or changes
     escaped: dict[Expr, Buffer]  # cells that sum the adjoints of nodes which depend on none of that
-
-
-class Sweeps(NamedTuple):
-    forward: Block
-    backward: Block
 
 
 def reverse_name(function: str) -> str:
@@ -218,7 +193,7 @@ class Differentiator:
             self.active |= active_in((stmt,), self.active)
         saving = (around or Saving([], defined_in([stmt]) | stmt.effects.writes, ())).within(stmt)
         forwards, backwards = zip(
-            *[_recall(each, saving) for each in self._bodies(stmt, saving, escaped)], strict=True
+            *[recall(each, saving) for each in self._bodies(stmt, saving, escaped)], strict=True
         )
         forward: Block = (stmt.with_blocks(forwards),)
         backward = stmt.with_blocks(backwards)
@@ -235,7 +210,7 @@ class Differentiator:
 
     def _call(self, call: Call, adjoints: Adjoints, saving: Saving | None) -> Block:
         """The reverse function replays its body, so it needs the arguments again."""
-        taping, inputs = _taped(call.inputs, adjoints) if saving else ((), call.inputs)
+        taping, inputs = taped(call.inputs, adjoints) if saving else ((), call.inputs)
         shadows = []
         for buffer in [passed for passed in call.inputs + call.outputs if passed.kind is REAL]:
             shadows.append(
@@ -249,45 +224,12 @@ class Differentiator:
     def _dense(self, stmt: Dense, adjoints: Adjoints, saving: Saving | None) -> Block:
         needed = dict.fromkeys(stmt.operands[1 - at].buffer for at in live_operands(stmt, self.active))
         lost = [buffer for buffer in needed if saving and buffer in saving.inside]
-        taping, restored = _taped(lost, adjoints)
+        taping, restored = taped(lost, adjoints)
         recalled = dict(zip(lost, restored, strict=True))
         adjoints.stmts.extend(
             transposes(stmt, self.active, self.shadow, lambda each: recalled.get(each, each))
         )
         return (stmt, *taping)
-
-
-def _taped(buffers: Sequence[Buffer], adjoints: Adjoints) -> tuple[Block, tuple[Buffer, ...]]:
-    """Code that puts them on the tape, and the copies that the backward sweep now takes back from it."""
-    taping, restoring = Builder(), Builder()
-    for buffer in reversed(buffers):
-        with taping.loop(buffer.size) as position:
-            taping.append(Push(taping.let(load(buffer, unflatten(position, buffer.shape)))))
-    copies = tuple(restoring.array(buffer.shape, buffer.kind, buffer.name).buffer for buffer in buffers)
-    for buffer in copies:
-        with restoring.loop(buffer.size) as position:
-            restoring.append(Pop(value := Var(buffer.name, buffer.kind)))
-            Array(restoring, buffer)[unflatten(buffer.size - 1 - position, buffer.shape)] = value
-    adjoints.stmts.extend(restoring.finish())
-    return taping.finish(), copies
-
-
-def active_in(block: Block, seeds: set[Var | Buffer]) -> set[Var | Buffer]:
-    """The real variables and buffers whose values may depend on those in `seeds`."""
-    active = set(seeds)
-    stmts = [stmt for stmt in walk(block) if isinstance(stmt, Let | Write | Call | Dense)]
-    size = -1
-    while size != len(active):
-        size = len(active)
-        for stmt in stmts:
-            if isinstance(stmt, Call):
-                if not active.isdisjoint(stmt.inputs):
-                    active.update(buffer for buffer in stmt.outputs if buffer.kind is REAL)
-            elif isinstance(stmt, Dense):
-                active.update([stmt.result] if live_operands(stmt, active) else [])
-            elif is_active(stmt.value, active):
-                active.add(stmt.var if isinstance(stmt, Let) else stmt.buffer)
-    return active
 
 
 def _can_replay(stmt: Stmt) -> bool:
@@ -316,24 +258,3 @@ def _without(block: Block, buffers: frozenset[Buffer], *, checks: bool) -> Block
 def _backwards(loop: For) -> For:
     index = Var("i", INT, loop.count)
     return For(index, clone(loop.body, {loop.index: loop.count - 1 - index}), loop.spans)
-
-
-def _recall(sweeps: Sweeps, saving: Saving) -> Sweeps:
-    """Saves the variables of the forward sweep that the backward one uses."""
-    forward, backward = sweeps
-    used = effects_of(backward).uses
-    needed = [stmt.defines for stmt in forward if isinstance(stmt.defines, Var) and stmt.defines in used]
-    if saving.loops is None:
-        recalled: dict[Expr, Expr] = {var: Var(var.name, var.kind) for var in needed}
-        pops = [Pop(var) for var in reversed(recalled.values()) if isinstance(var, Var)]
-        return Sweeps((*forward, *map(Push, needed)), (*pops, *Rewriter(recalled).block(backward)))
-    index = tuple(loop.index for loop in saving.loops)
-    arrays = {
-        var: Buffer(f"saved_{var.name}", var.kind, tuple(loop.count for loop in saving.loops))
-        for var in needed
-    }
-    saving.arrays.extend(map(Alloc, arrays.values()))
-    stores = [Store(array, index, var) for var, array in arrays.items()]
-    return Sweeps(
-        (*forward, *stores), Rewriter({var: load(arrays[var], index) for var in needed}).block(backward)
-    )
