@@ -1,4 +1,4 @@
-"""The IR as text, for tests, for debugging and for `explain`."""
+"""The IR as text, for tests and for debugging."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -14,14 +14,14 @@ Partials = Callable[..., Sequence[Operand | None]]
 Simplify = Callable[..., Expr | None]
 
 
-class Routine(NamedTuple):
+class Definition(NamedTuple):
     parameters: tuple[Var, ...]
     body: Block
     result: Expr
 
 
 @cache
-def routine_of(op: Op) -> Routine:
+def routine_of(op: Op) -> Definition:
     builder = Builder()
     parameters = tuple(Var("x", kind) for kind in op.operands)
     if op.define:
@@ -29,7 +29,7 @@ def routine_of(op: Op) -> Routine:
     else:
         assert op.expand
         result = op.expand(*parameters)
-    return Routine(parameters, builder.finish(), convert(result, op.result))
+    return Definition(parameters, builder.finish(), convert(result, op.result))
 
 
 def interpret_routine(op: Op, *values: Any) -> Any:

@@ -8,11 +8,11 @@ from pathlib import Path
 from stannite.errors import Source
 from stannite.language.checker import check
 from stannite.language.lexer import tokenize
-from stannite.language.limits import RECURSION_LIMIT, deep_recursion
+from stannite.language.limits import deep_recursion
 from stannite.language.parser import parse
 from stannite.language.tree import Program
 
-__all__ = ["RECURSION_LIMIT", "Program", "deep_recursion", "load"]
+__all__ = ["Program", "deep_recursion", "load"]
 
 
 def load(source: Source, include_paths: Sequence[str | PathLike[str]] = ()) -> Program:

@@ -17,7 +17,7 @@ MAX_ARRAY_DIMS: Final = 32
 MAX_TREE_DEPTH: Final = 2_000  # reached only by chains such as `a + b + ...` and `else if`
 
 # Leaves ten Python frames for each level of the deepest tree, and room for the caller's own.
-RECURSION_LIMIT: Final = 10 * MAX_TREE_DEPTH + 5_000
+_RECURSION_LIMIT: Final = 10 * MAX_TREE_DEPTH + 5_000
 
 _lock = threading.Lock()
 _outer_limits: list[int] = []
@@ -29,7 +29,7 @@ def deep_recursion() -> Iterator[None]:
     # The limit is shared by all threads, so only the last one to leave restores the original.
     with _lock:
         _outer_limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(max(RECURSION_LIMIT, _outer_limits[-1]))
+        sys.setrecursionlimit(max(_RECURSION_LIMIT, _outer_limits[-1]))
     try:
         yield
     except RecursionError:

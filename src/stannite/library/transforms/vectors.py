@@ -22,7 +22,7 @@ class UnitVector(Transform):
         builder.check((squares > 0) & (squares < INFINITY), text, squares)
         # The length is left free, so it gets a proper density of its own.
         jacobian(-0.5 * squares)
-        return vector(free.size, lambda i: free[i] / sqrt(squares))
+        return vector(shape[0], lambda i: free[i] / sqrt(squares))
 
     def unconstrain(self, builder: Builder, value: Tensor) -> Tensor:
         return value
