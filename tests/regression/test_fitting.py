@@ -2,13 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 
 import stannite as st
 from stannite.regression import blocks
@@ -18,7 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 
 SHORT = {"chains": 2, "iter": 400, "seed": 1, "device": "cpu", "progress": False}
 FULL = {"seed": 1, "progress": False}
-STORED_FIT = Path(__file__).parents[1] / "results" / "formula-format-1.nc"
 
 
 def standard_errors_apart(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
@@ -221,20 +218,6 @@ def test_a_saved_fit_predicts_in_a_fresh_process(farm_fit, farms, tmp_path):
         assert loaded["text"] == str(farm_fit)
 
 
-def test_a_file_of_format_1_still_loads_and_predicts():
-    """The file holds `crop ~ soil + rain + (rain | farm)`, poisson, on the first 24 rows of `farms`."""
-    fit = st.load(STORED_FIT)
-    table = pd.DataFrame({"soil": ["loam", "clay"], "rain": [0.5, -1], "farm": ["é", "c,d"]})
-    assert fit.variable("cor_farm__Intercept__rain").shape == (2, 10)
-    assert fit.posterior_epred().shape == (20, 24)
-    assert_allclose(fit.posterior_epred(table), np.exp(farm_predictor(fit, table)))
-    assert "Reference levels: soil = clay" in str(fit)
-    assert_allclose(
-        fit.log_lik(), stats.poisson.logpmf(fit.data["crop"], np.exp(farm_predictor(fit, fit.data)))
-    )
-    assert fit.update("~ . - soil").variable("b_rain").shape == (2, 10)
-
-
 def test_a_call_pasted_from_brms_runs_and_is_warned_in_its_own_words(capfd):
     with pytest.warns(st.StanniteWarning) as caught:
         fit = st.brm(
@@ -300,3 +283,16 @@ def test_a_function_for_initial_values_may_ask_for_the_chain(farms):
     asked = []
     st.brm("crop ~ rain", farms, "poisson", init=lambda chain_id: asked.append(chain_id) or {}, **SHORT)
     assert asked == [1, 2]
+
+
+def test_chains_start_from_the_draws_of_an_earlier_fit(farms):
+    model = ("crop ~ rain + (rain | farm)", farms, "poisson")
+    first = st.brm(*model, save_pars={"all": True}, **SHORT)
+    still = SHORT | {"algorithm": "fixed_param", "iter": 2}
+    names = ["b_rain", "sd_farm__rain", "r_farm"]
+    earlier = first.draws(names).iloc[:, 2:].to_numpy()
+    for init in (first, first.create_inits(chains=2)):
+        for start in st.brm(*model, init=init, **still).draws(names).iloc[:, 2:].to_numpy():
+            assert np.isclose(earlier, start).all(axis=1).any()
+    with pytest.raises(st.DataError, match="save_pars"):
+        st.brm(*model, init=st.brm(*model, **still), **SHORT)

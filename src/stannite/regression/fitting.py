@@ -70,11 +70,12 @@ def brm(
     `data` is a data frame, a dict of columns or the path of a file; `factors` and `ordered` declare the levels
     of its columns. `iter` includes `warmup`, which is half of it by default. `control` takes `adapt_delta`,
     `max_treedepth`, `step_size`, `metric`, `share_adaptation` and `superchains`. `init` is "random", a radius
-    such as 0, a dict of values for the parameters of `make_stancode`, a list with one for each chain, or a
-    function that returns one and may take `chain_id`. `device` is "auto", "cpu", "gpu" or an id from
-    `devices()`. `algorithm` may also be "pathfinder", "laplace", "meanfield", "fullrank" or "fixed_param", and
-    `further` are the arguments of such an approximation. The fit is saved to `file`, and if that exists it is
-    loaded instead, unless `file_refit` is "always", or is "on_change" and the model or the data differ.
+    such as 0, a dict of values for the parameters of `make_stancode`, a list with one for each chain, a
+    function that returns one and may take `chain_id`, or a fit with all its parameters saved. `device` is "auto",
+    "cpu", "gpu" or an id from `devices()`. `algorithm` may also be "pathfinder", "laplace", "meanfield",
+    "fullrank" or "fixed_param", and `further` are the arguments of such an approximation. The fit is saved to
+    `file`, and if that exists it is loaded instead, unless `file_refit` is "always", or is "on_change" and the
+    model or the data differ.
     `refresh=0` and `silent=2` hide progress, and `backend` is there so that calls written for brms run.
     `checkpoint`, `time_limit`, `stream`, `executor` and a list of devices serve long runs, as in `Model.sample`.
     """
@@ -133,9 +134,10 @@ def _look_for(file: FilePath | None, file_refit: str) -> tuple[Path | None, Form
 
 
 def _is_unchanged(saved: FormulaFit, model: FormulaModel, run: Run) -> bool:
+    """Both programs are written today, so that a release which rewords them causes no new fit."""
     old, new = saved._model.standata, model.standata
     return (
-        (saved.stancode(), saved._settings["algorithm"], saved._settings["save_pars"], saved._tables)
+        (saved._model.stancode, saved._settings["algorithm"], saved._settings["save_pars"], saved._tables)
         == (model.stancode, run.algorithm, run.save_pars, 1)
         and old.keys() == new.keys()
         and all(np.array_equal(old[name], new[name], equal_nan=True) for name in old)

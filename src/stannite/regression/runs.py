@@ -101,7 +101,8 @@ class Run:
     def _arguments(self) -> dict[str, Any]:
         """Those of the method of `Model`."""
         common = {"seed": self.seed, "device": self.device, "precision": self.precision}
-        inits = {"inits": None if isinstance(self.init, str) and self.init == "random" else self.init}
+        init = self.init._of_parameters() if isinstance(self.init, FormulaFit) else self.init
+        inits = {"inits": None if isinstance(init, str) and init == "random" else init}
         if self.algorithm == "laplace":
             return {**common, **self.further, "opt_args": inits | dict(self.further.get("opt_args") or {})}
         if self.algorithm == "pathfinder":
