@@ -214,6 +214,7 @@ def test_the_rest_of_the_file_settles_a_mark(save, text, x):
 def test_missing_values(save):
     path = save("x,region,answer,ok\n1.5,NA,n/a,TRUE\nn/a,EU,yes,NA\n-999.0,,no,FALSE\n")
     assert np.argwhere(read_table(path).to_pandas().isna()).tolist() == [[0, 1], [1, 0], [1, 3], [2, 1]]
+    assert read_table(path).to_pandas()["ok"].dropna().tolist() == [True, False]
     table = read_table(path, missing=["-999", "n/a"]).to_pandas()
     assert np.argwhere(table.isna()).tolist() == [[0, 2], [1, 0], [2, 0], [2, 1]]
 

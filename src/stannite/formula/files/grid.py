@@ -42,7 +42,8 @@ def header_place(rows: Sequence[Row]) -> int:
     """The wordiest row above the numbers; of equals the first, unless an empty row sets it off as a title."""
     scores, top = [], rows[:_HEADER_ROWS]
     for place, row in enumerate(top):
-        words = min(sum(map(is_word, row)), max(map(len, top[place + 1 :]), default=len(row)))
+        # A sentence with many commas counts for no more than the table's width.
+        words = min(sum(map(is_word, row)), max(map(len, top[place + 1 :]), default=0))
         is_above_row_names = words == len(row) - 1 > 1 and row[0] == ""
         adjoins_table = any(map(is_filled, rows[place + 1 : place + 2]))
         scores.append((is_filled(row), words + is_above_row_names, adjoins_table))

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 # Among labels, these may well be answers.
 _MISSING_NUMBERS: Final = ("n/a", "N/A", "na", "<NA>", "null", "NULL", ".")
-_TRUTH: Final = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
+_TRUE: Final = ("TRUE", "True", "true")
+_FALSE: Final = ("FALSE", "False", "false")
 _ROWS_OF_EVIDENCE: Final = 1_000
 
 
@@ -69,10 +70,8 @@ class Sheet:
         numbers = self._numbers(name, np.where(gaps, "0", cells).tolist(), must_settle=not as_text)
         if numbers is None:
             gaps = np.isin(cells, self._missing)
-            if not as_text and set(cells[~gaps]) <= _TRUTH.keys():
-                return RawColumn(
-                    np.array([_TRUTH.get(label, False) for label in labels], bool)[codes], gaps[codes]
-                )
+            if not as_text and set(cells[~gaps]) <= {*_TRUE, *_FALSE}:
+                return RawColumn(np.isin(cells, _TRUE)[codes], gaps[codes])
             _warn_of_respellings(name, labels)
         else:
             for marker in self._missing:  # -999 also marks -999.0
