@@ -75,6 +75,18 @@ def test_sample_gives_the_draws_of_the_library(stannite):
     assert fit.variable("mu").mean() == pytest.approx(3, abs=0.05)
 
 
+def test_summary_reads_a_checkpoint(stannite):
+    sampled = stannite("sample", "mean.stan", "--data", "mean.json", "--seed", "2", "--checkpoint", "run")
+    summarized = stannite("summary", "run")
+    (row,) = [line for line in sampled.out.splitlines() if line.startswith("mu")]
+    assert summarized.status == 0 and row in summarized.out
+
+
+def test_advice_names_flags(stannite, monkeypatch):
+    monkeypatch.setattr("stannite.backends.devices._discover", lambda: ([], ""))
+    assert "or use `--device cpu`." in stannite("fit", "y ~ dose", "trial.csv", "--device", "gpu").err
+
+
 def test_check_explain_and_devices_report_on_standard_output(stannite):
     assert stannite("check", "mean.stan") == (0, "mean.stan: syntax and types are valid.\n", "")
     explanation = st.Model(file="mean.stan").bind("mean.json", device="cpu").explain()
@@ -98,7 +110,7 @@ def test_check_explain_and_devices_report_on_standard_output(stannite):
         (["fit", "y ~ dose", "trial.csv", "--family", "gaussian(log)", "--link", "log"], "plain name"),
         (["fit", "y ~ dose", "trial.csv", "--family", "gaussian", "--family", "student"], "given 2 times"),
         (["sample", "absent.stan"], "absent.stan"),
-        (["sample", "mean.stan"], "`N`"),
+        (["sample", "mean.stan"], "`--data`"),
         (["check", "broken.stan"], "broken.stan, line 3"),
         (["check", "mean.stan", "--data", "short.json"], "`y`"),
         (["summary", "mean.json"], "not a saved fit"),

@@ -19,11 +19,18 @@ _ROW: Final = "{:<8} {:<9} {:<9} {:<9} {:>6} {:>10} {:>15} {:>8}"
 def blas(
     file: Annotated[Path | None, Argument(help="Where --plot draws. The default is blas.png.")] = None,
     types: Annotated[
-        list[str] | None, Option("--type", help="numpy, fortran, cblas, naive, opencl or clblast.")
+        list[str] | None,
+        Option("--type", metavar="NAMES", help="numpy, fortran, cblas, naive, opencl or clblast."),
     ] = None,
-    precisions: Annotated[list[str] | None, Option("--precision", help="double or single.")] = None,
-    operations: Annotated[list[str] | None, Option("--operation", help="gemm or crossprod.")] = None,
-    sizes: Annotated[list[str] | None, Option("--size", "--sizes", help="Rows and columns.")] = None,
+    precisions: Annotated[
+        list[str] | None, Option("--precision", metavar="NAMES", help="double or single.")
+    ] = None,
+    operations: Annotated[
+        list[str] | None, Option("--operation", metavar="NAMES", help="gemm or crossprod.")
+    ] = None,
+    sizes: Annotated[
+        list[str] | None, Option("--size", "--sizes", metavar="NUMBERS", help="Rows and columns.")
+    ] = None,
     processor: Annotated[str | None, Option(help="cpu, gpu, or an id from `stannite devices`.")] = None,
     seconds: Annotated[float, Option(help="Skip sizes at which one product would take longer.")] = 1.0,
     plot: Annotated[bool, Option("--plot", help="Draw the results into FILE.")] = False,

@@ -18,7 +18,7 @@ def resume(
     ] = None,
     device: Annotated[
         list[str] | None,
-        Option(help="Move the chains to this device, which changes later draws. Repeatable."),
+        Option(metavar="ID", help="Move the chains to this device, which changes later draws. Repeatable."),
     ] = None,
     time_limit: TimeLimit = None,
     progress: Progress = True,

@@ -5,10 +5,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
-Device = Annotated[str, Option(help="auto, cpu, gpu, or an id from `stannite devices`.")]
+Device = Annotated[str, Option(metavar="ID", help="auto, cpu, gpu, or an id from `stannite devices`.")]
 Devices = Annotated[
     list[str] | None,
-    Option(help="auto, cpu, gpu, or an id from `stannite devices`. Repeat it to spread the chains."),
+    Option(
+        metavar="ID", help="auto, cpu, gpu, or an id from `stannite devices`. Repeat it to spread the chains."
+    ),
 ]
 Checkpoint = Annotated[
     Path | None,

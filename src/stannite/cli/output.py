@@ -9,20 +9,28 @@ import stannite as st
 
 PARTIAL_STATUS: Final = 3
 _FLAGS: Final = {
-    "`checkpoint=`": "`--checkpoint`",
-    "`stream=FOLDER`": "`--stream`",
-    "`variables`": "`--variable`",
+    r"`checkpoint=`(?! or)": "`--checkpoint`",
+    r"`stream=FOLDER`": "`--stream`",
+    r"`variables`": "`--variable`",
+    r"`factors=`": "`--factor`",
+    r"`ordered=`": "`--ordered`",
+    r"`ordered=\{NAME: \[\.\.\.\]\}`": "`--ordered NAME=A,B`",
+    r"`init=0`": "`--init 0`",
+    r"`rescor=False`": "`--no-rescor`",
+    r'`?\b(device|precision|processor|metric)="([\w:]+)"`?': r"`--\1 \2`",
+    r'`(?:control=\{")?adapt_delta(?:": |=)([\d.]+)\}?`': r"`--adapt-delta \1`",
+    r'`(?:control=\{")?max_treedepth(?:": |=)([\d.]+)\}?`': r"`--max-treedepth \1`",
+    r"`st\.read_table\(path, (\w+)=\.\.\.\)`": r"`--\1`",
+    r"No data were given\.": r"\g<0> Name them with `--data`.",
 }
-_TUNING_ADVICE: Final = re.compile(r'`(?:control=\{")?(adapt_delta|max_treedepth)(?:": |=)([\d.]+)\}?`')
-_FILE_ADVICE: Final = re.compile(r"`st\.read_table\(path, (\w+)=\.\.\.\)`")
 
 
 def with_flags(message: object) -> str:
     """Advice that names Python's arguments, in the command's own terms."""
-    text = _TUNING_ADVICE.sub(lambda advice: f"`--{advice[1].replace('_', '-')} {advice[2]}`", str(message))
+    text = str(message)
     for argument, flag in _FLAGS.items():
-        text = text.replace(argument, flag)
-    return _FILE_ADVICE.sub(r"`--\1`", text)
+        text = re.sub(argument, flag, text)
+    return text
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -11,7 +11,8 @@ from stannite.cli.output import is_csv
 
 def summary(
     saved: Annotated[
-        list[Path], Argument(metavar="FIT.nc|FILE.csv...", help="A saved fit, or Stan CSV files.")
+        list[Path],
+        Argument(metavar="FIT.nc|FOLDER|FILE.csv...", help="A saved fit, a checkpoint, or Stan CSV files."),
     ],
     variable: Annotated[
         list[str] | None, Option(metavar="NAME", help="Show this variable in full. Repeatable.")
@@ -21,11 +22,8 @@ def summary(
     """Summarize a saved fit."""
     from stannite.results.fit import report_of
 
-    if (saved[0] / "call.npz").is_file():
-        hint = f"`stannite resume {saved[0]}` finishes its run, if need be, and prints the fit."
-        raise st.DataError(f"{str(saved[0])!r} is a checkpoint, not a saved fit.", hint=hint)
-    is_netcdf = len(saved) == 1 and not (is_csv(saved[0]) or saved[0].is_dir())
-    result = st.load(saved[0]) if is_netcdf else st.read_cmdstan_csv(saved if saved[1:] else saved[0])
+    is_ours = len(saved) == 1 and not _holds_stan_csv(saved[0])
+    result = st.load(saved[0]) if is_ours else st.read_cmdstan_csv(saved if saved[1:] else saved[0])
     if not isinstance(result, st.Fit):
         if csv or variable:
             raise st.DataError(
@@ -40,3 +38,11 @@ def summary(
     else:
         print(report_of(result))
     result._warn_of_problems()
+
+
+def _holds_stan_csv(path: Path) -> bool:
+    if not path.is_dir():
+        return is_csv(path)
+    from stannite.sampling.folders import CALL
+
+    return not (path / CALL).is_file()
