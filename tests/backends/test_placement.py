@@ -125,6 +125,24 @@ def test_quantities_are_explained_for_as_many_draws_as_they_were_placed(monkeypa
     assert f"on {opencl_device}" in text and "device: it is fast there" in text and "host" not in text
 
 
+def test_a_line_inside_a_loop_has_that_loops_place(opencl_device):
+    code = """data { int N; vector[N] x; } parameters { real b; }
+    model {
+      real level = 0;
+      for (n in 1:N) {
+        level = tanh(b * level + x[n]);
+      }
+      target += level;
+    }"""
+    text = st.Model(code=code).bind(rows(50), device=opencl_device).explain()
+    assert "x[n]);\n      host: its iterations depend on each other" in text
+
+
+def test_explain_tells_of_rows_that_repeat():
+    text = ROWS.bind(rows(600) | {"x": np.ones(600)}, device="cpu").explain()
+    assert "the 2 distinct ones of 600\n  line 2: model" in text
+
+
 def test_a_profile_times_every_step(device):
     kernels = next(
         part

@@ -29,18 +29,18 @@ def _time(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds * scale < 100 else f"{seconds * scale:.0f} {unit}"
 
 
-def _lines_of(*blocks: Sequence[tree.Stmt]) -> dict[str, set[str]]:
+def _statements(root: object) -> list[tree.Stmt]:
+    found = descendants(root)
+    return [each for each in found if isinstance(each, tree.Stmt) and not isinstance(each, tree.Block)]
+
+
+def _lines_of(*blocks: tuple[tree.Stmt, ...]) -> dict[str, set[str]]:
     """Each statement's line, in order, with those of itself and of the loops around it."""
-    stmts = [
-        each
-        for each in descendants(blocks)
-        if isinstance(each, tree.Stmt) and not isinstance(each, tree.Block)
-    ]
-    stmts.sort(key=lambda stmt: (stmt.span.source.name, stmt.span.start))
+    stmts = sorted(_statements(blocks), key=lambda stmt: (stmt.span.source.name, stmt.span.start))
     lines = {line: {line} for line in (describe_line(stmt.span) for stmt in stmts)}
     for loop in (each for each in stmts if isinstance(each, tree.For | tree.ForEach | tree.While)):
-        for line in _lines_of([loop.body]):
-            lines[line].add(describe_line(loop.span))
+        for inner in _statements(loop.body):
+            lines[describe_line(inner.span)].add(describe_line(loop.span))
     return lines
 
 
@@ -103,6 +103,7 @@ class Explainer:
         sections: list[Iterable[str]] = [
             self._heading(),
             ["Log density and gradient", *self.gradient.places(lines)],
+            self._repeats(),
             self._passes(),
             self._steps(steps, loaded.manifest["outline"]),
             self._transfers(steps),
@@ -123,6 +124,11 @@ class Explainer:
             f"Device: {device.id}, {device.name}, in {part.choice.precision} precision",
             f"Predicted for a leapfrog step of {usage.chains} chains: {', '.join(times)}",
         ]
+
+    def _repeats(self) -> Iterator[str]:
+        for each in self.bound.binding.repeats(self.bound.job):
+            yield f"Rows repeat: these lines run over the {len(each.first):,} distinct ones of {each.weights.sum():,}"
+            yield from (f"  {line}" for line in each.lines)
 
     def _passes(self) -> Iterator[str]:
         if not (placement := self.gradient.placement):
