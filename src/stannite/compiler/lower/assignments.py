@@ -3,19 +3,13 @@
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.expressions import Expressions, call_builtin, describe
 from stannite.compiler.lower.indexing import select_axes
-from stannite.compiler.lower.storage import (
-    Place,
-    Variable,
-    leaf_types,
-    leaves,
-    slot_types,
-)
+from stannite.compiler.lower.storage import Place, Variable, leaf_types, leaves, slot_types
 from stannite.compiler.lower.syntax import targets
 from stannite.language import tree
 from stannite.language.walk import descendants, has_effect, variables
 from stannite.library.complex.parts import is_complex
 from stannite.library.complex.parts import parts as complex_parts
-from stannite.library.values import Record, Tensor, snapshot
+from stannite.library.values import Record, snapshot
 
 
 def assign(expressions: Expressions, context: Context, stmt: tree.Assign) -> None:
@@ -36,7 +30,7 @@ def assign(expressions: Expressions, context: Context, stmt: tree.Assign) -> Non
     parts = leaves(value)
     if changed & variables(source) or (operator and not accumulate):
         parts = [snapshot(builder, leaf) for leaf in parts]
-    for place, part in zip(_places(expressions, context, target, changed), parts, strict=True):
+    for place, part in zip(_places(expressions, context, target), parts, strict=True):
         place.write(builder, part, place.buffer.name, accumulate=accumulate)
     context.forget(changed)
     if isinstance(target, tree.Variable) and not accumulate:
@@ -45,24 +39,18 @@ def assign(expressions: Expressions, context: Context, stmt: tree.Assign) -> Non
         context.remember(variable, value, settled=False)
 
 
-def _places(expressions: Expressions, context: Context, target: tree.Expr, changed: set[str]) -> list[Place]:
+def _places(expressions: Expressions, context: Context, target: tree.Expr) -> list[Place]:
+    """The checker has seen to it that no index reads what is assigned."""
     match target:
         case tree.TupleLiteral(elements):
-            return [
-                place for element in elements for place in _places(expressions, context, element, changed)
-            ]
+            return [place for element in elements for place in _places(expressions, context, element)]
         case tree.Projection(base, position):
             counts = [len(leaf_types(slot)) for slot in slot_types(base.type)]
             start = sum(counts[: position - 1])
-            return _places(expressions, context, base, changed)[start : start + counts[position - 1]]
+            return _places(expressions, context, base)[start : start + counts[position - 1]]
         case tree.Indexed(base, indexes):
-            wholes = _places(expressions, context, base, changed)
-            subscripts = [
-                snapshot(context.builder, each)
-                if isinstance(each, Tensor) and changed & variables(indexes)
-                else each
-                for each in expressions.subscripts(context, indexes)
-            ]
+            wholes = _places(expressions, context, base)
+            subscripts = expressions.subscripts(context, indexes)
 
             def narrow(whole: Place) -> Place:
                 shape, locate = select_axes(context.builder, describe(base), whole.shape, subscripts)
