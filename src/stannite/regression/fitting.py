@@ -32,7 +32,7 @@ def brm(
     prior: Prior | Sequence[Prior] | None = None,
     *,
     factors: DeclaredLevels | None = None,
-    ordered: Sequence[str] | None = None,
+    ordered: DeclaredLevels | None = None,
     data2: Mapping[str, Any] | None = None,
     stanvars: object = None,
     knots: Mapping[str, Any] | None = None,
