@@ -10,12 +10,13 @@ import stannite as st
 from stannite.backends.engine import POSITION
 from stannite.bound.binding import Binding
 from stannite.compiler.driver import Job
-from stannite.compiler.repeats import describe, find_repeats
+from stannite.compiler.repeats import find_repeats
 from stannite.data import read_data
 
 MODELS = [
     ("hit ~ age + region + sex", "bernoulli"),
     ("count ~ age + sex + (1 | region)", "poisson"),
+    ("income ~ age + sex + (1 | region)", "gaussian"),
     ("hit ~ age + region + sex + income", "bernoulli"),
 ]
 
@@ -45,7 +46,7 @@ def measure(formula, family, table):
     program = st.Model(code=st.make_stancode(formula, table, family=family))._program
     data = read_data(program, st.make_standata(formula, table, family=family))
     collapsed, whole = (Binding(program, data, 0, lambda _: False, without) for without in ([], ["collapse"]))
-    described = describe(collapsed._compiler.rows(Job.GRADIENT))
+    described = collapsed._compiler.rows(Job.GRADIENT)
     looking = seconds(lambda: find_repeats(described, collapsed.arrays))
     rows = sum(len(each.first) for each in collapsed.repeats(Job.GRADIENT)) or "all"
     times = (gradient_seconds(whole), gradient_seconds(collapsed), looking)
@@ -56,6 +57,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     table = survey(parser.parse_args().rows)
-    print("| ms of one core | rows in a gradient | every row | collapsed | finding them, once |")
+    print("| ms of one core | distinct rows | every row | collapsed | finding them, once |")
     for model in MODELS:
         measure(*model, table)

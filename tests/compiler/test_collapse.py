@@ -40,6 +40,7 @@ LIKELIHOODS = [
     "y ~ neg_binomial_2_log(mu, s);",
     "for (n in 1:N) target += w[n] * bernoulli_logit_lpmf(hit[n] | mu[n]);",
     "exposure ~ lognormal(mu, s);",
+    "noise ~ normal(mu, s);",
     "hit ~ bernoulli_logit_glm(X, mu, b);",
     "for (n in 1:N) if (hit[n]) target += normal_lcdf(w[n] | mu[n], s); else w[n] ~ student_t(4, mu[n], s);",
     "{ vector[G] total = rep_vector(0, G); for (n in 1:N) total[g[n]] += mu[n] / N; total ~ normal(u, s); }",
@@ -150,6 +151,11 @@ def test_against_scipy_with_every_row_in_the_generated_quantities():
         "y ~ poisson_log(cumulative_sum(a * w) / N);",
         "for (n in 1:N) y[n] ~ poisson_log(a * log(n));",
         "y ~ poisson_log(a * exp(noise));",
+        "noise ~ student_t(4, a, s);",
+        "for (n in 1:N) target += (noise[n] - a) * (noise[n] - s) * (noise[n] - b[1]);",
+        "for (n in 1:N) target += a / (noise[n] - s);",
+        "for (n in 1:N) target += noise[n] > a ? noise[n] * s : 0;",
+        "for (n in 1:N) target += noise[n] * a + s * lgamma(noise[n]);",
         "y ~ poisson_log(a * cumulative_sum(w) / N);",
         "for (n in 1:N) { print(y[n]); y[n] ~ poisson_log(a); }",
         "for (n in 1:N) for (m in 1:N) target += a * (n == m) * w[n] * w[m];",
@@ -194,6 +200,31 @@ def test_an_array_that_is_gathered_from_keeps_all_its_rows():
     assert compare(program_of("mu += a * w; y ~ poisson_log(mu[g]);"), data_with_repeats(0)) == [9]
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "exp(noise) ~ lognormal(mu + u[g], s);",
+        "for (n in 1:N) target += noise[n] * bernoulli_logit_lpmf(y[n] > 0 | a);",
+        "for (n in 1:N) target += w[n] * normal_lpdf(noise[n] | a, s) + (hit[n] ? 0 : b[1] * noise[n]);",
+        "int above = 0; for (n in 1:N) { above += y[n] > a; noise[n] ~ normal(a, s); } target += above * a;",
+    ],
+)
+def test_a_column_that_enters_as_a_quadratic_need_not_repeat(model):
+    data = data_with_repeats(3, rows=601)
+    data["g"][5], data["G"] = 4, 4  # a class of one row
+    assert compare(program_of(model), data)
+
+
+def test_a_normal_response_far_from_zero_loses_no_digits(device):
+    data = data_with_repeats(0, rows=20_000)
+    y = data["noise"] = data["noise"] + 1e6
+    binding = bound(program_of("noise ~ normal(1e6 + a, s);"), data)
+    (value, gradient), _ = run(binding, np.zeros(binding.dim), device)
+    assert distinct_rows(binding) == [1]
+    assert value == pytest.approx(stats.norm.logpdf(y, 1e6).sum(), rel=1e-10)
+    assert gradient[0] == pytest.approx((y - 1e6).sum(), abs=len(y) * np.spacing(1e6))
+
+
 def test_no_rows_and_no_columns():
     code = program_of("y ~ poisson_log(mu + X * b);")
     assert compare(code, data_with_repeats(0, rows=0)) == []
@@ -209,7 +240,8 @@ def test_placement_counts_the_distinct_rows():
 def found_in(*columns):
     described = [[str(number), [len(each)], 0, [None]] for number, each in enumerate(columns)]
     arrays = {str(number): each for number, each in enumerate(columns)}
-    return repeats.find_repeats([{"number": 0, "lines": [], "columns": described}], arrays)
+    way = {"number": 0, "lines": [], "pooled": False, "rows": len(columns[0]), "columns": described}
+    return repeats.find_repeats([[way]], arrays)
 
 
 def test_zeros_differ_by_sign_and_nan_equals_itself():

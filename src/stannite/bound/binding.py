@@ -15,7 +15,7 @@ from stannite.compiler import interface
 from stannite.compiler.driver import Collapsed, Compiler, Job
 from stannite.compiler.outline import outline
 from stannite.compiler.placement.decision import Surveyed
-from stannite.compiler.repeats import FEWEST_ROWS, Repeats, describe, find_repeats
+from stannite.compiler.repeats import FEWEST_ROWS, Repeats, find_repeats
 from stannite.data import Data
 from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
@@ -92,7 +92,7 @@ class Binding:
             return []
         artifact = cached(
             [*self._key, job.value, "rows"],
-            lambda: Artifact({"rows": describe(self._compiler.rows(job))}, b""),
+            lambda: Artifact({"rows": self._compiler.rows(job)}, b""),
         )
         return find_repeats(artifact.manifest["rows"], self.arrays)
 

@@ -10,6 +10,7 @@ from stannite.compiler.lower.programs import lower_constrain, lower_density, low
 from stannite.compiler.lower.setup import Setup, lower_setup
 from stannite.compiler.passes.rows import Rows, find_rows
 from stannite.compiler.placement.survey import survey
+from stannite.compiler.repeats import describe
 from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
 from stannite.ir.program import Plan, Program
@@ -31,7 +32,7 @@ class Job(Enum):
         return self in (Job.GRADIENT, Job.GRADIENT_WITHOUT_JACOBIAN)
 
 
-Collapsed: TypeAlias = tuple[int, ...]  # places in `Compiler.rows`
+Collapsed: TypeAlias = tuple[int, ...]  # the numbers of some `Repeats`
 
 
 class Compiler:
@@ -50,12 +51,10 @@ class Compiler:
     def _setup(self) -> Setup:
         return lower_setup(self.program, self.facts)
 
-    def rows(self, job: Job) -> list[Rows]:
-        """The loops of a gradient that could be collapsed."""
-        if job not in self._rows:
-            with deep_recursion():
-                self._rows[job] = find_rows(self._tidy(job))
-        return self._rows[job]
+    def rows(self, job: Job) -> list[list[dict[str, Any]]]:
+        """What `find_repeats` is to compare, for the loops of a gradient that could be collapsed."""
+        with deep_recursion():
+            return describe(self._find_rows(job), self._tidy(job).exports)
 
     def survey(self, job: Job, collapsed: Collapsed = ()) -> dict[str, Any]:
         with deep_recursion():
@@ -77,10 +76,15 @@ class Compiler:
         if not job.is_gradient:
             return self._tidy(job)
         if (job, collapsed) not in self._optimized:
-            first = [pipeline.collapsing(self.rows(job), collapsed)] if collapsed else []
+            first = [pipeline.collapsing(self._find_rows(job), collapsed)] if collapsed else []
             passes = (*first, *pipeline.DERIVATIVE)
             self._optimized[job, collapsed] = pipeline.run_passes(self._tidy(job), passes, self.without)
         return self._optimized[job, collapsed]
+
+    def _find_rows(self, job: Job) -> list[Rows]:
+        if job not in self._rows:
+            self._rows[job] = find_rows(self._tidy(job))
+        return self._rows[job]
 
     def _tidy(self, job: Job) -> Program:
         if job not in self._tidied:

@@ -19,7 +19,8 @@ LAYOUT: Final = "setup.layout"
 # For each set of loops whose rows repeat: how many are distinct, where each first occurs, and how often.
 DISTINCT_ROWS: Final = "rows{}.distinct"
 FIRST_ROWS: Final = "rows{}:first rows"
-ROW_WEIGHTS: Final = "rows{}:counts of equal rows"
+ROW_COUNTS: Final = "rows{}:counts of equal rows"
+ROW_CLASSES: Final = "rows{}.classes"  # for each row of the data, which of the distinct ones it equals
 # State of the programs that constrain and unconstrain. `VALUES` has the output leaves one after another.
 VALUES: Final = "values"
 RANDOM: Final = "random.key"  # for a draw's generated quantities

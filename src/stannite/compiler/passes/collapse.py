@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stannite.compiler import interface
+from stannite.compiler.passes.pooling import Pooled, fill_with_pairs, is_sum_over
 from stannite.compiler.passes.rows import Axis, Member, Rows, is_plain
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, Expr, Index, Var
+from stannite.ir.expr import INT, REAL, Expr, Index, Var
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Accumulate, Alloc, Block, Dense, For, Stmt
@@ -21,21 +22,29 @@ from stannite.library.values import each
 class _Distinct(NamedTuple):
     size: Expr
     first: Buffer
-    weights: Buffer
+    counts: Buffer
+    classes: Buffer
+    pooled: Pooled | None
+
+    def weighted(self, term: Expr, place: Expr) -> Expr:
+        count = load(self.counts, [place])
+        if not self.pooled:
+            return term * count
+        return term * (0.5 * count if term.kind is REAL else place % 2 * count)
 
 
-def _distinct(number: int) -> _Distinct:
-    size = load(Buffer(interface.DISTINCT_ROWS.format(number), INT, readonly=True))
-    first, weights = (
-        Buffer(name.format(number), INT, (size,), readonly=True, narrow=True)
-        for name in (interface.FIRST_ROWS, interface.ROW_WEIGHTS)
-    )
-    return _Distinct(size, first, weights)
+def _distinct(rows: Rows, number: int) -> _Distinct:
+    def given(name: str, *shape: Expr) -> Buffer:
+        return Buffer(name.format(number), INT, shape, readonly=True, narrow=bool(shape))
+
+    size = load(given(interface.DISTINCT_ROWS))
+    first, counts = given(interface.FIRST_ROWS, size), given(interface.ROW_COUNTS, size)
+    return _Distinct(size, first, counts, given(interface.ROW_CLASSES, rows.loops[0].count), rows.pooled)
 
 
 def collapse(program: Program, found: Sequence[Rows], chosen: Collection[int]) -> Program:
     """`chosen` numbers those of the `found` whose rows repeat."""
-    distinct = {number: _distinct(number) for number in chosen}
+    distinct = {number: _distinct(found[number], number) for number in chosen}
     collapser = _Collapser(
         {member: distinct[number] for number in chosen for member in found[number].members},
         {buffer.name for buffer in program.state},
@@ -79,8 +88,8 @@ class _Collapser(Rewriter):
             case Accumulate(buffer, index, value):
                 value = self.expr(value)
                 for loop in self.around:
-                    if buffer in loop.effects.accumulates and loop.index not in index:
-                        value *= load(self.members[loop.index].weights, [self.places[loop.index]])
+                    if is_sum_over(loop, stmt):
+                        value = self.members[loop.index].weighted(value, self.places[loop.index])
                 return (Accumulate(*self.place(buffer, index), value),)
             case Dense(_, result, (first, second)) if first.buffer.readonly:
                 if rows := self.members.get(Axis(result, 0)):
@@ -114,10 +123,15 @@ class _Collapser(Rewriter):
             name = f"distinct{len(self.copies)}:{buffer.name}"
             copy = replace(buffer, name=name, shape=_shape(buffer, along), readonly=False)
             self.builder.append(Alloc(copy))
-            with each(self.builder, copy.shape) as index:
-                source = (
-                    load(rows.first, [at]) if rows else at for at, rows in zip(index, along, strict=True)
-                )
-                Array(self.builder, copy)[index] = load(buffer, source)
+            _fill(Array(self.builder, copy), buffer, along)
             self.copies[buffer, along] = replace(copy, readonly=True)
         return self.copies[buffer, along]
+
+
+def _fill(copy: Array, buffer: Buffer, along: _Along) -> None:
+    if (rows := along[0]) and rows.pooled and rows.pooled.column is buffer:
+        fill_with_pairs(copy, rows.pooled, rows.classes, rows.first, rows.counts)
+        return
+    with each(copy.builder, copy.buffer.shape) as index:
+        source = (load(rows.first, [at]) if rows else at for at, rows in zip(index, along, strict=True))
+        copy[index] = load(buffer, source)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeAlias
 
+from stannite.compiler.passes.pooling import Pooled, poolable
 from stannite.compiler.passes.prune import prune
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import Expr, Index, Var, known, nodes
@@ -32,12 +33,16 @@ Member: TypeAlias = Expr | Axis
 
 
 class Rows(NamedTuple):
+    """One way to collapse some loops: rows that are equal in `columns` become one, or a pair if one is `pooled`."""
+
+    loops: tuple[For, ...]
     members: frozenset[Member]
-    loops: Block
     columns: tuple[Columns, ...]  # all of them are there before `prepare` runs
+    pooled: Pooled | None
 
 
 def find_rows(program: Program) -> list[Rows]:
+    """The ways to collapse the same loops follow each other, the most promising first."""
     ties = _Ties(program.body, {buffer.name for buffer in program.state})
     found = []
     seen: set[Member] = set()
@@ -46,10 +51,13 @@ def find_rows(program: Program) -> list[Rows]:
             continue
         members = ties.joined_to([index])
         seen.update(members)
-        read = ties.columns_of(members)
-        if read and (columns := _sources(read, program)):
-            loops = tuple(each for each in ties.loops.values() if each.index in members)
-            found.append(Rows(frozenset(members), loops, tuple(dict.fromkeys(columns))))
+        if not (read := ties.columns_of(members)):
+            continue
+        loops = tuple(each for each in ties.loops.values() if each.index in members)
+        for pooled in (*poolable(loops, dict.fromkeys(each.axis.buffer for each in read)), None):
+            compared = [each for each in read if not pooled or each.axis.buffer is not pooled.column]
+            if (columns := _sources(compared, program)) is not None:
+                found.append(Rows(loops, frozenset(members), tuple(dict.fromkeys(columns)), pooled))
     return found
 
 
