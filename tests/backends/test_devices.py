@@ -135,7 +135,7 @@ def test_under_auto_a_gpu_that_fails_at_its_first_launch_is_passed_over(monkeypa
     monkeypatch.setattr(runtime, "geometry", lambda *given: geometry(*given)._replace(size=1 << 24))
     code = "data { int N; vector[N] y; } parameters { real m; } model { y ~ logistic(m, 1); }"
     with pytest.warns(st.StanniteWarning, match=r"(?s)INVALID_WORK.*runs on .* \(cpu\)"):
-        assert st.Model(code=code).bind({"N": 10**6, "y": np.ones(10**6)}).device == "cpu"
+        assert st.Model(code=code).bind({"N": 10**6, "y": np.arange(1e6)}).device == "cpu"
 
 
 def test_a_read_that_the_device_gave_up_is_an_error(monkeypatch, opencl_device):
@@ -158,8 +158,8 @@ def test_a_build_survives_a_failure_of_pyopencls_cache(monkeypatch, opencl_devic
 def test_without_a_driver_a_large_model_runs_on_the_cpu(tmp_path):
     script = """if True:
         import numpy as np, stannite as st
-        code = "data { vector[50000] y; } parameters { real m; } model { y ~ normal(m, 1); }"
-        target = st.Model(code=code).bind({"y": np.ones(50000)})
+        code = "data { vector[50000] y; } parameters { real m; } model { y ~ double_exponential(m, 1); }"
+        target = st.Model(code=code).bind({"y": 1 + np.arange(50000)})
         print(len(st.devices()), target.device, target.log_density_gradient([0.0])[1][0])
     """
     hidden = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}

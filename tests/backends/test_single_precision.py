@@ -48,7 +48,7 @@ def test_rows_are_single_and_their_sums_lose_nothing(opencl_device):
 
 
 def test_a_sum_of_a_million_equal_terms_is_compensated(opencl_device):
-    data = {"N": 10**6, "x": np.zeros(10**6), "y": np.full(10**6, 1.25)}
+    data = {"N": 10**6, "x": np.arange(1e6), "y": np.full(10**6, 1.25)}
     _, gradient = LINE.bind(data, device=opencl_device, precision="single").log_density_gradient(
         [2.0**-19, 0]
     )
@@ -151,6 +151,7 @@ def test_auto_takes_single_precision_only_where_it_pays_and_says_so(
     data = {name: np.tile(value.T, 25).T if np.ndim(value) else value for name, value in COUNTS.items()} | {
         "N": 25 * N
     }
+    data["X"] = RNG.normal(size=data["X"].shape)  # rows that repeat would be collapsed
     target = GROUPED.bind(data)
     assert (target.device, target.precision) == (opencl_device, precision)
     assert [reason in str(each.message) for each in recwarn] == [True] * (reason is not None)
