@@ -22,7 +22,7 @@ from stannite.inference.run import Run
 from stannite.regression import runs as regression_runs
 from stannite.sampling import checkpoints, nuts
 from stannite.sampling.folders import read_folder
-from stannite.sampling.stores import FileStore
+from stannite.sampling.stores import MemoryStore
 
 WIDE = """
 data { int n; int rows; int width; vector[rows] y; }
@@ -113,7 +113,7 @@ def kills(device, count):
 
 
 class Meter:
-    """Counts the time in all that only a checkpoint does, since two runs differ by more than that from noise."""
+    """Counts the time in storing draws and in checkpoints, since two runs differ by more than that from noise."""
 
     def __init__(self):
         self.cpu, self.waiting, self._inside = [], [], threading.local()
@@ -124,7 +124,7 @@ class Meter:
             (regression_runs, ["origin_of"]),
             (nuts, ["plain_data"]),
             (Run, ["buffers"]),
-            (FileStore, ["table", "close"]),
+            (MemoryStore, ["write"]),
         ):
             for name in names:
                 setattr(owner, name, self._counted(getattr(owner, name)))
@@ -152,24 +152,23 @@ class Meter:
 
         return call
 
+    def measure(self, fit, saving):
+        """Seconds: of the run, of the CPU in storing, of the CPU in all, and of the caller's waiting."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.cpu.clear()
+            self.waiting.clear()
+            wall, cpu = time.perf_counter(), time.process_time()
+            fit(checkpoint=folder if saving else None)
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        return wall, sum(self.cpu), cpu, sum(self.waiting)
+
     def report(self, name, fit, repeats):
-        """The median of several runs."""
-        figures = []
-        for _ in range(repeats):
-            with tempfile.TemporaryDirectory() as folder:
-                self.cpu.clear()
-                self.waiting.clear()
-                wall, cpu = time.perf_counter(), time.process_time()
-                fit(checkpoint=folder)
-                wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-                size = sum(path.stat().st_size for path in Path(folder).glob("*.bin"))
-            figures.append(
-                (wall, sum(self.cpu), sum(self.cpu) / cpu, sum(self.waiting), sum(self.waiting) / wall)
-            )
-        wall, cpu, cpu_share, waiting, waiting_share = np.median(figures, axis=0)
+        (_, usual, _, _), (wall, storing, cpu, waiting) = (
+            np.median([self.measure(fit, saving) for _ in range(repeats)], axis=0) for saving in (False, True)
+        )
         print(
-            f"{name}: {size / 1e6:.1f} MB in {wall:.2f} s; CPU {1e3 * cpu:.1f} ms ({cpu_share:.2%}); "
-            f"the caller waits {1e3 * waiting:.1f} ms ({waiting_share:.2%})",
+            f"{name}: {wall:.2f} s; a checkpoint adds {1e3 * (storing - usual):.1f} ms to {cpu:.2f} s of CPU "
+            f"({(storing - usual) / cpu:.2%}); the caller waits {1e3 * waiting:.1f} ms ({waiting / wall:.2%})",
             flush=True,
         )
 
@@ -177,9 +176,9 @@ class Meter:
 def cost(device, count):
     model, meter = st.Model(code=WIDE), Meter()
     calls_fit(device, 1)
-    for length in (1000, 4000, 12_000):
-        meter.report(f"a small formula, iter={length}", partial(calls_fit, device, 1, iter=length), 7)
-    for sizes, length in (((10, 200_000, 1), 1500), ((2000, 50_000, 2000), 2500), ((10_000, 1, 1), 2500)):
+    for length in (1000, 6000, 20_000):
+        meter.report(f"a small formula, iter={length}", partial(calls_fit, device, 1, iter=length), 5)
+    for sizes, length in (((2000, 50_000, 2000), 1000), ((10_000, 1, 1), 1000)):
         fit = partial(model.sample, wide_data(*sizes), device=device, **QUIET)
         fit(iter_warmup=20, iter_sampling=1)
         meter.report(f"parameters, rows, quantities = {sizes}", partial(fit, iter_sampling=length), 1)

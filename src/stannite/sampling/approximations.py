@@ -20,9 +20,10 @@ from stannite.results.csv_reading import read_cmdstan_csv
 from stannite.results.draws import scalars_of
 from stannite.results.files import FilePath
 from stannite.sampling import optimization
-from stannite.sampling.execution import Execution, Stream, Where, settings_of
+from stannite.sampling.execution import Execution, Where
 from stannite.sampling.quantities import points_of
-from stannite.sampling.starts import Inits
+from stannite.sampling.starts import Inits, settings_of
+from stannite.sampling.streams import Stream
 
 if TYPE_CHECKING:
     from stannite.model import Model

@@ -1,8 +1,10 @@
 """A checkpoint's files: nested values as JSON and plain arrays in NumPy's zip format, replaced at a stroke."""
 
 import json
+import math
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -15,19 +17,39 @@ from stannite.results.files import temporary_beside
 FORMAT: Final = 1
 
 _ARRAY: Final = "$array"
+_SMALL: Final = "small"
+_SMALL_BYTES: Final = 2**16  # such arrays share one entry, since each entry costs a tenth of a millisecond
 
 
-def _split(value: Any) -> tuple[str, dict[str, NDArray[Any]]]:
-    """JSON, and the arrays that it refers to. Tuples become lists."""
-    arrays: dict[str, NDArray[Any]] = {}
+def _split(value: Any) -> dict[str, NDArray[Any]]:
+    """The entries: JSON, and the arrays that it refers to. Tuples become lists."""
+    entries: dict[str, NDArray[Any]] = {}
+    small = bytearray()
 
     def set_aside(array: NDArray[Any] | np.generic) -> Any:
         if isinstance(array, np.generic):
             return array.item()
-        arrays[name := f"array_{len(arrays)}"] = array
-        return {_ARRAY: name}
+        if array.nbytes > _SMALL_BYTES:
+            entries[name := f"array_{len(entries)}"] = array
+            return {_ARRAY: name}
+        place = {_ARRAY: _SMALL, "offset": len(small), "dtype": array.dtype.str, "shape": array.shape}
+        small.extend(array.tobytes())
+        return place
 
-    return json.dumps(value, default=set_aside), arrays
+    text = json.dumps(value, default=set_aside).encode()
+    return entries | {"manifest": np.frombuffer(text, np.uint8), _SMALL: np.frombuffer(small, np.uint8)}
+
+
+def _joined(entries: Mapping[str, NDArray[Any]]) -> Any:
+    small = entries[_SMALL]
+
+    def put_back(each: dict[str, Any]) -> Any:
+        if each.get(_ARRAY) == _SMALL:
+            values = np.frombuffer(small, each["dtype"], math.prod(each["shape"]), each["offset"])
+            return values.reshape(each["shape"]).copy()
+        return entries[each[_ARRAY]] if _ARRAY in each else each
+
+    return json.loads(entries["manifest"].tobytes(), object_hook=put_back)
 
 
 class DamagedError(DataError):
@@ -36,8 +58,7 @@ class DamagedError(DataError):
 
 def write_archive(path: Path, value: Any, *, synced: bool = True) -> None:
     """Only one that is `synced` is sure to outlive a power cut."""
-    text, arrays = _split({"format": FORMAT, "value": value})
-    arrays["manifest"] = np.frombuffer(text.encode(), np.uint8)
+    arrays = _split({"format": FORMAT, "value": value})
     with temporary_beside(path) as (temporary, destination):
         with temporary.open("r+b") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
@@ -56,10 +77,7 @@ def write_archive(path: Path, value: Any, *, synced: bool = True) -> None:
 def read_archive(path: Path) -> Any:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            manifest = json.loads(
-                arrays["manifest"].tobytes(),
-                object_hook=lambda each: arrays[each[_ARRAY]] if _ARRAY in each else each,
-            )
+            manifest = _joined(arrays)
         if (found := manifest["format"]) != FORMAT:
             message = f"{str(path)!r} has format {found}, and this version reads format {FORMAT}."
             raise DataError(message, hint="Upgrade stannite.")
@@ -78,5 +96,10 @@ def damaged(path: Path) -> DamagedError:
 
 def are_same(first: Any, second: Any) -> bool:
     """As they would be saved."""
-    (text, ours), (other, theirs) = _split(first), _split(second)
-    return text == other and all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours)
+    if any(are_arrays := [isinstance(each, np.ndarray) for each in (first, second)]):
+        return all(are_arrays) and np.array_equal(first, second, equal_nan=True)
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(are_same(first[name], second[name]) for name in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(are_same, first, second))
+    return bool(first == second or (first != first and second != second))

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,7 +17,16 @@ from stannite.sampling.folders import CALL, CHAINS, LATEST, Saved, is_passing, r
 from stannite.sampling.locks import locked
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.saved_forms import by_name, saved_call, saved_record
-from stannite.sampling.stores import FileStore, as_bytes, bytes_of, is_worth_mapping, require_space, writing
+from stannite.sampling.stores import (
+    FileStore,
+    MemoryStore,
+    Store,
+    as_bytes,
+    bytes_of,
+    is_worth_mapping,
+    require_space,
+    writing,
+)
 
 SHORTEST_INTERVAL: float = 10.0
 _WORK_FOR_A_SAVE: Final = 200.0  # times as long as the last one took
@@ -26,14 +35,16 @@ _WORK_FOR_A_SAVE: Final = 200.0  # times as long as the last one took
 @contextmanager
 def opened(folder: Path) -> Iterator["Checkpoint"]:
     require_ours(folder)
-    with locked(folder), ThreadPoolExecutor(1, "stannite-checkpoint") as writer:
-        yield Checkpoint(folder, writer)
+    # The writer ends first, since a save under way needs the files and the lock.
+    with locked(folder), ExitStack() as files, ThreadPoolExecutor(1, "stannite-checkpoint") as writer:
+        yield Checkpoint(folder, files, writer)
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, writer: Executor) -> None:
+    def __init__(self, folder: Path, files: ExitStack, writer: Executor) -> None:
         """Reads what is there, and changes nothing. `writer` does one thing at a time."""
-        self.folder, self._writer = folder, writer
+        self.folder, self._closing, self._writer = folder, files, writer
+        self._copy: MemoryStore | None = None
         self.found = read_folder(folder)
         self.interval = SHORTEST_INTERVAL
         # For each chain: its last good record with the checksum then, and the draws written with theirs.
@@ -48,48 +59,46 @@ class Checkpoint:
         self._began = self._saved_at = time.monotonic()
         self._pending: list[Future[None]] = []
 
-    def begin(self, run: Saved, *, mapped: bool) -> FileStore:
+    def begin(self, run: Saved, *, mapped: bool) -> Store:
         """The store has the draws so far, and room for the rest. Draws reach it through `write`."""
-        self._run, mapped = run, mapped or is_worth_mapping(run.shape)
-        if not (self.found and self.found.records):
+        self._run, found = run, self.found if self.found and self.found.records else None
+        if not found:
             with writing(self.folder):
                 for name in (LATEST, CHAINS):
                     (self.folder / name).unlink(missing_ok=True)
-            self._store = self._create(mapped)
-            self._sweep()
-            self._in_background(self._write_call)
-        elif not are_same(self.found.layout, run.layout):
+            self._file = self._create()
+        elif not are_same(found.layout, run.layout):
             raise damaged(self.folder)
+        elif found.shape == run.shape:
+            self._file = self._open(run)
         else:
-            if self.found.shape == run.shape:
-                self._store = self._open(run, mapped)
-            else:
-                self._lengthen(self.found, mapped)
-            self._sweep()
-        return self._store
+            self._lengthen(found)
+        self._sweep()
+        if not found:
+            self._in_background(self._write_call)
+        if not (mapped or is_worth_mapping(run.shape)):
+            self._copy = self._file.in_memory(found.records if found else {})
+        return self._copy or self._file
 
-    def _open(self, run: Saved, mapped: bool) -> FileStore:
+    def _open(self, run: Saved) -> FileStore:
         with writing(self.folder):
             file = (self.folder / run.draws_file).open("r+b", buffering=0)
-        return FileStore(file, self.folder, run.shape, mapped=mapped)
+        return self._closing.enter_context(closing(FileStore(file, self.folder, run.shape)))
 
-    def _create(self, mapped: bool) -> FileStore:
+    def _create(self) -> FileStore:
         path = self.folder / self._run.draws_file
         require_space(self.folder, self._run.shape)
         with writing(self.folder):
             path.unlink(missing_ok=True)
             with path.open("xb") as file:
                 file.truncate(bytes_of(self._run.shape))
-        return self._open(self._run, mapped)
+        return self._open(self._run)
 
-    def _lengthen(self, found: Saved, mapped: bool) -> None:
-        earlier = self._open(found, mapped)
-        try:
-            self._store = self._create(mapped)
+    def _lengthen(self, found: Saved) -> None:
+        with closing(self._open(found)) as earlier:
+            self._file = self._create()
             for member, record in found.records.items():
-                self._store.fill(member, earlier.whole()[member, : record.snapshot.delivered])
-        finally:
-            earlier.close()
+                self._file.fill(member, earlier.whole()[member, : record.snapshot.delivered])
         self._write_chains(self._noted)
 
     def _sweep(self) -> None:
@@ -104,7 +113,9 @@ class Checkpoint:
         if first < count:
             self._disown_draws(member)
             checksum = 0
-        self._store.write(member, first, rows)
+        self._file.write(member, first, rows)
+        if self._copy:
+            self._copy.write(member, first, rows)
         self._written[member] = first + len(rows), zlib.crc32(as_bytes(rows), checksum)
 
     def _disown_draws(self, member: int) -> None:
@@ -129,7 +140,7 @@ class Checkpoint:
     def save_if_due(self) -> None:
         """In the background, while the chains run on."""
         if all(each.done() for each in self._pending):
-            self.wait()
+            self._wait()
             if not self._is_saved and time.monotonic() > self._saved_at + self.interval / 2:
                 self._is_saved, self._saved_at = True, time.monotonic()
                 with self._noting:
@@ -137,18 +148,14 @@ class Checkpoint:
 
     def save(self) -> None:
         """A power cut costs any run up to one interval, so a call as short as that need not wait for the disk."""
-        self.wait()
+        self._wait()
         if not self._is_saved:
             self._write_chains(self._noted, synced=time.monotonic() > self._began + SHORTEST_INTERVAL)
 
-    def wait(self) -> None:
+    def _wait(self) -> None:
         """For what is being written, whose error this raises."""
         while self._pending:
             self._pending.pop().result()
-
-    def close(self) -> None:
-        """Before the store is closed, which a save under way still needs."""
-        self._writer.shutdown()
 
     def _in_background(self, write: Callable[..., None], *arguments: Any) -> None:
         self._pending.append(self._writer.submit(write, *arguments))
@@ -160,7 +167,7 @@ class Checkpoint:
 
     def _write_chains(self, noted: dict[int, tuple[Record, int]], *, synced: bool = True) -> None:
         if synced:
-            self._store.sync()
+            self._file.sync()
         start = time.perf_counter()
         chains = [
             {"place": member, "checksum": checksum, **saved_record(record)}

@@ -14,9 +14,9 @@ from stannite.errors import DataError
 from stannite.inference.inverse_metric import Floats
 from stannite.inference.state import Statistic
 from stannite.sampling.calls import Call
-from stannite.sampling.execution import Stream, random_stream
 from stannite.sampling.layouts import layout_of
 from stannite.sampling.records import Log
+from stannite.sampling.streams import Stream, random_stream
 
 # Takes a chain's place in the fit, the number of a draw, and rows from there: each `Statistic`, then the variables.
 Write: TypeAlias = Callable[[int, int, Floats], None]

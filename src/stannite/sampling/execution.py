@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from enum import IntEnum, auto
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +18,7 @@ from stannite.results.contents import Contents
 from stannite.sampling.density import TargetDensity
 from stannite.sampling.leaves import outer_axes
 from stannite.sampling.starts import Inits, inits_by_chain
+from stannite.sampling.streams import Stream, random_stream
 
 if TYPE_CHECKING:
     from stannite.model import Model
@@ -31,31 +30,6 @@ class Where(NamedTuple):
     device: Any = "auto"
     opencl_ids: Any = None
     precision: str = "auto"
-
-
-class Stream(IntEnum):
-    """What random numbers are for. No two purposes share any."""
-
-    QUANTITIES = 0
-    WARMUP_QUANTITIES = auto()
-    CENTER_QUANTITIES = auto()
-    LATER_QUANTITIES = auto()
-    ELBO = auto()
-    DRAWS = auto()
-    RESAMPLING = auto()
-    ASCENT = auto()
-
-
-def random_stream(seed: int, stream: Stream, chain_id: int, skip: int = 0) -> np.random.Generator:
-    """It starts after `skip` numbers of 64 bits."""
-    return np.random.Generator(np.random.PCG64([seed, chain_id, stream]).advance(skip))
-
-
-def settings_of(inits: Inits = None, **choices: Any) -> Settings:
-    """None stands for the default."""
-    if isinstance(inits, Real):
-        choices["init_radius"] = inits
-    return Settings(**{name: value for name, value in choices.items() if value is not None})
 
 
 class Execution:
@@ -77,8 +51,7 @@ class Execution:
         self.settings = settings
         self.notes: list[str] = []  # warnings that cannot be told from the draws
         self.target = model._bind(data, *where, settings.seed, jacobian, settings.chains, sampling=False)
-        values = None if isinstance(inits, Real) else inits
-        starts = inits_by_chain(values, settings.chains, self.target, settings.seed)
+        starts = inits_by_chain(inits, settings.chains, self.target, settings.seed)
         self.density = TargetDensity(self.target, starts, devices.usable_cores())
 
     def compile(self) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import replace
-from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
@@ -23,10 +22,9 @@ from stannite.results.files import FilePath, local_path
 from stannite.sampling.calls import Call, Origin, with_includes
 from stannite.sampling.changes import refuse, require_same
 from stannite.sampling.checkpoints import opened
-from stannite.sampling.execution import settings_of
 from stannite.sampling.leaves import plain_data
 from stannite.sampling.running import Means, Runner
-from stannite.sampling.starts import Inits, inits_by_chain, metric_settings
+from stannite.sampling.starts import Inits, inits_by_chain, metric_settings, settings_of
 from stannite.sampling.stopping import Stop
 
 if TYPE_CHECKING:
@@ -140,9 +138,7 @@ def _asked_for(
 def _completed(call: Call, inits: Inits, target: BoundModel) -> Call:
     """With what only the target can tell."""
     settings = call.settings
-    starts = inits_by_chain(
-        None if isinstance(inits, Real) else inits, settings.starts, target, settings.seed
-    )
+    starts = inits_by_chain(inits, settings.starts, target, settings.seed)
     call = replace(call, inits=[start for start in starts for _ in range(settings.chains // settings.starts)])
     return call if target.dim else replace(call, fixed=True, settings=replace(settings, save_warmup=False))
 

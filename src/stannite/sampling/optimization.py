@@ -13,8 +13,8 @@ from stannite.inference.curvature import Bfgs, Curvature, LimitedMemory, Newton,
 from stannite.inference.searches import run_alone
 from stannite.notices import warn
 from stannite.results import Mode
-from stannite.sampling.execution import Execution, Where, settings_of
-from stannite.sampling.starts import Inits
+from stannite.sampling.execution import Execution, Where
+from stannite.sampling.starts import Inits, settings_of
 
 if TYPE_CHECKING:
     from stannite.model import Model

@@ -15,8 +15,10 @@ from stannite.results.approximation import fit_of
 from stannite.results.csv_reading import CsvPaths, read_cmdstan_csv
 from stannite.results.fit import contents_of
 from stannite.results.info import FIXED_PARAM
-from stannite.sampling.execution import Execution, Stream, Where, settings_of
+from stannite.sampling.execution import Execution, Where
 from stannite.sampling.leaves import parameters_among
+from stannite.sampling.starts import settings_of
+from stannite.sampling.streams import Stream
 
 if TYPE_CHECKING:
     from stannite.model import Model

@@ -1,7 +1,6 @@
 """Fits from a checkpoint alone: its draws so far, or its run taken to the end."""
 
 import tempfile
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from stannite.results.files import FilePath, local_path
 from stannite.sampling.assembly import assemble, how_to_go_on, partial_note, usable_chains
 from stannite.sampling.changes import require_same
 from stannite.sampling.checkpoints import opened
-from stannite.sampling.folders import CALL, Saved, read_folder
+from stannite.sampling.folders import CALL, read_folder
 from stannite.sampling.nuts import Drawn
 from stannite.sampling.records import Progress
 from stannite.sampling.running import Means, Runner
@@ -57,7 +56,9 @@ def draws_so_far(checkpoint: FilePath) -> Drawn:
             message = f"The checkpoint {str(folder)!r} has no draws after warm-up yet."
             raise DataError(message, hint=how_to_go_on(folder))
         note = partial_note(call, progress, None, folder)
-    with closing(_for_reading(folder, saved)) as store:
+    with (folder / saved.draws_file).open("rb", buffering=0) as file:
+        mapped = FileStore(file, Path(tempfile.gettempdir()), saved.shape)
+        store = mapped if is_worth_mapping(saved.shape) else mapped.in_memory(saved.records)
         return Drawn(Fit(**assemble(call, saved.layout, progress, store, note)), saved.attachment)
 
 
@@ -67,8 +68,3 @@ def _existing(checkpoint: FilePath) -> Path:
         hint = "Give the folder that `checkpoint=` or `--checkpoint` named."
         raise DataError(f"There is no checkpoint in {str(checkpoint)!r}.", hint=hint)
     return folder
-
-
-def _for_reading(folder: Path, saved: Saved) -> FileStore:
-    file = (folder / saved.draws_file).open("rb", buffering=0)
-    return FileStore(file, Path(tempfile.gettempdir()), saved.shape, mapped=is_worth_mapping(saved.shape))

@@ -84,9 +84,7 @@ class Runner:
         run = Saved(call, layout_of(self.target, call.keep), attachment)
         try:
             with ExitStack() as stack:
-                store = stack.enter_context(closing(self._store(run)))
-                if checkpoint:
-                    stack.callback(checkpoint.close)
+                store = self._store(run, stack)
                 threads = stack.enter_context(ThreadPoolExecutor(len(self._shares), "stannite-share"))
                 crews = self._crews(call, checkpoint.write if checkpoint else store.write, threads)
                 with stop.catching_signals():
@@ -97,7 +95,7 @@ class Runner:
             hint = "Make room, and repeat the call: the last checkpoint is whole." if checkpoint else None
             raise DataError(error.args[0].message, hint=hint) from None
 
-    def _store(self, run: Saved) -> Store:
+    def _store(self, run: Saved, stack: ExitStack) -> Store:
         settings, stream, checkpoint = run.call.settings, self._means.stream, self._means.checkpoint
         here = 0 if self._means.executor else settings.chains
         needed = 8 * here * self.target.dim * vector_columns(settings.max_treedepth)
@@ -115,7 +113,7 @@ class Runner:
         if not mapped:
             return MemoryStore(shape)
         folder = Path(tempfile.gettempdir()) if isinstance(stream, bool) else local_path(stream)
-        store = FileStore.nameless(folder, shape)
+        store = stack.enter_context(closing(FileStore.nameless(folder, shape)))
         if stream is False:
             warn(
                 f"The draws take {bytes_of(shape) / 1e9:,.1f} GB, too much for the memory, so they go to a "

@@ -1,6 +1,7 @@
 """Reads where chains start: their initial values, and their metric."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ from stannite.bound.model import BoundModel
 from stannite.bound.scales import Leaves
 from stannite.data import Values, as_mapping, read_variable
 from stannite.errors import DataError, SamplingError
-from stannite.inference import Metric
+from stannite.inference import Metric, Settings
 from stannite.notices import warn
 from stannite.results import Fit, Mode
 from stannite.results.fit import random_draws
@@ -19,8 +20,16 @@ from stannite.sampling.leaves import parameters_among
 Inits: TypeAlias = float | Values | Sequence[Values] | Fit | Mode
 
 
+def settings_of(inits: Inits = None, **choices: Any) -> Settings:
+    """None stands for the default."""
+    if isinstance(inits, Real):
+        choices["init_radius"] = inits
+    return Settings(**{name: value for name, value in choices.items() if value is not None})
+
+
 def inits_by_chain(inits: Any, chains: int, target: BoundModel, seed: int) -> list[Leaves]:
-    program = target.binding.program
+    """A radius gives no values."""
+    program, inits = target.binding.program, None if isinstance(inits, Real) else inits
     if isinstance(inits, Fit | Mode):
         draws = random_draws(inits if isinstance(inits, Fit) else inits._fit, seed, chains)
         if not (found := parameters_among(program, draws)) and target.dim:

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Final, TypeAlias
@@ -18,13 +18,14 @@ from stannite.bound.tables import as_integers
 from stannite.errors import DataError, SamplingError
 from stannite.inference.inverse_metric import Floats
 from stannite.inference.pacing import WriteError
+from stannite.sampling.records import Record
 
 Shape: TypeAlias = tuple[int, int, int]
 
 _REAL: Final = np.dtype("<f8")
 _SHARE_OF_MEMORY: Final = 0.5  # of what is free: integers and summaries need some too
 SURELY_FITS: Final = 2**24  # bytes: to ask the system takes longer than a small fit can spare
-_LARGEST_COPY: Final = 2**26  # bytes: to read more draws back would cost as much as to write them
+_LARGEST_COPY: Final = 2**26  # bytes: of a checkpoint's draws, up to which a fit has a copy of its own
 _PIECE_REALS: Final = 2**20
 FEWER_DRAWS: Final = (
     "Look for a size that is far larger than was meant, or keep fewer variables, or fewer draws with `thin`."
@@ -82,16 +83,13 @@ class MemoryStore:
     def as_integers(self, values: Floats) -> NDArray[Any]:
         return as_integers(values)
 
-    def close(self) -> None:
-        """There is nothing to release."""
-
 
 class FileStore:
     """It writes by system calls, since a write through a map kills the process when the disk is full."""
 
-    def __init__(self, file: IO[bytes], folder: Path, shape: Shape, *, mapped: bool = True) -> None:
-        """`file` is unbuffered. Unless `mapped`, the draws are read into memory at the end."""
-        self._file, self._folder, self.shape, self._mapped = file, folder, shape, mapped
+    def __init__(self, file: IO[bytes], folder: Path, shape: Shape) -> None:
+        """`file` is unbuffered. Any copies of it go in `folder`."""
+        self._file, self._folder, self.shape = file, folder, shape
         self._lock = threading.Lock()
 
     @classmethod
@@ -128,16 +126,18 @@ class FileStore:
 
     def table(self, chains: Sequence[int], draws: int) -> Floats:
         whole = self.whole()[:, :draws]
-        if not self._mapped:
-            return whole[list(chains)]
         return whole if len(chains) == len(whole) else self._copy([whole[chain] for chain in chains])
 
     def as_integers(self, values: Floats) -> NDArray[Any]:
-        if not self._mapped:
-            return as_integers(values)
         if any(np.isnan(rows[piece]).any() for rows in values for piece in _pieces(rows)):
             return values
         return self._copy(list(values), np.int64).view("<i8")
+
+    def in_memory(self, records: Mapping[int, Record]) -> MemoryStore:
+        copy = MemoryStore(self.shape)
+        for member, record in records.items():
+            copy.write(member, 0, self.whole()[member, : record.snapshot.delivered])
+        return copy
 
     def _copy(self, chains: Sequence[Floats], dtype: type = np.float64) -> Floats:
         draws, width = chains[0].shape
