@@ -19,7 +19,7 @@ from stannite.sampling.starts import Inits, settings_of
 if TYPE_CHECKING:
     from stannite.model import Model
 
-HISTORY_SIZE: Final = 5
+_HISTORY_SIZE: Final = 5
 _ITERATIONS: Final = 2000
 _TOLERANCES: Final = tuple(field.name for field in fields(Tolerances))
 OPTIONS: Final = ("algorithm", "iter", "history_size", *_TOLERANCES)
@@ -40,7 +40,7 @@ class Optimizer:
         if "history_size" in given and algorithm != "lbfgs":
             raise SamplingError(f'`history_size` has no meaning with `algorithm="{algorithm}"`.')
         iterations = whole_number("iter", given.pop("iter", _ITERATIONS), 1)
-        history_size = whole_number("history_size", given.pop("history_size", HISTORY_SIZE), 1)
+        history_size = whole_number("history_size", given.pop("history_size", _HISTORY_SIZE), 1)
         return cls(algorithm, iterations, history_size, Tolerances(**given))
 
     def climb(self, execution: Execution, method: str) -> Summit:
