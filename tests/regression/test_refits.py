@@ -142,3 +142,17 @@ def test_a_fit_survives_a_trip_between_processes(field_fit):
     again = pickle.loads(pickle.dumps(field_fit))
     assert str(again) == str(field_fit)
     assert_array_equal(again.log_lik(), field_fit.log_lik())
+
+
+def test_declared_levels_last_through_updates_until_their_column_is_declared_anew(brm, fields):
+    table = fields.assign(grade=np.resize(["low", "fair", "high"], len(fields)))
+    declared = {"factors": {"soil": ["loam", "clay"]}, "ordered": {"grade": ["low", "fair", "high"]}}
+    fit = brm("grade ~ soil", table, "cumulative", iter=60, **declared).update()
+
+    def levels(**changes):
+        data = fit.update(newdata=table, **changes).data
+        return [" ".join(data[name].cat.categories) for name in ("soil", "grade")]
+
+    assert levels() == ["loam clay", "low fair high"]
+    assert levels(factors={"soil": ["clay", "loam"]}) == ["clay loam", "low fair high"]
+    assert levels(ordered={"grade": ["high", "fair", "low"]}) == ["loam clay", "high fair low"]

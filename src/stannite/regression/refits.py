@@ -12,6 +12,7 @@ from stannite.errors import DataError, StanniteError
 from stannite.formula import MultiFormula, build, mvbf
 from stannite.formula.prior_matching import address_of, as_priors
 from stannite.formula.syntax import column_names
+from stannite.formula.table import DeclaredLevels, declared_factors
 from stannite.notices import warn
 from stannite.regression.blocks import Blocks
 from stannite.regression.dots import updated_formula
@@ -147,7 +148,8 @@ def held_out(
 def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arguments: Any) -> "FormulaFit":
     """A new fit with some arguments of `brm` changed, and a new seed. In `formula`, `.` stands for the old side.
 
-    New priors are added to the old ones. Without `newdata` the data are the fit's, which has only the columns it used.
+    New priors, `factors` and `ordered` join the old ones. Without `newdata` the data are the fit's, which has only the
+    columns that it used.
     """
     from stannite.regression.fitting import fit_formula
 
@@ -167,13 +169,8 @@ def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arg
         )
     if formula is not None:
         model["formula"] = updated_formula(model["formula"], formula, list(fit._model.table.columns))
-    if newdata is not None:
-        model |= fit._model.declarations
-    model |= {
-        name: arguments.pop(name)
-        for name in [*model, "factors", "ordered"]
-        if name in arguments and name != "prior"
-    }
+    model |= {name: arguments.pop(name) for name in model if name in arguments and name != "prior"}
+    model |= _declarations(fit, arguments.pop("factors", None), arguments.pop("ordered", None))
     try:
         if added := as_priors(arguments.pop("prior", None)):
             # Old priors that no longer apply are dropped, but a new one that matches nothing is a mistake.
@@ -189,6 +186,18 @@ def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arg
             raise
         hint = f"{error.hint} A fit keeps only the columns that it uses: give the whole table as `newdata`."
         raise DataError(error.message, error.span, hint) from None
+
+
+def _declarations(
+    fit: "FormulaFit", factors: DeclaredLevels | None, ordered: DeclaredLevels | None
+) -> dict[str, Any]:
+    """The fit's `factors` and `ordered`, but for the columns that are declared anew."""
+    old, new = declared_factors(**fit._model.declarations), declared_factors(factors, ordered)
+    return {
+        "factors": dict.fromkeys(new)
+        | {name: one.labels for name, one in [*old.items(), *new.items()] if one.labels},
+        "ordered": [name for name, one in (old | new).items() if one.ordered],
+    }
 
 
 def _run_of(fit: "FormulaFit", changes: Mapping[str, Any]) -> "Run":
