@@ -114,3 +114,19 @@ def test_a_path_s_normal_has_the_covariance_of_dense_bfgs(dim):
     points, lp = local_normal(point, diagonal, pairs).draws(rng.normal(size=(20, dim)))
     expected = stats.multivariate_normal(point.position + covariance @ point.gradient, covariance)
     assert lp == pytest.approx(expected.logpdf(points))
+
+
+def test_laplace_reaches_the_mode_along_a_ridge_where_lbfgs_stops(model):
+    """With flat priors, the coefficients' mode and curvature are those of least squares."""
+    rng = np.random.default_rng(0)
+    design = np.column_stack([np.ones(5000), rng.normal(2015, 6, 5000), rng.normal(5e4, 2e4, 5000)])
+    y = design @ [-1590, 0.8, 0] + rng.normal(size=5000)
+    regression = model("""
+        data { matrix[5000, 3] X; vector[5000] y; }
+        parameters { vector[3] b; real<lower=0> sigma; }
+        model { y ~ normal(X * b, sigma); }
+    """)
+    draws = regression.laplace_sample({"X": design, "y": y}, seed=1).stan_variable("b")
+    inverse = np.linalg.pinv(design)
+    scores = (draws - inverse @ y) / np.linalg.norm(inverse, axis=1)
+    np.testing.assert_allclose([scores.mean(axis=0), scores.std(axis=0) - 1], 0, atol=0.15)

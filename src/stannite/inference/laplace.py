@@ -1,17 +1,33 @@
 """The normal that has the log density's curvature at a mode."""
 
+from contextlib import suppress
 from typing import Final
 
 import numpy as np
 
 from stannite.errors import SamplingError
-from stannite.inference.curvature import minus_hessian
+from stannite.inference.ascent import Tolerances, climb
+from stannite.inference.curvature import Newton, minus_hessian
 from stannite.inference.normals import Normal
 from stannite.inference.searches import Floats, Search
 
 _STEP_IN_SDS: Final = 1e-3
 # The share of a parameter's curvature that the others leave unexplained. Less is the error of differences.
 _LEAST_OWN_CURVATURE: Final = 1e-10
+_NEAR_A_MODE: Final = 0.1  # standard deviations
+_NEWTON_STEPS: Final = 200
+# On a narrow ridge a short step says nothing, so only the rise that Newton's method promises ends its climb.
+_BY_PROMISE_ALONE: Final = Tolerances(tol_obj=0, tol_rel_obj=0, tol_param=0)
+
+
+def normal_near(summit: Floats) -> Search[tuple[Normal, float]]:
+    """As `normal_at`, but Newton's method goes on from where an optimizer stopped short of the mode."""
+    with suppress(SamplingError):
+        normal, distance = yield from normal_at(summit)
+        if distance < _NEAR_A_MODE:
+            return normal, distance
+    higher = yield from climb(summit, Newton(), _BY_PROMISE_ALONE, _NEWTON_STEPS)
+    return (yield from normal_at(higher.point.position))
 
 
 def normal_at(mode: Floats) -> Search[tuple[Normal, float]]:

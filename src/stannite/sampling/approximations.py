@@ -10,7 +10,7 @@ from stannite.errors import SamplingError
 from stannite.inference.advi import AdviSettings, Progress, fit_normal
 from stannite.inference.arguments import invalid, one_of, switch, whole_number
 from stannite.inference.curvature import require_room_for_a_matrix
-from stannite.inference.laplace import normal_at
+from stannite.inference.laplace import normal_at, normal_near
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
 from stannite.inference.searches import Floats, log_densities, run_alone, run_together
@@ -119,7 +119,8 @@ def laplace_sample(
         execution.require_parameters("laplace_sample")
         execution.compile()
         center = points_of(_given_mode(mode, jacobian)._fit, execution.target, "mode")[0, 0]
-    normal, distance = run_alone(normal_at(center), execution.density.evaluate)
+    search = normal_near(center) if mode is None else normal_at(center)
+    normal, distance = run_alone(search, execution.density.evaluate)
     proposals = _propose(execution, [normal], draws, calculate_lp)
     if distance > _FARTHEST_FROM_A_MODE:
         proposals.notes.append(
