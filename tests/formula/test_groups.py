@@ -47,7 +47,7 @@ def test_student_effects_share_the_stretch_of_their_level(table, at):
 
 
 def test_prior_weights_multiply_the_density_of_each_level(table, at):
-    weighted, plain = at("y ~ (1 | gr(g, pw = g))", table), at("y ~ (1 | g)", table)
+    weighted, plain = at("y ~ (1 | gr(g, pw = g))", table), at("y ~ (1 | gr(g, pw = g / g))", table)
     extra = (np.arange(8, 12) - 1) @ stats.norm.logpdf(plain.z_1)
     assert weighted.log_density - plain.log_density == pytest.approx(extra)
 

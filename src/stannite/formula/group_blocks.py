@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError, Label
+from stannite.formula.centering import Centering
 from stannite.formula.components import Code, Component, Datum, Drawn
 from stannite.formula.group_effects import GroupEffects
 from stannite.formula.group_levels import covariance_factor
@@ -20,7 +21,12 @@ from stannite.formula.stan_text import block, commented
 
 
 class GroupBlock(Component):
-    """The effects are standard normals, scaled. Under `by`, each kind of level has its own scales."""
+    """The effects are standard normals, scaled. Under `by`, each kind of level has its own scales.
+
+    With a `centering`, the parameters are those normals stretched by what the data tell about each level.
+    """
+
+    centering: Centering | None = None
 
     def __init__(self, number: int, grouping: Grouping, parts: Sequence[GroupEffects]) -> None:
         self.number, self.grouping, self.parts = number, grouping, list(parts)
@@ -43,6 +49,8 @@ class GroupBlock(Component):
 
     def data(self) -> Iterator[Datum]:
         count, options = self.grouping.count_name, self._options
+        if self.centering:
+            yield self.centering.datum
         if options.cov:
             about = f"Cholesky factor of {options.cov}, the covariance between the levels"
             yield Datum(f"Lcov_{self.number}", f"matrix[{count}, {count}]", self._covariance_factor, about)
@@ -77,6 +85,8 @@ class GroupBlock(Component):
             )
             code.generated_quantities += self._correlation_lines()
         z_type = f"matrix[{self.size}, {count}]" if self.correlated else self.stan_type
+        if self.centering:
+            return code + self.centering.code(z_type)
         code.parameters.append(commented(f"{z_type} {self._z};", "standardized effects"))
         code.transformed_parameters += self._scaling_by_kind() if kinds else self._scaling()
         if self._options.prior_weights:

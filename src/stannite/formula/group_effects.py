@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from stannite.formula.terms import Term, Terms
 
 if TYPE_CHECKING:
     from stannite.formula.group_blocks import GroupBlock
+
+# Centering costs the cube of this for each level.
+MOST_CENTERED: Final = 8
 
 
 class GroupEffects(Component):
@@ -54,6 +57,23 @@ class GroupEffects(Component):
         self._products = [*_products_of(self.design), *product_of.values(), *zip(self._of_members)]
         self._kept: Sequence[int] = range(len(self.coefficients))
         self.labels = ["_".join(filter(None, [self.scope.prefix, name])) for name in self.coefficients]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each row has one level, whose effects multiply the few columns of `design`."""
+        return (
+            len(self.term.grouping.members) == 1 and 0 < len(self.design.coefficient_names) <= MOST_CENTERED
+        )
+
+    @property
+    def levels(self) -> NDArray[np.int32]:
+        """Of the training rows."""
+        return self.block.grouping.in_use(self.context.rows).codes[0]
+
+    @property
+    def columns(self) -> NDArray[np.float64]:
+        """`(columns, training rows)`, with ones for the intercept."""
+        return design_matrix(self.design.with_intercept_column(), self.context.rows.evaluator).T
 
     def keeping(self, wanted: Sequence[Terms]) -> Self:
         """The same, with only the coefficients of some terms."""

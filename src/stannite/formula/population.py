@@ -46,7 +46,10 @@ class Population(Component):
         name = self.scope.name
         return f"dot_product({name('means_X')}, {name('b')})" if self.is_centered else ""
 
-    def _offset(self, rows: Rows) -> NDArray[np.float64]:
+    def matrix(self, rows: Rows) -> NDArray[np.float64]:
+        return rows.once(self, lambda: design_matrix(self.design, rows.evaluator))
+
+    def offset(self, rows: Rows) -> NDArray[np.float64]:
         return sum(map(rows.evaluator.numeric_variable, self.offsets), np.zeros(rows.count))
 
     def data(self) -> Iterator[Datum]:
@@ -56,20 +59,20 @@ class Population(Component):
             yield Datum(
                 name("X"),
                 f"matrix[{count}, {name('K')}]",
-                lambda rows: design_matrix(self.design, rows.evaluator),
+                self.matrix,
                 f"predictors of {self.scope.nlpar or self.scope.variable}",
                 by_row=True,
             )
         if self.offsets:
             about = " + ".join(map(show, self.offsets))
-            yield Datum(name("offsets"), f"vector[{count}]", self._offset, about, by_row=True)
+            yield Datum(name("offsets"), f"vector[{count}]", self.offset, about, by_row=True)
 
     def slots(self) -> dict[Address, Slot]:
         names = ("", *self.design.column_names) if self.design.terms else ()
         slots = {self.scope.address("b", name): Slot() for name in names}
         if self.has_intercept:
             # In extended precision where there is any, so that all 15 printed digits are right.
-            offset = np.mean(self._offset(self.context.rows), dtype=np.longdouble) if self.offsets else 0
+            offset = np.mean(self.offset(self.context.rows), dtype=np.longdouble) if self.offsets else 0
             likelihood = self.context.likelihood
             default = (
                 Slot() if self.scope.nlpar else likelihood.intercept_slot(self.scope.dpar, float(offset))

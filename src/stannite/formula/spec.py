@@ -11,6 +11,7 @@ from stannite.formula.design import encoding_in, refuse_spoiled_numbers
 from stannite.formula.factors import collation_key
 from stannite.formula.group_blocks import GroupBlock, group_blocks
 from stannite.formula.group_effects import GroupEffects
+from stannite.formula.group_forms import center_where_informed
 from stannite.formula.groupings import Grouping
 from stannite.formula.nonlinear import NONLINEAR_PLAN, NonlinearFormula
 from stannite.formula.outputs import Output, in_order, scalars
@@ -122,6 +123,7 @@ def assemble(
     responses = tuple(_response(response, likelihoods[response.name], training) for response in parsed)
     terms = [term for response in responses for predictor in response.predictors for term in predictor.terms]
     blocks = group_blocks([term for term in terms if isinstance(term, GroupEffects)])
+    center_where_informed(blocks, [one for response in responses for one in response.predictors], recipe)
     rescor = CorrelatedResiduals(list(likelihoods.values()), list(likelihoods)) if is_correlated else None
     spec = ModelSpec(responses, blocks, training, lessons, user_code, rescor)
     _refuse_shared_names(spec.outputs)

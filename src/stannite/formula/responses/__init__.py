@@ -12,9 +12,10 @@ from stannite.formula.responses.families import (
 from stannite.formula.responses.likelihood import Likelihood
 from stannite.formula.responses.links import Link
 from stannite.formula.responses.pieces import Predicted, PredictorPlan
-from stannite.formula.responses.records import Family
+from stannite.formula.responses.records import Evidence, Family
 
 __all__ = [
+    "Evidence",
     "Family",
     "LeftSide",
     "Likelihood",

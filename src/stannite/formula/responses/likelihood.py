@@ -122,7 +122,11 @@ class Likelihood(Component):
 
     def censoring(self, rows: Rows) -> NDArray[np.int32] | None:
         """brms's codes: -1 for left, 0 for none, 1 for right and 2 for an interval."""
-        return self._row_data.read("cens", rows) if "cens" in self._row_data else None
+        return self.addition("cens", rows)
+
+    def addition(self, name: str, rows: Rows) -> NDArray[Any] | None:
+        """A number for each row, such as `weights` or `trials`, if the response has it."""
+        return self._row_data.read(name, rows) if name in self._row_data else None
 
     def observed(self, rows: Rows) -> NDArray[Any]:
         """The response, coded as its predictions are."""

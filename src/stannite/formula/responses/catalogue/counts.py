@@ -14,7 +14,7 @@ from stannite.formula.responses.catalogue.common import (
 )
 from stannite.formula.responses.laws import FAR_COUNT, Law, Values
 from stannite.formula.responses.links import Value
-from stannite.formula.responses.records import Dpar, Family, Layout
+from stannite.formula.responses.records import Dpar, Evidence, Family, Layout
 from stannite.formula.responses.supports import BINARY, COUNT
 from stannite.formula.responses.templates import Templates, stan
 
@@ -50,6 +50,7 @@ BERNOULLI: Final = Family(
         },
     ),
     layout=Layout.BINARY,
+    evidence=Evidence.SUCCESSES,
 )
 
 BINOMIAL: Final = Family(
@@ -67,6 +68,7 @@ BINOMIAL: Final = Family(
     ),
     additions=_WITH_TRIALS,
     required_additions=("trials",),
+    evidence=Evidence.SUCCESSES,
 )
 
 BETA_BINOMIAL: Final = Family(
@@ -94,7 +96,9 @@ _POISSON: Final = stan(
     link_densities={"log": "poisson_log_lpmf({y} | {mu.log})"},
     size_biased=stan("poisson", "{mu}", "{y} - 1"),
 )
-POISSON: Final = Family("poisson", COUNT, COUNT_LINKS, _exposed(_POISSON), additions=_WITH_RATE)
+POISSON: Final = Family(
+    "poisson", COUNT, COUNT_LINKS, _exposed(_POISSON), additions=_WITH_RATE, evidence=Evidence.COUNTS
+)
 
 _NEGBINOMIAL: Final = stan(
     "neg_binomial_2",
@@ -110,6 +114,7 @@ NEGBINOMIAL: Final = Family(
     _exposed(_NEGBINOMIAL),
     (Dpar("shape", "inverse overdispersion", "inv_gamma(0.4, 0.3)"),),
     _WITH_RATE,
+    evidence=Evidence.DISPERSED_COUNTS,
 )
 NEGBINOMIAL2: Final = replace(
     NEGBINOMIAL,

@@ -8,7 +8,7 @@ from typing import Final
 from stannite.formula.responses.catalogue.common import DISC, HU, UNIT_LINKS
 from stannite.formula.responses.laws import Law, Values
 from stannite.formula.responses.links import Link, Value
-from stannite.formula.responses.records import Family, Layout
+from stannite.formula.responses.records import Evidence, Family, Layout
 from stannite.formula.responses.supports import COUNT, POSITIVE_COUNT
 from stannite.formula.responses.templates import Templates
 
@@ -108,7 +108,9 @@ def _ordinal(
     def law(values: Values) -> Law:
         return templates(values)(values)
 
-    return Family(name, POSITIVE_COUNT, links, law, (DISC,), ("thres",), layout=Layout.ORDERED)
+    return Family(
+        name, POSITIVE_COUNT, links, law, (DISC,), ("thres",), layout=Layout.ORDERED, evidence=Evidence.RANKS
+    )
 
 
 ORDINAL: Final = (
@@ -122,6 +124,7 @@ ORDINAL: Final = (
     replace(
         _ordinal("hurdle_cumulative", _with_hurdle),
         support=COUNT,
+        evidence=None,
         auxiliary=(HU, DISC),
         ordered_thresholds=True,
     ),

@@ -13,7 +13,7 @@ from stannite.formula.responses.catalogue.common import (
     SIZE_LINKS,
     TAILS,
 )
-from stannite.formula.responses.records import POSITIVE_LINKS, Family
+from stannite.formula.responses.records import POSITIVE_LINKS, Evidence, Family
 from stannite.formula.responses.supports import NON_NEGATIVE, POSITIVE
 from stannite.formula.responses.templates import Templates, stan
 
@@ -24,6 +24,7 @@ GAMMA: Final = Family(
     stan("gamma", "{shape}, {shape} / {mu}", size_biased=stan("gamma", "{shape} + 1, {shape} / {mu}")),
     (SHAPE,),
     CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 EXPONENTIAL: Final = Family(
@@ -32,6 +33,7 @@ EXPONENTIAL: Final = Family(
     SIZE_LINKS,
     stan("exponential", "inv({mu})", size_biased=stan("gamma", "2, inv({mu})")),
     additions=CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 _WEIBULL_SCALE: Final = "exp({mu.log} - lgamma(1 + inv({shape})))"
@@ -48,6 +50,7 @@ WEIBULL: Final = Family(
     ),
     (SHAPE,),
     CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 _FRECHET_SCALE: Final = "exp({mu.log} - lgamma(1 - inv({nu})))"
@@ -62,6 +65,7 @@ FRECHET: Final = Family(
     ),
     (NU,),
     CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 _LOGNORMAL_MEAN: Final = "exp({mu} + square({sigma}) / 2)"
@@ -76,6 +80,7 @@ LOGNORMAL: Final = Family(
     (SIGMA,),
     CONTINUOUS,
     models_log_of_response=True,
+    evidence=Evidence.RESIDUALS,
 )
 
 _DELAYED: Final = "fmax({y} - {ndt}, 0)"
@@ -154,6 +159,7 @@ COX: Final = Family(
         hints={"mean": _NO_END, "random draw": _NO_END},
     ),
     additions=(*TAILS, "bhaz"),
+    evidence=Evidence.EVENTS,
 )
 
 _DIFFUSION: Final = "{bs}, {ndt}, {bias}, {mu}"

@@ -10,7 +10,7 @@ from stannite.formula.responses.catalogue.common import (
     VAGUE_GAMMA,
     ZOI,
 )
-from stannite.formula.responses.records import Dpar, Family
+from stannite.formula.responses.records import Dpar, Evidence, Family
 from stannite.formula.responses.supports import PROPORTION, UNIT_INTERVAL
 from stannite.formula.responses.templates import Templates, stan
 
@@ -23,6 +23,7 @@ BETA: Final = Family(
     stan("beta", _SHAPES, size_biased=stan("beta", f"1 + {_SHAPES}")),
     (PHI,),
     CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 ZERO_ONE_INFLATED_BETA: Final = Family(
@@ -36,6 +37,7 @@ ZERO_ONE_INFLATED_BETA: Final = Family(
         mean="{zoi} * {coi} + {zoi.complement} * {mu}",
     ),
     (PHI, ZOI, COI),
+    evidence=Evidence.RESIDUALS,
 )
 
 XBETA: Final = Family(

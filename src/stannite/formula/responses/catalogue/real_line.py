@@ -15,7 +15,7 @@ from stannite.formula.responses.catalogue.common import (
     UNIT_LINKS,
     XI,
 )
-from stannite.formula.responses.records import Family
+from stannite.formula.responses.records import Evidence, Family
 from stannite.formula.responses.supports import ANGLE, REAL
 from stannite.formula.responses.templates import Templates, stan
 
@@ -30,6 +30,7 @@ GAUSSIAN: Final = Family(
     (SIGMA,),
     _WITH_SE,
     se_joins_sigma=True,
+    evidence=Evidence.RESIDUALS,
 )
 
 STUDENT: Final = Family(
@@ -44,6 +45,7 @@ STUDENT: Final = Family(
     (SIGMA, NU),
     _WITH_SE,
     se_joins_sigma=True,
+    evidence=Evidence.RESIDUALS,
 )
 
 SKEW_NORMAL: Final = Family(
@@ -77,6 +79,7 @@ real skew_kernel(real residual, real scale, real alpha) {
     (SIGMA, ALPHA),
     _WITH_SE,
     se_joins_sigma=True,
+    evidence=Evidence.RESIDUALS,
 )
 
 EXGAUSSIAN: Final = Family(
@@ -97,6 +100,7 @@ real exgaussian_kernel(real y, real sigma, real beta) {
     ),
     (SIGMA, BETA),
     CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 ASYM_LAPLACE: Final = Family(
@@ -112,6 +116,7 @@ ASYM_LAPLACE: Final = Family(
     ),
     (SIGMA, QUANTILE),
     CONTINUOUS,
+    evidence=Evidence.RESIDUALS,
 )
 
 _GUMBEL: Final = "to_gumbel(({y} - {mu}) / {sigma}, {xi})"
