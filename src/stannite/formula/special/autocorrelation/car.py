@@ -67,10 +67,17 @@ class LocationEffects(Component):
     def __init__(self, arguments: Arguments, context: Context) -> None:
         self._arguments, self._context, self._scope = arguments, context, context.scope
         self._type, self._grouping = arguments.choice("type", _TYPES), arguments.grouping("gr")
-        self._levels = group_factor(self._grouping, context.rows).levels if self._grouping else ()
+        self._levels = self._known_locations() if self._grouping else ()
         self._count = len(self._levels) if self._grouping else context.rows.count
         self._names = {stem: self._scope.name(stem) for stem in _STEMS.split()}
         self._graph = context.learn("car", self._learn)
+
+    def _known_locations(self) -> tuple[str, ...]:
+        """A fit without some rows keeps every location, so that neighbours predict one that it lacks."""
+        rows = self._context.rows
+        return rows.range_of(
+            "locations", self._arguments.call, lambda: group_factor(self._grouping, rows).levels
+        )
 
     def coefficients(self) -> Iterator[Coefficient]:
         scope = self._scope
@@ -87,7 +94,9 @@ class LocationEffects(Component):
         if not self._grouping:
             if matrix.shape[0] != self._count:
                 raise matrix_error(
-                    self._arguments, f"has {matrix.shape[0]} rows, but the data have {self._count}"
+                    self._arguments,
+                    f"has {matrix.shape[0]} rows, but the data have {self._count}",
+                    "Name each row's location with `gr`, if some have no row or several.",
                 )
             return matrix != 0
         place_of = {
