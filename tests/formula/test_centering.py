@@ -29,7 +29,7 @@ def simulated(levels, rows, sd, slope_sd=0.0, slope=0.5):
     )
 
 
-SLOPES = simulated(4, 40, sd=0, slope_sd=2)
+SLOPES = simulated(4, 40, sd=0).eval("y = y + 2 * x * g")
 
 
 def is_centered(*arguments, **options):

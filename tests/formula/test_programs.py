@@ -76,8 +76,8 @@ generated quantities {
 
 
 def test_new_data_give_the_same_text(table):
-    other = table.assign(y=100 * table.y + 7, a=table.a.str.upper(), g=np.arange(48) // 10).head(45)
-    formula = "y ~ scale(x) * a + poly(z, 2) + (a | g)"
+    other = table.assign(y=100 * table.y + 7, a=table.a.str.upper(), g=np.arange(48) // 7).head(45)
+    formula = "y ~ scale(x) * a + poly(z, 2) + (x | g)"
     assert make_stancode(formula, other) == make_stancode(formula, table)
 
 

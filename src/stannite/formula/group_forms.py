@@ -28,17 +28,19 @@ _SIGNAL_GRADES: Final = (4, 16)
 def center_where_informed(
     blocks: Sequence[GroupBlock], predictors: Sequence[Predictor], recipe: Recipe
 ) -> None:
-    if _may_overrule_data(recipe):
-        return
     named = names_in([*(one.scode for one in recipe.stanvars), *(one.text for one in recipe.prior)])
     by_scope = {predictor.scope: predictor for predictor in predictors}
     of_rows = cache(lambda context: RowInformation(by_scope[context.scope], context.likelihood))
+
+    def choose(block: GroupBlock) -> dict[str, Any] | None:
+        is_free = named.isdisjoint(own_names(block.number)) and not _may_overrule_data(recipe)
+        return _assess(block, of_rows) if is_free and _is_ordinary(block) else None
+
     for block in blocks:
-        if _is_ordinary(block) and named.isdisjoint(own_names(block.number)):
-            # Draws of `z` mean something only with these very numbers, so saved and pooled fits keep them.
-            key = f"centering of block {block.number}, {len(block.grouping.levels)} by {block.size}"
-            if found := block.parts[0].context.learn(key, partial(_assess, block, of_rows), is_basis=True):
-                block.centering = Centering(block, **found)
+        # Draws of `z` mean something only with these very numbers, so saved and pooled fits keep them.
+        key = f"centering of block {block.number}, {len(block.grouping.levels)} by {block.size}"
+        if chosen := block.parts[0].context.learn(key, partial(choose, block), is_basis=True):
+            block.centering = Centering(block, **chosen)
 
 
 def _may_overrule_data(recipe: Recipe) -> bool:
