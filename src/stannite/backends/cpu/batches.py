@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.batches import Batch, Outcome
+from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context
+from stannite.backends.cpu.processors import host
 from stannite.backends.cpu.runtime import Chain, CpuProgram
 from stannite.backends.cpu.workspace import address_of
 
@@ -83,7 +85,7 @@ _loading = threading.Lock()  # of two modules the cache would keep one, and free
 
 @cache
 def _module() -> Callable[[str], int]:
-    return native.load(native.machine_code(_EACH))
+    return native.load(cached(["each", host()], lambda: Artifact({}, native.machine_code(_EACH))).binary)
 
 
 def run_batch(program: CpuProgram, batch: Batch, threads: int) -> Outcome:
