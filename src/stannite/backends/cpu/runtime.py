@@ -114,14 +114,19 @@ class CpuProgram:
             return steps
         chain, times = Chain(self), np.empty((_TIMINGS, len(steps)))
         chain.state[POSITION][:] = position
+        entries = [self.entry(f"stage{number}") for number in range(len(steps))]
         with chain.helped():
+            for entry in entries:
+                if reason := chain.call(entry)[1]:
+                    raise DataError(f"The model cannot be timed, since {reason.text}.", reason.site.span)
+            # It now has all the memory that it needs, and `call` would take longer than a small stage.
             for row in times:
                 chain.workspace.clear_tape()
-                for number in range(len(steps)):
-                    entry, start = self.entry(f"stage{number}"), time.perf_counter()
-                    if reason := chain.call(entry)[1]:
-                        raise DataError(f"The model cannot be timed, since {reason.text}.", reason.site.span)
+                for number, entry in enumerate(entries):
+                    start = time.perf_counter()
+                    entry(chain.table_address, chain.workspace.address)
                     row[number] = time.perf_counter() - start
+                    chain.workspace.take_log()
         return [
             step._replace(seconds=seconds) for step, seconds in zip(steps, times.min(axis=0), strict=True)
         ]
