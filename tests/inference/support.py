@@ -54,6 +54,7 @@ def sample(target, settings):
     return SimpleNamespace(
         draws=late[..., len(Statistic) :],
         statistics=Statistics(*np.moveaxis(late[..., : len(Statistic)], -1, 0)),
+        warmup_statistics=Statistics(*np.moveaxis(early[..., : len(Statistic)], -1, 0)),
         warmup_draws=early[..., len(Statistic) :],
         initial_points=points,
         step_sizes=np.array([sampler.step_size(chain) for chain in chains]),

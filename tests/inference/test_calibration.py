@@ -136,7 +136,7 @@ def test_ranks_are_uniform_in_simulation_based_calibration():
         )
         target = density(REGRESSION, data, chains=1)
         chains = sample(target, settings)
-        lp = target.target.log_density(truth)
+        lp = target.evaluate(truth[np.newaxis])[0][0]
         ranks.append([*(chains.draws[0] < truth).sum(axis=0), (chains.statistics.lp < lp).sum()])
     for quantity in np.transpose(ranks):
         assert stats.chisquare(np.bincount(quantity // 2, minlength=10)).pvalue > 0.001

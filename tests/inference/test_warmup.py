@@ -118,6 +118,18 @@ def test_a_narrow_and_distant_posterior_is_found_with_few_gradients():
     assert chains.warmup_gradient_evaluations.max() < 3000
 
 
+def test_only_a_nearly_normal_posterior_warms_up_with_brief_trajectories():
+    def times(code, data):
+        """Of a trajectory, before the last fit and after it."""
+        warmup = run(code, data, save_warmup=True, iter_sampling=1).warmup_statistics
+        each = warmup.leapfrog_steps * warmup.step_size
+        return each[:, 400:800].mean(), each[:, 800:].mean()
+
+    before, after = times(NORMALS, normals(np.geomspace(0.1, 10, 500)))
+    assert before < 2 and after > 3
+    assert min(times(COUNTS, {"n": 6, "total": [9, 20, 14, 31, 12, 17], "rows": 15})) > 3
+
+
 def test_a_funnel_gets_a_cautious_step_size():
     data = {"n": 8, "y": [28, 8, -3, 7, -1, 1, 18, 12], "noise": 12}
     ours, stans = (run(GROUPS, data, chains=40, metric=metric) for metric in ("low_rank", "diag_e"))

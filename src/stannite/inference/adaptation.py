@@ -29,12 +29,18 @@ _MOST_SLOWNESS: Final = 100.0  # heavy tails give any figure at all
 # to meet it often. So beyond this unevenness the step size shrinks, by its fourth root.
 _HARMLESS_UNEVENNESS: Final = 0.5
 _MOST_MARGIN: Final = 0.38
+# Once settled in a nearly normal posterior, a chain learns the metric as well from trajectories of this time.
+# The step size needs whole ones, so they come back after the last fit.
+_BRIEF_TIME: Final = 0.9
+_HARMLESS_SLOWNESS: Final = 4.0
+_SETTLED_SPREAD: Final = 2.0  # of the log density, over that at equilibrium
 
 
 class Update(NamedTuple):
     metric: InverseMetric | None = None  # None leaves the scales to the chain's running estimators
     shortest_turn: float = 0.0
     margin: float = 0.0
+    haste: float = 0.0
 
 
 class Adaptation:
@@ -44,6 +50,7 @@ class Adaptation:
         self.settings, self.dim = settings, dim
         self.schedule = warmup_schedule(settings)
         self.initial = initial_metrics(settings, dim)
+        self._lp_spread = 1 + math.sqrt(dim / 2)
         self._price = low_rank.price_of_direction(dim, data_size)
         longest = max((end - start for end, start in self.schedule.windows.items()), default=0)
         wanted = low_rank.affordable_draws(dim) if settings.metric.uses_gradients else longest
@@ -73,6 +80,7 @@ class Adaptation:
         draws, gradients = (slice(len(Heading) + at, len(Heading) + at + self.dim) for at in (0, self.dim))
         if not self.settings.metric.uses_gradients:
             return Update(self._from_draws(np.concatenate([window[rows, draws] for window, rows in chains])))
+        spread = max((window[rows, Heading.LP].std() for window, rows in chains if len(rows)), default=0)
         chains = [(window, self._arrived(window, rows)) for window, rows in chains if len(rows)]
         if sum(len(rows) - 1 for _, rows in chains) < _FEWEST_DRAWS:
             return Update()
@@ -84,8 +92,13 @@ class Adaptation:
         if not (fitted := low_rank.fit(centred[0], centred[1], self._rank, self._price)):
             return Update()
         metric = fitted.metric if fitted.metric.rank or self.settings.share_adaptation else None
+        is_easy = (
+            spread < _SETTLED_SPREAD * self._lp_spread
+            and fitted.slowness < _HARMLESS_SLOWNESS
+            and fitted.unevenness < _HARMLESS_UNEVENNESS
+        )
         if iteration < max(self.schedule.windows):
-            return Update(metric)
+            return Update(metric, haste=is_easy / _BRIEF_TIME)
         shortest_turn = _PATIENCE * math.sqrt(min(max(fitted.slowness, 1), _MOST_SLOWNESS) - 1)
         # Scales alone leave the straight ridges too, which would pass for unevenness and are no danger.
         excess = fitted.unevenness / _HARMLESS_UNEVENNESS if self.settings.metric is Metric.LOW_RANK else 0
@@ -93,7 +106,7 @@ class Adaptation:
 
     def _arrived(self, window: Floats, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         lp = window[rows, Heading.LP]
-        return rows[lp >= np.median(lp[-_FEWEST_DRAWS:]) - _STRAGGLING * (1 + math.sqrt(self.dim / 2))]
+        return rows[lp >= np.median(lp[-_FEWEST_DRAWS:]) - _STRAGGLING * self._lp_spread]
 
     def _from_draws(self, draws: Floats) -> InverseMetric:
         """Stan's estimates."""

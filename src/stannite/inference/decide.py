@@ -159,7 +159,9 @@ def _grow_tree(state: State, point: _Point) -> None:
         _offer_point(state, point)
     with builder.when(complete):
         _join_subtree(state)
-    with builder.when(spoilt | (complete & ((turn < closing) | (depth + 1 >= counts[Count.DEPTH_LIMIT])))):
+    hasty = counts[Count.LEAF] * state.values[Value.STEP_SIZE] * state.values[Value.HASTE] >= 1
+    long_enough = hasty | (depth + 1 >= counts[Count.DEPTH_LIMIT])
+    with builder.when(spoilt | (complete & ((turn < closing) | long_enough))):
         _end_transition(state, divergent)
     with builder.otherwise():
         _extend(state, complete)

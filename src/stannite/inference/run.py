@@ -261,9 +261,8 @@ class Run:
         self.counts[chain, Count.FITTED] = update.metric is not None
         if update.metric is not None:
             self._set_metric(chain, update.metric)
-        if update.shortest_turn or update.margin:
-            values = [self.step_size(chain), update.shortest_turn, update.margin]
-            self.engine.write(VALUES.name, chain, np.array(values))
+        values = [self.step_size(chain), update.shortest_turn, update.margin, update.haste]
+        self.engine.write(VALUES.name, chain, np.array(values))
 
     def _window(self, chain: int) -> NDArray[np.float64]:
         rows = min(int(self.counts[chain, Count.RECORDED]), self.adaptation.window_draws)

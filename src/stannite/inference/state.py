@@ -138,11 +138,12 @@ class Action(IntFlag):
 
 
 class Value(Field):
-    """A chain's reals. The host sets the first three."""
+    """A chain's reals. The host sets the first four."""
 
     STEP_SIZE = auto()
     SHORTEST_TURN = auto()  # the time within which a U-turn does not count
     MARGIN = auto()  # the share of the step size that is given up at the end of warm-up
+    HASTE = auto()  # in warm-up, a trajectory stops doubling once its time is the reciprocal of this
     STEP = auto()  # signed, of the leapfrog step in flight
     PREVIOUS_STEP = auto()
     START_LP = auto()

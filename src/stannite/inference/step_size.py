@@ -43,7 +43,8 @@ def probe(state: State, log_weight: Expr) -> None:
 def adapt(state: State, events: Expr) -> None:
     """After an iteration of warm-up."""
     builder, counts, values = state.builder, state.counts, state.values
-    unstable = values[Value.WORST_ENERGY_ERROR] > _UNSTABLE_ENERGY_ERROR
+    # Brief trajectories let the step size stray further, so their errors are no guide.
+    unstable = (values[Value.WORST_ENERGY_ERROR] > _UNSTABLE_ENERGY_ERROR) & values[Value.HASTE].eq(0)
     with builder.when(has(events, Event.HEED_INSTABILITY) & unstable):
         caution = values[Value.CAUTION]
         values[Value.CAUTION] = minimum(caution + (1 - caution) * _CAUTION_PER_EVENT, _MOST_CAUTION)
