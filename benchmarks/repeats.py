@@ -46,9 +46,9 @@ def measure(formula, family, table):
     program = st.Model(code=st.make_stancode(formula, table, family=family))._program
     data = read_data(program, st.make_standata(formula, table, family=family))
     collapsed, whole = (Binding(program, data, 0, lambda _: False, without) for without in ([], ["collapse"]))
-    described = collapsed._compiler.rows(Job.GRADIENT)
-    looking = seconds(lambda: find_repeats(described, collapsed.arrays))
-    rows = sum(len(each.first) for each in collapsed.repeats(Job.GRADIENT)) or "all"
+    candidates = collapsed._compiler.candidates(Job.GRADIENT).to_json()
+    looking = seconds(lambda: find_repeats(candidates, collapsed.arrays))
+    rows = sum(each.rows_left for each in collapsed.repeats(Job.GRADIENT)) or "all"
     times = (gradient_seconds(whole), gradient_seconds(collapsed), looking)
     print(f"| `{formula}` | {rows} | {' | '.join(f'{each * 1e3:.3g}' for each in times)} |", flush=True)
 
@@ -57,6 +57,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     table = survey(parser.parse_args().rows)
-    print("| ms of one core | distinct rows | every row | collapsed | finding them, once |")
+    print("| ms of one core | rows left | every row | collapsed | finding them, once |")
     for model in MODELS:
         measure(*model, table)

@@ -12,6 +12,7 @@ from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.bound.binding import backend_for
 from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Job
+from stannite.compiler.facts import facts_of
 from stannite.compiler.lower.programs import lower_density
 from stannite.data import read_data
 from stannite.errors import DataError, Source
@@ -31,7 +32,7 @@ class Case:
     ) -> None:
         self.program = language.load(Source("the program", code), [])
         given = read_data(self.program, data or {})
-        facts = interface.facts_of(interface.specialized_names(self.program), given.integers)
+        facts = facts_of(self.program, given.integers)
         self.compiler = Compiler(self.program, facts, without)
         self.given = {**given.arrays, interface.SEED: np.zeros(1, np.int64)}
         self.plans: dict[bool, Plan] = {}

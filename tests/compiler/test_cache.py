@@ -21,6 +21,7 @@ model { target += scale * sum(X * rep_vector(a, K) + u[g]); }"""
 
 def slope(rows, groups, width, scale=1.0):
     data = {"N": rows, "G": groups, "K": width, "g": np.ones(rows, int), "X": np.ones((rows, width))}
+    data["X"][:, :2] += np.outer(np.arange(rows), [1, -1])  # rows that repeat get code of their own
     target = st.Model(code=CODE).bind(data | {"scale": scale}, device="cpu")
     return target.log_density_gradient(np.zeros(1 + groups))[1][0]
 

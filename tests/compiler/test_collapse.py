@@ -9,7 +9,7 @@ import stannite as st
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.bound.binding import Binding, backend_for
-from stannite.compiler import repeats
+from stannite.compiler import distinct
 from stannite.compiler.driver import Compiler, Job
 from stannite.data import read_data
 from stannite.errors import Source
@@ -89,7 +89,7 @@ def run(binding, theta, device="cpu"):
 
 
 def distinct_rows(binding):
-    return [len(each.first) for each in binding.repeats(Job.GRADIENT)]
+    return [len(each.distinct.first) for each in binding.repeats(Job.GRADIENT)]
 
 
 def compare(code, data, device="cpu"):
@@ -225,6 +225,12 @@ def test_a_normal_response_far_from_zero_loses_no_digits(device):
     assert gradient[0] == pytest.approx((y - 1e6).sum(), abs=len(y) * np.spacing(1e6))
 
 
+def test_loops_that_read_different_columns_are_collapsed_apart():
+    code = """data { int N; int G; array[N] int y; array[G] int z; } parameters { real a; }
+    model { y ~ poisson_log(a); z ~ poisson_log(2 * a); }"""
+    assert compare(code, {"N": 600, "G": 700, "y": np.arange(600) % 3, "z": np.arange(700) % 5}) == [3, 5]
+
+
 def test_no_rows_and_no_columns():
     code = program_of("y ~ poisson_log(mu + X * b);")
     assert compare(code, data_with_repeats(0, rows=0)) == []
@@ -238,30 +244,27 @@ def test_placement_counts_the_distinct_rows():
 
 
 def found_in(*columns):
-    described = [[str(number), [len(each)], 0, [None]] for number, each in enumerate(columns)]
-    arrays = {str(number): each for number, each in enumerate(columns)}
-    way = {"number": 0, "lines": [], "pooled": False, "rows": len(columns[0]), "columns": described}
-    return repeats.find_repeats([[way]], arrays)
+    return distinct.distinct_rows(columns, len(columns[0]), len(columns[0]) / 2)
 
 
 def test_zeros_differ_by_sign_and_nan_equals_itself():
-    (found,) = found_in(np.tile([0.0, np.nan, -0.0, np.nan], 200))
-    assert (found.first.tolist(), found.weights.tolist()) == ([0, 1, 2], [200, 400, 200])
+    found = found_in(np.tile([0.0, np.nan, -0.0, np.nan], 200))
+    assert (found.first.tolist(), found.counts.tolist()) == ([0, 1, 2], [200, 400, 200])
 
 
 def test_rows_that_each_occur_just_twice_are_found():
     for seed in range(20):
-        (found,) = found_in(np.random.default_rng(seed).permutation(np.arange(20_000) // 2))
-        assert set(found.weights) == {2}
+        found = found_in(np.random.default_rng(seed).permutation(np.arange(20_000) // 2))
+        assert set(found.counts) == {2}
 
 
 def test_only_a_sample_is_read_where_most_rows_differ(monkeypatch):
-    monkeypatch.delattr(repeats, "_distinct_rows")
+    monkeypatch.delattr(distinct, "_by_hash")
     mostly = np.random.default_rng(0).normal(size=50_000)
     mostly[::10] = 0
     assert not found_in(np.zeros(50_000), mostly)
 
 
 def test_different_rows_with_one_hash_are_not_merged(monkeypatch):
-    monkeypatch.setattr(repeats, "_MIXER", np.uint64(0))
+    monkeypatch.setattr(distinct, "_MIXER", np.uint64(0))
     assert not found_in(np.arange(1000) % 3)

@@ -8,7 +8,7 @@ from compiler.random_programs import random_data, random_program, with_faults
 from stannite.backends.cpu import runtime
 from stannite.compiler import pipeline
 
-PASSES = sorted({each.name for each in pipeline.GRADIENT} - {"differentiate"})
+PASSES = sorted({each.name for each in pipeline.DENSITY + pipeline.derivative({})} - {"differentiate"})
 SMALL = {"N": 9, "K": 3, "G": 5, "H": 3}
 EDGES = [{"N": 0}, {"K": 0}, {"N": 1, "K": 1, "G": 1}, {"N": 17}, {"N": 3, "K": 17}, {"N": 7, "K": 33}]
 

@@ -35,7 +35,7 @@ def design(table):
 
 
 def optimized(case):
-    return pipeline.run_passes(case.lowered, pipeline.GRADIENT)
+    return pipeline.run_passes(case.lowered, pipeline.DENSITY + pipeline.derivative({}))
 
 
 def test_value_and_gradient_take_one_loop_over_the_rows():

@@ -13,9 +13,10 @@ from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Arrays, Backend, Loaded
 from stannite.compiler import interface
 from stannite.compiler.driver import Collapsed, Compiler, Job
+from stannite.compiler.facts import facts_of
 from stannite.compiler.outline import outline
 from stannite.compiler.placement.decision import Surveyed
-from stannite.compiler.repeats import FEWEST_ROWS, Repeats, find_repeats
+from stannite.compiler.repeats import Repeats, find_repeats
 from stannite.data import Data
 from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
@@ -61,7 +62,7 @@ class Binding:
         """
         self._helper = helper
         self.program = program
-        facts = interface.facts_of(interface.specialized_names(program), data.integers)
+        facts = facts_of(program, data.integers)
         self._compiler = Compiler(program, facts, without)
         self._key = [[source.text for source in program.sources], facts, sorted(without)]
         self._repeats: dict[Job, list[Repeats]] = {}
@@ -88,19 +89,18 @@ class Binding:
         return self._repeats[job]
 
     def _find_repeats(self, job: Job) -> list[Repeats]:
-        if max(map(len, self.arrays.values())) < FEWEST_ROWS:
-            return []
         artifact = cached(
-            [*self._key, job.value, "rows"],
-            lambda: Artifact({"rows": self._compiler.rows(job)}, b""),
+            [*self._key, job.value, "candidates"],
+            lambda: Artifact({"sets": self._compiler.candidates(job).to_json()}, b""),
         )
-        return find_repeats(artifact.manifest["rows"], self.arrays)
+        return find_repeats(artifact.manifest["sets"], self.arrays)
 
     def _version(self, job: Job) -> tuple[Collapsed, Arrays]:
         """Which version of a job's code these data call for, and the arrays that it reads."""
-        repeats = self.repeats(job)
-        added = {name: array for each in repeats for name, array in each.arrays.items()}
-        return tuple(each.number for each in repeats), {**self.arrays, **added}
+        arrays = dict(self.arrays)
+        for place, each in enumerate(self.repeats(job)):
+            arrays |= each.arrays(place)
+        return tuple(each.key for each in self.repeats(job)), arrays
 
     def survey(self, job: Job) -> Surveyed:
         collapsed, arrays = self._version(job)

@@ -127,7 +127,7 @@ class Explainer:
 
     def _repeats(self) -> Iterator[str]:
         for each in self.bound.binding.repeats(self.bound.job):
-            yield f"Rows repeat: these lines run over the {len(each.first):,} distinct ones of {each.weights.sum():,}"
+            yield f"Rows repeat: these lines run over the {len(each.distinct.first):,} distinct ones of {each.rows:,}"
             yield from (f"  {line}" for line in each.lines)
 
     def _passes(self) -> Iterator[str]:

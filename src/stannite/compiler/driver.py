@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 from stannite.compiler import pipeline
 from stannite.compiler.lower.programs import lower_constrain, lower_density, lower_unconstrain
 from stannite.compiler.lower.setup import Setup, lower_setup
-from stannite.compiler.passes.rows import Rows, find_rows
 from stannite.compiler.placement.survey import survey
-from stannite.compiler.repeats import describe
+from stannite.compiler.repeats import Candidates
 from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
 from stannite.ir.program import Plan, Program
@@ -32,7 +31,7 @@ class Job(Enum):
         return self in (Job.GRADIENT, Job.GRADIENT_WITHOUT_JACOBIAN)
 
 
-Collapsed: TypeAlias = tuple[int, ...]  # the numbers of some `Repeats`
+Collapsed: TypeAlias = tuple[str, ...]  # the key of each of the `Repeats` that the data have
 
 
 class Compiler:
@@ -44,17 +43,18 @@ class Compiler:
         self.facts = facts
         self.without = without
         self._tidied: dict[Job, Program] = {}
-        self._rows: dict[Job, list[Rows]] = {}
+        self._candidates: dict[Job, Candidates] = {}
         self._optimized: dict[tuple[Job, Collapsed], Program] = {}
 
     @cached_property
     def _setup(self) -> Setup:
         return lower_setup(self.program, self.facts)
 
-    def rows(self, job: Job) -> list[list[dict[str, Any]]]:
-        """What `find_repeats` is to compare, for the loops of a gradient that could be collapsed."""
-        with deep_recursion():
-            return describe(self._find_rows(job), self._tidy(job).exports)
+    def candidates(self, job: Job) -> Candidates:
+        if job not in self._candidates:
+            with deep_recursion():
+                self._candidates[job] = Candidates(self._tidy(job))
+        return self._candidates[job]
 
     def survey(self, job: Job, collapsed: Collapsed = ()) -> dict[str, Any]:
         with deep_recursion():
@@ -76,19 +76,15 @@ class Compiler:
         if not job.is_gradient:
             return self._tidy(job)
         if (job, collapsed) not in self._optimized:
-            first = [pipeline.collapsing(self._find_rows(job), collapsed)] if collapsed else []
-            passes = (*first, *pipeline.DERIVATIVE)
+            passes = pipeline.derivative(self.candidates(job).chosen(collapsed) if collapsed else {})
             self._optimized[job, collapsed] = pipeline.run_passes(self._tidy(job), passes, self.without)
         return self._optimized[job, collapsed]
 
-    def _find_rows(self, job: Job) -> list[Rows]:
-        if job not in self._rows:
-            self._rows[job] = find_rows(self._tidy(job))
-        return self._rows[job]
-
     def _tidy(self, job: Job) -> Program:
         if job not in self._tidied:
-            self._tidied[job] = pipeline.run_passes(*self._lower(job), self.without)
+            lowered, passes = self._lower(job)
+            verify(lowered, "lower")
+            self._tidied[job] = pipeline.run_passes(lowered, passes, self.without)
         return self._tidied[job]
 
     def _lower(self, job: Job) -> tuple[Program, tuple[pipeline.Pass, ...]]:

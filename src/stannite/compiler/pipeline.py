@@ -1,6 +1,6 @@
 """The compiler's passes, in order. Each can be switched off, and the verifier follows each."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
@@ -54,9 +54,6 @@ _DROP_TANGENTS: Final = _on_body(drop_tangents)
 
 # Hoisting comes before fusion because it takes away the checks on indexes, which nothing may be moved across.
 DENSITY: Final = (*TIDY, _ROUTE, _hoist("density"), *FUSE, _ROUTE)
-# Between these two, the driver collapses the loops whose rows repeat in the data at hand.
-DERIVATIVE: Final = (Pass("differentiate", differentiate), _DROP_TANGENTS, *TIDY, *FUSE)
-GRADIENT: Final = (*DENSITY, *DERIVATIVE)
 CONSTRAIN: Final = (_DROP_TANGENTS, *TIDY, _hoist("constrain"), *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
@@ -68,12 +65,13 @@ ONCE: Final = (
 )
 
 
-def collapsing(found: Sequence[Rows], chosen: Collection[int]) -> Pass:
-    return Pass("collapse", lambda program: collapse(program, found, chosen))
+def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
+    """What follows `DENSITY`, once the data have shown in which loops rows repeat."""
+    collapsing = [Pass("collapse", lambda program: collapse(program, repeating))] if repeating else []
+    return (*collapsing, Pass("differentiate", differentiate), _DROP_TANGENTS, *TIDY, *FUSE)
 
 
 def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str] = ()) -> Program:
-    verify(program, "lower")
     for each in passes:
         if each.name not in without:
             before, program = program, each.run(program)

@@ -37,7 +37,7 @@ class TargetDensity:
     def data_size(self) -> int:
         """What a gradient reads, which is only the distinct rows where rows repeat."""
         binding = self.target.binding
-        shares = (len(each.first) / each.weights.sum() for each in binding.repeats(self.target.job))
+        shares = (each.rows_left / each.rows for each in binding.repeats(self.target.job))
         return int(min(shares, default=1) * sum(array.size for array in binding.arrays.values()))
 
     def initial_point(self, chain_position: int, random: NDArray[np.float64], /) -> NDArray[np.float64]:

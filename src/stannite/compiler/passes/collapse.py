@@ -3,7 +3,7 @@
 The host finds the distinct rows (`compiler/repeats.py`), and `prepare` copies them out of the data.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,13 +42,12 @@ def _distinct(rows: Rows, number: int) -> _Distinct:
     return _Distinct(size, first, counts, given(interface.ROW_CLASSES, rows.loops[0].count), rows.pooled)
 
 
-def collapse(program: Program, found: Sequence[Rows], chosen: Collection[int]) -> Program:
-    """`chosen` numbers those of the `found` whose rows repeat."""
-    distinct = {number: _distinct(found[number], number) for number in chosen}
-    collapser = _Collapser(
-        {member: distinct[number] for number in chosen for member in found[number].members},
-        {buffer.name for buffer in program.state},
-    )
+def collapse(program: Program, chosen: Mapping[Rows, int]) -> Program:
+    """Each comes with the number in the names of the arrays that the host supplies for it."""
+    members: dict[Member, _Distinct] = {}
+    for rows, number in chosen.items():
+        members |= dict.fromkeys(rows.members, _distinct(rows, number))
+    collapser = _Collapser(members, {buffer.name for buffer in program.state})
     body = collapser.block(program.body)
     return replace(
         program,

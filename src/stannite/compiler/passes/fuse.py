@@ -1,7 +1,7 @@
 """Merges parallel loops of one length, then shrinks an array that only one loop uses to one element."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count, islice
 from typing import Final
@@ -15,13 +15,13 @@ from stannite.ir.stmt import Alloc, Block, For, Stmt, is_team, may_not_end
 _MOST_TRIED: Final = 8  # earlier loops for each loop, so that a long program does not take cubic time
 
 
-def fuse(block: Block, exports: Collection[str] = ()) -> Block:
+def fuse(block: Block) -> Block:
     result: list[Stmt] = []
     for stmt in block:
         if not (isinstance(stmt, For) and stmt.parallel and not is_team(stmt) and _merge_into(result, stmt)):
             result.append(stmt)
-    fused = [stmt.with_blocks(map(fuse, stmt.blocks)) for stmt in _contract(result, exports)]
-    return tuple(_contract_in_nests(fused, exports))
+    fused = [stmt.with_blocks(map(fuse, stmt.blocks)) for stmt in _contract(result)]
+    return tuple(_contract_in_nests(fused))
 
 
 class _Predecessors:
@@ -91,15 +91,15 @@ def _merge_into(stmts: list[Stmt], second: For) -> bool:
     return False
 
 
-def _private(stmts: list[Stmt], exports: Collection[str]) -> list[Buffer]:
+def _private(stmts: list[Stmt]) -> list[Buffer]:
     """The arrays that just one statement uses."""
     users = Counter(name for stmt in stmts for name in stmt.effects.touches)
     arrays = [stmt.buffer for stmt in stmts if isinstance(stmt, Alloc) and stmt.buffer.shape]
-    return [buffer for buffer in arrays if users[buffer] == 1 and buffer.name not in exports]
+    return [buffer for buffer in arrays if users[buffer] == 1]
 
 
-def _contract(stmts: list[Stmt], exports: Collection[str]) -> list[Stmt]:
-    private = _private(stmts, exports)
+def _contract(stmts: list[Stmt]) -> list[Stmt]:
+    private = _private(stmts)
     gone: set[Buffer] = set()
 
     def contracted(loop: Stmt) -> Stmt:
@@ -120,9 +120,9 @@ def _contract(stmts: list[Stmt], exports: Collection[str]) -> list[Stmt]:
     return [stmt for stmt in [*map(contracted, stmts)] if stmt.defines not in gone]
 
 
-def _contract_in_nests(stmts: list[Stmt], exports: Collection[str]) -> list[Stmt]:
+def _contract_in_nests(stmts: list[Stmt]) -> list[Stmt]:
     """A matrix that one pair of nested loops uses element by element becomes a scalar."""
-    for buffer in (each for each in _private(stmts, exports) if len(each.shape) == 2):
+    for buffer in (each for each in _private(stmts) if len(each.shape) == 2):
         at, outer = next((at, stmt) for at, stmt in enumerate(stmts) if buffer in stmt.effects.touches)
         if not (isinstance(outer, For) and outer.parallel):
             continue

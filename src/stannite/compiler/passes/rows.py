@@ -4,7 +4,7 @@ Loops that hand each other an array, row by row, stand or fall together.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from stannite.compiler.passes.pooling import Pooled, poolable
@@ -41,10 +41,9 @@ class Rows(NamedTuple):
     pooled: Pooled | None
 
 
-def find_rows(program: Program) -> list[Rows]:
-    """The ways to collapse the same loops follow each other, the most promising first."""
+def find_rows(program: Program) -> Iterator[list[Rows]]:
+    """For each set of loops, the ways to collapse it, the most promising first."""
     ties = _Ties(program.body, {buffer.name for buffer in program.state})
-    found = []
     seen: set[Member] = set()
     for index, loop in ties.loops.items():
         if index in seen or known(loop.count) is not None:
@@ -54,11 +53,12 @@ def find_rows(program: Program) -> list[Rows]:
         if not (read := ties.columns_of(members)):
             continue
         loops = tuple(each for each in ties.loops.values() if each.index in members)
+        ways = []
         for pooled in (*poolable(loops, dict.fromkeys(each.axis.buffer for each in read)), None):
             compared = [each for each in read if not pooled or each.axis.buffer is not pooled.column]
             if (columns := _sources(compared, program)) is not None:
-                found.append(Rows(loops, frozenset(members), tuple(dict.fromkeys(columns)), pooled))
-    return found
+                ways.append(Rows(loops, frozenset(members), tuple(dict.fromkeys(columns)), pooled))
+        yield ways
 
 
 def _sources(read: list[Columns], program: Program) -> list[Columns] | None:
