@@ -4,6 +4,7 @@ from inference.support import NORMALS, normals, run
 
 import stannite as st
 from stannite.inference import Settings, low_rank
+from stannite.inference.adaptation import Adaptation
 from stannite.inference.schedule import warmup_schedule
 from stannite.inference.state import Event, Order
 
@@ -103,6 +104,15 @@ def test_nothing_adapts_after_a_warmup_of_any_length(metric, warmup):
     assert warmup_schedule(Settings(**settings)).orders[-1].tolist() == [0, 7]
     chains = run(NORMALS, normals([1, 2]), iter_sampling=20, **settings)
     assert (chains.statistics.step_size == chains.step_sizes[:, np.newaxis]).all()
+
+
+def test_a_small_window_spans_the_later_half_of_the_draws():
+    adaptation = Adaptation(Settings(), dim=100_000, data_size=0)
+    recorded = np.flatnonzero(adaptation.schedule.orders[:, Order.EVENTS] & Event.RECORD)
+    for end in (200, 400, 800):
+        held = recorded[(end // 2 <= recorded) & (recorded < end)][-adaptation.window_draws :]
+        assert len(held) == adaptation.window_draws
+        assert held[-1] - held[0] > 0.3 * end
 
 
 @pytest.mark.parametrize("target", [0.6, 0.8, 0.95])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stannite.inference import low_rank
 from stannite.inference.inverse_metric import Floats, InverseMetric, initial_metrics
 from stannite.inference.metric import PRIOR_DRAWS, PRIOR_VARIANCE
-from stannite.inference.schedule import warmup_schedule
+from stannite.inference.schedule import thin_records, warmup_schedule
 from stannite.inference.settings import Metric, Settings
 from stannite.inference.state import Heading
 
@@ -59,6 +59,8 @@ class Adaptation:
             self._pooled = min(settings.chains, max(_SHARED_WINDOWS * wanted // _SHORTEST_SHARE, 1))
             wanted = _SHARED_WINDOWS * wanted // self._pooled
         self.window_draws = min(longest, wanted)
+        if settings.metric.uses_gradients:
+            thin_records(self.schedule, self.window_draws)
         self._rank = {
             Metric.LOW_RANK: low_rank.most_rank(dim, self.window_draws * self._pooled),
             Metric.COVARIANCE: dim if longest else 0,

@@ -75,6 +75,7 @@ def fit(draws: Floats, gradients: Floats, most: int, price: float) -> Fitted | N
         gradients += (gradients @ directions.T * (stretches - 1)) @ directions
     squares = _dots(draws, draws)
     slowness = np.minimum(squares, np.sqrt(squares * _dots(gradients, gradients))).max() / count
+    slowness /= 1 + np.sqrt(np.log(dim) / count)  # the largest of many estimates is high by chance
     return Fitted(
         InverseMetric(scales, directions, stretches), float(slowness), _unevenness(draws, gradients)
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -84,6 +85,15 @@ def warmup_schedule(settings: Settings) -> Schedule:
         events[-1] |= Event.PAUSE
     guess_scale = settings.metric.uses_gradients and settings.inv_metric is None
     return schedule._replace(first_events=Event.SEARCH | Event.RESCALE if guess_scale else Event.SEARCH)
+
+
+def thin_records(schedule: Schedule, room: int) -> None:
+    """So that a window with room for few draws spans its iterations: neighbours say much the same."""
+    events = schedule.orders[:, Order.EVENTS]
+    for previous, end in pairwise([0, *schedule.windows]):
+        stride = max((end - schedule.windows[end]) // room, 1)
+        iterations = np.arange(previous, end)
+        events[iterations[(end - 1 - iterations) % stride > 0]] &= ~Event.RECORD.value
 
 
 def _doubling_windows(warmup: int) -> Iterator[tuple[int, int]]:
