@@ -42,7 +42,7 @@ def relative_error(target, model, data, theta):
 def test_rows_are_single_and_their_sums_lose_nothing(opencl_device):
     target = GROUPED.bind(COUNTS, device=opencl_device, precision="single")
     assert target.precision == "single"
-    assert not re.search(r"\bdouble|fp64|\dp[-+]\d+\)", target._bound.gradient.source)
+    assert not re.search(r"\bdouble|fp64|\dp[-+]\d+\)", target._bound.gradient.usual.source)
     errors = relative_error(target, GROUPED, COUNTS, np.linspace(-0.5, 0.5, 11))
     assert all(1e-13 < error < 3e-7 for error in errors)
 

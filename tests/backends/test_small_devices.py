@@ -32,7 +32,7 @@ def test_data_beyond_the_largest_buffer_are_split(monkeypatch, opencl_device, pr
     whole = gradient(model.bind(data, device=opencl_device, precision=precision))
     limit(monkeypatch, "largest_buffer", 18_000)
     target = model.bind(data, device=opencl_device, precision=precision)
-    assert max(map(len, target._bound.gradient.shared.values())) >= 4
+    assert max(place.pieces for place in target._bound.gradient.data.places.values()) >= 4
     assert list(gradient(target)) == list(whole)
 
 

@@ -1,9 +1,8 @@
 """Writes the kernels of a plan.
 
 Passes over the data have kernels of their own, so that no other code takes their registers; the stages between
-them share one. Each launch names the first and the last stage to run, and the work-groups that take each: one
-group for each chain runs several short stages with only barriers between them, and many groups run long ones. So
-a kernel suits data of any size.
+them share one. Each launch names the work-groups that take each stage: one group for each chain runs several short
+stages with only barriers between them, and many groups run long ones. So a kernel suits data of any size.
 
 A kernel's barriers are outside any branch, and it is right for any work-group size that is a power of two.
 """
@@ -13,8 +12,9 @@ from typing import Any, Final, NamedTuple
 
 from stannite.backends import schedule as s
 from stannite.backends.devices import Precision
-from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
+from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.opencl import algebra
+from stannite.backends.opencl.arenas import LINE
 from stannite.backends.opencl.levels import batches, halves
 from stannite.backends.opencl.reals import Real, preamble, rows_for, wide_for
 from stannite.backends.opencl.spelling import Routines, Writer, stored_type
@@ -36,68 +36,65 @@ from stannite.ir.stmt import (
     may_not_end,
 )
 
-FAN: Final = 8  # a team's sums are cut down to this many parts, and then to one
+FAN: Final = 8  # each of three rounds cuts a team's parts of a sum down by this factor
 _MOST_IN_A_NAME: Final = 12
-_MOST_BUFFERS: Final = 112  # only 128 arguments are certain to fit, and data in pieces take several
+_MOST_ARGUMENT_BYTES: Final = 640  # only 1,024 are certain to fit, and pointers and sizes take some
 
-# Arguments make a launch slower, so all but the buffers come in one table. It holds the first and last stage, the
-# number of chains and the stride of the flags; the first work-group, and three unused numbers; then four for each
-# stage, of which three are its first work-group, its number of groups and the logarithm of its teams' width; then
-# the stride of each buffer.
-_TEMPLATE: Final = """
-kernel void {name}(global const long* restrict launch, local wide* scratch,
-    global const long* halted, global long* rejected{parameters}) {{
-const uint chains = launch[2];
-const long chain = (uint)get_group_id(0) % chains, flag_stride = launch[3];
-const int place = (uint)get_group_id(0) / chains + (int)launch[4];
+# `arguments` writes what precedes this. A chain's first two lines of state are its flags.
+_OPENING: Final = """
+const int place = (uint)get_group_id(0) / launch.chains + launch.first_group;
 const int item = get_local_id(0), size = get_local_size(0);
-{offsets}
-const int end = halted[chain * flag_stride] ? 0 : launch[1] + 1;{agree}
-for (int stage = launch[0]; stage < end; stage++) {{
-const int4 shape = convert_int4(vload4(stage + 2, launch));
-const int group = place - shape.x, groups = shape.y, width = 1 << shape.z;
-const int lane = item & (width - 1), teams = size >> shape.z;
-long tasks = 0;
-int sums = 0;
-if (group >= 0 && group < groups) switch (stage) {{
-{extents}
-}}
-for (long base = max(group, 0) * teams; base < tasks; base += groups * teams) {{
-const long task = base + (item >> shape.z);
-int failed = {failed};
-if (task < tasks && !failed) switch (stage) {{
-{work}
-}}
-barrier(CLK_LOCAL_MEM_FENCE);
-if (width > {fan}) for (int job = lane; job < sums * {fan}; job += width) {{
-local wide* part = scratch + job / {fan} * (size + {fan}) + (item - lane) + job % {fan};
-wide total = part[0];
-for (int k = {fan}; k < width; k += {fan}) total = plus(total, part[k]);
-part[0] = total;
-}}
-barrier(CLK_LOCAL_MEM_FENCE);
-for (int job = lane; job < sums; job += width) add_up(scratch + job * (size + {fan}) + (item - lane), width);
-barrier(CLK_LOCAL_MEM_FENCE);
-if (task < tasks && !failed && lane == 0) switch (stage) {{
-{finish}
-}}
-if (failed) atomic_max((global int*)(rejected + chain * flag_stride), failed);
-barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-}}
-}}
-}}
+global int* rejected = (global int*)(state0 + {line});
+int warm = 0;
+if (launch.warmed) warm = state0[min((uint)item * 32, launch.warmed - 1)] | state0[min((uint)(item + size) * 32, launch.warmed - 1)];
+const bool running = !*(global const int*)state0 && warm != launch.chains + 1000;
+barrier(CLK_GLOBAL_MEM_FENCE);
 """
+_STAGE: Final = """{{
+const int group = place - launch.shape[{case}][0], groups = launch.shape[{case}][1];
+const bool taken = running && group >= 0 && group < groups;
+{}
+}}"""
+_TASKS: Final = """if (taken{alone}) {{
+int failed = {failed};
+if (!failed) {work}
+if (failed) atomic_max(rejected, failed);
+}}"""
+_TEAMS: Final = """const int log_width = launch.shape[{case}][2], width = 1 << log_width;
+const int lane = item & (width - 1), teams = size >> log_width;
+long tasks = 0;
+if (taken) {extent}
+for (long base = max(group, 0) * teams; base < tasks; base += groups * teams) {{
+const long task = base + (item >> log_width);
+int failed = {failed};
+if (task < tasks && !failed) {work}
+barrier(CLK_LOCAL_MEM_FENCE);
+add_up(scratch + (item - lane), {sums}, log_width, 0);
+barrier(CLK_LOCAL_MEM_FENCE);
+add_up(scratch + (item - lane), {sums}, log_width, 3);
+barrier(CLK_LOCAL_MEM_FENCE);
+add_up(scratch + (item - lane), {sums}, log_width, 6);
+barrier(CLK_LOCAL_MEM_FENCE);
+if (task < tasks && !failed && lane == 0) {finish}
+if (failed) atomic_max(rejected, failed);
+}}"""
 
 _SUMS: Final = {
     Real.DOUBLE: "typedef double wide;\n#define plus(a, b) ((a) + (b))\n#define settled(x) (x)",
     Real.PAIR: "typedef pair wide;\n#define plus pair_joined\n#define settled pair_total",
 }
-# Written out: PoCL 3.1 miscompiles this as a loop, between two barriers.
+# One round, for the parts of several sums. The inner sum is written out: PoCL 3.1 miscompiles it as a loop.
 _ADD_UP: Final = f"""
-void add_up(local wide* parts, int width) {{
-wide total = parts[0];
-{"".join(f"if (width > {k}) total = plus(total, parts[{k}]); " for k in range(1, FAN))}
-parts[0] = total;
+void add_up(local wide* parts, int sums, int log_width, int done) {{
+const int log_before = log_width - done, log_after = max(log_before - 3, 0), step = 1 << log_after;
+const int lane = get_local_id(0) & ((1 << log_width) - 1), row = get_local_size(0) + {FAN};
+if (log_before > 0) for (int job = lane; job < sums << log_after; job += 1 << log_width) {{
+local wide* p = parts + (job >> log_after) * row + (job & (step - 1));
+wide total = plus(p[0], p[step]);
+if (log_before > 1) total = plus(total, plus(p[2 * step], p[3 * step]));
+if (log_before > 2) total = plus(total, plus(plus(p[4 * step], p[5 * step]), plus(p[6 * step], p[7 * step])));
+p[0] = total;
+}}
 }}
 """
 
@@ -114,12 +111,16 @@ def write_kernels(plan: Plan, sites: SiteTable, precision: Precision) -> Written
     guarded = any(stage.loop.effects.guards or may_not_end(stage.loop) for stage in plan.stages)
 
     def kernels(levels: list[list[int]], heavy: bool) -> Iterator[dict[str, Any]]:
-        kernel = _Kernel(routines, plan, levels, rows_for(precision) if heavy else wide, wide, forms)
-        if len(kernel.writer.external) > _MOST_BUFFERS and len(kernel.loops) > 1:
+        real = rows_for(precision) if heavy else wide
+        kernel = _Kernel(routines, plan, levels, real, wide, forms, guarded=guarded)
+        if (
+            4 * len(kernel.writer.external) + 12 * len(kernel.loops) > _MOST_ARGUMENT_BYTES
+            and len(kernel.loops) > 1
+        ):
             for half in halves(levels):
                 yield from kernels(half, heavy)
         else:
-            yield {**kernel.description(heavy=heavy), "source": kernel.text(state, guarded)}
+            yield kernel.description(heavy=heavy)
 
     steps = []
     for levels in batches(plan.stages):
@@ -180,21 +181,21 @@ class _Kernel:
         real: Real,
         wide: Real,
         forms: dict[str, Real],
+        *,
+        guarded: bool,
     ) -> None:
         """It computes in the form `real`, and takes the data in that form, but adds up its teams' sums in `wide`."""
         self.levels, self.real, self.wide, self.forms = levels, real, wide, forms
         self.cells: list[Buffer] = []  # the sums of teams
-        numbers = [number for level in levels for number in level]
-        self.loops = [plan.stages[number].loop for number in numbers]
-        self.name = f"stages_{'_'.join(str(number + 1) for number in numbers[:_MOST_IN_A_NAME])}"
-        self.writer = Writer(routines, real, self._held_as)
-        self.parts: dict[str, list[str]] = {"extents": [], "work": [], "finish": []}
+        self.loops = {number: plan.stages[number].loop for level in levels for number in level}
+        state = {buffer.name for buffer in plan.state}
+        self.writer = Writer(routines, real, self._held_as, is_shared=lambda buffer: buffer.name not in state)
         self.sums: dict[int, int] = {}  # for each stage of teams
-        for case, (number, loop) in enumerate(zip(numbers, self.loops, strict=True)):
-            if is_team(loop):
-                self.sums[number] = self._teams(case, loop)
-            else:
-                self._tasks(case, loop)
+        # Once a check has failed, in any work-item, what it protects must not run.
+        self.failed = "atomic_or(rejected, 0)" if guarded else "0"
+        self.body = _OPENING.format(line=LINE) + "\nbarrier(CLK_GLOBAL_MEM_FENCE);\n".join(
+            "\n".join(map(self._stage, level)) for level in levels
+        )
 
     def _held_as(self, buffer: Buffer) -> Real:
         if buffer in self.writer.names:
@@ -203,64 +204,49 @@ class _Kernel:
 
     def description(self, *, heavy: bool) -> dict[str, Any]:
         return {
-            "name": self.name,
+            "name": f"stages_{'_'.join(str(number + 1) for number in [*self.loops][:_MOST_IN_A_NAME])}",
             "levels": self.levels,
-            "work": [_work(loop.body) for loop in self.loops],
+            "work": [_work(loop.body) for loop in self.loops.values()],
             "teams": list(self.sums),
             "sums": max(self.sums.values(), default=0),
             "buffers": list(self.writer.external),
+            "written": sorted(
+                {each.root.name for each in effects_of(self.loops.values()).writes} & {*self.writer.external}
+            ),
+            "sizes": self.writer.sizes,
             "real": self.real,
             "types": [stored_type(each, self._held_as(each)) for each in self.writer.external.values()],
             "heavy": heavy,
+            "body": self.body,
         }
 
-    def text(self, state: set[str], guarded: bool) -> str:
-        parameters = []
-        written = {buffer.root.name for loop in self.loops for buffer in loop.effects.writes}
-        offsets = []
-        for at, (name, buffer) in enumerate(self.writer.external.items()):
-            # `restrict` would let a load cross a barrier, so it is only for what no work-item writes.
-            pointer = "global {}* b{}" if name in written else "global const {}* restrict b{}"
-            parameters.append(
-                pointer.format(stored_type(buffer, self._held_as(buffer)), at) + f" REST_OF_b{at}"
-            )
-            if name in state:
-                offsets.append(f"b{at} += chain * launch[{4 * (len(self.loops) + 2) + at}];")
-        return _TEMPLATE.format(
-            name=self.name,
-            parameters="".join(f",\n    {each}" for each in parameters),
-            offsets="\n".join(offsets),
-            # Every work-item must read the flag before one sets it, or they would differ on the barriers to come.
-            agree="\nbarrier(CLK_GLOBAL_MEM_FENCE);" if HALTED in written else "",
-            # Once a check has failed, in any work-item, what it protects must not run.
-            failed="atomic_or((global int*)(rejected + chain * flag_stride), 0)" if guarded else "0",
-            fan=FAN,
-            **{part: "\n".join(lines) for part, lines in self.parts.items()},
-        )
+    def _stage(self, number: int) -> str:
+        case, loop = [*self.loops].index(number), self.loops[number]
+        if is_team(loop):
+            text = _TEAMS.format(case=case, failed=self.failed, **self._teams(number, loop))
+        else:
+            text = self._tasks(loop)
+        return _STAGE.format(text, case=case)
 
-    def _case(self, part: str, number: int, opening: str = "{") -> Writer:
-        writer = self.writer
-        writer.lines, writer.exit = self.parts[part], writer.fresh("done")
-        writer.real = self.wide if part == "finish" else self.real
-        writer.lines.append(f"case {number}: {opening}")
-        return writer
+    def _part(self, real: Real) -> Writer:
+        """Starts a block, which a failed check leaves."""
+        self.writer.lines, self.writer.exit, self.writer.real = [], self.writer.fresh("done"), real
+        return self.writer
 
-    def _end_case(self) -> None:
-        self.writer.lines.append(f"}} {self.writer.exit}: break;")
+    def _ended_part(self) -> str:
+        return "\n".join(["{ {", *self.writer.lines, f"}} {self.writer.exit}:; }}"])
 
-    def _tasks(self, number: int, loop: For) -> None:
+    def _tasks(self, loop: For) -> str:
         """One work-item for each task."""
-        self.parts["extents"].append(f"case {number}: tasks = groups * teams; break;")
         alone = known(loop.count) == 1
-        writer = self._case("work", number, "if (item == 0) {" if alone else "{")
+        writer = self._part(self.real)
         writer.division = lambda each: (
             ("(long)group * size + item", "(long)groups * size") if each.counter is loop.index else None
         )
         writer.block(s.schedule((Let(loop.index, ZERO), *loop.body) if alone else [loop])[0])
-        self._end_case()
+        return _TASKS.format(alone=" && item == 0" * alone, failed=self.failed, work=self._ended_part())
 
-    def _teams(self, number: int, loop: For) -> int:
-        """Gives the number of sums."""
+    def _teams(self, number: int, loop: For) -> dict[str, object]:
         at, shared = next(
             (at, each) for at, each in enumerate(loop.body) if isinstance(each, For) and each.shared
         )
@@ -273,13 +259,15 @@ class _Kernel:
         self.cells += cells
         places = [f"scratch + {row} * (size + {FAN}) + item" for row in range(len(cells))]
 
-        writer = self._case("extents", number)
+        self.sums[number] = len(cells)
+
+        writer = self._part(self.real)
         code, (tasks,) = s.schedule((), (), [loop.count])
         writer.block(code)
-        writer.lines.append(f"tasks = {writer.name(tasks)}; sums = {len(cells)};")
-        self._end_case()
+        writer.lines.append(f"tasks = {writer.name(tasks)};")
+        extent = self._ended_part()
 
-        self._case("work", number)
+        self._part(self.real)
         writer.names[loop.index] = "task"
         writer.division = lambda each: ("lane", "width") if each.shared else None
         clearing = [Store(cell, (), convert(0, cell.kind)) for cell in cells]
@@ -289,15 +277,14 @@ class _Kernel:
             if cell.kind is not REAL:
                 share = self.wide.operation("to_real", [share])
             writer.lines.append(f"*({place}) = {share};")
-        self._end_case()
+        work = self._ended_part()
 
-        self._case("finish", number)
+        self._part(self.wide)
         totals = [Var("total", REAL) for _ in cells]
         for total, place in zip(totals, places, strict=True):
             writer.define(total, f"settled(*({place}))")
         writer.block(s.schedule((*before, *_adding(before, cells, totals), *after), [loop.index, *totals])[0])
-        self._end_case()
-        return len(cells)
+        return {"extent": extent, "work": work, "finish": self._ended_part(), "sums": len(cells)}
 
 
 def _adding(before: Block, cells: Sequence[Buffer], totals: Sequence[Var]) -> Iterator[Write]:

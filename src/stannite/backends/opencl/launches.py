@@ -4,6 +4,7 @@ The number of chains plays no part, so a chain's sums are the same whichever cha
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any, Final, NamedTuple
 
 from stannite.backends.opencl.enqueue import LONG_SHARE
@@ -11,7 +12,7 @@ from stannite.backends.opencl.kernels import FAN
 from stannite.backends.sizes import Sizes
 
 _SIZE: Final = {True: 128, False: 256}  # of a work-group, by whether the kernel passes over the data
-_SHARE_IN_ONE_GROUP: Final = 8  # iterations of each work-item, beyond which a launch of its own is quicker
+_SHARE_IN_ONE_GROUP: Final = 3  # iterations of each work-item, beyond which a launch of its own is quicker
 _USUAL_SHARE: Final = 8  # iterations of a team's work-item, so that adding up is a small part of its work
 _ENOUGH_ITEMS: Final = 1 << 14  # to keep a large device busy with a few chains
 _MOST_GROUPS: Final = 1 << 16
@@ -19,19 +20,24 @@ _MOST_GROUPS: Final = 1 << 16
 _MOST_STEPS_FOR_A_UNIT: Final = 200_000_000
 
 
-class Launch(NamedTuple):
-    """The first and last stage to run, counted within the kernel, and the work-groups for each chain."""
+class Shape(NamedTuple):
+    """The work-groups of a launch that take a stage, which are none if it belongs to another."""
 
-    first: int
-    last: int
-    groups: int
+    first_group: int = 0
+    groups: int = 0
+    log_width: int = 0  # of its teams
+
+
+class Launch(NamedTuple):
+    shapes: list[Shape]  # for each stage of the kernel
+    groups: int  # for each chain
     steps: int  # of arithmetic, for each chain
+    first_group: int = 0
 
 
 class Geometry(NamedTuple):
     size: int
     scratch_bytes: int
-    shapes: list[tuple[int, int, int, int]]  # as the kernel takes them
     launches: list[Launch]
 
 
@@ -40,45 +46,56 @@ def _power_of_two_above(number: int) -> int:
 
 
 def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_bytes: int) -> Geometry:
+    """Short levels that follow each other share one work-group. Those of any other level run side by side."""
+
     def scratch(size: int) -> int:
         return 8 * max(1, kernel["sums"] * (size + FAN))
 
     size = _SIZE[kernel["heavy"]]
     while size > 1 and (size > largest_group or scratch(size) > local_bytes):
         size //= 2
-    shapes: list[tuple[int, int, int, int]] = []
-    launches: list[Launch] = []
-    joinable = False
-    for level in kernel["levels"]:
-        extents = {stage: (sizes.tasks[stage], sizes.items[stage]) for stage in level}
-        short = all(
-            tasks == 1 or -(-tasks * items // size) <= max(1, _SHARE_IN_ONE_GROUP // work)
-            for (tasks, items), work in zip(extents.values(), kernel["work"][len(shapes) :], strict=False)
+    stages = [stage for level in kernel["levels"] for stage in level]
+    work = dict(zip(stages, kernel["work"], strict=True))
+
+    def is_short(level: list[int]) -> bool:
+        return all(
+            sizes.tasks[each] == 1
+            or sizes.tasks[each] * sizes.items[each] <= size * max(1, _SHARE_IN_ONE_GROUP // work[each])
+            for each in level
         )
-        first, taken = len(shapes), 0
-        for stage, (tasks, items) in extents.items():
-            in_teams = stage in kernel["teams"]
-            width = _width(tasks, items, size, size if short else _ENOUGH_ITEMS) if in_teams else 1
-            groups = 1 if short else min(max(1, -(-tasks * width // size)), _MOST_GROUPS)
-            shapes.append((taken, groups, width.bit_length() - 1, 0))
-            taken += 0 if short else groups
-        if short and joinable:
-            launches[-1] = launches[-1]._replace(last=len(shapes) - 1)
+
+    def launch(members: list[int], *, in_one_group: bool) -> Launch:
+        shapes, taken = dict.fromkeys(stages, Shape()), 0
+        for stage in members:
+            tasks, available = sizes.tasks[stage], size if in_one_group else _ENOUGH_ITEMS
+            width = _width(tasks, sizes.items[stage], size, available) if stage in kernel["teams"] else 1
+            groups = 1 if in_one_group else min(max(1, -(-tasks * width // size)), _MOST_GROUPS)
+            shapes[stage] = Shape(taken, groups, width.bit_length() - 1)
+            taken += 0 if in_one_group else groups
+        return Launch(list(shapes.values()), max(taken, 1), sum(sizes.steps[each] for each in members))
+
+    launches = []
+    for short, run in groupby(kernel["levels"], is_short):
+        levels = list(run)
+        if short and len(levels) > 1:
+            launches.append(launch([stage for level in levels for stage in level], in_one_group=True))
         else:
-            launches.append(
-                Launch(first, len(shapes) - 1, max(taken, 1), sum(sizes.steps[each] for each in level))
-            )
-        joinable = short
-    return Geometry(size, scratch(size), shapes, launches)
+            launches += [launch(level, in_one_group=False) for level in levels]
+    return Geometry(size, scratch(size), launches)
 
 
-def in_slices(shape: Geometry, chains: int, compute_units: int) -> Iterator[tuple[int, int, int, int, bool]]:
-    """Of each launch that is enqueued: its first and last stage, its first and number of groups, and if it is long."""
+def in_slices(shape: Geometry, chains: int, compute_units: int) -> Iterator[tuple[Launch, int, bool]]:
+    """Each launch that is enqueued, its number of work-groups for each chain, and whether it is long."""
     most = compute_units * _MOST_STEPS_FOR_A_UNIT
-    for first, last, groups, steps in shape.launches:
-        length = -(-groups // max(1, -(-steps * chains // most)))
-        for start in range(0, groups, length):
-            yield first, last, start, min(length, groups - start), steps * chains >= LONG_SHARE * most
+    for launch in shape.launches:
+        steps = launch.steps * chains
+        length = -(-launch.groups // max(1, -(-steps // most)))
+        for start in range(0, launch.groups, length):
+            yield (
+                launch._replace(first_group=start),
+                min(length, launch.groups - start),
+                steps >= LONG_SHARE * most,
+            )
 
 
 def _width(tasks: int, items: int, size: int, available: int) -> int:

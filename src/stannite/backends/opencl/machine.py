@@ -1,4 +1,4 @@
-"""The state of some chains on an OpenCL device, and the launches that advance them all at once."""
+"""The launches that advance some chains on an OpenCL device, all at once."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ from itertools import chain as chain_of
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Final
 
-import numpy as np
 import pyopencl as cl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stannite.backends.cpu.runtime import Chain
 from stannite.backends.engine import HALTED, POSITION, REJECTED
 from stannite.backends.machine import Output, Step
 from stannite.backends.opencl import algebra, dense, driver
+from stannite.backends.opencl.arenas import COMMON
+from stannite.backends.opencl.arguments import Arguments
 from stannite.backends.opencl.enqueue import Launch, launcher
 from stannite.backends.opencl.launches import in_slices
 from stannite.backends.opencl.reals import Real
+from stannite.backends.opencl.state import DeviceState
 from stannite.backends.sites import Message
 from stannite.backends.speeds import quickest
 from stannite.errors import DataError
@@ -27,55 +29,29 @@ from stannite.ir.stmt import Routine
 if TYPE_CHECKING:
     from stannite.backends.opencl.runtime import DeviceProgram
 
-_ALIGNMENT: Final = 16  # elements: each chain's part of a buffer starts on a cache line
 _REPEATS_TIMED: Final = 20
 _FLAGS: Final = (HALTED, REJECTED)
 
 
-class DeviceMachine:
+class DeviceMachine(DeviceState):
     """Runs programs in turn, on state that they share by name. The first is the model."""
 
     lockstep = True
 
     def __init__(self, programs: Sequence[DeviceProgram], chains: int) -> None:
         self.programs = programs  # a kernel does not keep its buffers alive
-        self.model = model = programs[0]
-        self.chains = chains
-        self.lengths = dict.fromkeys(_FLAGS, 1)
-        self.forms: dict[str, Real] = {}  # of the buffers of reals
+        model = programs[0]
+        lengths, forms = dict.fromkeys(_FLAGS, 1), {}
         for program in programs:
-            self.lengths |= program.sizes.lengths
-            self.forms |= {name: Real(form) for name, form in program.manifest["forms"].items()}
-        self.types = {name: self._packed(name, []).dtype for name in self.lengths}
-        model.require_room(
-            chains, 8 * sum(self.lengths[name] for name in self.lengths.keys() - model.sizes.lengths)
-        )
-        self.strides = {
-            name: (length // _ALIGNMENT + 1) * _ALIGNMENT for name, length in self.lengths.items()
-        }
+            lengths |= program.sizes.lengths
+            forms |= {name: Real(form) for name, form in program.manifest["forms"].items()}
+        model.require_room(chains, 8 * sum(lengths[name] for name in lengths.keys() - model.sizes.lengths))
         self.hosts = [Chain(model.host) for _ in range(chains)] if model.host_steps else []
         self.outputs = [chain.output for chain in self.hosts] or [Output() for _ in range(chains)]
-        self.writing: list[Any] = []  # dropping a transfer's event would wait for it
         self.kept: list[Any] = []  # what launches refer to
         with driver.driver_errors(model.device, "setting up"):
-            self.queue = cl.CommandQueue(model.context)
-            self.state = {name: self._zeros(name) for name in self.lengths}
+            super().__init__(model, chains, lengths, forms)
             self.steps = list(self._steps(programs))
-
-    def _running(self) -> Any:
-        return driver.driver_errors(self.model.device, "running the kernels")
-
-    def _packed(self, name: str, values: ArrayLike) -> NDArray[Any]:
-        """A copy, as the device holds it."""
-        flat = np.array(values, np.float64 if name in self.forms else np.int64).ravel()
-        return self.forms[name].packed(flat) if name in self.forms else flat
-
-    def _zeros(self, name: str) -> Any:
-        size = self.types[name].itemsize * self.strides[name] * self.chains
-        self.model.require_buffer(name, size)
-        buffer = cl.Buffer(self.model.context, cl.mem_flags.READ_WRITE, size)
-        cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1), 0, size)
-        return buffer
 
     def _steps(self, programs: Sequence[DeviceProgram]) -> Iterator[Callable[[int], None]]:
         """Each takes a number of repeats. Without host stages there is just one."""
@@ -95,34 +71,39 @@ class DeviceMachine:
         if "dense" in step:
             yield from self._dense_launches(program, step)
             return
-        shape, names = program.geometries[step["name"]], step["buffers"]
-        rest = [*np.ravel(shape.shapes), *(self.strides.get(name, 0) for name in names)]
-        buffers = [buffer for name in (*_FLAGS, *names) for buffer in self._buffers(program, step, name)]
-        for first, last, start, groups, long in in_slices(
-            shape, self.chains, program.device.handle.max_compute_units
-        ):
-            table = program.upload(
-                np.array([first, last, self.chains, self.strides[HALTED], start, 0, 0, 0, *rest], np.int64)
-            )
-            kernel: Any = cl.Kernel(program.program, step["name"])
+        built, arguments = program.built(self.places), Arguments(step, program.data, self.places)
+        shape = built.geometries[step["name"]]
+        buffers = [
+            (program.data.arenas if each.kind == "data" else self.arenas)[each.arena]
+            for each in arguments.pointers
+        ]
+        for launch, groups, long in in_slices(shape, self.chains, program.device.handle.max_compute_units):
+            kernel: Any = cl.Kernel(built.program, step["name"])
+            table = arguments.values(launch, self.chains, self.strides).tobytes()
             for position, argument in enumerate([table, cl.LocalMemory(shape.scratch_bytes), *buffers]):
                 kernel.set_arg(position, argument)
-            self.kept.append(table)
             yield Launch(kernel, groups * self.chains, shape.size, long)
 
-    def _buffers(self, program: DeviceProgram, step: dict[str, Any], name: str) -> list[Any]:
-        return [self.state[name]] if name in self.state else program.shared[name, Real(step["real"])]
+    def _where(self, program: DeviceProgram, name: str, real: Real) -> tuple[Any, int, int]:
+        """The buffer of an array of reals, its start there, and its stride from chain to chain."""
+        size = real.dtype.itemsize
+        if name in self.places:
+            place = self.places[name]
+            return self.arenas[place.arena], place.offset // size, self.strides[place.arena] // size
+        place = program.data.places[name, real]
+        return program.data.arenas[place.arena], place.offset // size, 0
 
     def _dense_launches(self, program: DeviceProgram, step: dict[str, Any]) -> Sequence[Launch]:
-        routine, places = Routine[step["dense"]], program.sizes.matrices[step["stage"]]
-        result, *operands = [
-            dense.Matrix(self._buffers(program, step, name)[0], *place, self.strides.get(name, 0), **form)
-            for name, place, form in zip(step["buffers"], places, step["forms"], strict=True)
-        ]
+        routine, matrices = Routine[step["dense"]], []
+        places = program.sizes.matrices[step["stage"]]
+        for name, (start, rows, columns), form in zip(step["buffers"], places, step["forms"], strict=True):
+            buffer, offset, stride = self._where(program, name, Real(step["real"]))
+            matrices.append(dense.Matrix(buffer, offset + start, rows, columns, stride, **form))
+        result, *operands = matrices
         if not algebra.sizes_agree(routine, result, operands):
             return ()
         kernels = dense.DenseKernels(program.device, "double" if step["real"] == Real.DOUBLE else "single")
-        batch = {"batch": self.chains, "halted": (self.state[HALTED], self.strides[HALTED])}
+        batch = {"batch": self.chains, "halted": (self.arenas[COMMON], self.strides[COMMON] // 8)}
         self.kept.append(
             work := algebra.launches_of(kernels, routine, result, operands, step["options"], **batch)
         )
@@ -176,51 +157,6 @@ class DeviceMachine:
 
         with self._running():
             return quickest(finished) / repeats
-
-    def write(self, name: str, chain: int, values: ArrayLike) -> None:
-        self.write_bytes(name, chain, self._packed(name, values))
-
-    def write_bytes(self, name: str, chain: int, held: NDArray[Any]) -> None:
-        start = self.types[name].itemsize * self.strides[name] * chain
-        if len(held):
-            with self._running():
-                event = cl.enqueue_copy(
-                    self.queue, self.state[name], held, dst_offset=start, is_blocking=False
-                )
-            self.writing.append(event)
-
-    def write_all(self, name: str, rows: NDArray[Any]) -> None:
-        """One transfer. Chains beyond the last row repeat it."""
-        padded = np.zeros((self.chains, self.strides[name]), rows.dtype)
-        padded[: len(rows), : rows.shape[1]] = rows
-        padded[len(rows) :] = padded[len(rows) - 1]
-        self.write(name, 0, padded)
-
-    def _held(self, name: str, start: int, count: int) -> NDArray[Any]:
-        flat = np.empty(count, self.types[name])
-        if count:
-            with self._running():
-                event = cl.enqueue_copy(self.queue, flat, self.state[name], src_offset=flat.itemsize * start)
-                # A blocking read need only report failures in its wait list, so it may return with nothing read.
-                driver.require_success(
-                    self.model.device, "running the kernels", event.command_execution_status
-                )
-                self.writing.clear()
-        return flat
-
-    def _read(self, name: str, start: int, count: int) -> NDArray[Any]:
-        flat = self._held(name, start, count)
-        return self.forms[name].unpacked(flat) if name in self.forms else flat
-
-    def read_bytes(self, name: str, chain: int) -> NDArray[Any]:
-        return self._held(name, self.strides[name] * chain, self.lengths[name]).view(np.uint8)
-
-    def read(self, name: str, chain: int, count: int | None = None) -> NDArray[Any]:
-        return self._read(name, self.strides[name] * chain, self.lengths[name] if count is None else count)
-
-    def read_all(self, name: str) -> NDArray[Any]:
-        padded = self._read(name, 0, self.strides[name] * self.chains).reshape(self.chains, -1)
-        return padded[:, : self.lengths[name]]
 
     def advance(self, chains: Sequence[int], ticks: int) -> None:
         rounds, repeats = (ticks, 1) if self.hosts else (1, ticks)

@@ -34,8 +34,8 @@ class Real(StrEnum):
     PAIR = "pair"  # see pairs.cl
 
     @property
-    def size(self) -> int:
-        return 4 if self is Real.SINGLE else 8
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype({Real.DOUBLE: np.float64, Real.SINGLE: np.float32, Real.PAIR: np.complex64}[self])
 
     def literal(self, value: float) -> str:
         if self is Real.DOUBLE:

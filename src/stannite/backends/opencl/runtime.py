@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Final
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, NamedTuple
 
-import numpy as np
 import pyopencl as cl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stannite.backends.cache import Artifact
 from stannite.backends.cpu import compile as native
@@ -15,11 +14,13 @@ from stannite.backends.cpu.runtime import CpuProgram
 from stannite.backends.devices import Precision
 from stannite.backends.machine import Arrays, Output, Step
 from stannite.backends.opencl import driver
+from stannite.backends.opencl.arenas import COMMON, Place
+from stannite.backends.opencl.arguments import Arguments
+from stannite.backends.opencl.data import DeviceData
 from stannite.backends.opencl.enqueue import ENQUEUE
 from stannite.backends.opencl.kernels import write_kernels
 from stannite.backends.opencl.launches import Geometry, geometry
 from stannite.backends.opencl.machine import DeviceMachine
-from stannite.backends.opencl.pieces import piece_length, with_macros
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.errors import DeviceMemoryError, Source
@@ -62,6 +63,12 @@ class OpenCLBackend:
         return DeviceProgram(self.device, CpuProgram(artifact, sources, arrays))
 
 
+class Built(NamedTuple):
+    source: str
+    program: Any
+    geometries: dict[str, Geometry]
+
+
 class DeviceProgram:
     def __init__(self, device: driver.Found, host: CpuProgram) -> None:
         """`host` has run `prepare`, and runs the stages that stay on the CPU."""
@@ -70,57 +77,33 @@ class DeviceProgram:
         self.sizes, self.sites = host.sizes, host.sites
         self.context = driver.context_of(device.id)
         self.host_steps = [step for step in self.manifest["steps"] if "host" in step]
-        kernels = [step for step in self.manifest["steps"] if "name" in step]
-        # Each array of data, in each form that a step takes it in.
-        wanted = {
-            (name, Real(step["real"]))
-            for step in self.manifest["steps"]
-            for name in step.get("buffers", ())
-            if name not in self.manifest["state"]
-        }
-        self.data_bytes = sum(len(self.arrays[name]) * self._item_size(name, real) for name, real in wanted)
+        self.data = DeviceData(device, self.arrays, self.manifest["steps"])
+        for key in self.data.dense:
+            self.require_buffer(key[0], self.data.sizes[key])
         self.require_room(1)
         with driver.driver_errors(device, "taking the data"):
-            self.shared = {key: self._upload_in_pieces(*key) for key in sorted(wanted)}
-        self.source = "\n".join([self.manifest["common"], *map(self._source, kernels)])
-        with driver.driver_errors(device, "building the kernels"):
-            self.program: Any = driver.build(self.context, self.source) if kernels else None
-            self.geometries = {kernel["name"]: self._geometry(kernel) for kernel in kernels}
+            self.data.upload()
+        self._builds: dict[str, Built] = {}
+        # State seldom needs a second arena, so this is what machines will ask for.
+        self.usual = self.built(dict.fromkeys(self.manifest["state"], Place(COMMON)))
 
-    def _item_size(self, name: str, real: Real) -> int:
-        return real.size if self.arrays[name].dtype.kind == "f" else self.arrays[name].itemsize
+    def built(self, state: Mapping[str, Place]) -> Built:
+        kernels = [step for step in self.manifest["steps"] if "name" in step]
+        texts = (Arguments(kernel, self.data, state).source() for kernel in kernels)
+        source = "\n".join([self.manifest["common"], *texts])
+        if source not in self._builds:
+            with driver.driver_errors(self.device, "building the kernels"):
+                program = driver.build(self.context, source) if kernels else None
+                geometries = {kernel["name"]: self._geometry(program, kernel) for kernel in kernels}
+            self._builds[source] = Built(source, program, geometries)
+        return self._builds[source]
 
-    def _piece_length(self, name: str, real: Real) -> int | None:
-        return piece_length(len(self.arrays[name]), self._item_size(name, real), self.device.largest_buffer)
-
-    def _upload_in_pieces(self, name: str, real: Real) -> list[Any]:
-        array, length = self.arrays[name], self._piece_length(name, real)
-        if length and any("dense" in step and name in step["buffers"] for step in self.manifest["steps"]):
-            self.require_buffer(name, len(array) * real.size)
-        pieces = (
-            [array[start : start + length] for start in range(0, len(array), length)] if length else [array]
-        )
-        return [self.upload(real.packed(piece) if array.dtype.kind == "f" else piece) for piece in pieces]
-
-    def _source(self, kernel: dict[str, Any]) -> str:
-        keys = [(name, Real(kernel["real"])) for name in kernel["buffers"]]
-        pieces = [
-            (len(self.shared[key]), self._piece_length(*key)) if key in self.shared else (1, None)
-            for key in keys
-        ]
-        return with_macros(kernel["source"], kernel["types"], pieces)
-
-    def _geometry(self, kernel: dict[str, Any]) -> Geometry:
-        handle, built = self.device.handle, cl.Kernel(self.program, kernel["name"])
+    def _geometry(self, program: Any, kernel: dict[str, Any]) -> Geometry:
+        handle, built = self.device.handle, cl.Kernel(program, kernel["name"])
         limits = [built.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)]
         limits += [handle.max_work_item_sizes[0], *[_LARGEST_GROUP_ON_A_CPU] * (self.device.kind == "cpu")]
         taken = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
         return geometry(kernel, self.sizes, min(limits), handle.local_mem_size - taken)
-
-    def upload(self, array: NDArray[Any]) -> Any:
-        # A buffer may not be empty, and a clamped load reads one element of an empty array.
-        array = array if len(array) else np.zeros(1)
-        return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
 
     def require_buffer(self, name: str, size: int) -> None:
         if size > (most := self.device.largest_buffer):
@@ -131,9 +114,9 @@ class DeviceProgram:
             )
 
     def require_room(self, chains: int, more: int = 0) -> None:
-        forms, total = self.manifest["forms"], self.data_bytes + chains * more
+        forms, total = self.manifest["forms"], sum(self.data.arena_sizes) + chains * more
         for name, length in self.sizes.lengths.items():
-            size = chains * length * (Real(forms[name]).size if name in forms else 8)
+            size = chains * length * (Real(forms[name]).dtype.itemsize if name in forms else 8)
             self.require_buffer(name, size)
             total += size
         if total > (most := int(_USABLE_MEMORY * self.device.memory)):

@@ -13,6 +13,7 @@ from stannite.ir.expr import INT, REAL, Const, Kind, Op, Var, known
 from stannite.ir.special import routine_of
 from stannite.ir.stmt import Severity
 
+_MOST_SIZES: Final = 24
 _INFIX: Final = {"add": "+", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "and": "&", "or": "|", "xor": "^"}
 _FORMS: Final = {
     "not": "!{}",
@@ -57,12 +58,18 @@ class Routines:
 
 class Writer:
     def __init__(
-        self, routines: Routines, real: Real, held_as: Callable[[Buffer], Real] | None = None
+        self,
+        routines: Routines,
+        real: Real,
+        held_as: Callable[[Buffer], Real] | None = None,
+        is_shared: Callable[[Buffer], bool] = lambda _: False,
     ) -> None:
         """`real` is the form that it computes in. `held_as` gives that of a buffer, where it may be another."""
         self.routines = routines
         self.real = real
         self.held_as = held_as or (lambda _: real)
+        self.is_shared = is_shared
+        self.sizes: list[tuple[str, int]] = []  # integers of the data that come with the launch
         self.lines: list[str] = []
         self.names: dict[Var | Buffer, str] = {}
         self.external: dict[str, Buffer] = {}  # by name, in the order of the kernel's arguments
@@ -84,11 +91,26 @@ class Writer:
         return self.names[atom]
 
     def element(self, buffer: Buffer, position: str) -> str:
-        """That of an external buffer is a macro, since the buffer may be in pieces."""
+        """That of an external buffer is a macro, since only loading decides where the buffer lies."""
         if buffer in self.names:
             return f"{self.names[buffer]}[{position}]"
         self.external.setdefault(buffer.name, buffer)
         return f"b{list(self.external).index(buffer.name)}({position})"
+
+    def _read(self, buffer: Buffer, position: s.Atom) -> str:
+        """Addresses depend on sizes, so to fetch one would keep every other load waiting."""
+        if (
+            isinstance(position, Const)
+            and buffer.kind is INT
+            and buffer not in self.names
+            and self.is_shared(buffer)
+        ):
+            size = buffer.name, int(position.value)
+            self.sizes += [size] * (size not in self.sizes and len(self.sizes) < _MOST_SIZES)
+            if size in self.sizes:
+                return f"launch.size[{self.sizes.index(size)}]"
+        held = self.held_as(buffer) if buffer.kind is REAL else self.real
+        return self.real.converted(self.element(buffer, self.name(position)), held)
 
     def define(self, var: Var, value: str) -> None:
         self.lines.append(f"const {type_of(var.kind, self.real)} {self.name(var)} = {value};")
@@ -126,8 +148,7 @@ class Writer:
                 case s.Compute(result, op, operands):
                     self.define(result, self._operation(op, [self.name(each) for each in operands]))
                 case s.Read(result, buffer, position):
-                    held = self.held_as(buffer) if buffer.kind is REAL else self.real
-                    self.define(result, self.real.converted(self.element(buffer, self.name(position)), held))
+                    self.define(result, self._read(buffer, position))
                 case s.Put(buffer, position, value, accumulate):
                     place = self.element(buffer, self.name(position))
                     self.lines.append(self._put(buffer, place, self.name(value), accumulate))

@@ -1,0 +1,124 @@
+"""What a kernel takes: a pointer for each arena that it uses, and all else in one structure, by value.
+
+The source depends on which arena holds each array and in which type, but on no size or offset.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.backends.opencl.arenas import COMMON, LINE, Place
+from stannite.backends.opencl.data import DeviceData, key_of
+from stannite.backends.opencl.launches import Launch
+
+_C_TYPES: Final = {
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "uint32": "uint",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "pair",
+}
+_MOST_WARMED: Final = 1 << 14
+
+
+class Pointer(NamedTuple):
+    """`restrict` lets a load cross a barrier, so state that no work-item writes comes by a pointer of its own."""
+
+    kind: str  # "state", "fixed" or "data"
+    arena: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}{self.arena}"
+
+    @property
+    def constness(self) -> str:
+        return "" if self.kind == "state" else "const "
+
+
+class Arguments:
+    def __init__(self, kernel: Mapping[str, Any], data: DeviceData, state: Mapping[str, Place]) -> None:
+        self.kernel, self.data = kernel, data
+        self.places: list[Place] = []
+        self.macros: list[str] = []
+        pointers = [Pointer("state", COMMON)]  # the flags are there
+        for name, wanted in zip(kernel["buffers"], kernel["types"], strict=True):
+            if name in state:
+                kind, place = "state" if name in kernel["written"] else "fixed", state[name]
+                own = [Pointer(kind, place.arena)]
+                access = self._element(own, wanted, place.piece_bytes)
+            else:
+                key = key_of(data.arrays, name, kernel)
+                place, held = data.places[key], data.types[key]
+                own = [Pointer("data", place.arena + piece) for piece in range(place.pieces)]
+                access = self._element(own, _C_TYPES[held.name], place.piece_bytes // held.itemsize)
+                if wanted == "pair" and held != key[1].dtype:
+                    access = f"pair_from({access})"
+            self.macros.append(f"#define b{len(self.places)}(i) {access}")
+            self.places.append(place)
+            pointers += own
+        self.pointers = list(dict.fromkeys(pointers))
+        self.table = np.dtype(
+            [
+                ("size", np.int64, (max(1, len(kernel["sizes"])),)),
+                *((name, np.uint32) for name in ("chains", "first_group", "warmed")),
+                ("shape", np.int32, (len(kernel["work"]), 3)),
+                ("line", np.uint32, (max(1, len(self.places)),)),
+                ("stride", np.uint32, (len(self.pointers),)),
+            ],
+            align=True,
+        )
+
+    def _element(self, pointers: Sequence[Pointer], held: str, piece_length: int) -> str:
+        cast = f"(global {pointers[0].constness}{held}*)"
+        if not piece_length:
+            return f"({cast}({pointers[0]} + (ulong)launch.line[{len(self.places)}] * {LINE}))[i]"
+        choice = "".join(
+            f"(i) >= {piece_length * piece}L ? {pointers[piece]} : "
+            for piece in range(len(pointers) - 1, 0, -1)
+        )
+        return f"({cast}({choice}{pointers[0]}))[(i) & {piece_length - 1}L]"
+
+    def source(self) -> str:
+        name = self.kernel["name"]
+        fields = [
+            f"{_C_TYPES[self.table[each].base.name]} {each}{''.join(f'[{n}]' for n in self.table[each].shape)};"
+            for each in self.table.names or ()
+        ]
+        parameters = [
+            f"global const char* restrict {each}" if each.constness else f"global char* {each}"
+            for each in self.pointers
+        ]
+        return "\n".join(
+            [
+                *self.macros,
+                f"typedef struct {{ {' '.join(fields)} }} {name}_launch;",
+                f"kernel void {name}(const {name}_launch launch, local wide* scratch, {', '.join(parameters)}) {{",
+                "const uint chain = (uint)get_group_id(0) % launch.chains;",
+                *(
+                    f"{each} += (ulong)chain * launch.stride[{at}] * {LINE};"
+                    for at, each in enumerate(self.pointers)
+                    if each.kind != "data"
+                ),
+                self.kernel["body"] + "}",
+                *(f"#undef b{at}" for at in range(len(self.places))),
+            ]
+        )
+
+    def values(self, launch: Launch, chains: int, strides: Sequence[int]) -> NDArray[Any]:
+        """`strides` are the bytes that a chain has in each arena of state."""
+        table = np.zeros((), self.table)
+        for at, (name, position) in enumerate(self.kernel["sizes"]):
+            table["size"][at] = self.data.arrays[name][position : position + 1].sum()  # 0 if it is empty
+        table["chains"], table["first_group"] = chains, launch.first_group
+        table["warmed"] = min(strides[COMMON], _MOST_WARMED) if launch.groups == 1 else 0
+        table["shape"] = launch.shapes
+        table["line"][: len(self.places)] = [place.offset // LINE for place in self.places]
+        table["stride"] = [
+            0 if each.kind == "data" else strides[each.arena] // LINE for each in self.pointers
+        ]
+        return table
