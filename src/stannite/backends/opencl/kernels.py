@@ -64,16 +64,17 @@ _TEAMS: Final = """const int log_width = launch.shape[{case}][2], width = 1 << l
 const int lane = item & (width - 1), teams = size >> log_width;
 long tasks = 0;
 if (taken) {extent}
+#pragma unroll 1
 for (long base = max(group, 0) * teams; base < tasks; base += groups * teams) {{
 const long task = base + (item >> log_width);
 int failed = {failed};
 if (task < tasks && !failed) {work}
 barrier(CLK_LOCAL_MEM_FENCE);
-add_up(scratch + (item - lane), {sums}, log_width, 0);
+if (log_width > 0) add_up(scratch + (item - lane), size + {fan}, lane, {sums}, log_width, 0);
 barrier(CLK_LOCAL_MEM_FENCE);
-add_up(scratch + (item - lane), {sums}, log_width, 3);
+if (log_width > 3) add_up(scratch + (item - lane), size + {fan}, lane, {sums}, log_width, 3);
 barrier(CLK_LOCAL_MEM_FENCE);
-add_up(scratch + (item - lane), {sums}, log_width, 6);
+if (log_width > 6) add_up(scratch + (item - lane), size + {fan}, lane, {sums}, log_width, 6);
 barrier(CLK_LOCAL_MEM_FENCE);
 if (task < tasks && !failed && lane == 0) {finish}
 if (failed) atomic_max(rejected, failed);
@@ -84,18 +85,18 @@ _SUMS: Final = {
     Real.PAIR: "typedef pair wide;\n#define plus pair_joined\n#define settled pair_total",
 }
 # One round, for the parts of several sums. The inner sum is written out: PoCL 3.1 miscompiles it as a loop.
-_ADD_UP: Final = f"""
-void add_up(local wide* parts, int sums, int log_width, int done) {{
+_ADD_UP: Final = """
+__attribute__((noinline)) void add_up(local wide* parts, int row, int lane, int sums, int log_width, int done) {
 const int log_before = log_width - done, log_after = max(log_before - 3, 0), step = 1 << log_after;
-const int lane = get_local_id(0) & ((1 << log_width) - 1), row = get_local_size(0) + {FAN};
-if (log_before > 0) for (int job = lane; job < sums << log_after; job += 1 << log_width) {{
+#pragma unroll 1
+for (int job = lane; job < sums << log_after; job += 1 << log_width) {
 local wide* p = parts + (job >> log_after) * row + (job & (step - 1));
 wide total = plus(p[0], p[step]);
 if (log_before > 1) total = plus(total, plus(p[2 * step], p[3 * step]));
 if (log_before > 2) total = plus(total, plus(plus(p[4 * step], p[5 * step]), plus(p[6 * step], p[7 * step])));
 p[0] = total;
-}}
-}}
+}
+}
 """
 
 
@@ -223,7 +224,7 @@ class _Kernel:
     def _stage(self, number: int) -> str:
         case, loop = [*self.loops].index(number), self.loops[number]
         if is_team(loop):
-            text = _TEAMS.format(case=case, failed=self.failed, **self._teams(number, loop))
+            text = _TEAMS.format(case=case, fan=FAN, failed=self.failed, **self._teams(number, loop))
         else:
             text = self._tasks(loop)
         return _STAGE.format(text, case=case)
