@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit, log_expit
+from scipy.special import digamma, expit, log_expit
 
 import stannite as st
 from stannite.backends.opencl import runtime
@@ -174,3 +174,48 @@ def test_a_factorization_of_constant_size_stays_on_the_device(opencl_device):
     target = st.Model(code=code).bind({"S": np.ones((20, 20))}, device=opencl_device)
     assert target.host_statements == []
     assert target.log_density([0.0]) == pytest.approx(np.linalg.cholesky(1 + np.eye(20)).sum())
+
+
+@pytest.mark.parametrize(
+    ("counts", "entries"), [([], 0), ([3], 1), ([7, 2, 2, 5, 7, 4, 4] * 30, 6), ([0, 9, 40_000_000, 9], 4)]
+)
+def test_terms_of_a_count_alone_are_tabulated(opencl_device, counts, entries):
+    code = """
+    data { int N; array[N] int y; vector[N] x; } parameters { real b; real shape; }
+    model { target += neg_binomial_2_log_lpmf(y | b * x, shape); }
+    """
+    y, x = np.array(counts, int), np.linspace(0.5, 2, len(counts))
+    target = st.Model(code=code).bind({"N": len(y), "y": y, "x": x}, device=opencl_device)
+    mean, shape = np.exp(0.7 * x), 2.5
+    share = shape / (mean + shape)
+    by_shape = digamma(y + shape) - digamma(shape) + np.log(share) + (mean - y) / (mean + shape)
+    value, gradient = target.log_density_gradient(np.array([0.7, shape]))
+    np.testing.assert_allclose(value, stats.nbinom.logpmf(y, shape, share).sum(), rtol=1e-12)
+    np.testing.assert_allclose(gradient, [x @ ((y - mean) * share), by_shape.sum()], rtol=1e-11)
+    lengths = [length for name, length in target._bound.gradient.sizes.lengths.items() if "table" in name]
+    assert set(lengths) == {entries} or len(y) < 2
+
+
+@pytest.mark.parametrize("precision", ["double", "single"])
+@pytest.mark.parametrize(
+    ("last", "stored"),
+    [(-128, "int8"), (128, "int16"), (0.5, "float32"), (-0.0, "float32"), (2**24 + 1, None), (0.1, None)],
+)
+def test_long_data_are_stored_in_the_narrowest_exact_type(opencl_device, precision, last, stored):
+    code = """
+    data { int N; vector[N] x; array[N] int k; } parameters { real b; }
+    model { for (n in 1:N) target += square(b * x[n]) + b * k[n]; }
+    """
+    rng = np.random.default_rng(0)
+    x, k = np.append(rng.integers(-9, 100, 40_000), last) + -0.0, rng.integers(-200, 200, 40_001)
+    target = st.Model(code=code).bind(
+        {"N": len(x), "x": x, "k": k}, device=opencl_device, precision=precision
+    )
+    held = {name: each.name for (name, _), each in target._bound.gradient.data.types.items()}
+    assert (held["data:x"], held["data:k"]) == (
+        stored or {"double": "float64", "single": "float32"}[precision],
+        "int16",
+    )
+    expected = [0.25 * x @ x + 0.5 * k.sum(), x @ x + k.sum()]
+    found = np.hstack(target.log_density_gradient(np.array([0.5])))
+    np.testing.assert_allclose(found, expected, rtol=1e-13 if precision == "double" else 1e-6)

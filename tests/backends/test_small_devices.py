@@ -14,6 +14,7 @@ from backends.representative import MODELS
 
 import stannite as st
 from stannite.backends.opencl import driver, enqueue, launches
+from stannite.backends.opencl.arguments import Arguments
 
 MODEL, make_data = MODELS["groups"]
 
@@ -57,6 +58,28 @@ def test_under_auto_what_does_not_fit_runs_on_the_cpu(monkeypatch, opencl_device
         assert st.Model(code=MODEL).bind(make_data(300_000)).device == "cpu"
 
 
+def test_a_loop_may_read_more_arrays_than_a_kernel_may_have_arguments(opencl_device):
+    rng, names = np.random.default_rng(0), [f"x{number}" for number in range(140)]
+    model = st.Model(
+        code=f"""
+        data {{ int N; vector[N] {", ".join(names)}; }} parameters {{ real m; }}
+        model {{ for (n in 1:N) target += {" + ".join(f"m * {name}[n]" for name in names)}; }}
+        """
+    )
+    columns = rng.normal(size=(len(names), 50))
+    target = model.bind({"N": 50, **dict(zip(names, columns, strict=True))}, device=opencl_device)
+    np.testing.assert_allclose(gradient(target), [-0.4 * columns.sum(), columns.sum()], rtol=1e-12)
+
+
+def test_state_beyond_the_largest_buffer_takes_several(monkeypatch, opencl_device):
+    model, data = st.Model(code=MODEL), make_data(2000)
+    whole = gradient(model.bind(data, device=opencl_device))
+    limit(monkeypatch, "largest_buffer", 18_000)
+    target = model.bind(data, device=opencl_device)
+    assert len(target._bound.gradient.machine(1, 1).arenas) > 1
+    assert list(gradient(target)) == list(whole)
+
+
 def test_no_kernel_has_more_arguments_than_every_device_takes(opencl_device):
     names = [f"x{number}" for number in range(45)]
     code = f"""
@@ -67,8 +90,12 @@ def test_no_kernel_has_more_arguments_than_every_device_takes(opencl_device):
     data = {name: rng.normal(size=40 + at) for at, name in enumerate(names)}
     data |= {f"n{name}": len(values) for name, values in data.items()}
     target = model.bind(data, device=opencl_device)
-    counts = [kernel.num_args for kernel in target._bound.gradient.program.all_kernels()]
-    assert max(counts) <= 128 < sum(counts) - 4 * len(counts)
+    program = target._bound.gradient
+    kernels = [
+        Arguments(step, program.data, program.machine(1, 1).places) for step in program.manifest["steps"]
+    ]
+    sizes = [each.table.itemsize + 8 * (len(each.pointers) + 1) for each in kernels]
+    assert max(sizes) <= 1024 < sum(sizes)
     np.testing.assert_allclose(gradient(target), gradient(model.bind(data, device="cpu")), rtol=1e-12)
 
 

@@ -36,18 +36,24 @@ from stannite.ir.stmt import (
     may_not_end,
 )
 
-FAN: Final = 8  # each of three rounds cuts a team's parts of a sum down by this factor
+PADDING: Final = (
+    8  # between the parts of one sum and the next in local memory, so that they fall in different banks
+)
 _MOST_IN_A_NAME: Final = 12
 _MOST_ARGUMENT_BYTES: Final = 640  # only 1,024 are certain to fit, and pointers and sizes take some
 
-# `arguments` writes what precedes this. A chain's first two lines of state are its flags.
+# `arguments` writes what precedes this. A chain's first two lines of state are its flags. Short stages mostly wait
+# for memory, a load at a time, so a lone work-group first draws the smallest buffers into its cache, all at once.
+# The test of `warm` never holds, and only keeps those loads. All must read `running` before any halts the chain.
 _OPENING: Final = """
 const int place = (uint)get_group_id(0) / launch.chains + launch.first_group;
-const int item = get_local_id(0), size = get_local_size(0);
+const int item = get_local_id(0), size = get_local_size(0), last = launch.warmed - 1;
 global int* rejected = (global int*)(state0 + {line});
-int warm = 0;
-if (launch.warmed) warm = state0[min((uint)item * 32, launch.warmed - 1)] | state0[min((uint)(item + size) * 32, launch.warmed - 1)];
-const bool running = !*(global const int*)state0 && warm != launch.chains + 1000;
+const bool running = !*(global const int*)state0;
+if (launch.warmed) {{
+const int warm = state0[min(item * 32, last)] | state0[min((item + size) * 32, last)];
+if (warm > last) *rejected = warm;
+}}
 barrier(CLK_GLOBAL_MEM_FENCE);
 """
 _STAGE: Final = """{{
@@ -60,40 +66,43 @@ int failed = {failed};
 if (!failed) {work}
 if (failed) atomic_max(rejected, failed);
 }}"""
-_TEAMS: Final = """const int log_width = launch.shape[{case}][2], width = 1 << log_width;
+# Every work-group goes round at least once: for each barrier that may be skipped, PoCL copies all that follows.
+_TEAMS: Final = """const int log_width = taken ? launch.shape[{case}][2] : 0, width = 1 << log_width;
 const int lane = item & (width - 1), teams = size >> log_width;
-long tasks = 0;
+long tasks = 0, base = max(group, 0) * teams;
 if (taken) {extent}
 #pragma unroll 1
-for (long base = max(group, 0) * teams; base < tasks; base += groups * teams) {{
+do {{
 const long task = base + (item >> log_width);
 int failed = {failed};
 if (task < tasks && !failed) {work}
+int log_parts = log_width;
+#pragma unroll 1
+do {{
 barrier(CLK_LOCAL_MEM_FENCE);
-if (log_width > 0) add_up(scratch + (item - lane), size + {fan}, lane, {sums}, log_width, 0);
-barrier(CLK_LOCAL_MEM_FENCE);
-if (log_width > 3) add_up(scratch + (item - lane), size + {fan}, lane, {sums}, log_width, 3);
-barrier(CLK_LOCAL_MEM_FENCE);
-if (log_width > 6) add_up(scratch + (item - lane), size + {fan}, lane, {sums}, log_width, 6);
-barrier(CLK_LOCAL_MEM_FENCE);
+if (log_parts > 0) add_up(scratch + (item - lane), size + {padding}, {sums}, lane, width, log_parts);
+log_parts -= 3;
+}} while (log_parts > -3);
 if (task < tasks && !failed && lane == 0) {finish}
 if (failed) atomic_max(rejected, failed);
-}}"""
+base += groups * teams;
+}} while (base < tasks);"""
 
 _SUMS: Final = {
     Real.DOUBLE: "typedef double wide;\n#define plus(a, b) ((a) + (b))\n#define settled(x) (x)",
     Real.PAIR: "typedef pair wide;\n#define plus pair_joined\n#define settled pair_total",
 }
-# One round, for the parts of several sums. The inner sum is written out: PoCL 3.1 miscompiles it as a loop.
+# Cuts the parts of each sum to an eighth. Inlined or unrolled, it doubles a kernel's registers and build time.
+# The inner sum is written out, since PoCL 3.1 miscompiles it as a loop.
 _ADD_UP: Final = """
-__attribute__((noinline)) void add_up(local wide* parts, int row, int lane, int sums, int log_width, int done) {
-const int log_before = log_width - done, log_after = max(log_before - 3, 0), step = 1 << log_after;
+__attribute__((noinline)) void add_up(local wide* parts, int row, int sums, int lane, int width, int log_parts) {
+const int log_left = max(log_parts - 3, 0), step = 1 << log_left;
 #pragma unroll 1
-for (int job = lane; job < sums << log_after; job += 1 << log_width) {
-local wide* p = parts + (job >> log_after) * row + (job & (step - 1));
+for (int job = lane; job < sums << log_left; job += width) {
+local wide* p = parts + (job >> log_left) * row + (job & (step - 1));
 wide total = plus(p[0], p[step]);
-if (log_before > 1) total = plus(total, plus(p[2 * step], p[3 * step]));
-if (log_before > 2) total = plus(total, plus(plus(p[4 * step], p[5 * step]), plus(p[6 * step], p[7 * step])));
+if (log_parts > 1) total = plus(total, plus(p[2 * step], p[3 * step]));
+if (log_parts > 2) total = plus(total, plus(plus(p[4 * step], p[5 * step]), plus(p[6 * step], p[7 * step])));
 p[0] = total;
 }
 }
@@ -224,7 +233,7 @@ class _Kernel:
     def _stage(self, number: int) -> str:
         case, loop = [*self.loops].index(number), self.loops[number]
         if is_team(loop):
-            text = _TEAMS.format(case=case, fan=FAN, failed=self.failed, **self._teams(number, loop))
+            text = _TEAMS.format(case=case, padding=PADDING, failed=self.failed, **self._teams(number, loop))
         else:
             text = self._tasks(loop)
         return _STAGE.format(text, case=case)
@@ -258,7 +267,7 @@ class _Kernel:
             if isinstance(each, Alloc) and each.buffer in shared.effects.accumulates
         ]
         self.cells += cells
-        places = [f"scratch + {row} * (size + {FAN}) + item" for row in range(len(cells))]
+        places = [f"scratch + {row} * (size + {PADDING}) + item" for row in range(len(cells))]
 
         self.sums[number] = len(cells)
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, Final, NamedTuple
 
 from stannite.backends.opencl.enqueue import LONG_SHARE
-from stannite.backends.opencl.kernels import FAN
+from stannite.backends.opencl.kernels import PADDING
 from stannite.backends.sizes import Sizes
 
 _SIZE: Final = {True: 128, False: 256}  # of a work-group, by whether the kernel passes over the data
@@ -49,7 +49,7 @@ def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_
     """Short levels that follow each other share one work-group. Those of any other level run side by side."""
 
     def scratch(size: int) -> int:
-        return 8 * max(1, kernel["sums"] * (size + FAN))
+        return 8 * max(1, kernel["sums"] * (size + PADDING))
 
     size = _SIZE[kernel["heavy"]]
     while size > 1 and (size > largest_group or scratch(size) > local_bytes):

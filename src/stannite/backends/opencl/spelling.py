@@ -158,7 +158,10 @@ class Writer:
                         f"{stored_type(buffer, self.held_as(buffer))} {name}[{max(1, known(buffer.size))}];"
                     )
                 case s.Loop(counter, rounds, body):
-                    index, (first, stride) = self.name(counter), self.division(instruction) or ("0", "1")
+                    division = self.division(instruction)
+                    index, (first, stride) = self.name(counter), division or ("0", "1")
+                    if division:  # other work-items hide its latency, so unrolling would only take registers
+                        self.lines.append("#pragma unroll 1")
                     self.nested(
                         f"for (long {index} = {first}; {index} < {self.name(rounds)}; {index} += {stride}) {{",
                         body,

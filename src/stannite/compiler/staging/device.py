@@ -5,24 +5,22 @@ from dataclasses import replace
 from typing import Final
 
 from stannite.compiler import pipeline
-from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.staging.chunks import Sums, ceil_div, chunk, sums_of
 from stannite.compiler.staging.expansion import body_for_device
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.grouping import Preparation
+from stannite.compiler.staging.lifting import lifted
 from stannite.compiler.staging.nests import flatten
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
 from stannite.compiler.staging.segments import segment
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import REAL, Apply, Expr, Var, maximum, minimum, nodes
+from stannite.ir.expr import Apply, Expr, maximum, minimum
 from stannite.ir.program import Plan, Program
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.speculate import speculate
 from stannite.ir.stmt import (
     Block,
     Dense,
     For,
-    Let,
     Stmt,
     is_team,
 )
@@ -30,11 +28,11 @@ from stannite.language.types import MATRIX
 from stannite.library.values import copy, each, in_memory
 
 # A chunk is long enough that adding up its sums is a small part of its work, unless too few would result.
-_USUAL_CHUNK: Final = 1024
-_WHOLE_GROUP: Final = 256
-_ENOUGH_CHUNKS: Final = 128
+_USUAL_CHUNK: Final = 4096
+_SHORTEST_CHUNK: Final = 256
+_WHOLE_GROUP: Final = 128
+_ENOUGH_CHUNKS: Final = 128  # those of four chains fill a large device just once
 _MOST_CHUNKS: Final = 1024
-_COSTLY: Final = 15  # an operation worth doing once for a chain, and not once for each work-item
 
 
 def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: bool = False) -> Plan:
@@ -78,7 +76,11 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
         else:
             heavy = shared.are_read_by(stmt, but=preparation.indexes)
             for loop, sums in flatten(stmt, shared):
-                pieces += _stages(loop, sums, heavy, preparation)
+                pieces += (
+                    _lifted_stages(loop, sums, shared, preparation)
+                    if heavy
+                    else _stages(loop, sums, preparation, heavy=False)
+                )
     return assemble(preparation.added_to(program), pieces, needs_host)
 
 
@@ -108,19 +110,21 @@ def _spreading(body: Block, shared: SharedData) -> set[Stmt]:
     return {stmt for stmt in body if isinstance(stmt, For | Dense) and not obstacles.to_spreading(stmt)}
 
 
-def _stages(loop: For, sums: Sums, heavy: bool, preparation: Preparation) -> list[Stmt | Tasks]:
-    lifter = _LiftInvariants(loop)
-    if heavy:
-        loop = replace(loop, body=lifter.block(loop.body))
+def _lifted_stages(loop: For, sums: Sums, shared: SharedData, preparation: Preparation) -> list[Stmt | Tasks]:
+    scalars, tables, loop = lifted(loop, shared, preparation)
+    return [*scalars, *map(Tasks, tables), *_stages(loop, sums, preparation, heavy=True)]
+
+
+def _stages(loop: For, sums: Sums, preparation: Preparation, *, heavy: bool) -> list[Stmt | Tasks]:
     if not sums.fixed:
-        return [*lifter.lets, Tasks(loop, heavy=heavy)]
+        return [Tasks(loop, heavy=heavy)]
     length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
-    length = ceil_div(maximum(length, 1), _WHOLE_GROUP) * _WHOLE_GROUP
+    length = ceil_div(maximum(length, _SHORTEST_CHUNK), _WHOLE_GROUP) * _WHOLE_GROUP
     count = preparation.once(ceil_div(maximum(loop.count, 0), length))
     length = preparation.once(length)
     partials, tasks, (fold,) = chunk(loop, length, count, sums, teams=True)
     assert isinstance(fold, For)
-    return [*lifter.lets, *partials, Tasks(tasks, minimum(length, loop.count), heavy), Tasks(fold, count)]
+    return [*partials, Tasks(tasks, minimum(length, loop.count), heavy), Tasks(fold, count)]
 
 
 class _Expand(Rewriter):
@@ -129,18 +133,3 @@ class _Expand(Rewriter):
     def node(self, expr: Expr) -> Expr:
         new = super().node(expr)
         return self.expr(new.op.expand(*new.args)) if isinstance(new, Apply) and new.op.expand else new
-
-
-class _LiftInvariants(Rewriter):
-    def __init__(self, loop: For) -> None:
-        super().__init__()
-        self.changing = changing_in(loop)
-        self.lets: list[Stmt] = []
-
-    def node(self, expr: Expr) -> Expr:
-        if expr.kind is not REAL or not self.changing.isdisjoint(expr.free):
-            return super().node(expr)
-        if not any(isinstance(node, Apply) and node.op.cost >= _COSTLY for node in nodes([expr])):
-            return expr
-        self.lets.append(Let(var := Var("invariant", REAL), speculate(expr)))
-        return var
