@@ -101,7 +101,7 @@ def first_fit(cmdstan, folder):
 
 
 def one_fit(to):
-    length = {"warmup": 0, "iter": 1} if to == "draw" else {}
+    length = {"warmup": 1, "iter": 2} if to == "draw" else {}
     fit = st.brm(FORMULA, SEIZURES, family="poisson", device="cpu", seed=1, progress=False, **length)
     print(fit if to == "summary" else "")
     print(json.dumps({"ended": time.time()}))

@@ -134,6 +134,10 @@ def test_a_work_group_limit_of_one(opencl_device, precision):
     assert f"largest group 1, {precision}" in representative_set(precision, POCL_MAX_WORK_GROUP_SIZE="1")
 
 
+def test_with_the_driver_as_users_have_it(opencl_device):
+    assert "double" in representative_set("double")
+
+
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_no_doubles_little_local_memory_and_no_races():
     options = ["--data-races", "--disable-pch", "--local-mem-size", "2048"]

@@ -41,9 +41,8 @@ class Step(NamedTuple):
     name: str
     stages: list[int]
     launches: int = 0
-    transfers: Sequence[
-        tuple[str, int]
-    ] = ()  # of a stage on the host: a buffer's name, and its bytes for a chain
+    # Of a stage on the host: a buffer's name, and its bytes for a chain.
+    transfers: Sequence[tuple[str, int]] = ()
     seconds: float | None = None
 
 

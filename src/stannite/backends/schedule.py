@@ -129,9 +129,8 @@ class _Scope:
     changing: set[Var | Buffer] | None = None
     code: Code = field(default_factory=list)
     atoms: dict[Expr, Atom] = field(default_factory=dict)
-    readers: dict[Buffer, list[Expr]] = field(
-        default_factory=dict
-    )  # the entries of `atoms` that a write spoils
+    # The entries of `atoms` that a write spoils.
+    readers: dict[Buffer, list[Expr]] = field(default_factory=dict)
     made: set[Var | Buffer] = field(default_factory=set)  # defined or written here so far
 
 

@@ -18,7 +18,7 @@ _holders: Final[dict[Path, Any]] = {}
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """It makes the folder if need be."""
-    from fasteners import InterProcessLock  # type: ignore[import-untyped, unused-ignore]
+    from fasteners import InterProcessLock
 
     lock = InterProcessLock(folder / LOCK)
     in_use = SamplingError(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stannite.backends.opencl.arenas import COMMON, LINE, Place
 from stannite.backends.opencl.data import DeviceData, key_of
-from stannite.backends.opencl.launches import Launch
+from stannite.backends.opencl.launches import Assignment
 
 _C_TYPES: Final = {
     "int8": "char",
@@ -109,7 +109,7 @@ class Arguments:
             ]
         )
 
-    def values(self, launch: Launch, chains: int, strides: Sequence[int]) -> NDArray[Any]:
+    def values(self, launch: Assignment, chains: int, strides: Sequence[int]) -> NDArray[Any]:
         """`strides` are the bytes that a chain has in each arena of state."""
         table = np.zeros((), self.table)
         for at, (name, position) in enumerate(self.kernel["sizes"]):

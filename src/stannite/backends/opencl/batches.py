@@ -21,9 +21,8 @@ class DeviceBatches:
         self.program = program
         most = _MOST_DRAWS_BESIDE_THE_HOST if program.host_steps else _MOST_DRAWS
         self._most = max(1, min(most, _VALUES_IN_A_LAUNCH // max(1, sum(program.sizes.lengths.values()))))
-        self._machines: dict[
-            int, DeviceMachine
-        ] = {}  # of doubling sizes, so all take at most thrice the largest
+        # Of doubling sizes, so all take at most thrice the largest.
+        self._machines: dict[int, DeviceMachine] = {}
         self._lock = threading.Lock()
 
     def __call__(self, batch: Batch) -> Outcome:

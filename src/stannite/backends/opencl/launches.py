@@ -28,7 +28,9 @@ class Shape(NamedTuple):
     log_width: int = 0  # of its teams
 
 
-class Launch(NamedTuple):
+class Assignment(NamedTuple):
+    """What one launch does."""
+
     shapes: list[Shape]  # for each stage of the kernel
     groups: int  # for each chain
     steps: int  # of arithmetic, for each chain
@@ -38,7 +40,7 @@ class Launch(NamedTuple):
 class Geometry(NamedTuple):
     size: int
     scratch_bytes: int
-    launches: list[Launch]
+    launches: list[Assignment]
 
 
 def _power_of_two_above(number: int) -> int:
@@ -64,7 +66,7 @@ def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_
             for each in level
         )
 
-    def launch(members: list[int], *, in_one_group: bool) -> Launch:
+    def launch(members: list[int], *, in_one_group: bool) -> Assignment:
         shapes, taken = dict.fromkeys(stages, Shape()), 0
         for stage in members:
             tasks, available = sizes.tasks[stage], size if in_one_group else _ENOUGH_ITEMS
@@ -72,7 +74,7 @@ def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_
             groups = 1 if in_one_group else min(max(1, -(-tasks * width // size)), _MOST_GROUPS)
             shapes[stage] = Shape(taken, groups, width.bit_length() - 1)
             taken += 0 if in_one_group else groups
-        return Launch(list(shapes.values()), max(taken, 1), sum(sizes.steps[each] for each in members))
+        return Assignment(list(shapes.values()), max(taken, 1), sum(sizes.steps[each] for each in members))
 
     launches = []
     for short, run in groupby(kernel["levels"], is_short):
@@ -84,7 +86,7 @@ def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_
     return Geometry(size, scratch(size), launches)
 
 
-def in_slices(shape: Geometry, chains: int, compute_units: int) -> Iterator[tuple[Launch, int, bool]]:
+def in_slices(shape: Geometry, chains: int, compute_units: int) -> Iterator[tuple[Assignment, int, bool]]:
     """Each launch that is enqueued, its number of work-groups for each chain, and whether it is long."""
     most = compute_units * _MOST_STEPS_FOR_A_UNIT
     for launch in shape.launches:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from stannite.backends.cache import Artifact
 from stannite.backends.cpu import compile as native
+from stannite.backends.cpu import processors
 from stannite.backends.cpu.runtime import CpuProgram
 from stannite.backends.devices import Precision
 from stannite.backends.machine import Arrays, Output, Step
@@ -29,7 +30,6 @@ from stannite.ir.program import Plan
 _LARGEST_GROUP_ON_A_CPU: Final = 16  # a core runs a group's work-items in turn, so idle ones take time
 
 _USABLE_MEMORY: Final = 0.9  # the driver and a display take some
-_FOR_MORE_ROOM: Final = 'Use fewer chains or less data, precision="single", or device="cpu".'
 
 
 def _amount(size: int) -> str:
@@ -48,7 +48,7 @@ class OpenCLBackend:
     @property
     def identity(self) -> Any:
         """The cache holds source, the same for any device. Drivers keep their own caches of built kernels."""
-        return "opencl", self.precision, native.host()
+        return "opencl", self.precision, processors.host()
 
     def compile(
         self, plan: Plan, sources: Sequence[Source], *, algorithm: bool = False, profiled: bool = False
@@ -105,12 +105,19 @@ class DeviceProgram:
         taken = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
         return geometry(kernel, self.sizes, min(limits), handle.local_mem_size - taken)
 
+    @property
+    def _for_more_room(self) -> str:
+        is_single = any(step.get("real") == Real.SINGLE for step in self.manifest["steps"])
+        return (
+            "Use fewer chains or less data, " + 'precision="single", ' * (not is_single) + 'or device="cpu".'
+        )
+
     def require_buffer(self, name: str, size: int) -> None:
         if size > (most := self.device.largest_buffer):
             raise DeviceMemoryError(
                 f"`{name.rpartition(':')[2]}` needs {_amount(size)}, but {self.device.name} allows "
                 f"{_amount(most)} for one array.",
-                hint=_FOR_MORE_ROOM,
+                hint=self._for_more_room,
             )
 
     def require_room(self, chains: int, more: int = 0) -> None:
@@ -123,7 +130,7 @@ class DeviceProgram:
             raise DeviceMemoryError(
                 f"The data and {chains} chain{'s' * (chains > 1)} need {_amount(total)}, "
                 f"but {self.device.name} ({self.device.id}) has room for {_amount(most)}.",
-                hint=_FOR_MORE_ROOM,
+                hint=self._for_more_room,
             )
 
     def steps(self, chains: int, position: ArrayLike | None = None) -> list[Step]:

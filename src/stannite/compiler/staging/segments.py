@@ -9,59 +9,35 @@ spilled: the second pass works it out again from a copy of the data in its own o
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in
-from stannite.compiler.staging.chunks import ceil_div, safe_index, sums_of
+from stannite.compiler.staging.chunks import ceil_div, safe_index
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation, in_order
+from stannite.compiler.staging.patterns import Entry, Pattern, counts_of, patterns_of
 from stannite.compiler.staging.sorting import reordered, row_axes
+from stannite.compiler.staging.spills import CHEAP, Spills
 from stannite.ir.buffer import Buffer, load, product, unflatten
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import (
-    MUL,
-    NEG,
     REAL,
     Apply,
     Expr,
     Index,
-    Var,
-    is_op,
     maximum,
     minimum,
     nodes,
-    real,
-    wrap,
 )
-from stannite.ir.rewrite import Rewriter, clone, substitute
+from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import clamped, speculate
-from stannite.ir.stmt import Accumulate, Alloc, Block, For, If, Stmt, Store
+from stannite.ir.stmt import Block, For
 from stannite.library.values import each
 
 _SUMS_FOR_EACH_TASK: Final = 8
 _COST_OF_SPILLING: Final = 70
-_CHEAP: Final = 2  # the cost of an operation that the second pass may repeat
-
-
-class Entry(NamedTuple):
-    stmt: Accumulate
-    path: tuple[Stmt, ...]  # the loops and branches around it, from the parallel loop inwards
-
-    @property
-    def loops(self) -> list[For]:
-        return [stmt for stmt in self.path if isinstance(stmt, For)]
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """Sums with one pattern share their second pass."""
-
-    rows: tuple[For, ...]
-    columns: tuple[For, ...]
-    key: Index  # the digits that depend on the row
-    sizes: Index  # of the axes that they index
 
 
 class Segmented(NamedTuple):
@@ -69,73 +45,28 @@ class Segmented(NamedTuple):
     items: dict[Expr, Expr]  # for each second pass, by its number of tasks: a task's usual share of rows
 
 
-def _entries(stmt: Stmt, wanted: Sequence[Accumulate], path: tuple[Stmt, ...] = ()) -> Iterator[Entry]:
-    if isinstance(stmt, Accumulate) and stmt in wanted:
-        yield Entry(stmt, path)
-    for block in stmt.blocks:
-        for inner in block:
-            yield from _entries(inner, wanted, (*path, stmt))
-
-
-def _pattern(entry: Entry, changing: set[Var | Buffer], shared: SharedData) -> Pattern | None:
-    index, buffer, loops = entry.stmt.index, entry.stmt.buffer, entry.loops
-    rectangular = all(isinstance(stmt, If | For) for stmt in entry.path) and shared.decide(
-        *(x.count for x in loops)
-    )
-
-    def is_column(loop: For) -> bool:
-        return [digit for digit in index if loop.index in digit.free] == [loop.index]
-
-    columns = tuple(filter(is_column, loops[1:]))
-    rows = tuple(loop for loop in loops if loop not in columns)
-    picked = [loop.index for loop in columns]
-    axes = [
-        axis
-        for axis, digit in enumerate(index)
-        if digit not in picked and not changing.isdisjoint(digit.free)
-    ]
-    key, sizes = tuple(index[axis] for axis in axes), tuple(buffer.shape[axis] for axis in axes)
-    known_in_advance = shared.decide(*key, *sizes, given=[loop.index for loop in rows])
-    return (
-        Pattern(rows, columns, key, sizes)
-        if rectangular and known_in_advance and buffer.kind is REAL
-        else None
-    )
-
-
-def _patterns(loop: For, shared: SharedData) -> dict[Pattern, list[Entry]] | None:
-    changing = changing_in(loop)
-    patterns: dict[Pattern, list[Entry]] = defaultdict(list)
-    for entry in _entries(loop, sums_of(loop).scattered):
-        pattern = _pattern(entry, changing, shared)
-        if pattern is None:
-            return None
-        patterns[pattern].append(entry)
-    return patterns
-
-
 def can_segment(loop: For, shared: SharedData) -> bool:
-    return _patterns(loop, shared) is not None
+    return patterns_of(loop, shared) is not None
 
 
 def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmented | None:
     """None if it has no scattered sums, or if where a row adds is not fixed by the data."""
-    patterns = _patterns(loop, shared)
+    patterns = patterns_of(loop, shared)
     if not patterns:
         return None
     groupings: dict[object, Grouping] = {}
-    by_row = [pattern for pattern in patterns if pattern.key and pattern.rows == (loop,)]
+    by_row = {each: len(entries) for each, entries in patterns.items() if each.key and each.rows == (loop,)}
     if by_row and (axes := row_axes(loop, shared)):
         # The rows go in the order of the grouping that spills most, whose second pass then reads straight on.
-        main = max(by_row, key=lambda pattern: len((patterns or {})[pattern]))
+        main = max(by_row, key=by_row.__getitem__)
         # Within a group they go by another key, so that neighbours read neighbouring effects.
         other = next((_group(each, preparation).row for each in by_row if each.key != main.key), in_order)
         grouping = _group(main, preparation, other)
         sorter = Rewriter(buffers=reordered(axes, grouping.row, preparation))
         loop = replace(loop, body=sorter.block(loop.body))
         groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping._replace(row=in_order)
-        patterns = _patterns(loop, shared) or {}
-    spills = _Spills(loop, changing_in(loop))
+        patterns = patterns_of(loop, shared) or {}
+    spills = Spills(loop, changing_in(loop))
     builder = Builder()
     folds = Builder()
     items = {}
@@ -175,21 +106,17 @@ def _repeated_terms(
     ):
         return None
     found = [node for node in nodes(terms, lambda node: loop.index in node.free) if loop.index in node.free]
-    cost = sum(node.op.cost if isinstance(node, Apply) else _CHEAP for node in found)
+    cost = sum(node.op.cost if isinstance(node, Apply) else CHEAP for node in found)
     repeatable = all(lost.isdisjoint(term.free) for term in terms) and row_axes(loop, shared)
     return terms if repeatable and cost <= _COST_OF_SPILLING else None
 
 
-def _counts(loops: Sequence[For]) -> Index:
-    return tuple(loop.count for loop in loops)
-
-
 def _row_count(pattern: Pattern) -> Expr:
-    return product(maximum(count, 0) for count in _counts(pattern.rows))
+    return product(maximum(count, 0) for count in counts_of(pattern.rows))
 
 
 def _at(loops: Sequence[For], position: Expr) -> dict[Expr, Expr]:
-    return dict(zip([loop.index for loop in loops], unflatten(position, _counts(loops)), strict=True))
+    return dict(zip([loop.index for loop in loops], unflatten(position, counts_of(loops)), strict=True))
 
 
 def _flatten(index: Index, shape: Index) -> Expr:
@@ -212,7 +139,7 @@ def _group(pattern: Pattern, preparation: Preparation, within: Callable[[Expr], 
 def _sum_chunks(
     builder: Builder, pattern: Pattern, grouping: Grouping, terms: list[Expr]
 ) -> tuple[Buffer, Expr]:
-    columns = product(maximum(count, 0) for count in _counts(pattern.columns))
+    columns = product(maximum(count, 0) for count in counts_of(pattern.columns))
     # Neighbouring columns share a task, and so one read of each row's spilled values.
     together = _SUMS_FOR_EACH_TASK // len(terms) if pattern.columns else 1
     blocks = ceil_div(columns, together)
@@ -248,84 +175,19 @@ def _fold(
     builder: Builder, pattern: Pattern, grouping: Grouping, entries: dict[int, Entry], partials: Buffer
 ) -> None:
     builder.span = next(iter(pattern.rows[0].spans), None)
-    with each(builder, pattern.sizes + _counts(pattern.columns)) as index:
+    with each(builder, pattern.sizes + counts_of(pattern.columns)) as index:
         key, column = index[: len(pattern.key)], index[len(pattern.key) :]
         group = _flatten(key, pattern.sizes)
         first = grouping.first_chunk(group)
         totals = [builder.cell(0.0, "sum") for _ in entries]
         with builder.loop(grouping.first_chunk(group + 1) - first) as chunk:
             for number, total in zip(entries, totals, strict=True):
-                total.add(load(partials, (_flatten(column, _counts(pattern.columns)), number, first + chunk)))
+                total.add(
+                    load(partials, (_flatten(column, counts_of(pattern.columns)), number, first + chunk))
+                )
         # A digit may stand on two axes, as on a diagonal; groups off it are empty, and have no element.
         digits = dict(zip([*pattern.key, *(loop.index for loop in pattern.columns)], index, strict=True))
         for entry, total in zip(entries.values(), totals, strict=True):
             buffer = entry.stmt.buffer
             target = tuple(digits.get(digit, digit) for digit in entry.stmt.index)
             Array(builder, buffer).add_at(safe_index(buffer, target), total.get())
-
-
-class _Spills:
-    """Rewrites the loop to store what the second pass cannot work out again."""
-
-    def __init__(self, loop: For, changing: set[Var | Buffer]) -> None:
-        self.loop = loop
-        self.changing = changing
-        self.allocations: list[Stmt] = []
-        self.before: dict[Stmt, list[Stmt]] = defaultdict(list)
-        self.clearing: list[Stmt] = []
-        self.removed: set[Stmt] = set()
-
-    def terms(self, pattern: Pattern, entries: Sequence[Entry]) -> list[Expr]:
-        """What each sum gains in an iteration, in terms of loop indexes and memory that outlasts the loop."""
-        self.removed.update(entry.stmt for entry in entries)
-        if pattern.columns and all(len(entry.loops) == len(entry.path) for entry in entries):
-            return [self._factored(entry, entry.stmt.value) for entry in entries]
-        # The values of one row lie side by side, since the second pass may read rows in another order.
-        spill = self._allocate((wrap(len(entries)), *_counts(entries[0].loops)))
-        rest = tuple(loop.index for loop in entries[0].loops)
-        for number, entry in enumerate(entries):
-            self.before[entry.stmt].append(Store(spill, (wrap(number), *rest), entry.stmt.value))
-            if len(entry.loops) < len(entry.path):
-                clearing: Stmt = Store(spill, (wrap(number), *rest), real(0.0))
-                for loop in entry.loops[:0:-1]:
-                    clearing = replace(loop, body=(clearing,))
-                self.clearing.extend(clone([clearing]))
-        return [load(spill, (number, *rest)) for number in range(len(entries))]
-
-    def _allocate(self, shape: Index) -> Buffer:
-        self.allocations.append(Alloc(buffer := Buffer("spill", REAL, shape)))
-        return buffer
-
-    def _can_repeat(self, entry: Entry, expr: Expr) -> bool:
-        lost = self.changing - {loop.index for loop in entry.loops}
-        return lost.isdisjoint(expr.free) and all(
-            node.op.cost <= _CHEAP for node in nodes([expr]) if isinstance(node, Apply)
-        )
-
-    def _factored(self, entry: Entry, expr: Expr) -> Expr:
-        loops = entry.loops
-        inner = [changing_in(loop) for loop in loops]
-        depth = max(
-            (depth for depth, names in enumerate(inner) if not names.isdisjoint(expr.free)), default=0
-        )
-        if depth and self._can_repeat(entry, expr):
-            return expr
-        if depth and isinstance(expr, Apply) and (is_op(expr, NEG) or is_op(expr, MUL)):
-            repeatable = [self._can_repeat(entry, arg) for arg in expr.args]
-            if repeatable.count(False) <= 1:
-                return expr.op(*[self._factored(entry, arg) for arg in expr.args])
-        if not expr.args and self._can_repeat(entry, expr):
-            return expr
-        index = tuple(loop.index for loop in loops[: depth + 1])
-        store: Stmt = Store(spill := self._allocate(_counts(loops[: depth + 1])), index, expr)
-        for loop in loops[depth + 1 :]:
-            runs = loop.count > 0
-            store = If(runs, (store,))
-        self.before[(*loops, entry.stmt)[depth + 1]].append(store)
-        return load(spill, index)
-
-    def rewrite(self, stmt: Stmt) -> Block:
-        blocks = [tuple(new for inner in block for new in self.rewrite(inner)) for block in stmt.blocks]
-        if stmt is self.loop:
-            blocks = [(*self.clearing, *blocks[0])]
-        return (*self.before.get(stmt, ()), *(() if stmt in self.removed else (stmt.with_blocks(blocks),)))
