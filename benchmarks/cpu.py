@@ -37,6 +37,14 @@ def on_cores(count, *arguments):
     return float(done.stdout.split()[-1])
 
 
+def stanli_seconds(name, data_file):
+    import stanli
+
+    model = stanli.Model(stan_file=str(workloads.program(name)), data=str(data_file))
+    point = np.full(model.n_unconstrained, 0.1)
+    return min(timeit.repeat(lambda: model.log_prob_grad(point), number=1, repeat=5))
+
+
 def child(task, name, data_file=None):
     data = workloads.make(name)[0]
     if task == "numpyro":
@@ -45,11 +53,7 @@ def child(task, name, data_file=None):
 
         return min(numpyro_peer.gradient_seconds(name, data, 1, steps=1 if name == "gp" else 10).values())
     if task == "stanli":
-        import stanli
-
-        model = stanli.Model(stan_file=str(workloads.program(name)), data=data_file)
-        point = np.full(model.n_unconstrained, 0.1)
-        return min(timeit.repeat(lambda: model.log_prob_grad(point), number=1, repeat=3))
+        return stanli_seconds(name, data_file)
     chains = 1 if task == "gradient" else 4
     model = st.Model(file=workloads.program(name))
     return timing.leapfrog_seconds(model, data, "cpu", chains, depth=4, seconds=0.5, all_cores=True)[0]

@@ -27,7 +27,7 @@ def gradients(names, device):
         model, data = st.Model(file=workloads.program(name)), workloads.make(name)[0]
         step, fit = timing.leapfrog_seconds(model, data, device, CHAINS, depth=5, seconds=0.4)
         ours = timing.gradient_seconds(
-            model.bind(data, device=device), CHAINS, repeats=max(5, int(0.03 / step))
+            model.bind(data, device=device, precision="double"), CHAINS, repeats=max(5, int(0.03 / step))
         )
         theirs = numpyro_peer.gradient_seconds(name, data, CHAINS, steps=20 if name in ("gp", "irt") else 100)
         variants = ", ".join(f"{variant} {seconds * 1e6:.0f}" for variant, seconds in theirs.items())

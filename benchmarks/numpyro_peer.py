@@ -81,6 +81,7 @@ VARIANTS = {
     "gp": [gp],
     "matmul": [matmul],
 }
+BEST = {"logistic": lambda: NUTS(logistic, dense_mass=True), "irt": lambda: NUTS(irt_by_item)}
 
 
 def _irt_tables(data):
@@ -110,7 +111,7 @@ def device_name():
     return jax.devices()[0].device_kind
 
 
-def gradient_seconds(name, data, chains, steps=100):
+def gradient_seconds(name, data, chains, steps=100, variants=slice(None)):
     """For each way of writing the model: one gradient of all chains, inside one compiled loop with no sampler."""
     data = _on_device(name, data)
 
@@ -132,13 +133,13 @@ def gradient_seconds(name, data, chains, steps=100):
             times.append(time.perf_counter() - start)
         return min(times) / steps
 
-    return {model.__name__: measure(model) for model in VARIANTS[name]}
+    return {model.__name__: measure(model) for model in VARIANTS[name][variants]}
 
 
-def fit(name, data, seed, iterations, dense_mass=False):
+def fit(name, data, seed, iterations, *, best):
     """Draws by variable, (chains, draws, ...), from four vectorized chains."""
     sampler = MCMC(
-        NUTS(VARIANTS[name][0], dense_mass=dense_mass),
+        BEST[name]() if best else NUTS(VARIANTS[name][0]),
         num_warmup=iterations,
         num_samples=iterations,
         num_chains=4,

@@ -33,7 +33,7 @@ def leapfrog_seconds(model, data, device, chains, depth=6, seconds=1.0, all_core
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", st.StanniteWarning)
             fit = model.sample(
-                data, chains=chains, **threads, device=device, seed=1, inits=0.1,
+                data, chains=chains, **threads, device=device, precision="double", seed=1, inits=0.1,
                 iter_warmup=0, iter_sampling=draws, adapt_engaged=False, step_size=1e-7, max_treedepth=depth,
                 progress=False,
             )  # fmt: skip

@@ -203,19 +203,20 @@ def test_terms_of_a_count_alone_are_tabulated(opencl_device, counts, entries):
 )
 def test_long_data_are_stored_in_the_narrowest_exact_type(opencl_device, precision, last, stored):
     code = """
-    data { int N; vector[N] x; array[N] int k; } parameters { real b; }
-    model { for (n in 1:N) target += square(b * x[n]) + b * k[n]; }
+    data { int N; vector[N] x; array[N] int k; vector[N] z; } parameters { real b; }
+    model { for (n in 1:N) target += square(b * x[n]) + b * k[n] * z[n]; }
     """
     rng = np.random.default_rng(0)
-    x, k = np.append(rng.integers(-9, 100, 40_000), last) + -0.0, rng.integers(-200, 200, 40_001)
+    x, k = np.append(rng.integers(-9, 100, 40_000), last) + -0.0, rng.integers(-100, 200, 40_001)
+    z = rng.uniform(size=len(x))  # so that no rows repeat
     target = st.Model(code=code).bind(
-        {"N": len(x), "x": x, "k": k}, device=opencl_device, precision=precision
+        {"N": len(x), "x": x, "k": k, "z": z}, device=opencl_device, precision=precision
     )
     held = {name: each.name for (name, _), each in target._bound.gradient.data.types.items()}
     assert (held["data:x"], held["data:k"]) == (
         stored or {"double": "float64", "single": "float32"}[precision],
         "int16",
     )
-    expected = [0.25 * x @ x + 0.5 * k.sum(), x @ x + k.sum()]
+    expected = [0.25 * x @ x + 0.5 * k @ z, x @ x + k @ z]
     found = np.hstack(target.log_density_gradient(np.array([0.5])))
     np.testing.assert_allclose(found, expected, rtol=1e-13 if precision == "double" else 1e-6)

@@ -154,6 +154,21 @@ def test_a_build_survives_a_failure_of_pyopencls_cache(monkeypatch, opencl_devic
     assert driver.build(context, "kernel void nothing(int n) {}").kernel_names == "nothing"
 
 
+@pytest.mark.parametrize(
+    ("version", "optimized"),
+    [
+        ("OpenCL 3.0 PoCL 5.0+debian  Linux, None+Asserts, RELOC, SPIR, LLVM 16.0.6, SLEEF, DISTRO", False),
+        ("OpenCL 3.0 PoCL 5.0  Linux, Release, RELOC, SPIR, LLVM 15.0.7, SLEEF", True),
+        ("OpenCL 3.0 PoCL 6.0  Linux, Release, RELOC, SPIR, LLVM 17.0.6, SLEEF", True),
+        ("OpenCL 3.0 CUDA 12.4.131", True),
+    ],
+)
+def test_only_the_driver_that_aborts_builds_without_optimizing(monkeypatch, version, optimized):
+    monkeypatch.setattr(cl, "Program", lambda *_: SimpleNamespace(build=lambda options: options))
+    context = SimpleNamespace(devices=[SimpleNamespace(platform=SimpleNamespace(version=version))])
+    assert ("-cl-opt-disable" not in driver.build(context, "")) == optimized
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does a variable hide the drivers")
 def test_without_a_driver_a_large_model_runs_on_the_cpu(tmp_path):
     script = """if True:

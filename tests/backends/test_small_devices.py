@@ -73,8 +73,9 @@ def test_a_loop_may_read_more_arrays_than_a_kernel_may_have_arguments(opencl_dev
 
 def test_state_beyond_the_largest_buffer_takes_several(monkeypatch, opencl_device):
     model, data = st.Model(code=MODEL), make_data(2000)
-    whole = gradient(model.bind(data, device=opencl_device))
-    limit(monkeypatch, "largest_buffer", 18_000)
+    target = model.bind(data, device=opencl_device)
+    whole, (state,) = gradient(target), target._bound.gradient.machine(1, 1).strides
+    limit(monkeypatch, "largest_buffer", state - 1)
     target = model.bind(data, device=opencl_device)
     assert len(target._bound.gradient.machine(1, 1).arenas) > 1
     assert list(gradient(target)) == list(whole)

@@ -1,6 +1,7 @@
 """The OpenCL driver: its devices, a context for each, and its failures as errors that a user can act on."""
 
 import os
+import re
 import sqlite3
 import threading
 import warnings
@@ -19,6 +20,8 @@ _FORKED: Final = (
 )
 _NO_MEMORY: Final = ("ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 _IEEE: Final = cl.device_fp_config.ROUND_TO_NEAREST | cl.device_fp_config.INF_NAN
+# Ubuntu 24.04's driver. It aborts on some kernels with barriers, if Clang has optimized them before its own passes.
+_FRAGILE: Final = re.compile(r"PoCL 5\.0.*LLVM 1[67]")
 
 _starting = threading.Lock()  # all threads must get the same context
 _building = threading.Lock()  # the filters of warnings belong to the whole process
@@ -77,11 +80,12 @@ def _builds_doubles(handle: Any) -> bool:
 
 
 def build(context: Any, source: str) -> Any:
+    options = ["-w", *["-cl-opt-disable"] * bool(_FRAGILE.search(context.devices[0].platform.version))]
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         try:
-            return cl.Program(context, source).build(["-w"])
+            return cl.Program(context, source).build(options)
         except KeyError:  # what pyopencl raises for any failure of its cache of binaries
-            return cl.Program(context, source).build(["-w"], cache_dir=False)  # type: ignore[arg-type]
+            return cl.Program(context, source).build(options, cache_dir=False)  # type: ignore[arg-type]
 
 
 @cache

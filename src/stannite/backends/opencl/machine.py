@@ -41,7 +41,8 @@ class DeviceMachine(DeviceState):
     def __init__(self, programs: Sequence[DeviceProgram], chains: int) -> None:
         self.programs = programs  # a kernel does not keep its buffers alive
         model = programs[0]
-        lengths, forms = dict.fromkeys(_FLAGS, 1), {}
+        lengths = dict.fromkeys(_FLAGS, 1)
+        forms: dict[str, Real] = {}
         for program in programs:
             lengths |= program.sizes.lengths
             forms |= {name: Real(form) for name, form in program.manifest["forms"].items()}

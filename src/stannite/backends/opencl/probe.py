@@ -20,7 +20,9 @@ kernel void with_{0}(global float* results, int rounds) {{
 """
 _FLOPS_IN_A_ROUND: Final = 8
 _ITEMS_FOR_A_UNIT: Final = 2048
-_LONG_ENOUGH: Final = 2e-3  # seconds
+_LONG_ENOUGH: Final = 3e-4  # seconds, so that a launch fits in one turn on a shared device
+_MOST_ROUNDS: Final = 1 << 16
+_TRIES: Final = 4
 _LAUNCHES: Final = 100
 _MOST_COPIED: Final = 1 << 27
 _TRANSFERRED: Final = 1 << 22
@@ -37,6 +39,7 @@ def device_speeds(device_id: str) -> DeviceSpeeds:
 def _measure(device: driver.Found) -> DeviceSpeeds:
     context = driver.context_of(device.id)
     queue, handle = cl.CommandQueue(context), device.handle
+    timed = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     source = _ARITHMETIC.format("float")
     if device.has_double:
         source += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" + _ARITHMETIC.format("double")
@@ -46,8 +49,11 @@ def _measure(device: driver.Found) -> DeviceSpeeds:
     items = min(handle.max_compute_units * _ITEMS_FOR_A_UNIT, size // 4)
 
     def seconds(kernel: Any, rounds: int, items: int) -> float:
+        """By the device's clock, which leaves out the wait for other processes that use it."""
         kernel.set_args(first, np.int32(rounds))
-        return quickest(lambda: cl.enqueue_nd_range_kernel(queue, kernel, (items,), None).wait())
+        events = [cl.enqueue_nd_range_kernel(timed, kernel, (items,), None) for _ in range(_TRIES)]
+        timed.finish()
+        return float(min(each.profile.end - each.profile.start for each in events)) / 1e9
 
     def launch(kernel: Any) -> float:
         """As the sampler does it, from native code."""
@@ -63,9 +69,9 @@ def _measure(device: driver.Found) -> DeviceSpeeds:
 
     def flops(kernel: Any) -> float:
         rounds = 16
-        while (taken := seconds(kernel, rounds, items)) < _LONG_ENOUGH:
+        while (taken := seconds(kernel, rounds, items)) < _LONG_ENOUGH and rounds < _MOST_ROUNDS:
             rounds *= 4
-        return _FLOPS_IN_A_ROUND * rounds * items / taken
+        return _FLOPS_IN_A_ROUND * rounds * items / max(taken, 1e-9)
 
     host = np.zeros(min(_TRANSFERRED, size), np.uint8)
     single = cl.Kernel(program, "with_float")
