@@ -90,7 +90,7 @@ class DeviceProgram:
     def built(self, state: Mapping[str, Place]) -> Built:
         kernels = [step for step in self.manifest["steps"] if "name" in step]
         texts = (Arguments(kernel, self.data, state).source() for kernel in kernels)
-        source = "\n".join([self.manifest["common"], *texts])
+        source = "\n".join([self.manifest["common"], *texts, ""])
         if source not in self._builds:
             with driver.driver_errors(self.device, "building the kernels"):
                 program = driver.build(self.context, source) if kernels else None
