@@ -11,6 +11,7 @@ from stannite.inference.advi import AdviSettings, Progress, fit_normal
 from stannite.inference.arguments import invalid, one_of, switch, whole_number
 from stannite.inference.curvature import require_room_for_a_matrix
 from stannite.inference.laplace import normal_at, normal_near
+from stannite.inference.narrowness import narrowness
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
 from stannite.inference.searches import Floats, log_densities, run_alone, run_together
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from stannite.model import Model
 
 _FARTHEST_FROM_A_MODE: Final = 0.5  # standard deviations
+_MOST_NARROWNESS: Final = 3
 _BLOCK_VALUES: Final = 2**22
 _REJECTED_HINT: Final = "Declare the bounds of each parameter, try other `inits`, or use `sample`."
 
@@ -245,6 +247,16 @@ def variational(
     proposals = _propose(execution, [outcome.normal], draws, calculate_lp=True)
     if outcome.progress is not Progress.SETTLED:
         proposals.notes.append(f"{unsettled}. {cure}")
+    if not settings.full_rank:
+        ratio = run_alone(
+            narrowness(outcome.normal, execution.rng(Stream.CURVATURE)), execution.density.evaluate
+        )
+        if ratio > _MOST_NARROWNESS:
+            factor = f"{ratio:,.0f}" if ratio < np.inf else "many"
+            proposals.notes.append(
+                f"A mean-field normal leaves out correlations, so some intervals may be {factor} times too narrow, "
+                'whatever Pareto k is. Use `algorithm="fullrank"`, or NUTS.'
+            )
     contents = _contents(execution, algorithm, proposals, proposals.weights()[1])
     center, _ = execution.variables(outcome.normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
     contents["center"] = scalars_of(center)

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     DRAWS = auto()
     RESAMPLING = auto()
     ASCENT = auto()
+    CURVATURE = auto()
 
 
 def random_stream(seed: int, stream: Stream, chain_id: int, skip: int = 0) -> np.random.Generator:
