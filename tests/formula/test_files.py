@@ -112,6 +112,11 @@ def test_a_clean_file_needs_no_slow_import(save):
     subprocess.run([sys.executable, "-c", script, save(CLEAN, "table.csv")], check=True)
 
 
+def test_ascii_needs_no_search_for_its_encoding(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    assert make_standata("y ~ 1", save("y\n1\n2\n", "table.csv"))["Y"].tolist() == [1, 2]
+
+
 def test_a_compressed_file(save):
     assert_gives_the_table(save(gzip.compress(GERMAN.encode()), "table.CSV.gz"))
 

@@ -86,7 +86,7 @@ class Repeats(NamedTuple):
 
     def arrays(self, place: int) -> Arrays:
         """`place` is that of its key among those that the code is compiled for."""
-        arrays = {
+        arrays: Arrays = {
             interface.DISTINCT_ROWS: np.array([self.rows_left], np.int64),
             interface.FIRST_ROWS: self.distinct.first.repeat(self.copies),
             interface.ROW_COUNTS: self.distinct.counts.repeat(self.copies),

@@ -52,14 +52,9 @@ def read_delimited(file: Path, separator: str | None, encoding: str | None, skip
 
 
 def _text(file: Path, encoding: str | None) -> str:
-    import chardet
-
     with fileinput.hook_compressed(file, "rb") as stream:
         content = stream.read()
-    used = (
-        encoding
-        or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
-    )
+    used = encoding or _detected(content)
     advice = f'Name the encoding with {option("encoding")}, such as "cp1250", "cp1251", "cp932" or "utf-8".'
     try:
         text = content.decode(used or "utf-8")
@@ -69,6 +64,14 @@ def _text(file: Path, encoding: str | None) -> str:
         warn(f'{str(file)!r} is not UTF-8. Read as {used}, it holds "{odd[0]}". Is that garbled? {advice}')
     # Fixed-width exports pad their cells with NUL.
     return text.removeprefix("\ufeff").replace("\0", "")
+
+
+def _detected(content: bytes) -> str | None:
+    if content.isascii() and b"\0" not in content:
+        return "utf-8"  # there is nothing to choose, and chardet takes a tenth of a second to load its models
+    import chardet
+
+    return chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
 
 
 def _sniff(file: Path, sample: str) -> str:
