@@ -214,3 +214,19 @@ def test_hints_for_a_failed_start(table):
     assert "scale()" in hints("count ~ exposure")
     assert "Use the log link" in hints("count ~ x", family("poisson", "identity"))
     assert not hints("count ~ x + offset(log(exposure))")
+
+
+@pytest.mark.parametrize("term", ["I(x)", "s(z, by = x)", "gp(z, by = x)"])
+def test_a_stray_word_makes_no_factor_inside_a_term(table, term):
+    with pytest.raises(DataError, match='`x` holds numbers, apart from "lost"'):
+        build(f"y ~ {term}", table.assign(x=["lost", *map(str, table.x[1:])]))
+
+
+@pytest.mark.parametrize(("term", "meant"), [("C(a)", "factor"), ("np.log(z)", "log")])
+def test_functions_of_patsy_get_their_names_here(table, term, meant):
+    with pytest.raises(FormulaError, match=f"Did you mean `{meant}`"):
+        build(f"y ~ {term}", table)
+
+
+def test_a_family_may_be_spelled_as_an_empty_call(table):
+    assert make_stancode("count ~ x", table, "poisson()") == make_stancode("count ~ x", table, "poisson")

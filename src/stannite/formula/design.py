@@ -115,10 +115,10 @@ def learn_encoding(expr: Expr, evaluator: Evaluator, keep_unused_levels: bool = 
     return Levels(factor.levels, factor.ordered)
 
 
-def refuse_spoiled_numbers(expr: Expr, encoding: Encoding) -> None:
+def refuse_spoiled_numbers(column: Name, encoding: Encoding) -> None:
     """A stray word must not turn a numeric column into a factor with a level for every value."""
-    if isinstance(expr, Name) and isinstance(encoding, Levels):
-        refuse_stray_words(expr.name, encoding.labels, expr.span)
+    if isinstance(encoding, Levels):
+        refuse_stray_words(column.name, encoding.labels, column.span)
 
 
 def learn_design(terms: Terms, rows: Rows) -> Design:

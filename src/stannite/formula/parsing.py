@@ -48,6 +48,19 @@ class Linear:
         return [expr for expr in variables if not is_reserved_intercept(expr)]
 
     @property
+    def bare_columns(self) -> list[Name]:
+        """Those that are taken as they are, numbers or text: in the designs, or as the `by` of a special term."""
+        calls = (one for products in self.special.values() for product in products for one in product)
+        by = (expr for call in calls if isinstance(call, Call) for name, expr in call.named if name == "by")
+        exprs = (
+            expr.positional[0]
+            if isinstance(expr, Call) and expr.function == "I" and expr.positional
+            else expr
+            for expr in (*self.design_variables, *by)
+        )
+        return [expr for expr in exprs if isinstance(expr, Name) and column_names([expr])]
+
+    @property
     def reads(self) -> Reads:
         reads = Reads([*self.design_variables, *self.terms.offsets]) + _special_reads(self.special)
         for group in self.groups:

@@ -1,5 +1,6 @@
 """The functions that a formula can call, and the values that they take and give."""
 
+import re
 from collections.abc import Callable
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Final
@@ -49,7 +50,9 @@ def value_of_call(evaluator: "Evaluator", call: Call) -> Value:
     if call.function == "Surv":
         hint = "Write `time | cens(1 - event) ~ ...`, with a family such as weibull or cox."
         raise FormulaError("Survival times are not written with `Surv`.", call.span, hint)
-    advice = did_you_mean(call.function, [*_FUNCTIONS, *_ELEMENTWISE, *_SUMMARIES])
+    # As patsy and NumPy spell them.
+    meant = "factor" if call.function == "C" else re.sub(r"^(np|numpy|math)\.", "", call.function)
+    advice = did_you_mean(meant, [*_FUNCTIONS, *_ELEMENTWISE, *_SUMMARIES])
     raise FormulaError(
         f"The function `{call.function}` is not supported.",
         call.span,

@@ -140,9 +140,9 @@ def _without_own_nu(response: ParsedResponse) -> ParsedResponse:
 def _response(parsed: ParsedResponse, likelihood: Likelihood, training: TrainingTable) -> Response:
     context = likelihood.context
     for side in parsed.sides:
-        for expr in side.design_variables if isinstance(side, Linear) else ():
-            if show(expr) not in training.declared:
-                refuse_spoiled_numbers(expr, encoding_in(context.rows, expr))
+        for column in side.bare_columns if isinstance(side, Linear) else ():
+            if show(column) not in training.declared:
+                refuse_spoiled_numbers(column, encoding_in(context.rows, column))
     nlpars = _nonlinear_parameters(parsed, [*likelihood.plans, *likelihood.dpars])
     _refuse_idle_main_formula(parsed, likelihood.plans)
     for name in (*parsed.further, *parsed.fixed):

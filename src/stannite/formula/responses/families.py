@@ -142,7 +142,8 @@ def family_from_json(saved: Mapping[str, Any]) -> Family:
 def _look_up(name: object) -> Family:
     if not isinstance(name, str):
         raise FormulaError(f'A family is a name such as "poisson", or `family(...)`, not {name!r}.')
-    key = _ALIASES.get(name.lower(), name.lower())
+    bare = name.lower().removesuffix("()")
+    key = _ALIASES.get(bare, bare)
     if key in FAMILIES:
         return FAMILIES[key]
     if key.startswith(("mixture", "custom")):

@@ -15,7 +15,7 @@ from stannite.formula.responses.pieces import Piece
 from stannite.formula.responses.records import Family, Layout
 from stannite.formula.responses.supports import POSITIVE_COUNT, REAL
 from stannite.formula.rows import Rows
-from stannite.formula.syntax import Call, Expr, Name, show
+from stannite.formula.syntax import Call, Expr, Name, column_names, show
 from stannite.formula.wording import quoted
 
 # Shares that were rounded for print are refused, as their density would be off too.
@@ -124,10 +124,12 @@ class _Ordered(_Labelled):
             highest = int(reading.numbers(support, rows, self.expr, self.role).max())
             return tuple(map(str, range(int(support.lower), min(highest, _MOST_CATEGORIES + 1) + 1)))
         if not factor.ordered:
+            name = next(iter(column_names([self.expr])), "y")
             raise DataError(
                 f"{self.role}, `{show(self.expr)}` must be in order, but {quoted(factor.levels, 5)} have none.",
                 self.expr.span,
-                "Use an ordered Categorical, whole numbers, or `factors=` with `ordered=`.",
+                f'Give their order, as in `ordered={{"{name}": ["low", "high"]}}` (on the command line '
+                f"`--ordered {name}=low,high`), or use an ordered Categorical or whole numbers.",
             )
         declared = rows.all_levels.get(self.expr.name) if isinstance(self.expr, Name) else None
         counted = declared.labels[:wanted] if declared else ()
