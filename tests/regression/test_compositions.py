@@ -170,3 +170,14 @@ def test_the_summary_shows_the_order_of_categories_and_draws_from_the_prior(brm,
     assert "Order of grade: low < fair < high" in shown
     assert "24 observations, left out of these draws from the prior" in shown
     assert "Order" not in str(brm("t ~ 1", table, "cumulative", **BRIEF))
+
+
+def test_a_fold_predicts_a_location_that_it_lacks_from_the_neighbours(brm, table):
+    chain = np.eye(8, k=1) + np.eye(8, k=-1)
+    fit = brm("y ~ car(M, gr = place)", table.assign(place=table["g"] + 1), data2={"M": chain}, **BRIEF)
+    result = fit.kfold(folds=table["g"] == 2, save_fits=True)
+    without = result.fits[1]
+    assert without.standata()["Nedges"] == 7
+    draws = without.draws()
+    densities = stats.norm.pdf(table["y"][6], draws["b_Intercept"] + draws["rcar[3]"], draws["sigma"])
+    assert result.pointwise[6] == pytest.approx(np.log(densities.mean()))

@@ -296,3 +296,16 @@ def test_chains_start_from_the_draws_of_an_earlier_fit(farms):
             assert np.isclose(earlier, start).all(axis=1).any()
     with pytest.raises(st.DataError, match="save_pars"):
         st.brm(*model, init=st.brm(*model, **still), **SHORT)
+
+
+def test_laplace_finds_the_spread_of_groups_that_are_well_measured():
+    """Their means are then as good as known. The mode of standardized effects would put the sd far too high."""
+    rng, meter = np.random.default_rng(0), np.arange(5000) % 50
+    levels = rng.normal(20, 3, 50)
+    table = {"meter": meter, "load": levels[meter] + rng.normal(size=5000)}
+    found = st.brm("load ~ (1 | meter)", table, algorithm="laplace", seed=1).summary()
+    spread = levels.std(ddof=1)
+    assert_allclose(
+        found.loc[["b_Intercept", "sd_meter__Intercept"], "mean"], [levels.mean(), spread], atol=0.15
+    )
+    assert found.loc["b_Intercept", "sd"] == pytest.approx(spread / np.sqrt(50), rel=0.15)

@@ -139,3 +139,8 @@ def test_a_function_of_brms_that_is_no_method_names_what_to_use(field_fit):
         field_fit.as_draws_df()
     with pytest.raises(AttributeError, match="no attribute 'fixf'"):
         field_fit.fixf()
+
+
+def test_a_pattern_is_not_taken_for_a_slip(field_fit):
+    with pytest.raises(st.DataError, match="not patterns"):
+        field_fit.draws("^b_")

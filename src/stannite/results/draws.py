@@ -118,6 +118,8 @@ def no_such_variable(name: object, known: Sequence[str]) -> DataError:
     close = difflib.get_close_matches(str(name), known, n=1)
     listed = ", ".join(f"`{other}`" for other in known[:20]) + (", ..." if len(known) > 20 else "")
     suggestion = f"Did you mean `{close[0]}`? " if close else ""
+    if set(str(name)) & set("^$*|"):
+        suggestion = "Names are not patterns: give a list, or use `fit.draws().filter(regex=...)`. "
     return DataError(f"The fit has no variable `{name}`.", hint=f"{suggestion}It has {listed}.")
 
 
