@@ -226,9 +226,9 @@ def test_a_normal_response_far_from_zero_loses_no_digits(device):
 
 
 def test_loops_that_read_different_columns_are_collapsed_apart():
-    code = """data { int N; int G; array[N] int y; array[G] int z; } parameters { real a; }
+    code = """data { int N; array[N] int y; array[700] int z; } parameters { real a; }
     model { y ~ poisson_log(a); z ~ poisson_log(2 * a); }"""
-    assert compare(code, {"N": 600, "G": 700, "y": np.arange(600) % 3, "z": np.arange(700) % 5}) == [3, 5]
+    assert compare(code, {"N": 600, "y": np.arange(600) % 3, "z": np.arange(700) % 5}) == [3, 5]
 
 
 def test_no_rows_and_no_columns():

@@ -45,8 +45,8 @@ def find_rows(program: Program) -> Iterator[list[Rows]]:
     """For each set of loops, the ways to collapse it, the most promising first."""
     ties = _Ties(program.body, {buffer.name for buffer in program.state})
     seen: set[Member] = set()
-    for index, loop in ties.loops.items():
-        if index in seen or known(loop.count) is not None:
+    for index in ties.loops:
+        if index in seen:
             continue
         members = ties.joined_to([index])
         seen.update(members)
