@@ -29,6 +29,8 @@ _MOST_SLOWNESS: Final = 100.0  # heavy tails give any figure at all
 # to meet it often. So beyond this unevenness the step size shrinks, by its fourth root.
 _HARMLESS_UNEVENNESS: Final = 0.5
 _MOST_MARGIN: Final = 0.38
+_AMPLE_WARMUP: Final = 1000
+_DOUBT_OF_SHORT: Final = 0.4
 # Once settled in a nearly normal posterior, a chain learns the metric as well from trajectories of this time.
 # The step size needs whole ones, so they come back after the last fit.
 _BRIEF_TIME: Final = 0.9
@@ -102,9 +104,16 @@ class Adaptation:
         if iteration < max(self.schedule.windows):
             return Update(metric, haste=is_easy / _BRIEF_TIME)
         shortest_turn = _PATIENCE * math.sqrt(min(max(fitted.slowness, 1), _MOST_SLOWNESS) - 1)
+        return Update(metric, shortest_turn, self._margin(fitted.unevenness))
+
+    def _margin(self, unevenness: float) -> float:
         # Scales alone leave the straight ridges too, which would pass for unevenness and are no danger.
-        excess = fitted.unevenness / _HARMLESS_UNEVENNESS if self.settings.metric is Metric.LOW_RANK else 0
-        return Update(metric, shortest_turn, min(1 - max(excess, 1) ** -0.25, _MOST_MARGIN))
+        if self.settings.metric is not Metric.LOW_RANK:
+            return 0.0
+        # A short warm-up has seen less of the tails, and the metric fits its few draws too well.
+        doubt = max(_AMPLE_WARMUP / self.settings.iter_warmup, 1) ** _DOUBT_OF_SHORT
+        kept = max(max(doubt * unevenness / _HARMLESS_UNEVENNESS, 1) ** -0.25, 1 - _MOST_MARGIN)
+        return float(1 - kept**doubt)
 
     def _arrived(self, window: Floats, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         lp = window[rows, Heading.LP]
