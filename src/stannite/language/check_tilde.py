@@ -84,5 +84,11 @@ def _truncation(
     if lower is None:
         return tree.Truncation(None, upper, lcdf_at_upper=lcdf, span=span)
     return tree.Truncation(
-        lower, upper, lcdf_at_lower=lcdf, lcdf_at_upper=cumulative("_lcdf", upper), span=span
+        lower,
+        upper,
+        lcdf_at_lower=lcdf,
+        lcdf_at_upper=cumulative("_lcdf", upper),
+        lccdf_at_lower=lccdf,
+        lccdf_at_upper=cumulative("_lccdf", upper),
+        span=span,
     )

@@ -305,7 +305,7 @@ class JacobianIncrement(Node):
 class Truncation(Node):
     """`T[lower, upper]`, with checked calls of the distribution's functions at those bounds.
 
-    With both bounds, the two `lcdf` calls are set; with a lower alone, `lccdf_at_lower`; with an upper
+    With both bounds, all four calls are set; with a lower alone, `lccdf_at_lower`; with an upper
     alone, `lcdf_at_upper`. For a discrete distribution the calls at the lower bound take `lower - 1`.
     """
 
@@ -314,6 +314,7 @@ class Truncation(Node):
     lcdf_at_lower: Call | UserCall | None = None
     lcdf_at_upper: Call | UserCall | None = None
     lccdf_at_lower: Call | UserCall | None = None
+    lccdf_at_upper: Call | UserCall | None = None
 
 
 @dataclass(frozen=True, slots=True)
