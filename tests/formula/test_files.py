@@ -141,6 +141,17 @@ def test_a_workbook_with_notes_a_title_and_a_margin(save):
         read_table(path, sheet="Trial")
 
 
+@pytest.mark.parametrize("first", ["y,g\n1,a\n2,b\n", "y\n1\n", "g,h\na,b\n", "#,g\n1,a\n", "1,2\n"])
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_table_above_a_wider_one_is_not_left_out_in_silence(save, first, gap):
+    text, count = f"{first}{gap}y,g,x\n3,a,4\n5,b,6\n", (first + gap).count("\n")
+    book = workbook(both=[line.split(",") for line in text.splitlines()])
+    for path in (save(text, "both.csv"), save(book, "both.xlsx")):
+        with pytest.warns(StanniteWarning, match=f"to row {count}, is taken for a title .* to {count}"):
+            read_table(path)
+        assert read_table(path, skip=count).to_pandas()["y"].tolist() == [3, 5]
+
+
 def test_a_decimal_mark_never_changes_a_workbook_s_numbers(save):
     path = save(workbook(data=[["y", "x", "g"], [1.234, "1,5", 7], [2.345, 2.5, "007"]]), "book.xlsx")
     expected = {"y": [1.234, 2.345], "x": [1.5, 2.5], "g": ["7", "007"]}

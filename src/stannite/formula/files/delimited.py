@@ -35,7 +35,7 @@ def read_delimited(file: Path, separator: str | None, encoding: str | None, skip
         )
     if len(rows) < len(lines):
         _warn_of_swallowed_rows(file, rows, separator)
-    place = header_place(rows) if skip is None else next(n for n, row in enumerate(rows) if row)
+    place = header_place(str(file), rows) if skip is None else next(n for n, row in enumerate(rows) if row)
     header, number = rows[place], (skip or 0) + place + 1
     body = data_rows(str(file), rows[place + 1 :])
     if _has_row_names(header, body, are_quoted=next(filter(str.strip, lines[::-1])).startswith('"')):

@@ -38,7 +38,7 @@ def is_word(cell: str) -> bool:
     return cell.strip() not in ("", *MISSING_MARKERS) and not _NUMBER.match(cell)
 
 
-def header_place(rows: Sequence[Row]) -> int:
+def header_place(file: str, rows: Sequence[Row]) -> int:
     """The wordiest row above the numbers; of equals the first, unless an empty row sets it off as a title."""
     scores, top = [], rows[:_HEADER_ROWS]
     for place, row in enumerate(top):
@@ -49,7 +49,20 @@ def header_place(rows: Sequence[Row]) -> int:
         scores.append((is_filled(row), words + is_above_row_names, adjoins_table))
         if place and sum(bool(_NUMBER.match(cell)) for cell in row) > 1:
             break
-    return scores.index(max(scores))
+    place = scores.index(max(scores))
+    _warn_of_rows_above(file, rows[:place])
+    return place
+
+
+def _warn_of_rows_above(file: str, above: Sequence[Row]) -> None:
+    """Comments, or one line of words, hold no data. Anything more may be a table of its own."""
+    rows = [[cell.strip() for cell in row if cell.strip()] for row in above if is_filled(row)]
+    if all(row[0].startswith("#") for row in rows) or (len(rows) == 1 and any(map(is_word, rows[0]))):
+        return
+    warn(
+        f'The top of {file!r}, from "{rows[0][0]}" to row {len(above)}, is taken for a title and left out. '
+        f"If it is a table, give each table a file of its own. If not, set {option('skip')} to {len(above)}."
+    )
 
 
 def data_rows(file: str, below_header: Sequence[Row]) -> list[Row]:

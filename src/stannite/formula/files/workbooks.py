@@ -24,7 +24,7 @@ def read_workbook(file: Path, wanted: str | int | None, skip: int | None, decima
         raise DataError(f"Cannot read {str(file)!r} as a workbook: {error}.", hint=hint) from None
     if not (rows := [[_text(cell, decimal) for cell in row] for row in cells]):
         raise DataError(f"{str(file)!r} has no table on the sheet {sheet.name!r}.")
-    place = header_place(rows) if skip is None else 0
+    place = header_place(str(file), rows) if skip is None else 0
     layout = f"The names come from row {(skip or 0) + place + 1} of the sheet {sheet.name!r}; "
     layout += f"{option('skip')} changes the row, and {option('sheet')} chooses among {quoted(names)}."
     return Grid(str(file), rows[place], data_rows(str(file), rows[place + 1 :]), decimal, layout)
