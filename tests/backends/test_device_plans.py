@@ -220,3 +220,22 @@ def test_long_data_are_stored_in_the_narrowest_exact_type(opencl_device, precisi
     expected = [0.25 * x @ x + 0.5 * k @ z, x @ x + k @ z]
     found = np.hstack(target.log_density_gradient(np.array([0.5])))
     np.testing.assert_allclose(found, expected, rtol=1e-13 if precision == "double" else 1e-6)
+
+
+def test_a_check_still_keeps_a_later_loop_from_running_for_ever(opencl_device):
+    code = """
+    data { int N; vector[N] x; } parameters { real s; }
+    model {
+      for (n in 1:N) {
+        real left = x[n];
+        target += normal_lpdf(x[n] | 0, s);
+        int halvings = 0;
+        while (left * s < 1) { left *= 2; halvings += 1; }
+        target += halvings;
+      }
+    }
+    """
+    x = np.array([0.3, 0.6, 2.0])
+    target = st.Model(code=code).bind({"N": 3, "x": x}, device=opencl_device)
+    found = target.log_density(np.array([[1.0], [-1.0]]))
+    np.testing.assert_allclose(found, [stats.norm.logpdf(x).sum() + 3, -np.inf], rtol=1e-13)

@@ -72,6 +72,7 @@ class Branch(NamedTuple):
     condition: Atom
     then: Code
     otherwise: Code
+    guards: bool = True  # False for a check that later reads do not need, to stay within their buffers
 
 
 class Repeat(NamedTuple):
@@ -223,7 +224,7 @@ class _Scheduler:
                 report = self.scopes[-1].code
                 report.append(Report(site, self._atoms(values)))
                 self.scopes = outer
-                return Branch(holds, [], report)
+                return Branch(holds, [], report, stmt.guard or site.severity is not ir.Severity.REJECT)
             case ir.Emit(site, values):
                 return Report(site, self._atoms(values))
             case ir.If(condition, then, otherwise):

@@ -5,6 +5,7 @@ from itertools import count
 from typing import Final
 
 from stannite.backends import schedule as s
+from stannite.backends.opencl.ordering import runs
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.errors import InternalError
@@ -143,40 +144,49 @@ class Writer:
         self.lines.append(closing)
 
     def block(self, code: s.Code) -> None:
-        for instruction in code:
-            match instruction:
-                case s.Compute(result, op, operands):
-                    self.define(result, self._operation(op, [self.name(each) for each in operands]))
-                case s.Read(result, buffer, position):
-                    self.define(result, self._read(buffer, position))
-                case s.Put(buffer, position, value, accumulate):
-                    place = self.element(buffer, self.name(position))
-                    self.lines.append(self._put(buffer, place, self.name(value), accumulate))
-                case s.Reserve(buffer):
-                    name = self.names[buffer] = self.fresh("a")
+        for run in runs(code):
+            for instruction in run:
+                self._instruction(instruction)
+            if any(isinstance(each, s.Branch) and not each.guards for each in run):
+                self.lines.append(f"if (failed) goto {self.exit};")
+
+    def _instruction(self, instruction: s.Instruction) -> None:
+        match instruction:
+            case s.Compute(result, op, operands):
+                self.define(result, self._operation(op, [self.name(each) for each in operands]))
+            case s.Read(result, buffer, position):
+                self.define(result, self._read(buffer, position))
+            case s.Put(buffer, position, value, accumulate):
+                place = self.element(buffer, self.name(position))
+                self.lines.append(self._put(buffer, place, self.name(value), accumulate))
+            case s.Reserve(buffer):
+                name = self.names[buffer] = self.fresh("a")
+                self.lines.append(
+                    f"{stored_type(buffer, self.held_as(buffer))} {name}[{max(1, known(buffer.size))}];"
+                )
+            case s.Loop(counter, rounds, body):
+                division = self.division(instruction)
+                index, (first, stride) = self.name(counter), division or ("0", "1")
+                if division:  # other work-items hide its latency, so unrolling would only take registers
+                    self.lines.append("#pragma unroll 1")
+                self.nested(
+                    f"for (long {index} = {first}; {index} < {self.name(rounds)}; {index} += {stride}) {{",
+                    body,
+                )
+            case s.Branch(condition, _, [*_, s.Report(site, values)], guards=False):
+                number = self.routines.sites.number(site, values)
+                self.lines.append(f"failed = (failed != 0) | {self.name(condition)} ? failed : {number};")
+            case s.Branch(condition, then, otherwise):
+                self.nested(f"if ({self.name(condition)}) {{", then)
+                if otherwise:
+                    self.nested("else {", otherwise)
+            case s.Repeat(body, again):
+                self.nested("for (;;) {", body, f"if (!{self.name(again)}) break;\n}}")
+            case s.Report(site, values):
+                # A device reports which site failed; the values, and the text of a `reject`, stay behind.
+                if site.severity is Severity.REJECT:
                     self.lines.append(
-                        f"{stored_type(buffer, self.held_as(buffer))} {name}[{max(1, known(buffer.size))}];"
+                        f"failed = {self.routines.sites.number(site, values)}; goto {self.exit};"
                     )
-                case s.Loop(counter, rounds, body):
-                    division = self.division(instruction)
-                    index, (first, stride) = self.name(counter), division or ("0", "1")
-                    if division:  # other work-items hide its latency, so unrolling would only take registers
-                        self.lines.append("#pragma unroll 1")
-                    self.nested(
-                        f"for (long {index} = {first}; {index} < {self.name(rounds)}; {index} += {stride}) {{",
-                        body,
-                    )
-                case s.Branch(condition, then, otherwise):
-                    self.nested(f"if ({self.name(condition)}) {{", then)
-                    if otherwise:
-                        self.nested("else {", otherwise)
-                case s.Repeat(body, again):
-                    self.nested("for (;;) {", body, f"if (!{self.name(again)}) break;\n}}")
-                case s.Report(site, values):
-                    # A device reports which site failed; the values, and the text of a `reject`, stay behind.
-                    if site.severity is Severity.REJECT:
-                        self.lines.append(
-                            f"failed = {self.routines.sites.number(site, values)}; goto {self.exit};"
-                        )
-                case _:
-                    raise InternalError(f"a kernel cannot hold {type(instruction).__name__}")
+            case _:
+                raise InternalError(f"a kernel cannot hold {type(instruction).__name__}")
