@@ -32,13 +32,13 @@ _DEVICE_STEP: Final = 1.5e-9  # seconds, when a work-item's steps follow each ot
 _DEVICE_BYTES_TO_ADD_TO_A_GROUP: Final = 32
 _DEVICE_BYTES_TO_SAMPLE: Final = 200
 _DEVICE_PART_OF_PEAK: Final = 0.6
-# Launches are counted as empty ones: a real one takes half as long again. Starting a device is spread over a fit.
-_LAUNCHES_IN_ANY_TICK: Final = 8
-_LAUNCHES_FOR_A_LONG_LOOP: Final = 1.5
-_LAUNCHES_TO_ADD_TO_GROUPS: Final = 5
+# Launches are counted as empty ones: a real one takes a little longer. Starting a device is spread over a fit.
+_LAUNCHES_IN_ANY_TICK: Final = 5
+_LAUNCHES_FOR_A_LONG_LOOP: Final = 1
+_LAUNCHES_TO_ADD_TO_GROUPS: Final = 2.5
 _MANY_PARAMETERS: Final = 1000  # from which the sampler takes launches of its own
-_LAUNCHES_TO_SAMPLE_MANY: Final = 4
-_SHORT_LOOP: Final = 2048  # iterations, which join a launch that is needed anyway
+_LAUNCHES_TO_SAMPLE_MANY: Final = 2
+_SHORT_LOOP: Final = 768  # iterations, which join a launch that is needed anyway
 # A blocked routine has a few dependent launches for each block of columns.
 _LAUNCHES_FOR_A_ROUTINE: Final = 4
 _BLOCK: Final = 64
