@@ -160,12 +160,13 @@ class Model:
         `stream` keeps them on disk. Chains are spread over a list of devices, or over the workers of `executor`.
         """
         arguments = _arguments(Model.sample, locals())
+        from stannite.results import warn_after_run
         from stannite.sampling import run
 
         hidden = [not progress, not arguments.pop("show_progress"), arguments.pop("refresh") == 0]
         arguments["progress"] = not any(hidden)
         fit = run(self, keep=arguments.pop("variables"), **arguments).fit
-        fit._warn_of_problems()
+        warn_after_run(fit)
         return fit
 
     def optimize(
@@ -321,8 +322,10 @@ class Model:
     def _approximate(
         self, algorithm: "Callable[..., Approximation]", arguments: dict[str, Any]
     ) -> "Approximation":
+        from stannite.results import warn_after_run
+
         approximation = self._run(algorithm, **arguments)
-        approximation._warn_of_problems()
+        warn_after_run(approximation)
         return approximation
 
 

@@ -5,6 +5,7 @@ import pytest
 from results.synthetic import autoregressive, make_fit, noise
 
 from stannite import StanniteWarning
+from stannite.results import warn_after_run
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -23,7 +24,7 @@ def test_constant_undefined_and_rare_values_raise_no_alarm():
 def test_divergences_advise_a_higher_target_than_was_used(used, advised):
     fit = make_fit({"x": noise()}, divergences=12, adapt_delta=used)
     with pytest.warns(StanniteWarning, match="12 of 2,000 transitions") as caught:
-        fit._warn_of_problems()
+        warn_after_run(fit)
     (warning,) = caught
     assert advised in str(warning.message)
     assert warning.filename == __file__

@@ -17,8 +17,10 @@ from runs.support import (
 )
 
 import stannite as st
+from stannite.cli import main
 from stannite.inference import run as run_module
 from stannite.inference.state import COUNTS, Count, Failure
+from stannite.results.diagnostics import Statistics
 from stannite.sampling.folders import read_folder
 
 ENDLESS = {"iter_sampling": 10**6}
@@ -53,6 +55,60 @@ def test_ctrl_c_in_the_checks_of_convergence_keeps_the_fit(monkeypatch):
     with pytest.warns(st.StanniteWarning) as shown:
         assert model().sample(DATA, **SHORT).variable("z").shape == (3, 60)
     assert "stopped the checks" in str(shown[-1].message)
+
+
+def forbid_diagnostics(monkeypatch):
+    monkeypatch.setattr(Statistics, "table", lambda *_: pytest.fail("a stopped run has no time for this"))
+
+
+def test_a_signal_leaves_the_checks_of_convergence_for_later(monkeypatch):
+    with monkeypatch.context() as patch, pytest.warns(st.StanniteWarning) as shown:
+        signal_at(patch, 1100, signal.SIGTERM)
+        forbid_diagnostics(patch)
+        part = st.brm("y ~ 1", {"y": [1, 2, 4]}, iter=10**6, warmup=1000, progress=False, device="cpu")
+    assert "has not been checked" in str(shown[-1].message)
+    assert "Rhat" in str(part)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Samples into fit.nc, and gives the exit status."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.stan").write_text("parameters { real z; } model { z ~ normal(0, 1); }")
+
+    def run(draws):
+        options = f"--iter-warmup 100 --iter-sampling {draws} --device cpu --no-progress --output fit.nc"
+        monkeypatch.setattr("sys.argv", ["stannite", "sample", "m.stan", *options.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code
+
+    return run
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_stopped_command_only_saves(command, monkeypatch, capsys):
+    signal_at(monkeypatch, 120, signal.SIGTERM)
+    forbid_diagnostics(monkeypatch)
+    assert command(10**6) == 3
+    assert "saved, but not checked" in capsys.readouterr().err
+    assert st.load("fit.nc").info.partial
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_command_saves_before_it_checks(command, monkeypatch, capsys):
+    monkeypatch.setattr("stannite.results.fit.find_problems", lambda *_: [repr(st.load("fit.nc").info)])
+    assert command(50) == 0
+    assert "iter_sampling=50" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_signal_waits_until_a_finished_fit_is_saved(command, monkeypatch):
+    save = st.Fit.save
+    monkeypatch.setattr(st.Fit, "save", lambda *given: signal.raise_signal(signal.SIGINT) or save(*given))
+    forbid_diagnostics(monkeypatch)
+    assert command(50) == 130
+    assert st.load("fit.nc").variable("z").shape == (4, 50)
 
 
 def test_a_partial_fit_says_so_when_printed_and_saved(tmp_path, monkeypatch):

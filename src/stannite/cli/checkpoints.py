@@ -39,5 +39,4 @@ def resume(
         from stannite.regression.runs import resumed
 
         result = resumed(result, attachment)
-    result._warn_of_problems()
-    deliver(result, output)
+    deliver(lambda: result, output)

@@ -1,5 +1,6 @@
 """`stannite fit`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -101,7 +102,8 @@ def fit(
     )
     declared = [parse_factor(text) for text in [*(factor or ()), *(ordered or ())]]
     first = st.bf(formula, *dpar or (), nl=nl)
-    result = st.brm(
+    run = partial(
+        st.brm,
         join_formulas(first, response or [], family or ["gaussian"], link, rescor),
         st.read_table(data, **file_options) if file_options else data,
         prior=[parse_prior(text) for text in prior or ()],
@@ -124,4 +126,4 @@ def fit(
         precision=precision,
         progress=progress,
     )
-    deliver(result, output)
+    deliver(run, output)

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Final
 
@@ -59,18 +61,40 @@ def require_writable(output: Path | None, chains: int, inputs: list[Path | None]
             raise st.DataError(f"`--output` would overwrite the input {str(file)!r}.")
 
 
-def deliver(result: "st.Fit", output: Path | None) -> None:
-    """Save first, so that a closed pipe cannot cost the draws."""
-    from stannite.results.csv_writing import write_chains
-    from stannite.results.fit import contents_of, report_of
+def deliver(run: Callable[[], "st.Fit"], output: Path | None) -> None:
+    """Saves first, so that neither a closed pipe nor a signal during the checks can cost the draws."""
+    from stannite.results import alerts
+    from stannite.results.fit import report_of
+    from stannite.sampling.stopping import Stop
 
+    with alerts.postponed_warnings():
+        result = run()
+    stop, is_hurried = Stop(None), False
     try:
-        if output is not None and is_csv(output):
-            contents = contents_of(result)
-            write_chains(_output_paths(output, len(contents["outputs"])), contents)
-        elif output is not None:
-            result.save(output)
+        if output is not None:
+            # After a signal has stopped the run, the next one is the second, and has its usual effect.
+            with nullcontext() if alerts.was_interrupted(result) else stop.catching_signals():
+                _save(result, output)
+            is_hurried = alerts.was_interrupted(result) or stop.is_due()
     finally:
-        print(report_of(result))
+        if is_hurried:
+            alerts.warn_without_checks(
+                result, "The draws are saved, but not checked. `stannite summary` does that."
+            )
+        else:
+            alerts.warn_of_problems(result)
+            print(report_of(result))
     if result.info.partial:
         sys.exit(PARTIAL_STATUS)
+    stop.pass_on()
+
+
+def _save(result: "st.Fit", output: Path) -> None:
+    from stannite.results.csv_writing import write_chains
+    from stannite.results.fit import contents_of
+
+    if is_csv(output):
+        contents = contents_of(result)
+        write_chains(_output_paths(output, len(contents["outputs"])), contents)
+    else:
+        result.save(output)

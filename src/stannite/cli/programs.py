@@ -1,5 +1,6 @@
 """The commands that take a Stan program."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -81,7 +82,8 @@ def sample(
     require_writable(
         output, chains, inputs=[program, data, *(Path(each) for each in (inits, metric) if each)]
     )
-    result = _open_program(program, include_path).sample(
+    run = partial(
+        _open_program(program, include_path).sample,
         data or {},
         chains=chains,
         iter_warmup=iter_warmup,
@@ -104,7 +106,7 @@ def sample(
         **given(adapt_delta=adapt_delta, max_treedepth=max_treedepth),
         **given(parallel_chains=parallel_chains, threads_per_chain=threads_per_chain),
     )
-    deliver(result, output)
+    deliver(run, output)
 
 
 def check(program: Program, data: StanData = None, include_path: IncludePath = None) -> None:

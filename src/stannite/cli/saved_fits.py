@@ -20,6 +20,7 @@ def summary(
     csv: Annotated[bool, Option("--csv", help="Write every scalar, at full precision, as CSV.")] = False,
 ) -> None:
     """Summarize a saved fit."""
+    from stannite.results.alerts import warn_of_problems
     from stannite.results.fit import report_of
 
     is_ours = len(saved) == 1 and not _holds_stan_csv(saved[0])
@@ -37,7 +38,7 @@ def summary(
         print(result.summary(variable).to_string(float_format="{:.4g}".format, index_names=False))
     else:
         print(report_of(result))
-    result._warn_of_problems()
+    warn_of_problems(result)
 
 
 def _holds_stan_csv(path: Path) -> bool:

@@ -24,7 +24,7 @@ from stannite.regression import (
 )
 from stannite.regression.absent import missing_method
 from stannite.regression.unconstrained import parameter_draws
-from stannite.results import Approximation, Fit, report
+from stannite.results import Approximation, Fit, report, warn_after_run
 from stannite.results.checks import Vocabulary
 from stannite.results.contents import Attachment, Contents
 from stannite.results.draws import select
@@ -216,10 +216,13 @@ class FormulaFit(Fit):
 class FormulaApproximation(FormulaFit, Approximation):
     """What `brm` returns for an `algorithm` that approximates the posterior."""
 
-    def _warn_of_problems(self) -> None:
-        """The algorithm has raised the others."""
-        for message in self._model.doubts:
+
+def warn_of_new_fit(fit: FormulaFit) -> None:
+    if isinstance(fit, FormulaApproximation):
+        for message in fit._model.doubts:  # the algorithm has raised the others
             warn(message)
+    else:
+        warn_after_run(fit)
 
 
 def formula_fit(

@@ -13,7 +13,7 @@ from stannite.formula import AnyFormula, FormulaModel, ModelOptions, Prior, buil
 from stannite.formula.recipes import Families
 from stannite.formula.table import DeclaredLevels
 from stannite.regression import refits, settings
-from stannite.regression.fit import FormulaFit, formula_fit, restore
+from stannite.regression.fit import FormulaFit, formula_fit, restore, warn_of_new_fit
 from stannite.regression.options import one_of
 from stannite.regression.runs import Run
 from stannite.results.contents import Contents
@@ -152,7 +152,7 @@ def _finished(make: Callable[[], FormulaFit], path: Path | None) -> FormulaFit:
     fit = make()
     if path:
         fit.save(path)
-    fit._warn_of_problems()
+    warn_of_new_fit(fit)
     return fit
 
 
@@ -205,7 +205,7 @@ def brm_multiple(
     if combine:
         return _finished(lambda: _pooled(fits(), run.seed), path)
     for fit in (each := fits()):
-        fit._warn_of_problems()
+        warn_of_new_fit(fit)
     return each
 
 

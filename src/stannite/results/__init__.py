@@ -1,13 +1,14 @@
 """Draws, their diagnostics and summaries, and saved fits.
 
-Whoever samples calls `preload_diagnostics()` as the chains start, builds a `Fit`, and calls its
-`_warn_of_problems()` once.
+Whoever samples calls `preload_diagnostics()` as the chains start, builds a `Fit`, and gives it to
+`warn_after_run` once.
 """
 
+from stannite.results.alerts import warn_after_run
 from stannite.results.approximation import Approximation
 from stannite.results.diagnostics import preload_diagnostics
 from stannite.results.fit import Fit
 from stannite.results.info import Info
 from stannite.results.mode import Mode
 
-__all__ = ["Approximation", "Fit", "Info", "Mode", "preload_diagnostics"]
+__all__ = ["Approximation", "Fit", "Info", "Mode", "preload_diagnostics", "warn_after_run"]

@@ -36,6 +36,7 @@ class Contents(TypedDict):
     warmup: NotRequired[Draws]
     center: NotRequired[Mapping[str, float]]  # each scalar at the mean of a variational approximation
     notes: NotRequired[Sequence[str]]  # warnings that cannot be told from the draws
+    interrupted: NotRequired[bool]  # a signal has just stopped the run, so time is short; never saved
 
 
 class Attachment(NamedTuple):

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.notices import warn
 from stannite.results import plots, report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
 from stannite.results.complex_parts import joined, whole_names
@@ -221,15 +220,6 @@ class Fit:
         warmup = frame_of(self._warmup)
         warmup[".iteration"] -= self._warmup._shape[1]
         return pd.concat([warmup, frame_of(self)]).sort_values([".chain", ".iteration"], ignore_index=True)
-
-    def _warn_of_problems(self) -> None:
-        try:
-            messages = self.warnings
-        except KeyboardInterrupt:  # it must not cost the draws
-            unchecked = "Ctrl-C stopped the checks of convergence. `fit.warnings` makes them."
-            messages = (*self._contents.get("notes", ()), unchecked)
-        for message in messages:
-            warn(message)
 
     def _report(self) -> list[report.Part]:
         return [

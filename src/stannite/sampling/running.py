@@ -90,7 +90,9 @@ class Runner:
                 with stop.catching_signals():
                     progress = supervise(crews, call.settings, self._earlier, checkpoint, stop)
                 note = self._shortfall(call, progress)
-                return Fit(**assemble(call, run.layout, progress, store, note, self._setup_seconds))
+                contents = assemble(call, run.layout, progress, store, note, self._setup_seconds)
+                contents["interrupted"] = stop.signal is not None
+                return Fit(**contents)
         except WriteError as error:
             hint = "Make room, and repeat the call: the last checkpoint is whole." if checkpoint else None
             raise DataError(error.args[0].message, hint=hint) from None
