@@ -54,7 +54,7 @@ def child(task, name, data_file=None):
         return min(numpyro_peer.gradient_seconds(name, data, 1, steps=1 if name == "gp" else 10).values())
     if task == "stanli":
         return stanli_seconds(name, data_file)
-    chains = 1 if task == "gradient" else 4
+    chains = 4 if task == "four" else len(os.sched_getaffinity(0))
     model = st.Model(file=workloads.program(name))
     return timing.leapfrog_seconds(model, data, "cpu", chains, depth=4, seconds=0.5, all_cores=True)[0]
 
@@ -72,17 +72,24 @@ def gradients(names, cmdstan, folder):
                 cmdstan_peer.gradient_seconds(executable, data_file, *(1, 2) if name == "gp" else (3, 4))
             )
         theirs += [on_cores(1, peer, name, data_file) for peer in peers]
-        ours = on_cores(1, "gradient", name)
+        ours = on_cores(1, "each", name)
         listed = " | ".join(f"{each * 1e3:.1f} ({each / ours:.1f})" for each in theirs)
         print(f"| {name} | {ours * 1e3:.2f} | {listed} |", flush=True)
 
 
 def cores(names):
+    """A chain for each core needs no threads within a chain, and so shows what the machine itself gives."""
     count = len(os.sched_getaffinity(0))
-    print(f"| ms for a step of 4 chains | 4 cores | {count} cores | ratio |")
+    print(
+        f"| ms for a step of 4 chains | 4 cores | {count} cores | ratio | that of {count} chains' throughput |"
+    )
     for name in names:
-        few, many = (on_cores(each, "chains", name) for each in (4, count))
-        print(f"| {name} | {few * 1e3:.2f} | {many * 1e3:.2f} | {few / many:.1f} |", flush=True)
+        few, many = (on_cores(each, "four", name) for each in (4, count))
+        apart = on_cores(count, "each", name) * 4 / count
+        print(
+            f"| {name} | {few * 1e3:.2f} | {many * 1e3:.2f} | {few / many:.1f} | {few / apart:.1f} |",
+            flush=True,
+        )
 
 
 def first_fit(cmdstan, folder):

@@ -49,7 +49,7 @@ def points(scale, options, folder):
 def draw(lines, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    figure = Figure(figsize=(7, 4.6), layout="constrained")
     axes = figure.subplots()
     for label, line in lines.items():
         rows, seconds = zip(*line, strict=True)
@@ -62,7 +62,7 @@ def draw(lines, path):
         title="A gradient of logistic; stannite's includes its sampler",
     )
     axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
     figure.savefig(path, dpi=110)
 
 
