@@ -239,3 +239,21 @@ def test_a_check_still_keeps_a_later_loop_from_running_for_ever(opencl_device):
     target = st.Model(code=code).bind({"N": 3, "x": x}, device=opencl_device)
     found = target.log_density(np.array([[1.0], [-1.0]]))
     np.testing.assert_allclose(found, [stats.norm.logpdf(x).sum() + 3, -np.inf], rtol=1e-13)
+
+
+def test_a_prior_with_a_scale_for_each_effect_takes_no_kernel_of_its_own(opencl_device):
+    def kernels(scale):
+        code = f"""
+        data {{ int N; int J; vector[N] x; array[N] int g; vector[J] s; }} parameters {{ vector[J] u; }}
+        model {{ u ~ normal(0, {scale}); x ~ logistic(u[g], 1); }}
+        """
+        data = {
+            "N": 90,
+            "J": 45,
+            "x": np.linspace(-1, 1, 90),
+            "g": np.arange(90) % 45 + 1,
+            "s": np.arange(1.0, 46),
+        }
+        return len(st.Model(code=code).bind(data, device=opencl_device)._bound.gradient.steps(1))
+
+    assert kernels("s") == kernels("1")

@@ -74,7 +74,8 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
         elif is_team(stmt):
             pieces.append(Tasks(stmt, items[stmt.count], heavy=True))
         else:
-            heavy = shared.are_read_by(stmt, but=preparation.indexes)
+            indexes = preparation.indexes
+            heavy = shared.are_read_by(stmt, but=indexes) and not shared.only_weight(stmt, but=indexes)
             for loop, sums in flatten(stmt, shared):
                 pieces += (
                     _lifted_stages(loop, sums, shared, preparation)

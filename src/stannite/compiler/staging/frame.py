@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
+from stannite.backends.engine import POSITION
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.expr import INT, ONE, REAL, Expr, Kind, Var, convert, known, nodes, wrap
 from stannite.ir.program import Plan, Program, Stage
@@ -36,9 +37,22 @@ class SharedData:
 
     def are_read_by(self, loop: For, but: Collection[str] = ()) -> bool:
         """Whether it is a loop over rows of the data, not counting the buffers named in `but`."""
-        roots = (expr for stmt in walk(loop.body) for expr in stmt.exprs)
-        read = {node.buffer for node in nodes(roots) if isinstance(node, Load) and loop.index in node.free}
-        return known(loop.count) is None and any(self.holds(each) and each.name not in but for each in read)
+        return known(loop.count) is None and any(self.holds(one.buffer) for one in _elements(loop, but))
+
+    def only_weight(self, loop: For, but: Collection[str]) -> bool:
+        """Whether it is a loop over parameters, each with a few reals of the data, such as the scale of its prior."""
+        elements = _elements(loop, but)
+        long = {one.index for one in walk(loop.body) if isinstance(one, For) and known(one.count) is None}
+        return any(one.buffer.root.name == POSITION for one in elements) and all(
+            one.kind is REAL and long.isdisjoint(one.free) for one in elements if self.holds(one.buffer)
+        )
+
+
+def _elements(loop: For, but: Collection[str]) -> list[Load]:
+    """Those that differ between iterations."""
+    roots = (expr for stmt in walk(loop.body) for expr in stmt.exprs)
+    loads = (node for node in nodes(roots) if isinstance(node, Load))
+    return [one for one in loads if loop.index in one.free and one.buffer.name not in but]
 
 
 def indivisible(body: Block, shared: SharedData) -> set[Stmt]:
