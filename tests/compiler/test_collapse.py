@@ -225,6 +225,26 @@ def test_a_normal_response_far_from_zero_loses_no_digits(device):
     assert gradient[0] == pytest.approx((y - 1e6).sum(), abs=len(y) * np.spacing(1e6))
 
 
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_a_response_in_any_units_keeps_its_spread(unit):
+    data = data_with_repeats(0)
+    y = data["noise"] = data["noise"] * unit
+    binding = bound(program_of(f"noise ~ normal(0, {unit} * s);"), data)
+    (value, _), _ = run(binding, np.zeros(binding.dim))
+    assert distinct_rows(binding) == [1]
+    assert value == pytest.approx(stats.norm.logpdf(y, 0, unit).sum(), rel=1e-12)
+
+
+@pytest.mark.parametrize("row", [0, 7])
+def test_an_infinite_response_rules_out_its_part_of_a_mixture_alone(row):
+    data = data_with_repeats(0)
+    data["noise"][row] = np.inf
+    binding = bound(program_of("target += log_sum_exp(normal_lpdf(noise | a, s), -5);"), data)
+    (value, _), _ = run(binding, np.zeros(binding.dim))
+    assert distinct_rows(binding) == [1]
+    assert value == -5
+
+
 def test_loops_that_read_different_columns_are_collapsed_apart():
     code = """data { int N; array[N] int y; array[700] int z; } parameters { real a; }
     model { y ~ poisson_log(a); z ~ poisson_log(2 * a); }"""

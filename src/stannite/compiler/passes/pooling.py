@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array
-from stannite.ir.elementary import sqrt
+from stannite.ir.elementary import fabs, is_finite, sqrt
 from stannite.ir.expr import ADD, DIV, MUL, NEG, REAL, SELECT, SUB, Apply, Expr, select
 from stannite.ir.stmt import Accumulate, For, Stmt, walk
 
@@ -70,22 +70,37 @@ def fill_with_pairs(pairs: Array, pooled: Pooled, classes: Buffer, first: Buffer
     """`classes` numbers each row's pair. `first` and `counts` give each member of a pair its class's own."""
     builder, column = pairs.builder, pooled.column
     (size,) = pairs.buffer.shape
-    # Measured from the first row of its class, a large mean costs no digits.
-    shifts, variances = (builder.array([size // 2], name=name) for name in ("shifts", "variances"))
 
-    def origin(pair: Expr) -> Expr:
-        return load(column, [load(first, [2 * pair])])
-
-    def add_mean(means: Array, term: Callable[[Expr, Expr], Expr]) -> None:
+    def class_means(name: str, term: Callable[[Expr, Expr], Expr]) -> Array:
+        """Of a term in the column's value and the number of its pair."""
+        means = builder.array([size // 2], name=name)
+        with builder.loop(size // 2) as pair:
+            means[pair] = 0.0
         with builder.loop(*classes.shape) as row:
             pair = load(classes, [row])
-            means.add_at(pair, term(load(column, [row]) - origin(pair), pair) / load(counts, [2 * pair]))
+            means.add_at(pair, term(load(column, [row]), pair) / load(counts, [2 * pair]))
+        return means
 
-    with builder.loop(size // 2) as pair:
-        shifts[pair] = variances[pair] = 0.0
-    add_mean(shifts, lambda distance, _: distance)
-    if not pooled.is_linear:
-        add_mean(variances, lambda distance, pair: (deviation := distance - shifts[pair]) * deviation)
+    def origin(pair: Expr) -> Expr:
+        """Measured from the first row of its class, a large mean costs no digits."""
+        return _finite_or_zero(load(column, [load(first, [2 * pair])]))
+
+    def deviation(value: Expr, pair: Expr) -> Expr:
+        return value - origin(pair) - shifts[pair]
+
+    shifts = class_means("shifts", lambda value, pair: value - origin(pair))
     with builder.loop(size) as place:
-        spread = sqrt(variances[place // 2]) * select((place % 2).eq(0), -1.0, 1.0)
-        pairs[place] = origin(place // 2) + (shifts[place // 2] + spread)
+        pairs[place] = origin(place // 2) + shifts[place // 2]
+    if pooled.is_linear:
+        return
+    # In units of their mean size, no deviation's square overflows or vanishes.
+    units = class_means("units", lambda value, pair: fabs(deviation(value, pair)))
+    variances = class_means("variances", lambda value, pair: (z := deviation(value, pair) / units[pair]) * z)
+    with builder.loop(size) as place:
+        # There is none in a class of equal values, or in one whose mean is infinite.
+        spread = _finite_or_zero(units[place // 2] * sqrt(variances[place // 2]))
+        pairs.add_at(place, select((place % 2).eq(0), -spread, spread))
+
+
+def _finite_or_zero(value: Expr) -> Expr:
+    return select(is_finite(value), value, 0.0)
