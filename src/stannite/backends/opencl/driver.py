@@ -2,7 +2,9 @@
 
 import os
 import re
+import signal
 import sqlite3
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -79,6 +81,23 @@ def _builds_doubles(handle: Any) -> bool:
     return "with_doubles" in build(cl.Context([handle]), source).kernel_names
 
 
+@contextmanager
+def _sheltered() -> Iterator[None]:
+    """Ctrl-C reaches every process of a group, and PoCL aborts if that kills its linker.
+
+    The threads and processes that a driver starts meanwhile inherit this mask. Python still gets the signal.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@_sheltered()
 def build(context: Any, source: str) -> Any:
     options = ["-w", *["-cl-opt-disable"] * bool(_FRAGILE.search(context.devices[0].platform.version))]
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
@@ -94,6 +113,7 @@ def _first_process() -> int:
     return os.getpid()
 
 
+@_sheltered()
 def discover() -> tuple[list[Found], str]:
     """The devices, and what went wrong in looking for them. To have no driver at all is not a fault."""
     if _first_process() != os.getpid():
@@ -171,6 +191,7 @@ def context_of(device_id: str) -> Any:
 
 
 @cache
+@_sheltered()
 def _context_of(device_id: str) -> Any:
     device = find(device_id)
     with driver_errors(device, "starting"):
