@@ -90,6 +90,15 @@ def test_auto_picks_the_gpu_from_the_size_that_is_reported(opencl_device, monkey
     assert picked == ["cpu", opencl_device]
 
 
+@pytest.mark.parametrize(("has_double", "tested"), [(True, "double"), (False, "single")])
+def test_a_processor_is_tested_in_one_precision(has_double, tested, monkeypatch):
+    device = {"id": "opencl:0:0", "kind": "cpu", "has_double": has_double}
+    answers = {("platforms",): {"platforms": [{"devices": [device]}]}}
+    monkeypatch.setattr(doctor, "run_apart", lambda task, _: answers.get(task, {}))
+    doctor.examine(1, print)
+    assert device["tests"] == [{"precision": tested}]
+
+
 def test_the_report_of_a_gpu_that_fails_in_one_precision(opencl_device, monkeypatch):
     (listed,) = tasks.platforms()
     device = next(

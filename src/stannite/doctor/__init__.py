@@ -30,7 +30,9 @@ def examine(seconds: float, announce: Callable[[str], None]) -> Report:
     opencl: Report = {"platforms": []} | step("Looking for OpenCL drivers", "platforms")
     others = [device for each in opencl["platforms"] for device in each["devices"]]
     for device in (cpu, *others):
-        precisions = [Precision.DOUBLE] * device["has_double"] + [Precision.SINGLE] * (device is not cpu)
+        # `precision="auto"` never leaves doubles on a processor, whose driver is slow to build pairs of floats.
+        needs_single = device["kind"] == "gpu" or not device["has_double"]
+        precisions = [Precision.DOUBLE] * device["has_double"] + [Precision.SINGLE] * needs_single
         device["tests"] = [
             {"precision": each}
             | step(f"Testing {device['id']} in {each} precision", "test", device["id"], each)

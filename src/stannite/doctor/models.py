@@ -43,7 +43,7 @@ _ROWS, _GROUPS, _ORDER = 9001, 13, 70  # more than one chunk and one block, and 
 _CHAINS: Final = 4
 _TIMED_ROWS: Final = 100_000
 _TIMED_SECONDS: Final = 0.3
-_FEWEST_DRAWS: Final = 8
+_FEWEST_DRAWS: Final = 3  # of all chains, as many as a check of accuracy takes
 _DEPTH: Final = 4
 _STAND_IN: Final = 37  # rows, too many to be compiled in, and like no other size in the data
 
@@ -97,8 +97,8 @@ def leapfrog_seconds(device: str, precision: str) -> float:
         return info.seconds["sampling"], info.gradient_evaluations / _CHAINS
 
     # A short run is subtracted, for what any run costs: in single precision, above all the checks of accuracy.
-    timed(draws := _FEWEST_DRAWS)  # bears what happens only once
-    seconds, steps = overhead, first_steps = timed(draws)
+    timed(1)  # bears what happens only once
+    seconds, steps = overhead, first_steps = timed(draws := _FEWEST_DRAWS)
     while seconds - overhead < _TIMED_SECONDS:
         seconds, steps = timed(draws := 3 * draws)
     return (seconds - overhead) / (steps - first_steps)
