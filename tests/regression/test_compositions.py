@@ -181,3 +181,11 @@ def test_a_fold_predicts_a_location_that_it_lacks_from_the_neighbours(brm, table
     draws = without.draws()
     densities = stats.norm.pdf(table["y"][6], draws["b_Intercept"] + draws["rcar[3]"], draws["sigma"])
     assert result.pointwise[6] == pytest.approx(np.log(densities.mean()))
+
+
+@pytest.mark.parametrize("criterion", ["loo", "waic"])
+def test_a_criterion_says_that_a_prior_cannot_be_validated(criterion):
+    fit = st.brm("y ~ 1", {"y": [1, 2, 40]}, sample_prior="only", chains=1, progress=False, device="cpu")
+    with pytest.warns(st.StanniteWarning) as shown:
+        getattr(fit, criterion)()
+    assert ["from the prior alone" in str(each.message) for each in shown] == [True]

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 _ROWS_FOR_THE_EFFICIENCY: Final = 50
 _HIGHEST_WAIC_PENALTY: Final = 0.4
+_PRIOR_ONLY: Final = (
+    "These draws are from the prior alone, so `{}` says nothing of how well the model predicts. "
+    'Fit it without `sample_prior="only"`.'
+)
 
 
 def loo(
@@ -82,7 +86,9 @@ def loo(
     result = Loo(
         elpd, lpd - elpd, blocks.draw_count, _digest(fit, newdata, options), pareto_k, threshold, r_eff
     )
-    if count := len(result.pareto_k_ids):
+    if _is_from_the_prior(fit):
+        warn(_PRIOR_ONLY.format("loo"))
+    elif count := len(result.pareto_k_ids):
         cures = "`reloo=True`" if moment_match else "`moment_match=True`, `reloo=True`"
         warn(
             f"Pareto k is above {threshold:.2g} in {count:,} of {len(elpd):,} rows, so their estimates "
@@ -96,7 +102,9 @@ def waic(fit: "FormulaFit", newdata: object = None, **options: Unpack[Options]) 
     _refuse_fits("waic", newdata)
     with predicting(fit, "waic", "log_lik", newdata, options) as blocks:
         lpd, penalty = blocks.by_piece(_waic_of_piece).T.copy()
-    if count := np.sum(penalty > _HIGHEST_WAIC_PENALTY):
+    if _is_from_the_prior(fit):
+        warn(_PRIOR_ONLY.format("waic"))
+    elif count := np.sum(penalty > _HIGHEST_WAIC_PENALTY):
         warn(
             f"`p_waic` is above {_HIGHEST_WAIC_PENALTY} in {count:,} of {len(lpd):,} rows, "
             "so WAIC is not reliable. Use `loo`."
@@ -183,6 +191,10 @@ def _by_row(rows: slice, values: Floats) -> Floats:
             hint="If its response is missing, give the complete rows as `newdata`.",
         )
     return np.ascontiguousarray(values.T)
+
+
+def _is_from_the_prior(fit: "FormulaFit") -> bool:
+    return fit._model.recipe.sample_prior == "only"
 
 
 def _refuse_fits(call: str, newdata: object) -> None:
