@@ -28,6 +28,7 @@ _OPENCL_IDS: Final = ("OPENCL_PLATFORM_ID", "OPENCL_DEVICE_ID")
 _INSTEAD: Final = {
     "output_dir": "Call `save_csvfiles(dir)` on the result. `sample` takes `checkpoint` and `stream`.",
     "timeout": "`sample` takes `time_limit`, and keeps the draws so far.",
+    "refresh": "`progress=False` hides progress, where there is any.",
     "sig_figs": "Draws keep all their digits.",
     "show_console": "The result's `output()` has what the program printed.",
     "output_samples": "It is now `draws`.",
@@ -210,6 +211,7 @@ class Model:
         calculate_lp: bool = True,
         seed: int | None = None,
         opt_args: Mapping[str, Any] | None = None,
+        progress: bool = True,
         device: str = "auto",
         opencl_ids: Sequence[int] | None = None,
         precision: str = "auto",
@@ -244,6 +246,7 @@ class Model:
         tol_rel_grad: float | None = None,
         tol_param: float | None = None,
         history_size: int | None = None,
+        progress: bool = True,
         device: str = "auto",
         opencl_ids: Sequence[int] | None = None,
         precision: str = "auto",
@@ -275,6 +278,7 @@ class Model:
         eval_elbo: int = 100,
         draws: int = 1000,
         require_converged: bool = True,
+        progress: bool = True,
         device: str = "auto",
         opencl_ids: Sequence[int] | None = None,
         precision: str = "auto",
@@ -322,9 +326,12 @@ class Model:
     def _approximate(
         self, algorithm: "Callable[..., Approximation]", arguments: dict[str, Any]
     ) -> "Approximation":
+        from stannite.inference.arguments import switch
+        from stannite.inference.progress import show_gradients
         from stannite.results import warn_after_run
 
-        approximation = self._run(algorithm, **arguments)
+        with show_gradients(algorithm.__name__, switch("progress", arguments.pop("progress"))) as watch:
+            approximation = self._run(algorithm, watch=watch, **arguments)
         warn_after_run(approximation)
         return approximation
 

@@ -1,5 +1,6 @@
-"""Shows on standard error how far the chains have come."""
+"""Shows on standard error how far the chains, or an approximation, have come."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +8,9 @@ from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
+import numpy as np
+
+from stannite.inference.searches import Floats
 from stannite.inference.settings import Settings
 from stannite.inference.snapshots import Tally
 
@@ -18,6 +22,7 @@ _QUIET_SECONDS: Final = 0.3  # a run that is over sooner is not worth the import
 _LOG_SECONDS: Final = 30.0
 
 Report: TypeAlias = Callable[[Sequence[Tally]], None]
+Watch: TypeAlias = Callable[[Floats], None]  # is told each batch of log densities
 
 
 class _Line(NamedTuple):
@@ -43,6 +48,16 @@ def show_progress(settings: Settings) -> Iterator[Report]:
         yield display.report
 
 
+@contextmanager
+def show_gradients(label: str, wanted: bool) -> Iterator[Watch | None]:
+    """For a search, which cannot tell how long it will take."""
+    if not wanted or sys.stderr is None:
+        yield None
+        return
+    with closing(_Gradients(label, redraw="ipykernel" in sys.modules or sys.stderr.isatty())) as display:
+        yield display.report
+
+
 def _line(label: str, tallies: Sequence[Tally], settings: Settings) -> _Line:
     done = sum(tally.iteration for tally in tallies)
     slowest = min(tally.iteration for tally in tallies)
@@ -62,18 +77,19 @@ def _overall_line(tallies: Sequence[Tally], settings: Settings) -> _Line:
     return _line("1 chain" if len(tallies) == 1 else f"{len(tallies)} chains", tallies, settings)
 
 
-class _Text:
-    def __init__(self, settings: Settings, *, redraw: bool) -> None:
-        self.settings = settings
+class _StatusLine:
+    """Redrawn in place, or else written anew now and then."""
+
+    def __init__(self, *, redraw: bool) -> None:
         self.redraw = redraw
         self.due = time.monotonic() + (_QUIET_SECONDS if redraw else _LOG_SECONDS)
         self.width = 0  # of the line that is being redrawn
 
-    def report(self, tallies: Sequence[Tally]) -> None:
-        if time.monotonic() < self.due:
-            return
-        line = _overall_line(tallies, self.settings)
-        text = f"{line.label}: {line.done}/{line.total} iterations ({line.phase}), {line.detail}"
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.due
+
+    def show(self, text: str) -> None:
         if self.redraw:
             self.width = max(self.width, len(text))
             print("\r" + text.ljust(self.width), end="", file=sys.stderr, flush=True)
@@ -84,6 +100,30 @@ class _Text:
     def close(self) -> None:
         if self.width:
             print(file=sys.stderr)
+
+
+class _Text(_StatusLine):
+    def __init__(self, settings: Settings, *, redraw: bool) -> None:
+        super().__init__(redraw=redraw)
+        self.settings = settings
+
+    def report(self, tallies: Sequence[Tally]) -> None:
+        if self.is_due:
+            line = _overall_line(tallies, self.settings)
+            self.show(f"{line.label}: {line.done}/{line.total} iterations ({line.phase}), {line.detail}")
+
+
+class _Gradients(_StatusLine):
+    def __init__(self, label: str, *, redraw: bool) -> None:
+        super().__init__(redraw=redraw)
+        self.label, self.count, self.highest = label, 0, -math.inf
+
+    def report(self, log_densities: Floats) -> None:
+        self.count += len(log_densities)
+        self.highest = np.fmax.reduce(log_densities, initial=self.highest)
+        if self.is_due:
+            self.due = time.monotonic() + _QUIET_SECONDS  # gradients may come by the thousand in a second
+            self.show(f"{self.label}: {self.count:,} gradients, highest log density {self.highest:,.1f}")
 
 
 class _Bars:

@@ -100,7 +100,12 @@ class Run:
 
     def _arguments(self) -> dict[str, Any]:
         """Those of the method of `Model`."""
-        common = {"seed": self.seed, "device": self.device, "precision": self.precision}
+        common = {
+            "seed": self.seed,
+            "device": self.device,
+            "precision": self.precision,
+            "progress": self.progress,
+        }
         init = self.init._of_parameters() if isinstance(self.init, FormulaFit) else self.init
         inits = {"inits": None if isinstance(init, str) and init == "random" else init}
         if self.algorithm == "laplace":
@@ -117,7 +122,7 @@ class Run:
                 "require_converged": False,
                 **self.further,
             }
-        chains = {**common, **inits, "chains": self.chains, "thin": self.thin, "progress": self.progress}
+        chains = {**common, **inits, "chains": self.chains, "thin": self.thin}
         if self.algorithm == "fixed_param":
             return {
                 **chains,

@@ -14,6 +14,7 @@ from stannite.inference.laplace import normal_at, normal_near
 from stannite.inference.narrowness import narrowness
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
+from stannite.inference.progress import Watch
 from stannite.inference.searches import Floats, log_densities, run_alone, run_together
 from stannite.results import Approximation, Fit, Mode, preload_diagnostics
 from stannite.results.contents import Contents
@@ -90,6 +91,7 @@ def laplace_sample(
     data: Values,
     where: Where,
     *,
+    watch: Watch | None,
     mode: Mode | FilePath | None,
     draws: int,
     jacobian: bool,
@@ -109,7 +111,7 @@ def laplace_sample(
         raise SamplingError(f"`opt_args` does not take `{unknown[0]}`.", hint=hint)
     optimizer = optimization.Optimizer.of(**options)
     execution = Execution(
-        model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian
+        model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian, watch=watch
     )
     require_room_for_a_matrix(execution.target.dim, "`laplace_sample`", "`pathfinder`")
     if mode is None:
@@ -151,6 +153,7 @@ def pathfinder(
     data: Values,
     where: Where,
     *,
+    watch: Watch | None,
     num_paths: int,
     draws: int,
     num_single_draws: int | None,
@@ -168,7 +171,7 @@ def pathfinder(
     resample = switch("psis_resample", psis_resample) & switch("calculate_lp", calculate_lp)
     each = draws if num_single_draws is None else whole_number("num_single_draws", num_single_draws, 1)
     optimizer = optimization.Optimizer.of(**options)
-    execution = Execution(model, data, where, settings_of(inits, chains=paths, seed=seed), inits)
+    execution = Execution(model, data, where, settings_of(inits, chains=paths, seed=seed), inits, watch=watch)
     starts = execution.starts("pathfinder")
     if calculate_lp:
         preload_diagnostics()
@@ -209,6 +212,7 @@ def variational(
     data: Values,
     where: Where,
     *,
+    watch: Watch | None,
     algorithm: str,
     eta: float | None,
     adapt_engaged: bool,
@@ -226,7 +230,7 @@ def variational(
     if not switch("adapt_engaged", adapt_engaged) and eta is None:
         eta = 1.0
     settings = AdviSettings(full_rank=algorithm == "fullrank", eta=eta, **options)
-    execution = Execution(model, data, where, settings_of(inits, chains=1, seed=seed), inits)
+    execution = Execution(model, data, where, settings_of(inits, chains=1, seed=seed), inits, watch=watch)
     if settings.full_rank:
         require_room_for_a_matrix(execution.target.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
     (start,) = execution.starts("variational")

@@ -13,6 +13,7 @@ from stannite.bound.model import BoundModel
 from stannite.bound.scales import Leaves
 from stannite.compiler.driver import Job
 from stannite.errors import StartError
+from stannite.inference.progress import Watch
 from stannite.ir.program import Plan
 
 _DRAWS_CHECKED: Final = 12
@@ -21,7 +22,10 @@ _DRAWS_CHECKED: Final = 12
 class TargetDensity:
     """A target as an algorithm wants it, with the initial values of each chain."""
 
-    def __init__(self, target: BoundModel, inits: Sequence[Leaves], threads: int) -> None:
+    def __init__(
+        self, target: BoundModel, inits: Sequence[Leaves], threads: int, watch: Watch | None = None
+    ) -> None:
+        self._watch = watch
         self.target = target
         self.inits = inits
         self.threads = threads
@@ -46,7 +50,10 @@ class TargetDensity:
 
     def evaluate(self, points: NDArray[np.float64], /) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         self.evaluations += len(points)
-        return self.target.evaluate(points, self.printed)
+        log_densities, gradients = self.target.evaluate(points, self.printed)
+        if self._watch:
+            self._watch(log_densities)
+        return log_densities, gradients
 
     def is_accurate(self, draws: Callable[[], NDArray[np.float64]], /, *, settled: bool) -> bool:
         if self.target.choice.precision == "double" or not len(rows := draws()):

@@ -13,6 +13,7 @@ from stannite.data import Values
 from stannite.errors import DataError, SamplingError
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
+from stannite.inference.progress import Watch
 from stannite.results import Info
 from stannite.results.contents import Contents
 from stannite.sampling.density import TargetDensity
@@ -44,6 +45,7 @@ class Execution:
         inits: Inits = None,
         *,
         jacobian: bool = True,
+        watch: Watch | None = None,
     ) -> None:
         self.seconds: dict[str, float] = {}
         self._phase_began = time.perf_counter()
@@ -52,7 +54,7 @@ class Execution:
         self.notes: list[str] = []  # warnings that cannot be told from the draws
         self.target = model._bind(data, *where, settings.seed, jacobian, settings.chains, sampling=False)
         starts = inits_by_chain(inits, settings.chains, self.target, settings.seed)
-        self.density = TargetDensity(self.target, starts, devices.usable_cores())
+        self.density = TargetDensity(self.target, starts, devices.usable_cores(), watch)
 
     def compile(self) -> None:
         # Loading these checks the indexes that they use, which must not wait until the draws are made.
