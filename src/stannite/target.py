@@ -88,6 +88,10 @@ class Target:
         return points
 
 
+def bound_of(target: Target) -> BoundModel:
+    return target._bound
+
+
 def _leading_axis(parameters: tuple[tree.Declaration, ...], values: Mapping[str, Any]) -> tuple[int, ...]:
     for parameter in parameters:
         if not isinstance(types.without_arrays(parameter.type), types.TupleType):

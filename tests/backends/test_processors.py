@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import stannite as st
 from stannite.backends.cpu import blas, runtime, system
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.processors import host
 from stannite.compiler.driver import Compiler, Job
 from stannite.inference.nuts import nuts_plan
@@ -132,6 +133,6 @@ def test_the_blas_is_limited_but_never_raised_above_the_user_s_limit():
         pytest.skip("this BLAS has no count of threads to set")
     for allowed, asked in [(1, 2), (2, 1)]:
         with threadpool_limits(allowed, "blas"):
-            with blas.limited_to(asked):
+            with blas_limited_to(asked):
                 assert counts() == {1}
             assert counts() == {allowed}

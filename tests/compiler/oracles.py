@@ -9,7 +9,7 @@ import pytest
 
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
-from stannite.bound.binding import backend_for
+from stannite.backends.loading import backend_for
 from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Job
 from stannite.compiler.facts import facts_of

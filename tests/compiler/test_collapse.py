@@ -8,7 +8,8 @@ from scipy import special, stats
 import stannite as st
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
-from stannite.bound.binding import Binding, backend_for
+from stannite.backends.loading import backend_for
+from stannite.bound.binding import Binding
 from stannite.compiler import distinct
 from stannite.compiler.driver import Compiler, Job
 from stannite.data import read_data

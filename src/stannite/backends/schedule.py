@@ -114,6 +114,11 @@ def schedule(
     return scheduler.scopes[0].code, [scheduler.atom(result) for result in results]
 
 
+def schedule_tasks(loop: ir.For) -> Code:
+    """A stage's loop, or its body alone if it has one task."""
+    return schedule((ir.Let(loop.index, ZERO), *loop.body) if known(loop.count) == 1 else [loop])[0]
+
+
 def instructions(code: Code) -> Iterable[Instruction]:
     """Every instruction at any depth."""
     for instruction in code:

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.blas.library import PRECISIONS, Library
+from stannite.blas.library import PRECISIONS, Library, provider_of
 from stannite.blas.providers import Array
 
 OPERATIONS: Final = ("gemm", "crossprod")
@@ -41,9 +41,9 @@ def measure(library: Library, operation: str, sizes: Sequence[int], seconds: flo
             return
         a, b = np.random.default_rng(size).standard_normal((2, size, size), PRECISIONS[library.precision])
         if operation == "gemm":
-            call, job = partial(library.gemm, a, b), library._provider.gemm(a, b, 1.0, None)
+            call, job = partial(library.gemm, a, b), provider_of(library).gemm(a, b, 1.0, None)
         else:
-            call, job, (a, b) = partial(library.crossprod, a), library._provider.syrk(a), (a.T, a)
+            call, job, (a, b) = partial(library.crossprod, a), provider_of(library).syrk(a), (a.T, a)
         error = relative_error(call(), a, b)
         resident, whole = _best_seconds(job.run), _best_seconds(call)
         # A small product's time is mostly overhead, which says nothing about a large one's.

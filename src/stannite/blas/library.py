@@ -142,6 +142,10 @@ def _mirrored(square: Array, block: int = 64) -> Array:
     return square
 
 
+def provider_of(library: Library) -> Provider:
+    return library._provider
+
+
 def _number(name: str, value: Any) -> float:
     if not isinstance(value, Real):
         raise DataError(f"`{name}` must be a real number, not {value!r}.")

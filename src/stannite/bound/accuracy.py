@@ -6,9 +6,8 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.compiler import interface
-
-Floats = NDArray[np.float64]
 
 # On the log scale. A smooth error biases the draws, and shows in the gradient's work. One that shows in the energy
 # alone is noise on the scale of a float's last digit, and only adds to the integrator's own error of about 0.5.

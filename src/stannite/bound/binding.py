@@ -1,7 +1,7 @@
 """A program with its data: compiles each job when it is first needed, through the disk cache."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import offload
 from stannite.backends.cpu.runtime import CpuBackend
-from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Arrays, Backend, Loaded
 from stannite.compiler import interface
 from stannite.compiler.driver import Collapsed, Compiler, Job
@@ -18,7 +17,6 @@ from stannite.compiler.outline import outline
 from stannite.compiler.placement.decision import Surveyed
 from stannite.compiler.repeats import Repeats, find_repeats
 from stannite.data import Data
-from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
 
 
@@ -32,19 +30,6 @@ class Column(NamedTuple):
     @property
     def where(self) -> slice:
         return slice(self.start, self.start + math.prod(self.shape))
-
-
-def backend_for(device_id: str, precision: Precision = Precision.DOUBLE) -> Backend:
-    if device_id == CPU:
-        return CpuBackend()
-    from stannite.backends.opencl.runtime import OpenCLBackend
-
-    return OpenCLBackend(device_id, precision)
-
-
-def load_algorithm(backend: Backend, name: str, build: Callable[[], Plan], arrays: Arrays) -> Loaded:
-    artifact = cached([name, backend.identity], lambda: backend.compile(build(), (), algorithm=True))
-    return backend.load(artifact, (), arrays)
 
 
 class Binding:

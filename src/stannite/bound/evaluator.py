@@ -5,10 +5,11 @@ from typing import Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.backends import devices
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.machine import Loaded, Machine
-from stannite.bound.accuracy import Evaluations, Floats
+from stannite.bound.accuracy import Evaluations
 from stannite.errors import DeviceMemoryError
 
 _MOST_CHAINS_IN_A_LAUNCH: Final = 64

@@ -7,10 +7,10 @@ from typing import Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Step
-from stannite.bound.accuracy import Floats
 from stannite.bound.model import BoundModel
 from stannite.bound.placing import DRAWS_IN_A_LAUNCH, Choice
 from stannite.compiler.driver import Job

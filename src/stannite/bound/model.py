@@ -1,7 +1,8 @@
 """What algorithms run on. `stannite.target.Target` is its public face."""
 
+from stannite.arrays import Floats
 from stannite.backends.machine import Loaded
-from stannite.bound.accuracy import Evaluations, Floats
+from stannite.bound.accuracy import Evaluations
 from stannite.bound.binding import Binding
 from stannite.bound.placing import Choice, Placer
 from stannite.bound.scales import Scales

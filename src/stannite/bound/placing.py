@@ -8,9 +8,9 @@ from stannite.backends import devices
 from stannite.backends.cpu.offload import Request
 from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.devices import AUTO, CPU, Device, Precision
+from stannite.backends.loading import backend_for
 from stannite.backends.machine import Backend
 from stannite.backends.speeds import USUAL_CPU, DeviceSpeeds
-from stannite.bound.binding import backend_for
 from stannite.compiler.placement.costs import Algebra, CpuCosts, DeviceCosts, Usage, Work
 from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.errors import DeviceError

@@ -5,11 +5,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.engine import HALTED
 from stannite.backends.machine import Loaded
 from stannite.bound import accuracy
-from stannite.bound.accuracy import Floats
 from stannite.bound.binding import Binding
 from stannite.bound.evaluator import Evaluator
 from stannite.bound.placing import Choice, Placer

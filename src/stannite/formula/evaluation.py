@@ -6,9 +6,10 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
 from stannite.formula.factors import Factor, as_factor, label_of
-from stannite.formula.r_functions import Floats, Value, as_numbers, one_column, value_of_call
+from stannite.formula.r_functions import Value, as_numbers, one_column, value_of_call
 from stannite.formula.syntax import (
     CONSTANTS,
     Binary,

@@ -11,8 +11,9 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.formula.group_effects import GroupEffects
-from stannite.formula.least_squares import FEWEST_DEGREES_OF_FREEDOM, Floats, LeastSquares
+from stannite.formula.least_squares import FEWEST_DEGREES_OF_FREEDOM, LeastSquares
 from stannite.formula.predictors import Predictor
 from stannite.formula.responses import Evidence, Likelihood
 

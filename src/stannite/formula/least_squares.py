@@ -4,12 +4,10 @@ from functools import cached_property
 from typing import Final, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.formula.group_effects import GroupEffects
 from stannite.formula.predictors import Predictor
-
-Floats = NDArray[np.float64]
 
 FEWEST_DEGREES_OF_FREEDOM: Final = 10
 _SWEEPS: Final = 3

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
 from stannite.formula.factors import Factor, Levels
 from stannite.formula.polynomials import PolynomialBasis
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 # An array has no axis (a constant), one (a column) or two (a basis). A tuple is the labels of `c(...)`.
 Value = NDArray[Any] | Factor | tuple[str, ...]
-Floats = NDArray[np.float64]
 
 _ELEMENTWISE: Final[dict[str, Callable[[Floats], Any]]] = {
     **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "expm1", "log2", "log10", "log1p")},

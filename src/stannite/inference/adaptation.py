@@ -7,8 +7,9 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.inference import low_rank
-from stannite.inference.inverse_metric import Floats, InverseMetric, initial_metrics
+from stannite.inference.inverse_metric import InverseMetric, initial_metrics
 from stannite.inference.metric import PRIOR_DRAWS, PRIOR_VARIANCE
 from stannite.inference.schedule import thin_records, warmup_schedule
 from stannite.inference.settings import Metric, Settings

@@ -17,11 +17,12 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.inference.arguments import positive_number, whole_number
 from stannite.inference.ascent import Tolerances
 from stannite.inference.normals import Normal, paired_noise
 from stannite.inference.pathfinder import follow_path
-from stannite.inference.searches import Evaluate, Floats, Search, run_alone, run_together
+from stannite.inference.searches import Evaluate, Search, run_alone, run_together
 
 _STEP_SCALES: Final = (100.0, 10.0, 1.0, 0.1, 0.01)
 _TRIAL_SLACK: Final = 0.25  # of the ELBO, for each parameter

@@ -1,16 +1,14 @@
 """An inverse metric as the host holds it: a scale for each parameter, and a stretch along some directions."""
 
 from collections.abc import Sequence
-from typing import Final, NamedTuple, Self, TypeAlias
+from typing import Final, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stannite.backends.cpu import blas
+from stannite.arrays import Floats
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.errors import SamplingError
 from stannite.inference.settings import Metric, Settings
-
-Floats: TypeAlias = NDArray[np.float64]
 
 # The sampler subtracts a direction's share from the identity's, so a smaller variance would be lost to rounding.
 SMALLEST_VARIANCE: Final = 1e-12
@@ -81,7 +79,7 @@ def initial_metrics(settings: Settings, dim: int) -> list[InverseMetric]:
             f'`inv_metric` is a matrix, but `metric="{settings.metric}"` is diagonal.',
             hint='Use `metric="dense_e"`.',
         )
-    with blas.limited_to(1):  # its rounding depends on its threads
+    with blas_limited_to(1):  # its rounding depends on its threads
         return [_checked(given)] * settings.chains if given.ndim == 2 else [_checked(each) for each in tables]
 
 

@@ -5,11 +5,12 @@ from typing import Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.errors import SamplingError
 from stannite.inference.ascent import Tolerances, climb
 from stannite.inference.curvature import Newton, minus_hessian
 from stannite.inference.normals import Normal
-from stannite.inference.searches import Floats, Search
+from stannite.inference.searches import Search
 
 _STEP_IN_SDS: Final = 1e-3
 # The share of a parameter's curvature that the others leave unexplained. Less is the error of differences.

@@ -9,7 +9,8 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.inference.inverse_metric import Floats, InverseMetric
+from stannite.arrays import Floats
+from stannite.inference.inverse_metric import InverseMetric
 
 # A fit takes time in proportion to the parameters and the square of the draws.
 _MOST_DRAWS: Final = 320

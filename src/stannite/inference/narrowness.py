@@ -9,8 +9,9 @@ from typing import Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.inference.normals import Normal, paired_noise
-from stannite.inference.searches import Floats, Search
+from stannite.inference.searches import Search
 
 _DRAWS: Final = 8  # over which the curvature is averaged
 _DIRECTIONS: Final = 30

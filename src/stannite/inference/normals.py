@@ -6,7 +6,8 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.inference.searches import Floats, Search
+from stannite.arrays import Floats
+from stannite.inference.searches import Search
 
 _FEWEST_FOR_A_TAIL: Final = 25
 _LEAST_OTHER_WEIGHT: Final = 0.1

@@ -7,7 +7,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
-from stannite.inference.inverse_metric import Floats
+from stannite.arrays import Floats
 from stannite.inference.state import Statistic
 
 # Takes a chain, the number of a draw, and rows from that draw on: each `Statistic`, then the point.

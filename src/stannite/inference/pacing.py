@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import Final, TypeAlias
 
-from stannite.backends.cpu import blas
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.errors import DataError, DeviceError, SamplingError, StanniteError
 from stannite.inference.outbox import Outbox, next_length
 from stannite.inference.run import Run
@@ -46,7 +46,7 @@ class Pacer:
                 if not self.run or any(self.run.is_moving(chain) for chain in self.chains):
                     break
                 # The rounding of a BLAS depends on its threads.
-                with self.blaming(self.chains), blas.limited_to(1):
+                with self.blaming(self.chains), blas_limited_to(1):
                     if not self.run.resume(pool.map):
                         break
             if self.run:

@@ -11,10 +11,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.inference.ascent import Ending, Point, Tolerances, climb
 from stannite.inference.curvature import LimitedMemory
 from stannite.inference.normals import Normal
-from stannite.inference.searches import Floats, Search
+from stannite.inference.searches import Search
 
 _LEAST_CURVATURE: Final = 1e-12
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stannite.inference.searches import Floats
+from stannite.arrays import Floats
 from stannite.inference.settings import Settings
 from stannite.inference.snapshots import Tally
 

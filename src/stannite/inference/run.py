@@ -7,11 +7,12 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
 from stannite.errors import SamplingError, StanniteError
 from stannite.inference.adaptation import Adaptation, Mapper, Update
 from stannite.inference.density import Density
-from stannite.inference.inverse_metric import Floats, InverseMetric
+from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts import nuts_plan
 from stannite.inference.outbox import Outbox
 from stannite.inference.settings import Settings

@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
+from stannite.arrays import Floats
+
 Evaluate: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 Result = TypeVar("Result")
 

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from stannite.inference.inverse_metric import Floats, InverseMetric
+from stannite.arrays import Floats
+from stannite.inference.inverse_metric import InverseMetric
 
 
 class Tally(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.backends.devices import usable_cores
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError
@@ -18,7 +19,6 @@ from stannite.formula import Prediction
 from stannite.formula.stan_text import block, join_blocks
 from stannite.language import types
 from stannite.model import Model
-from stannite.regression.summaries import Floats
 
 Arrays = Mapping[str, NDArray[Any]]
 

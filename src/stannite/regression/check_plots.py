@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.regression.summaries import Floats
 from stannite.results.panels import DARK, LIGHT, density, panels
 from stannite.results.plots import plain
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula import GroupSummary
 from stannite.regression.options import listed, one_of
-from stannite.regression.summaries import PROBS, Floats, Summary
+from stannite.regression.summaries import PROBS, Summary
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula import ResponseInfo
 from stannite.notices import warn
@@ -12,7 +13,7 @@ from stannite.regression.grids import Grids
 from stannite.regression.options import listed, one_of, probability, whole_number
 from stannite.regression.predictions import METHODS
 from stannite.regression.requests import Options, predicting, responses_of
-from stannite.regression.summaries import Floats, Summary
+from stannite.regression.summaries import Summary
 
 if TYPE_CHECKING:
     import pandas as pd

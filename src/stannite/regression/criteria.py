@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.notices import about, warn
-from stannite.regression.summaries import Floats
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
 from stannite.regression import coefficients
 from stannite.regression.arithmetic import Statement, parse
 from stannite.regression.options import one_of, probability, random_numbers
-from stannite.regression.summaries import Floats, Summary
+from stannite.regression.summaries import Summary
 from stannite.results import report
 from stannite.results.plots import plain
 

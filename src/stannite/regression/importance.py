@@ -5,8 +5,8 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.regression.smoothing import smoothed_tails, tail_length
-from stannite.regression.summaries import Floats
 from stannite.results.diagnostics import FEWEST_DRAWS
 
 FEWEST_DRAWS_TO_SMOOTH: Final = 25

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula import PredictionKind
 from stannite.notices import warn
@@ -19,7 +20,7 @@ from stannite.regression.requests import (
     predicting,
     responses_of,
 )
-from stannite.regression.summaries import PROBS, Floats, Summary
+from stannite.regression.summaries import PROBS, Summary
 
 if TYPE_CHECKING:
     import pandas as pd

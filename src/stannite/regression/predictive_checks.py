@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.notices import warn
 from stannite.regression import importance
 from stannite.regression.columns import column_of
 from stannite.regression.options import listed, one_of, probability, random_numbers
 from stannite.regression.requests import Options, predicting, responses_of
-from stannite.regression.summaries import Floats
 from stannite.results.plots import plain
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError, StanniteError
 from stannite.formula import MultiFormula, build, mvbf
 from stannite.formula.prior_matching import address_of, as_priors
@@ -19,7 +20,6 @@ from stannite.regression.dots import updated_formula
 from stannite.regression.importance import log_mean_exp
 from stannite.regression.options import seed_of, whole_number
 from stannite.regression.requests import device_for, predicting
-from stannite.regression.summaries import Floats
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Floats = NDArray[np.float64]
 
 PROBS: Final = (0.025, 0.975)
 _MAD_TO_SD: Final = 1.4826

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.backends.batches import Batch
 from stannite.backends.engine import LOG_DENSITY, POSITION
 from stannite.bound.scales import batches_of
@@ -12,7 +13,7 @@ from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.model import Model
 from stannite.regression.blocks import Arrays, Blocks
-from stannite.regression.summaries import Floats
+from stannite.target import bound_of
 
 if TYPE_CHECKING:
     from stannite.regression.fit import FormulaFit
@@ -32,7 +33,7 @@ class Unconstrained:
 
     def log_density(self, points: Floats) -> Floats:
         values = np.empty((len(points), 1))
-        outcome = batches_of(self._target._bound.gradient)(
+        outcome = batches_of(bound_of(self._target).gradient)(
             Batch({POSITION: points}, LOG_DENSITY, [slice(1)], values)
         )
         values[list(outcome.rejected)] = -np.inf
@@ -42,7 +43,7 @@ class Unconstrained:
         """NaN where the model rejects a point, and everywhere if one breaks a constraint."""
         keys = np.zeros((1, len(points)), np.int64)
         try:
-            variables, _ = self._target._bound.scales.constrain(
+            variables, _ = bound_of(self._target).scales.constrain(
                 points[np.newaxis], keys, self._prediction.needs, []
             )
             draws = {name: values[0] for name, values in variables.items()}

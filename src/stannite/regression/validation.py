@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.notices import warn
 from stannite.regression import importance, refits
@@ -16,7 +17,6 @@ from stannite.regression.criteria import Kfold, Loo, Waic
 from stannite.regression.folds import assign_folds
 from stannite.regression.options import random_numbers, refuse_others
 from stannite.regression.requests import Options, device_for, predicting
-from stannite.regression.summaries import Floats
 from stannite.regression.unconstrained import Unconstrained, parameter_draws
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.results.diagnostics import FEWEST_DRAWS, Floats, Statistics, energy_bfmi
+from stannite.arrays import Floats
+from stannite.results.diagnostics import FEWEST_DRAWS, Statistics, energy_bfmi
 from stannite.results.draws import Scalars, Variable, names_of, shape_of
 from stannite.results.info import Info
 

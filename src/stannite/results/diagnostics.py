@@ -9,9 +9,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.results.draws import Scalars, Variable
-
-Floats = NDArray[np.float64]
 
 FEWEST_DRAWS: Final = 8
 

@@ -8,7 +8,8 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.results.diagnostics import Floats, Statistics
+from stannite.arrays import Floats
+from stannite.results.diagnostics import Statistics
 from stannite.results.draws import Scalars, Variable, names_of
 from stannite.results.info import FIXED_PARAM, Info
 

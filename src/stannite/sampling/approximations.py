@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.data import Values
 from stannite.errors import SamplingError
 from stannite.inference.advi import AdviSettings, Progress, fit_normal
@@ -15,7 +16,7 @@ from stannite.inference.narrowness import narrowness
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
 from stannite.inference.progress import Watch
-from stannite.inference.searches import Floats, log_densities, run_alone, run_together
+from stannite.inference.searches import log_densities, run_alone, run_together
 from stannite.results import Approximation, Fit, Mode, preload_diagnostics
 from stannite.results.contents import Contents
 from stannite.results.csv_reading import read_cmdstan_csv

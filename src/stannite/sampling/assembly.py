@@ -6,9 +6,10 @@ from typing import Any, Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.bound.tables import variables_in
 from stannite.errors import DeviceError
-from stannite.inference.inverse_metric import Floats, as_arrays
+from stannite.inference.inverse_metric import as_arrays
 from stannite.results import Info
 from stannite.results.contents import Contents, Draws
 from stannite.results.info import FIXED_PARAM

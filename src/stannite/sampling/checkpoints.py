@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.inference.inverse_metric import Floats
 from stannite.inference.pacing import WriteError
 from stannite.sampling.archives import are_same, damaged, write_archive
 from stannite.sampling.folders import CALL, CHAINS, LATEST, Saved, is_passing, read_folder, require_ours

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any, Final, NamedTuple, Protocol
 
 from stannite import language
+from stannite.arrays import Floats
 from stannite.errors import DeviceError, StanniteError
-from stannite.inference.inverse_metric import Floats
 from stannite.inference.snapshots import Tally
 from stannite.sampling.calls import Call
 from stannite.sampling.delivery import Write

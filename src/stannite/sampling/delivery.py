@@ -7,11 +7,11 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.backends.cpu.runtime import CpuProgram
 from stannite.bound.model import BoundModel
 from stannite.bound.scales import Scales
 from stannite.errors import DataError
-from stannite.inference.inverse_metric import Floats
 from stannite.inference.state import Statistic
 from stannite.sampling.calls import Call
 from stannite.sampling.layouts import layout_of

@@ -12,6 +12,7 @@ import numpy as np
 from stannite.backends import devices
 from stannite.backends.cache import compiler_identity
 from stannite.backends.cpu import blas
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.offload import Request
 from stannite.backends.cpu.processors import host
 from stannite.backends.devices import AUTO, CPU, Precision
@@ -100,7 +101,7 @@ class _PlannedPlacer(Placer):
         if not (self._plan and self._plan.blas_threads):
             return nullcontext()
         blas.link()
-        return blas.limited_to(self._plan.blas_threads)
+        return blas_limited_to(self._plan.blas_threads)
 
 
 def _name_of(request: Request) -> str:

@@ -8,11 +8,11 @@ from typing import Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.backends.devices import usable_cores
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError
 from stannite.inference.initialization import initial_points
-from stannite.inference.inverse_metric import Floats
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Due, Pacer
 from stannite.inference.run import InaccurateError, Run

@@ -13,10 +13,10 @@ from typing import IO, Any, Final, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.backends import memory
 from stannite.bound.tables import as_integers
 from stannite.errors import DataError, SamplingError
-from stannite.inference.inverse_metric import Floats
 from stannite.inference.pacing import WriteError
 from stannite.sampling.records import Record
 

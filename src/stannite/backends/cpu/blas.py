@@ -1,15 +1,13 @@
 """Dense algebra on the CPU: calls of the BLAS and LAPACK that come with SciPy, straight from compiled code."""
 
 import ctypes
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
-from typing import Any, Final
+from typing import Final
 
 import llvmlite.binding as llvm
 
 from stannite.backends.cpu import offload
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN
@@ -149,35 +147,4 @@ def link() -> None:
             capsule = module.__pyx_capi__[name]
             llvm.add_symbol(PREFIX + name, pointer_in(capsule, name_of(capsule)))
     llvm.add_symbol(f"{PREFIX}offload", ctypes.cast(offload.callback, ctypes.c_void_p).value)
-    limited_to.controller = None  # an earlier one does not know SciPy's library
-
-
-class _Threads:
-    """The library's count of threads is the whole process's, so it is never raised, and is put back in the end."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.controller: Any = None
-        self.limit: Any = None
-
-    @contextmanager
-    def __call__(self, threads: int) -> Iterator[None]:
-        with self.lock:
-            if not self.users:
-                from threadpoolctl import ThreadpoolController
-
-                self.controller = self.controller or ThreadpoolController().select(user_api="blas")
-                allowed = [library.num_threads for library in self.controller.lib_controllers]
-                self.limit = self.controller.limit(limits=min([threads, *allowed]))
-            self.users += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.users -= 1
-                if not self.users:
-                    self.limit.restore_original_limits()
-
-
-limited_to: Final = _Threads()
+    blas_limited_to.controller = None  # an earlier one does not know SciPy's library

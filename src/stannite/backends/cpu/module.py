@@ -14,10 +14,10 @@ from stannite.backends.cpu.spelling import SCALAR, type_of
 from stannite.backends.cpu.text import Text
 from stannite.backends.cpu.threads import RUN_TASKS
 from stannite.backends.sites import SiteTable
-from stannite.ir.expr import BOOL, INT, ZERO, Op, known
+from stannite.ir.expr import BOOL, INT, Op
 from stannite.ir.program import Function, Plan, Stage
 from stannite.ir.special import routine_of
-from stannite.ir.stmt import For, Let, Repeat, walk
+from stannite.ir.stmt import For, Repeat, walk
 
 _PARAMETERS = "ptr %buffers, ptr %context"
 _RARELY_AND_USUALLY = '!0 = !{!"branch_weights", i32 1, i32 2000}\n!1 = !{!"branch_weights", i32 2000, i32 1}'
@@ -80,9 +80,7 @@ class Module:
     def _stage(self, writer: ScalarWriter, stage: Stage, task_name: str) -> None:
         loop = replace(stage.loop, body=with_calls(stage.loop.body))
         if not stage.heavy:
-            writer.block(
-                s.schedule((Let(loop.index, ZERO), *loop.body) if known(loop.count) == 1 else [loop])[0]
-            )
+            writer.block(s.schedule_tasks(loop))
             return
         task = SimdWriter(self, inline=True)
         task.values[loop.index] = Value("%task", INT)

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from stannite.backends.cpu import blas
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.devices import usable_cores
 from stannite.backends.speeds import CpuSpeeds, quickest, remembered
@@ -41,7 +41,7 @@ def cpu_speeds() -> CpuSpeeds:
             )
             arithmetic = statistics.median(times)
         matrix, source = np.full((256, 256), 0.5), np.ones(1 << 23)
-        with blas.limited_to(1):
+        with blas_limited_to(1):
             product = quickest(lambda: matrix @ matrix, tries=8)
         return CpuSpeeds(
             steps / arithmetic, 2 * len(matrix) ** 3 / product, source.nbytes / quickest(source.max)

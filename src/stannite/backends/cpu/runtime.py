@@ -15,6 +15,7 @@ from stannite.backends.cache import Artifact
 from stannite.backends.cpu import blas
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context
+from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.processors import Processor, host
 from stannite.backends.cpu.threads import TICKS
 from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
@@ -167,7 +168,7 @@ class Chain:
             if self.workspace.helpers:
                 stack.enter_context(self.workspace.helped(self.program.address_of("work")))
             if self.program.manifest["blas"]:
-                stack.enter_context(blas.limited_to(blas_threads))
+                stack.enter_context(blas_limited_to(blas_threads))
             yield
 
     def call(

@@ -20,14 +20,13 @@ from stannite.backends.opencl.reals import Real, preamble, rows_for, wide_for
 from stannite.backends.opencl.spelling import Routines, Writer, stored_type
 from stannite.backends.sites import SiteTable
 from stannite.ir.buffer import Buffer
-from stannite.ir.expr import REAL, TRUNCATE, ZERO, Var, convert, known
+from stannite.ir.expr import REAL, TRUNCATE, Var, convert, known
 from stannite.ir.program import Plan, Stage
 from stannite.ir.stmt import (
     Accumulate,
     Alloc,
     Block,
     For,
-    Let,
     Stmt,
     Store,
     Write,
@@ -253,7 +252,7 @@ class _Kernel:
         writer.division = lambda each: (
             ("(long)group * size + item", "(long)groups * size") if each.counter is loop.index else None
         )
-        writer.block(s.schedule((Let(loop.index, ZERO), *loop.body) if alone else [loop])[0])
+        writer.block(s.schedule_tasks(loop))
         return _TASKS.format(alone=" && item == 0" * alone, failed=self.failed, work=self._ended_part())
 
     def _teams(self, number: int, loop: For) -> dict[str, object]:

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.errors import FormulaError
 from stannite.formula.design import learn_encoding
 from stannite.formula.factors import Levels
@@ -19,7 +20,7 @@ from stannite.formula.special.splines.mixed_model import (
     single_smooth,
     tensor_smooth,
 )
-from stannite.formula.special.splines.penalized import MAX_FUNCTIONS, Floats, Penalized, Request
+from stannite.formula.special.splines.penalized import MAX_FUNCTIONS, Penalized, Request
 from stannite.formula.special.splines.thin_plate import ThinPlate, shrinking_thin_plate, thin_plate
 from stannite.formula.syntax import Call, Expr, show
 from stannite.notices import warn

@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.formula.components import (
     Code,
     Component,
@@ -27,7 +28,6 @@ from stannite.formula.slots import Address, Slot
 from stannite.formula.special.arguments import Arguments, lone_call
 from stannite.formula.special.coefficients import Coefficients, refuse_twins
 from stannite.formula.special.smooth_bases import SmoothBasis, restored, smooth_arguments
-from stannite.formula.special.splines.penalized import Floats
 from stannite.formula.stan_parameters import Parameters
 from stannite.formula.syntax import Expr, column_names, show
 from stannite.formula.wording import quoted

@@ -8,11 +8,11 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.formula.components import Code, Context, Datum, Drawn, Purpose, Summand
 from stannite.formula.design import MAX_COLUMNS
 from stannite.formula.rows import Rows
 from stannite.formula.special.arguments import Arguments, numeric_points
-from stannite.formula.special.gp.geometry import Floats
 from stannite.formula.special.gp.kernels import spectrum_function
 from stannite.formula.special.gp.process import ProcessTerm
 from stannite.formula.stan_parameters import Parameters

@@ -7,12 +7,13 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import FormulaError
 from stannite.formula.components import Code, Datum, Drawn, Purpose, Summand
 from stannite.formula.outputs import Output
 from stannite.formula.rows import DrawBlock, Rows
 from stannite.formula.special.arguments import numeric_points
-from stannite.formula.special.gp.geometry import Floats, distinct_points
+from stannite.formula.special.gp.geometry import distinct_points
 from stannite.formula.special.gp.kernels import JITTER, draw_at
 from stannite.formula.special.gp.process import ProcessTerm
 from stannite.formula.stan_parameters import Parameters

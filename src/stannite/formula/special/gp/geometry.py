@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from stannite.arrays import Floats
 
 _TAIL: Final = 0.01
 _SHORTEST_SHARE: Final = 0.01

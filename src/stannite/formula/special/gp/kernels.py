@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from stannite.formula.special.gp.geometry import Floats
+from stannite.arrays import Floats
 
 JITTER: Final = 1e-12
 # Keeps the solve for new points stable, as a share of the process's variance.

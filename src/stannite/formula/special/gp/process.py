@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula.components import Code, Component, Context
 from stannite.formula.design import CodedVariable, coefficient_name, learn_encoding
@@ -16,7 +17,7 @@ from stannite.formula.polynomials import polynomial_contrasts
 from stannite.formula.rows import Rows
 from stannite.formula.slots import Address, PriorNumber, Slot, data_slot, slot
 from stannite.formula.special.arguments import Arguments, numeric_points
-from stannite.formula.special.gp.geometry import Floats, diameter, distinct_points, length_scale_prior
+from stannite.formula.special.gp.geometry import diameter, distinct_points, length_scale_prior
 from stannite.formula.special.gp.kernels import CORRELATIONS
 from stannite.formula.stan_parameters import Parameters
 from stannite.formula.syntax import show

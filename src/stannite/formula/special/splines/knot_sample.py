@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stannite.formula.special.splines.penalized import Floats
+from stannite.arrays import Floats
 
 
 def sample_knots(points: Floats, limit: int) -> Floats:

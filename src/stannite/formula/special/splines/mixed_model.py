@@ -13,7 +13,8 @@ from typing import Final
 
 import numpy as np
 
-from stannite.formula.special.splines.penalized import Basis, Floats, Penalized, penalty_eigen
+from stannite.arrays import Floats
+from stannite.formula.special.splines.penalized import Basis, Penalized, penalty_eigen
 
 _BLOCK_ROWS: Final = 16_384
 

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stannite.arrays import Floats
 from stannite.errors import FormulaError, Span
-
-Floats = NDArray[np.float64]
 
 MAX_FUNCTIONS: Final = 5000
 # A shrinkage basis penalizes its flat directions by this share of the weakest penalty before them.

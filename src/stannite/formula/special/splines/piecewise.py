@@ -4,14 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stannite.formula.special.splines.penalized import (
-    MAX_FUNCTIONS,
-    SHRINKAGE,
-    Floats,
-    Penalized,
-    Request,
-    shrunk,
-)
+from stannite.arrays import Floats
+from stannite.formula.special.splines.penalized import MAX_FUNCTIONS, SHRINKAGE, Penalized, Request, shrunk
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,8 +9,9 @@ from typing import Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.formula.special.splines.knot_sample import sample_knots
-from stannite.formula.special.splines.penalized import SHRINKAGE, Floats, Penalized, Request, shrunk
+from stannite.formula.special.splines.penalized import SHRINKAGE, Penalized, Request, shrunk
 
 _MAX_KNOTS: Final = 2000
 _DEFAULT_WIGGLY_FUNCTIONS: Final = (8, 27, 100)  # in one, two, and more dimensions
