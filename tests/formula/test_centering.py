@@ -154,6 +154,12 @@ def test_in_doubt_the_effects_are_not_centered(formula, options):
     assert not is_centered(formula, SLOPES, **options)
 
 
+def test_a_strong_slope_goes_first_unless_it_is_much_like_the_intercept():
+    far = simulated(4, 200, sd=0).eval("x = x + 5").eval("y = y + 2 * x * g")
+    assert "L_1[{2, 1}]" in st.make_stancode("y ~ (x | g)", SLOPES)
+    assert "diag_pre_multiply(sd_1, L_1)" in st.make_stancode("y ~ (x | g)", far)
+
+
 def test_saved_and_pooled_models_keep_the_meaning_of_their_parameters():
     first, other = build("y ~ (x | g)", SLOPES), SLOPES.assign(y=SLOPES.u)
     assert build("y ~ (x | g)", other).stancode != first.stancode

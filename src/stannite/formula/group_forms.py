@@ -11,7 +11,7 @@ from stannite.formula.components import Context
 from stannite.formula.group_blocks import GroupBlock
 from stannite.formula.group_effects import MOST_CENTERED
 from stannite.formula.information import RowInformation
-from stannite.formula.least_squares import level_products
+from stannite.formula.least_squares import Floats, level_products
 from stannite.formula.predictors import Predictor
 from stannite.formula.recipes import Recipe
 from stannite.formula.stan_text import names_in
@@ -23,6 +23,8 @@ _LEAST_GAIN: Final = 0.25
 _RIDGE: Final = 1e-6
 # Effects whose signals lie between the same two of these keep their order, and so the program its text.
 _SIGNAL_GRADES: Final = (4, 16)
+# Where columns are more alike than this, as an intercept and an age are, a weak effect does worse after a strong one.
+_MOST_CORRELATION: Final = 0.93
 
 
 def center_where_informed(
@@ -73,5 +75,11 @@ def _assess(block: GroupBlock, of_rows: Callable[[Context], RowInformation]) -> 
             signals[places] = of_rows(part.context).signals(part)
     if not (gain > _LEAST_GAIN and np.isfinite(information).all()):
         return None
-    order = np.argsort(-np.digitize(signals, _SIGNAL_GRADES), kind="stable")
+    grades = np.digitize(signals, _SIGNAL_GRADES) * (not _is_collinear(information.sum(axis=0)))
+    order = np.argsort(-grades, kind="stable")
     return {"information": information * (1 + _RIDGE * np.eye(size) * (size > 1)), "order": order.tolist()}
+
+
+def _is_collinear(products: Floats) -> bool:
+    sizes = np.sqrt(np.diagonal(products))
+    return bool((np.abs(np.triu(products, k=1)) > _MOST_CORRELATION * np.outer(sizes, sizes)).any())
