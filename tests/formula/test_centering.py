@@ -132,6 +132,8 @@ def test_the_estimate_is_near_fishers_information(formula, family, slope, fisher
     [
         ("y ~ (1 | g)", {"sample_prior": "only"}),
         ("y ~ (1 | g)", {"prior": st.prior("constant(100)", class_="sigma")}),
+        ("y ~ (1 | g)", {"prior": st.prior("normal(0, 5)", class_="sigma", lb=100)}),
+        ("y ~ x + (1 | g)", {"prior": st.prior("constant(0)", class_="b")}),
         ("y ~ (1 | g)", {"prior": st.prior("target += normal_lpdf(sum(z_1) | 0, 0.01)", check=False)}),
         ("y ~ (1 | g)", {"stanvars": st.stanvar(scode="real first = z_1[1];", block="genquant")}),
         ("y ~ (1 | g)", {"stanvars": st.stanvar(1.0, "root_1")}),

@@ -51,7 +51,8 @@ def _may_overrule_data(recipe: Recipe) -> bool:
     return (
         recipe.sample_prior == "only"
         or any(one.block == "likelihood" for one in recipe.stanvars)
-        or not constants <= {"Intercept", "b", "sd"}
+        or not constants <= {"Intercept", "sd"}
+        or any(one.class_ == "sigma" and one.lb for one in recipe.prior)
     )
 
 
