@@ -118,6 +118,7 @@ def rank_information(mean):
         ("dispersed ~ x + (1 | g)", "negbinomial", 0.2, lambda mean: 1 / (2 + np.exp(-mean))),
         ("hit ~ x + (1 | g)", "bernoulli", 0.5, chance_variance),
         ("hit ~ x + (1 | g)", "bernoulli", 10, chance_variance),
+        ("hit ~ x + (1 | g)", st.family("categorical", refcat="1"), 2, chance_variance),
         ("rank ~ x + (1 | g)", "cumulative", 5, rank_information),
     ],
 )
@@ -144,6 +145,7 @@ def test_the_estimate_is_near_fishers_information(formula, family, slope, fisher
         ("y ~ (1 | mm(g, h))", {}),
         ("y ~ (1 | gr(g, dist = 'student'))", {}),
         ("y | trunc(lb = -99) ~ (1 | g)", {}),
+        ("y ~ I(1e200 * x) + (1 | g)", {}),
         ("I(0 * y) ~ (1 | g)", {}),
         ("I(u > 2.2) ~ (1 | g:h:rank)", {"family": "bernoulli"}),
         ("count ~ (1 | g)", {"family": st.family("poisson", link="identity")}),

@@ -1,6 +1,7 @@
 """Which blocks of group effects are centered. Where in doubt, they stay non-centered."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, Final
 
@@ -36,7 +37,9 @@ def center_where_informed(
 
     def choose(block: GroupBlock) -> dict[str, Any] | None:
         is_free = named.isdisjoint(own_names(block.number)) and not _may_overrule_data(recipe)
-        return _assess(block, of_rows) if is_free and _is_ordinary(block) else None
+        with suppress(FloatingPointError, np.linalg.LinAlgError), np.errstate(over="raise", invalid="raise"):
+            return _assess(block, of_rows) if is_free and _is_ordinary(block) else None
+        return None  # the numbers are too vast to square
 
     for block in blocks:
         # Draws of `z` mean something only with these very numbers, so saved and pooled fits keep them.

@@ -16,6 +16,7 @@ from stannite.formula.group_effects import GroupEffects
 from stannite.formula.least_squares import FEWEST_DEGREES_OF_FREEDOM, LeastSquares
 from stannite.formula.predictors import Predictor
 from stannite.formula.responses import Evidence, Likelihood
+from stannite.formula.responses.records import Layout
 
 Codes = NDArray[np.integer[Any]]
 
@@ -41,14 +42,17 @@ class RowInformation:
         self._predictor, self._likelihood = predictor, likelihood
         self._rows, self._link = likelihood.context.rows, predictor.plan.link.name
         self._evidence, self._response = likelihood.family.evidence, likelihood.observed(self._rows)
-        self._is_mean = predictor.scope.dpar == "mu"
+        self._dpar = predictor.scope.dpar
+        if likelihood.family.layout is Layout.UNORDERED and self._evidence and self._dpar:
+            # Given the other categories' means, that of one is a log odds.
+            self._dpar, self._response = "mu", self._response == likelihood.category_of(self._dpar)
 
     def given(self, levels: Codes) -> Floats | None:
         """For each row, near the effects of these levels. `None` if there is no telling."""
         if not self._is_understood:
             return None
         link = self._link
-        match self._evidence, self._predictor.scope.dpar, link:
+        match self._evidence, self._dpar, link:
             case Evidence.RESIDUALS, "mu", _:
                 return self._of_residuals()
             case Evidence.RESIDUALS, "sigma", "log" if "se" not in self._likelihood.left.additions:
@@ -73,7 +77,7 @@ class RowInformation:
 
     def signals(self, term: GroupEffects) -> Floats | float:
         """How far each of its effects stands out from noise, for which this is about 1."""
-        return self._least_squares.fitted.signals.get(term, 1.0) if self._is_mean else 1.0
+        return self._least_squares.fitted.signals.get(term, 1.0) if self._dpar == "mu" else 1.0
 
     @cached_property
     def _is_understood(self) -> bool:

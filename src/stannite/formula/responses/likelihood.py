@@ -14,7 +14,7 @@ from stannite.formula.components import Code, Component, Context, Datum, Drawn, 
 from stannite.formula.outputs import Output
 from stannite.formula.responses import statements
 from stannite.formula.responses.additions import LeftSide
-from stannite.formula.responses.dpars import Dpars
+from stannite.formula.responses.dpars import Dpars, category_suffixes
 from stannite.formula.responses.laws import Law, Mixed, UnavailableError
 from stannite.formula.responses.links import Value
 from stannite.formula.responses.missing import Unknowns
@@ -115,6 +115,12 @@ class Likelihood(Component):
         """A hurdle is the category 0."""
         first = int(self.family.support.lower) if self.family.layout is Layout.ORDERED else 1
         return range(first, first + len(self.categories))
+
+    def category_of(self, mean: str) -> int:
+        """The number of the unordered category that has this mean."""
+        return self.category_numbers[
+            category_suffixes(self.family, self._outcome).index(mean.removeprefix("mu"))
+        ]
 
     @property
     def is_discrete(self) -> bool:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from stannite.formula.responses.catalogue.common import PHI, SIGMA
-from stannite.formula.responses.records import Family, Layout
+from stannite.formula.responses.records import Evidence, Family, Layout
 from stannite.formula.responses.supports import COUNT, POSITIVE_COUNT, PROPORTION
 from stannite.formula.responses.templates import Templates
 
@@ -19,6 +19,7 @@ CATEGORIES: Final = (
             "categorical_logit_lpmf({y} | {mu})", draw="categorical_logit_rng({mu})", mean="softmax({mu})"
         ),
         layout=Layout.UNORDERED,
+        evidence=Evidence.SUCCESSES,
     ),
     Family(
         "multinomial",
