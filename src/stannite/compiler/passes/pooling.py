@@ -74,8 +74,8 @@ def fill_with_pairs(pairs: Array, pooled: Pooled, classes: Buffer, first: Buffer
     def class_means(name: str, term: Callable[[Expr, Expr], Expr]) -> Array:
         """Of a term in the column's value and the number of its pair."""
         means = builder.array([size // 2], name=name)
-        with builder.loop(size // 2) as pair:
-            means[pair] = 0.0
+        with builder.loop(size // 2) as each:
+            means[each] = 0.0
         with builder.loop(*classes.shape) as row:
             pair = load(classes, [row])
             means.add_at(pair, term(load(column, [row]), pair) / load(counts, [2 * pair]))
