@@ -23,7 +23,7 @@ PLANS = {
     "logistic": (1000, ("defaults", "best")),
     "negbin": (1000, ("defaults, estimated", "best, estimated")),
     "irt": (1000, ("defaults, estimated", "best")),
-    "gp": (200, ("best, estimated",)),
+    "gp": (200, ("best",)),
     "matmul": (200, ("defaults",)),
 }
 _MOST_OF_A_VARIABLE = 300  # elements that are diagnosed
@@ -46,7 +46,7 @@ def one_fit(name, run, options):
             data, device=options.device, precision="double", seed=options.seed, progress=False,
             metric="diag_e" if run == "diagonal" else None, iter_warmup=iterations, iter_sampling=iterations,
         )  # fmt: skip
-        report |= {"ended": time.time(), "setup": fit.info.seconds["compilation"]}
+        report |= {"ended": time.time(), "phases": fit.info.seconds}
         report |= {"steps": fit.info.gradient_evaluations // 4, "divergences": fit.info.divergences}
         draws = [fit.variable(each.name) for each in model._program.parameters]
     tables = [np.reshape(each, (*np.shape(each)[:2], -1)) for each in draws]
@@ -62,10 +62,13 @@ def compare(name, options):
         return timing.cold(__file__, name, "--one-fit", run, *flags, device=options.device)
 
     def show(label, report):
-        setup, rate = f"{report['setup']:.1f}" if "setup" in report else "", report["ess"] / report["seconds"]
+        phases = ", ".join(
+            f"{phase} {each:.1f}" for phase, each in report.get("phases", {}).items() if each > 0.05
+        )
+        rate = report["ess"] / report["seconds"]
         print(
-            f"| {name} | {label} | {report['seconds']:.1f} | {setup} | {report.get('steps', '')} "
-            f"| {report.get('divergences', '')} | {report['ess']:.0f} | {rate:.3g} "
+            f"| {name} | {label} | {report['seconds']:.1f} | {phases} | {report.get('steps', '')} "
+            f"| {report.get('divergences', '')} | {report['ess']:.0f} | {rate:.1f} "
             f"| {ours['ess'] / ours['seconds'] / rate:.1f} |",
             flush=True,
         )
@@ -100,7 +103,7 @@ if __name__ == "__main__":
         print(json.dumps(one_fit(*options.names, options.one_fit, options)))
         raise SystemExit
     print(
-        "| workload | run | seconds | set-up | steps | divergences | smallest bulk ESS | a second | ours to it |"
+        "| workload | run | seconds | of which | steps | divergences | smallest bulk ESS | a second | ours to it |"
     )
     for name in options.names:
         compare(name, options)

@@ -81,7 +81,11 @@ VARIANTS = {
     "gp": [gp],
     "matmul": [matmul],
 }
-BEST = {"logistic": lambda: NUTS(logistic, dense_mass=True), "irt": lambda: NUTS(irt_by_item)}
+BEST = {
+    "logistic": lambda: NUTS(logistic, dense_mass=True),
+    "gp": lambda: NUTS(gp, dense_mass=True),
+    "irt": lambda: NUTS(irt_by_item),
+}
 
 
 def _irt_tables(data):
