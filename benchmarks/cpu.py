@@ -9,6 +9,8 @@ import sys
 import tempfile
 import time
 import timeit
+import warnings
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -64,15 +66,14 @@ def gradients(names, cmdstan, folder):
     print(f"| ms on one core, and its ratio | stannite | {' | '.join(['CmdStan'] * bool(cmdstan) + peers)} |")
     for name in names:
         data_file = cmdstan_peer.write_json(folder / "data.json", workloads.make(name)[0])
-        theirs = []
+        sides = [partial(on_cores, 1, task, name, data_file) for task in ("each", *peers)]
         if cmdstan:
             program = Path(shutil.copy2(workloads.program(name), folder))
             executable, _ = cmdstan_peer.build(cmdstan, program, "STANCFLAGS=--O1")
-            theirs.append(
-                cmdstan_peer.gradient_seconds(executable, data_file, *(1, 2) if name == "gp" else (3, 4))
-            )
-        theirs += [on_cores(1, peer, name, data_file) for peer in peers]
-        ours = on_cores(1, "each", name)
+            length = (1, 2) if name == "gp" else (3, 4)
+            sides.insert(1, partial(cmdstan_peer.gradient_seconds, executable, data_file, *length))
+        # A shared machine has slow spells, so the sides take turns, and each has its best of three.
+        ours, *theirs = np.min([[side() for side in sides] for _ in range(3)], axis=0)
         listed = " | ".join(f"{each * 1e3:.1f} ({each / ours:.1f})" for each in theirs)
         print(f"| {name} | {ours * 1e3:.2f} | {listed} |", flush=True)
 
@@ -112,6 +113,7 @@ def first_fit(cmdstan, folder):
 
 
 def one_fit(to):
+    warnings.simplefilter("ignore", st.StanniteWarning)
     length = {"warmup": 1, "iter": 2} if to == "draw" else {}
     fit = st.brm(FORMULA, SEIZURES, family="poisson", device="cpu", seed=1, progress=False, **length)
     print(fit if to == "summary" else "")
