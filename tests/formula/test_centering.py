@@ -66,7 +66,8 @@ class Effects:
     ("formula", "family", "text"),
     [
         ("count ~ x + (1 | g) + (0 + x | h)", "poisson", "stretch_2"),
-        ("y ~ x + (1 + u + x | g)", "gaussian", "L_1[{3, 1, 2}]))[{2, 3, 1}]"),
+        ("y ~ x + (1 + u + x | g)", "gaussian", "L_1[{3, 1, 2}])[{2, 3, 1}]"),
+        ("y ~ x + (u + x - 1 | g)", "gaussian", "L_1[{2, 1}]"),
         ("hit ~ x + (1 + x || g)", "bernoulli", "diag_matrix(sd_1)"),
         (
             st.bf("y ~ (1 | p | g)", "sigma ~ (1 | p | g)", "nu ~ (1 | p | g)"),
@@ -94,6 +95,26 @@ def test_the_parameters_keep_a_unit_scale_at_any_sd(log_sd):
     points = np.column_stack([np.full((9, 2), log_sd), np.full(9, 0.7), np.eye(9, 8)])
     gradients = target.log_density_gradient(points)[1][:, 3:]
     assert_allclose(gradients[8] - gradients[:8], np.eye(8), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("terms", "far_out"),
+    [
+        ("u + x - 1", [60, 20, 0.3]),
+        ("u + x - 1", [20, 60, 2]),
+        ("u + x - 1", [0, 0, 18]),
+        ("1 + u + x", [9, 45, 30, 17, 1, -1]),
+    ],
+)
+def test_the_density_is_smooth_wherever_warm_up_may_fling_a_chain(terms, far_out):
+    """`far_out` are the logs of the sds, and then the correlations on the unconstrained scale."""
+    model = build(f"y | se(2) ~ 0 + ({terms} | g)", SLOPES)
+    target = st.Model(code=model.stancode).bind(model.standata, device="cpu")
+    rng = np.random.default_rng(0)
+    point = np.concatenate([far_out, rng.normal(size=target.dim - len(far_out))])
+    move = 1e-6 * rng.normal(size=target.dim)
+    (behind, _, ahead), gradients = target.log_density_gradient(point + np.outer([-1, 0, 1], move))
+    assert ahead - behind == pytest.approx(2 * gradients[1] @ move, rel=0.01)
 
 
 def chance_variance(mean):
@@ -184,8 +205,8 @@ def test_well_informed_levels_mix_quickly_at_any_sd(sd):
 
 
 def test_centered_terms_stay_on_the_device(opencl_device):
-    model = build("count ~ x + (1 + x | g) + (1 | h)", simulated(30, 40, sd=0, slope_sd=0.7), "poisson")
-    assert "cholesky_decompose" in model.stancode
+    model = build("count ~ x + (1 + u + x | g) + (1 | h)", simulated(30, 40, sd=0, slope_sd=0.7), "poisson")
+    assert "effect_triangle" in model.stancode
     cpu, device = (
         st.Model(code=model.stancode).bind(model.standata, device=one) for one in ("cpu", opencl_device)
     )

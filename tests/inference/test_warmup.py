@@ -178,3 +178,15 @@ def test_a_flat_posterior_is_called_improper(device, metric):
 def test_a_spike_is_called_discontinuous():
     with pytest.raises(st.SamplingError, match="no step is small enough"):
         run('parameters { real x; } model { if (x != 0) reject("off the spike"); }', init_radius=0)
+
+
+def test_a_chain_comes_back_from_far_up_a_steep_straight_slope():
+    """The mean of the square of `sigma` is that of an inverse gamma with shape 199.5 and scale 200."""
+    code = """
+    parameters { real<lower=0> sigma; vector[9] x; }
+    model { target += -400 * log(sigma) - 200 / square(sigma); x ~ std_normal(); }
+    """
+    fit = st.Model(code=code).sample(
+        inits={"sigma": 1e100}, iter_warmup=400, seed=1, device="cpu", progress=False
+    )
+    assert np.mean(fit.variable("sigma") ** 2) == pytest.approx(200 / 198.5, abs=0.01)

@@ -4,6 +4,9 @@ Given the standard deviation, an effect `r` whose rows have the information `i` 
 `1 / sd^2 + i`. The parameter is `z = r * sqrt(1 / sd^2 + i)`, whose posterior scale is then about 1 at any `sd`.
 That is the non-centered `r / sd` where `sd` is small, and the centered `r`, but for a constant, where it is large.
 The map is exact whatever `i` is.
+
+Early warm-up can fling a centered `sd` to 1e40, where the factor of several effects is noise and a chain never
+leaves. So that factor stops growing far beyond any real posterior, and the non-centered form's steep wall returns.
 """
 
 from collections.abc import Sequence
@@ -20,10 +23,11 @@ if TYPE_CHECKING:
     from stannite.formula.group_blocks import GroupBlock
 
 _STRETCH: Final = """
-// the lower triangle C for which C' * C = I + root' * info * root
+// the lower triangle C for which C' * C = I + root' * info * root, up to a size at which digits would be lost
 matrix effect_stretch(matrix root, matrix info) {
   int K = rows(root);
-  matrix[K, K] P = add_diag(quad_form(info, root), 1);
+  matrix[K, K] A = quad_form(info, root);
+  matrix[K, K] P = add_diag(A * inv(1 + 1e-9 * trace(A)), 1);
   matrix[K, K] C = rep_matrix(0, K, K);
   for (done in 0:(K - 1)) {
     int k = K - done;
@@ -36,12 +40,29 @@ matrix effect_stretch(matrix root, matrix info) {
   return C;
 }
 """
+# By Gram and Schmidt, since Cholesky's method on `root * root'` gives noise where a correlation is nearly 1.
+_TRIANGLE: Final = """
+// the lower triangle F for which F * F' = root * root'
+matrix effect_triangle(matrix root) {
+  int K = rows(root);
+  matrix[K, K] rest = root;
+  matrix[K, K] F = rep_matrix(0, K, K);
+  for (k in 1:K) {
+    F[k, k] = sqrt(dot_self(rest[k]));
+    for (i in (k + 1):K) {
+      F[i, k] = dot_product(rest[i], rest[k]) / F[k, k];
+      rest[i] -= F[i, k] / F[k, k] * rest[k];
+    }
+  }
+  return F;
+}
+"""
 _STEMS: Final = ("z", "info", "stretch", "root", "standard", "log_density_z", "j")
 
 
 def own_names(number: int) -> set[str]:
     """What the text for a block declares, or gives another meaning."""
-    return {"effect_stretch", *(f"{stem}_{number}" for stem in _STEMS)}
+    return {"effect_stretch", "effect_triangle", *(f"{stem}_{number}" for stem in _STEMS)}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -90,7 +111,9 @@ class Centering:
             there, back = (
                 ", ".join(str(place + 1) for place in one) for one in (self.order, np.argsort(self.order))
             )
-            factor = f"cholesky_decompose(tcrossprod({factor}[{{{there}}}]))[{{{back}}}]"
+            # The correlation matrix of two effects is the same in either order.
+            ordered = factor if self.block.size == 2 else f"effect_triangle({factor}[{{{there}}}])"
+            factor = f"{ordered}[{{{back}}}]"
         return f"diag_pre_multiply({sd}, {factor})"
 
     def _several(self) -> Code:
@@ -104,7 +127,7 @@ class Centering:
             f"{log_density} += std_normal_lpdf({standard}) - sum(log(diagonal({stretch})));",
         ]
         return Code(
-            functions=[_STRETCH],
+            functions=[_STRETCH, *[_TRIANGLE] * ("effect_triangle" in self._root())],
             transformed_parameters=[
                 commented(f"matrix[{size}, {size}] {root} = {self._root()};", "of the effects' covariance"),
                 self._declared(r),

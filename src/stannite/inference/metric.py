@@ -100,9 +100,10 @@ def _scale_from_gradients(state: State, index: Expr, estimator: Expr) -> Expr:
     scale = state.vectors[index, Column.SCALE]
     position_squares = state.vectors[index, estimator + Column.POSITION_SQUARES]
     gradient_squares = state.vectors[index, estimator + Column.GRADIENT_SQUARES]
-    # Far out in a transform's tail the slope is constant, and its reciprocal is the scale of the way back.
+    # Far out in a transform's tail the slope is constant. A steep one, as from N rows, ends in a curvature of about N;
+    # at a scale of only 1 / N, the way back would take thousands of draws.
     slope = fabs(state.vectors[index, estimator + Column.GRADIENT_MEANS])
-    on_straight = select(slope > 0, 1 / slope, scale)
+    on_straight = select(slope > 0, 1 / minimum(slope, sqrt(slope)), scale)
     estimate = select(gradient_squares > 0, sqrt(sqrt(position_squares / gradient_squares)), on_straight)
     return minimum(estimate, scale * _MOST_GROWTH)
 
