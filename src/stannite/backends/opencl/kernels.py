@@ -35,9 +35,7 @@ from stannite.ir.stmt import (
     may_not_end,
 )
 
-PADDING: Final = (
-    8  # between the parts of one sum and the next in local memory, so that they fall in different banks
-)
+PADDING: Final = 8  # between the parts of two sums in local memory, so that they fall in different banks
 _MOST_IN_A_NAME: Final = 12
 _MOST_ARGUMENT_BYTES: Final = 640  # only 1,024 are certain to fit, and pointers and sizes take some
 
@@ -110,7 +108,7 @@ p[0] = total;
 
 class Written(NamedTuple):
     common: str  # the source that precedes the kernels
-    steps: list[dict[str, Any]]  # in order: kernels with their source, dense routines, and stages on the host
+    steps: list[dict[str, Any]]  # in order: kernels with their bodies, dense routines, and stages on the host
     forms: dict[str, Real]  # of each state buffer of reals
 
 

@@ -17,13 +17,7 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Apply, Expr, maximum, minimum
 from stannite.ir.program import Plan, Program
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.stmt import (
-    Block,
-    Dense,
-    For,
-    Stmt,
-    is_team,
-)
+from stannite.ir.stmt import Block, Dense, For, Stmt, is_team
 from stannite.language.types import MATRIX
 from stannite.library.values import copy, each, in_memory
 

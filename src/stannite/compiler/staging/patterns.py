@@ -9,11 +9,7 @@ from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.staging.chunks import sums_of
 from stannite.compiler.staging.frame import SharedData
 from stannite.ir.buffer import Buffer
-from stannite.ir.expr import (
-    REAL,
-    Index,
-    Var,
-)
+from stannite.ir.expr import REAL, Index, Var
 from stannite.ir.stmt import Accumulate, For, If, Stmt
 
 

@@ -22,15 +22,7 @@ from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.compiler.staging.spills import CHEAP, Spills
 from stannite.ir.buffer import Buffer, load, product, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import (
-    REAL,
-    Apply,
-    Expr,
-    Index,
-    maximum,
-    minimum,
-    nodes,
-)
+from stannite.ir.expr import REAL, Apply, Expr, Index, maximum, minimum, nodes
 from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Block, For

@@ -8,19 +8,7 @@ from typing import Final
 from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.staging.patterns import Entry, Pattern, counts_of
 from stannite.ir.buffer import Buffer, load
-from stannite.ir.expr import (
-    MUL,
-    NEG,
-    REAL,
-    Apply,
-    Expr,
-    Index,
-    Var,
-    is_op,
-    nodes,
-    real,
-    wrap,
-)
+from stannite.ir.expr import MUL, NEG, REAL, Apply, Expr, Index, Var, is_op, nodes, real, wrap
 from stannite.ir.rewrite import clone
 from stannite.ir.stmt import Alloc, Block, For, If, Stmt, Store
 
