@@ -39,6 +39,7 @@ if __name__ == "__main__":
     install("stanli", "stanli")
     cmdstan = ["--cmdstan", options.cmdstan] if options.cmdstan else []
     run("cpu.py", *cmdstan)
+    run("repeats.py")
     run("rows.py", "rows.png", "--device", "gpu" if gpu else "cpu", *cmdstan)
     if gpu:
         for script in ("placement.py", "precision.py"):
