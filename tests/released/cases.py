@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import stannite as st
+from stannite.sampling.assembly import how_to_go_on
 
 HERE = Path(__file__).parent
 CODE = """
@@ -106,6 +107,8 @@ def write(folder):
         model.sample(DATA, checkpoint=folder / "stan-in-warmup", **stopped)
     with pytest.MonkeyPatch.context() as patch:
         run_out_of_time_at(patch, 175)
+        # The fit's warning names the folder, and a kept file should name no machine's.
+        patch.setattr("stannite.sampling.assembly.how_to_go_on", lambda path: how_to_go_on(Path(path.name)))
         patch.setattr("stannite.sampling.checkpoints.SHORTEST_INTERVAL", 0.001)  # as a long run saves
         model.sample(DATA, checkpoint=folder / "stan-in-sampling", **stopped).save(folder / "partial.nc")
     st.brm(data=table(), iter=170, checkpoint=folder / "formula-finished", **LINE).save(folder / "line.nc")

@@ -75,7 +75,7 @@ def deliver(run: Callable[[], "st.Fit"], output: Path | None) -> None:
             # After a signal has stopped the run, the next one is the second, and has its usual effect.
             with nullcontext() if alerts.was_interrupted(result) else stop.catching_signals():
                 _save(result, output)
-            is_hurried = alerts.was_interrupted(result) or stop.is_due()
+            is_hurried = alerts.was_interrupted(result) or stop.signal is not None
     finally:
         if is_hurried:
             alerts.warn_without_checks(
