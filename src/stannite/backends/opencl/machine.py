@@ -52,6 +52,7 @@ class DeviceMachine(DeviceState):
         self.kept: list[Any] = []  # what launches refer to
         with driver.driver_errors(model.device, "setting up"):
             super().__init__(model, chains, lengths, forms)
+            self.builds = {program: program.built(self.places) for program in programs}
             self.steps = list(self._steps(programs))
 
     def _steps(self, programs: Sequence[DeviceProgram]) -> Iterator[Callable[[int], None]]:
@@ -72,7 +73,7 @@ class DeviceMachine(DeviceState):
         if "dense" in step:
             yield from self._dense_launches(program, step)
             return
-        built, arguments = program.built(self.places), Arguments(step, program.data, self.places)
+        built, arguments = self.builds[program], Arguments(step, program.data, self.places)
         shape = built.geometries[step["name"]]
         buffers = [
             (program.data.arenas if each.kind == "data" else self.arenas)[each.arena]
