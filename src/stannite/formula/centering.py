@@ -102,19 +102,23 @@ class Centering:
             model=[f"target += normal_lpdf({z} | 0, {stretch});"],
         )
 
-    def _root(self) -> str:
-        """Each effect is conditioned on those before it. On one whose sd is near 0, that would make a funnel."""
+    def _root(self) -> tuple[str, list[str]]:
+        """The expression, and the functions that it calls.
+
+        Each effect is conditioned on those before it. On one whose sd is near 0, that would make a funnel.
+        """
         sd, factor = self._names("sd", "L")
         if not self.block.correlated:
-            return f"diag_matrix({sd})"
+            return f"diag_matrix({sd})", []
+        functions = []
         if list(self.order) != sorted(self.order):
             there, back = (
                 ", ".join(str(place + 1) for place in one) for one in (self.order, np.argsort(self.order))
             )
-            # The correlation matrix of two effects is the same in either order.
-            ordered = factor if self.block.size == 2 else f"effect_triangle({factor}[{{{there}}}])"
-            factor = f"{ordered}[{{{back}}}]"
-        return f"diag_pre_multiply({sd}, {factor})"
+            if self.block.size > 2:  # the correlation matrix of two effects is the same in either order
+                factor, functions = f"effect_triangle({factor}[{{{there}}}])", [_TRIANGLE]
+            factor = f"{factor}[{{{back}}}]"
+        return f"diag_pre_multiply({sd}, {factor})", functions
 
     def _several(self) -> Code:
         z, info, stretch, root, standard, log_density, j = self._names(*_STEMS)
@@ -126,10 +130,11 @@ class Centering:
             f"{r}[{j}] = ({root} * {standard})';",
             f"{log_density} += std_normal_lpdf({standard}) - sum(log(diagonal({stretch})));",
         ]
+        value, functions = self._root()
         return Code(
-            functions=[_STRETCH, *[_TRIANGLE] * ("effect_triangle" in self._root())],
+            functions=[_STRETCH, *functions],
             transformed_parameters=[
-                commented(f"matrix[{size}, {size}] {root} = {self._root()};", "of the effects' covariance"),
+                commented(f"matrix[{size}, {size}] {root} = {value};", "of the effects' covariance"),
                 self._declared(r),
                 f"real {log_density} = 0;",
                 *block(f"for ({j} in 1:{count})", level),
