@@ -64,17 +64,16 @@ if (!failed) {work}
 if (failed) atomic_max(rejected, failed);
 }}"""
 # Every work-group goes round at least once: for each barrier that may be skipped, PoCL copies all that follows.
+# A `#pragma unroll` on these two loops makes rusticl abort, as it cannot parse the SPIR-V that results.
 _TEAMS: Final = """const int log_width = taken ? launch.shape[{case}][2] : 0, width = 1 << log_width;
 const int lane = item & (width - 1), teams = size >> log_width;
 long tasks = 0, base = max(group, 0) * teams;
 if (taken) {extent}
-#pragma unroll 1
 do {{
 const long task = base + (item >> log_width);
 int failed = {failed};
 if (task < tasks && !failed) {work}
 int log_parts = log_width;
-#pragma unroll 1
 do {{
 barrier(CLK_LOCAL_MEM_FENCE);
 if (log_parts > 0) add_up(scratch + (item - lane), size + {padding}, {sums}, lane, width, log_parts);
