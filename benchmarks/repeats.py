@@ -1,4 +1,4 @@
-"""A gradient on the CPU with repeated rows collapsed and without, and what looking for them costs."""
+"""A gradient on the CPU with repeated rows deduplicated and without, and what looking for them costs."""
 
 import argparse
 import time
@@ -45,11 +45,13 @@ def gradient_seconds(binding):
 def measure(formula, family, table):
     program = st.Model(code=st.make_stancode(formula, table, family=family))._program
     data = read_data(program, st.make_standata(formula, table, family=family))
-    collapsed, whole = (Binding(program, data, 0, lambda _: False, without) for without in ([], ["collapse"]))
-    candidates = collapsed._compiler.candidates(Job.GRADIENT).to_json()
-    looking = seconds(lambda: find_repeats(candidates, collapsed.arrays))
-    rows = sum(each.rows_left for each in collapsed.repeats(Job.GRADIENT)) or "all"
-    times = (gradient_seconds(whole), gradient_seconds(collapsed), looking)
+    deduplicated, whole = (
+        Binding(program, data, 0, lambda _: False, without) for without in ([], ["deduplicate"])
+    )
+    candidates = deduplicated._compiler.candidates(Job.GRADIENT).to_json()
+    looking = seconds(lambda: find_repeats(candidates, deduplicated.arrays))
+    rows = sum(each.rows_left for each in deduplicated.repeats(Job.GRADIENT)) or "all"
+    times = (gradient_seconds(whole), gradient_seconds(deduplicated), looking)
     print(f"| `{formula}` | {rows} | {' | '.join(f'{each * 1e3:.3g}' for each in times)} |", flush=True)
 
 
@@ -57,6 +59,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     table = survey(parser.parse_args().rows)
-    print("| ms of one core | rows left | every row | collapsed | finding them, once |")
+    print("| ms of one core | rows left | every row | deduplicated | finding them, once |")
     for model in MODELS:
         measure(*model, table)

@@ -151,7 +151,7 @@ def test_auto_takes_single_precision_only_where_it_pays_and_says_so(
     data = {name: np.tile(value.T, 25).T if np.ndim(value) else value for name, value in COUNTS.items()} | {
         "N": 25 * N
     }
-    data["X"] = RNG.normal(size=data["X"].shape)  # rows that repeat would be collapsed
+    data["X"] = RNG.normal(size=data["X"].shape)  # rows that repeat would be deduplicated
     target = GROUPED.bind(data)
     assert (target.device, target.precision) == (opencl_device, precision)
     assert [reason in str(each.message) for each in recwarn] == [True] * (reason is not None)

@@ -12,8 +12,8 @@ from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.loading import backend_for
 from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Job
-from stannite.compiler.facts import facts_of
 from stannite.compiler.lower.programs import lower_density
+from stannite.compiler.specialization import specialization_constants
 from stannite.data import read_data
 from stannite.errors import DataError, Source
 from stannite.ir.interpret import Failure, Interpreter
@@ -32,8 +32,8 @@ class Case:
     ) -> None:
         self.program = language.load(Source("the program", code), [])
         given = read_data(self.program, data or {})
-        facts = facts_of(self.program, given.integers)
-        self.compiler = Compiler(self.program, facts, without)
+        constants = specialization_constants(self.program, given.integers)
+        self.compiler = Compiler(self.program, constants, without)
         self.given = {**given.arrays, interface.SEED: np.zeros(1, np.int64)}
         self.plans: dict[bool, Plan] = {}
 

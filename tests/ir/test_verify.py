@@ -6,7 +6,7 @@ from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.expr import INT, ONE, REAL, TRUE, ZERO, Var, real, wrap
 from stannite.ir.program import Program
-from stannite.ir.stmt import Alloc, Call, Check, For, If, Let, Site, Store
+from stannite.ir.stmt import Alloc, Check, For, FunctionCall, If, Let, Site, Store
 from stannite.ir.verify import verify
 
 OUT = Buffer("out", REAL)
@@ -26,7 +26,7 @@ BROKEN = {
     "`rows` is written at a malformed index": (Alloc(ROWS), Store(ROWS, (real(0.0),), real(1.0))),
     "a branch has no truth value": (If(ONE, ()),),
     "a check reports more values than it shows": (Check(TRUE, Site("no room"), (ONE,)),),
-    "the call of f does not match a function": (Call("f", (), ()),),
+    "the call of f does not match a function": (FunctionCall("f", (), ()),),
 }
 
 

@@ -237,7 +237,7 @@ class _Scheduler:
                 return Branch(holds, self._nested(_Scope(), then)[0], self._nested(_Scope(), otherwise)[0])
             case ir.For() | ir.Repeat():
                 return self._loop(stmt)
-            case ir.Call(function, inputs, outputs):
+            case ir.FunctionCall(function, inputs, outputs):
                 arguments = tuple((each.root, self.atom(each.start)) for each in inputs + outputs)
                 return Call(function, arguments, stmt.external)
             case ir.Push(value):

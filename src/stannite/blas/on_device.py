@@ -11,7 +11,7 @@ import pyopencl as cl
 from stannite.backends.opencl import driver
 from stannite.backends.opencl.dense import DenseKernels, Matrix
 from stannite.blas.on_host import COLUMN_MAJOR, LOWER, TRANSPOSE
-from stannite.blas.providers import Array, Job, stored
+from stannite.blas.providers import Array, LoadedProduct, stored
 from stannite.errors import DeviceError
 
 _HOW_TO_GET: Final = {
@@ -47,12 +47,12 @@ class _OnDevice:
         with self._errors():
             self.queue = cl.CommandQueue(self.context)
 
-    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> Job:
+    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> LoadedProduct:
         with self._errors():
             c = self._zeros(len(a), b.shape[1]) if start is None else self._upload(start)
             return self._job(self._gemm(self._upload(a), self._upload(b), c, alpha, start is not None), c)
 
-    def syrk(self, x: Array) -> Job:
+    def syrk(self, x: Array) -> LoadedProduct:
         with self._errors():
             c = self._zeros(x.shape[1], x.shape[1])
             return self._job(self._syrk(self._upload(x.T), c), c)
@@ -87,7 +87,7 @@ class _OnDevice:
         cl.enqueue_copy(self.queue, matrix.buffer, values)
         return matrix._replace(transposed=transposed)
 
-    def _job(self, enqueue: Callable[[], None], c: Matrix) -> Job:
+    def _job(self, enqueue: Callable[[], None], c: Matrix) -> LoadedProduct:
         def run() -> None:
             with self._errors():
                 enqueue()
@@ -98,7 +98,7 @@ class _OnDevice:
                 cl.enqueue_copy(self.queue, result := np.empty(c.shape, self.real, order="F"), c.buffer)
             return result
 
-        return Job(run, fetch)
+        return LoadedProduct(run, fetch)
 
 
 class Kernels(_OnDevice):

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.blas.providers import Array, Job, stored
+from stannite.blas.providers import Array, LoadedProduct, stored
 from stannite.errors import DeviceError
 
 # The numbers of the C interface, which CLBlast shares.
@@ -79,20 +79,20 @@ class _OnHost:
         return np.zeros((rows, columns), self.real, order="F") if start is None else start
 
 
-def _keeping_the_last(compute: Callable[[], Array]) -> Job:
+def _keeping_the_last(compute: Callable[[], Array]) -> LoadedProduct:
     last: dict[str, Array] = {}
-    return Job(lambda: last.update(result=compute()), lambda: last["result"])
+    return LoadedProduct(lambda: last.update(result=compute()), lambda: last["result"])
 
 
 class Numpy(_OnHost):
-    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> Job:
+    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> LoadedProduct:
         def compute() -> Array:
             product = a @ b if alpha == 1 else alpha * (a @ b)
             return product if start is None else product + start
 
         return _keeping_the_last(compute)
 
-    def syrk(self, x: Array) -> Job:
+    def syrk(self, x: Array) -> LoadedProduct:
         return _keeping_the_last(lambda: x.T @ x)
 
 
@@ -102,12 +102,12 @@ class Fortran(_OnHost):
 
         return partial(getattr(scipy.linalg.blas, self.letter + name), overwrite_c=True)
 
-    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> Job:
+    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> LoadedProduct:
         c, beta = self.result(len(a), b.shape[1], start), float(start is not None)
         (a, a_turned), (b, b_turned) = stored(a), stored(b)
         return _keeping_the_last(partial(self._routine("gemm"), alpha, a, b, beta, c, a_turned, b_turned))
 
-    def syrk(self, x: Array) -> Job:
+    def syrk(self, x: Array) -> LoadedProduct:
         c, (a, turned) = self.result(x.shape[1], x.shape[1]), stored(x.T)
         return _keeping_the_last(partial(self._routine("syrk"), 1.0, a, 0.0, c, trans=turned, lower=True))
 
@@ -138,7 +138,7 @@ class CBlas(_OnHost):
 
     def _job(
         self, name: str, options: list[int], alpha: float, inputs: list[Array], beta: bool, c: Array
-    ) -> Job:
+    ) -> LoadedProduct:
         routine = self.library[self.prefix + self.letter + name]
         routine.restype = None
         operands = [argument for each in inputs for argument in (each.ctypes, len(each))]
@@ -151,15 +151,15 @@ class CBlas(_OnHost):
             c.ctypes,
             len(c),
         )
-        return Job(partial(routine, *arguments), lambda: c)
+        return LoadedProduct(partial(routine, *arguments), lambda: c)
 
-    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> Job:
+    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> LoadedProduct:
         c, terms = self.result(len(a), b.shape[1], start), len(b)
         (a, a_turned), (b, b_turned) = stored(a), stored(b)
         options = [TRANSPOSE[a_turned], TRANSPOSE[b_turned], *c.shape, terms]
         return self._job("gemm", options, alpha, [a, b], start is not None, c)
 
-    def syrk(self, x: Array) -> Job:
+    def syrk(self, x: Array) -> LoadedProduct:
         c, (a, turned) = self.result(x.shape[1], x.shape[1]), stored(x.T)
         return self._job("syrk", [LOWER, TRANSPOSE[turned], len(c), len(x)], 1.0, [a], False, c)
 
@@ -172,16 +172,16 @@ def _three_loops(llvm_type: str) -> Callable[[str], int]:
 
 
 class Naive(_OnHost):
-    def _job(self, a: Array, b: Array, alpha: float, start: Array | None, lower: bool) -> Job:
+    def _job(self, a: Array, b: Array, alpha: float, start: Array | None, lower: bool) -> LoadedProduct:
         count, pointer = ctypes.c_int64, ctypes.c_void_p
         signature = ctypes.CFUNCTYPE(None, *[count] * 4, self.scalar, *[pointer, count, count] * 2, pointer)
         product = signature(_three_loops("double" if self.letter == "d" else "float")("product"))
         c = self.result(len(a), b.shape[1], start)
         operands = [each for x in (a, b) for each in (x.ctypes, *(step // x.itemsize for step in x.strides))]
-        return Job(partial(product, *c.shape, len(b), lower, alpha, *operands, c.ctypes), lambda: c)
+        return LoadedProduct(partial(product, *c.shape, len(b), lower, alpha, *operands, c.ctypes), lambda: c)
 
-    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> Job:
+    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> LoadedProduct:
         return self._job(a, b, alpha, start, lower=False)
 
-    def syrk(self, x: Array) -> Job:
+    def syrk(self, x: Array) -> LoadedProduct:
         return self._job(x.T, x, 1.0, None, lower=True)

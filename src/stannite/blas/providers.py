@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-class Job(NamedTuple):
+class LoadedProduct(NamedTuple):
     """Operands that lie where the library wants them. `run` computes and waits; `fetch` brings the result back."""
 
     run: Callable[[], object]
@@ -19,10 +19,10 @@ class Provider(Protocol):
     processor: str
     device_name: str
 
-    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> Job:
+    def gemm(self, a: Array, b: Array, alpha: float, start: Array | None) -> LoadedProduct:
         """alpha a b + start. The operands are contiguous, in either order; `start` is column-major and spare."""
 
-    def syrk(self, x: Array) -> Job:
+    def syrk(self, x: Array) -> LoadedProduct:
         """At least the lower triangle of x'x."""
 
 

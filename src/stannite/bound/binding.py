@@ -11,11 +11,11 @@ from stannite.backends.cpu import offload
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.machine import Arrays, Backend, Loaded
 from stannite.compiler import interface
-from stannite.compiler.driver import Collapsed, Compiler, Job
-from stannite.compiler.facts import facts_of
+from stannite.compiler.driver import Compiler, Deduplicated, Job
 from stannite.compiler.outline import outline
 from stannite.compiler.placement.decision import Surveyed
 from stannite.compiler.repeats import Repeats, find_repeats
+from stannite.compiler.specialization import specialization_constants
 from stannite.data import Data
 from stannite.language import deep_recursion, tree, types
 
@@ -47,9 +47,9 @@ class Binding:
         """
         self._helper = helper
         self.program = program
-        facts = facts_of(program, data.integers)
-        self._compiler = Compiler(program, facts, without)
-        self._key = [[source.text for source in program.sources], facts, sorted(without)]
+        constants = specialization_constants(program, data.integers)
+        self._compiler = Compiler(program, constants, without)
+        self._key = [[source.text for source in program.sources], constants, sorted(without)]
         self._repeats: dict[Job, list[Repeats]] = {}
         self.arrays: Arrays = {**data.arrays, interface.SEED: np.array([seed], np.int64)}
         setup = self.load(Job.SETUP)
@@ -69,7 +69,7 @@ class Binding:
     def repeats(self, job: Job) -> list[Repeats]:
         """The loops of a job that run over the distinct rows only."""
         if job not in self._repeats:
-            wanted = job.is_gradient and "collapse" not in self._compiler.without
+            wanted = job.is_gradient and "deduplicate" not in self._compiler.without
             self._repeats[job] = self._find_repeats(job) if wanted else []
         return self._repeats[job]
 
@@ -80,7 +80,7 @@ class Binding:
         )
         return find_repeats(artifact.manifest["sets"], self.arrays)
 
-    def _version(self, job: Job) -> tuple[Collapsed, Arrays]:
+    def _version(self, job: Job) -> tuple[Deduplicated, Arrays]:
         """Which version of a job's code these data call for, and the arrays that it reads."""
         arrays = dict(self.arrays)
         for place, each in enumerate(self.repeats(job)):
@@ -88,10 +88,10 @@ class Binding:
         return tuple(each.key for each in self.repeats(job)), arrays
 
     def survey(self, job: Job) -> Surveyed:
-        collapsed, arrays = self._version(job)
+        deduplicated, arrays = self._version(job)
         artifact = cached(
-            [*self._key, job.value, collapsed, "survey"],
-            lambda: Artifact(self._compiler.survey(job, collapsed), b""),
+            [*self._key, job.value, deduplicated, "survey"],
+            lambda: Artifact(self._compiler.survey(job, deduplicated), b""),
         )
         return Surveyed(artifact.manifest, arrays, self.dim)
 
@@ -100,20 +100,20 @@ class Binding:
     ) -> Loaded:
         """`on_host` numbers the statements that placement keeps there. `profiled` lets each stage be timed."""
         backend = backend or CpuBackend()
-        collapsed, arrays = self._version(job)
+        deduplicated, arrays = self._version(job)
 
         def build() -> Artifact:
             plan = (
-                self._compiler.plan(job, collapsed)
+                self._compiler.plan(job, deduplicated)
                 if isinstance(backend, CpuBackend)
-                else self._compiler.device_plan(job, on_host, collapsed, narrow=backend.narrow)
+                else self._compiler.device_plan(job, on_host, deduplicated, narrow=backend.narrow)
             )
             with deep_recursion():
                 manifest, binary = backend.compile(plan, self.program.sources, profiled=profiled)
             return Artifact({**manifest, "outline": outline(plan)}, binary)
 
         artifact = cached(
-            [*self._key, job.value, collapsed, backend.identity, list(on_host), profiled], build
+            [*self._key, job.value, deduplicated, backend.identity, list(on_host), profiled], build
         )
         with offload.offered_to(self._helper):
             return backend.load(artifact, self.program.sources, arrays)

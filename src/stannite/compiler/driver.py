@@ -1,4 +1,4 @@
-"""Builds the plans of one Stan program, for one set of the facts that its code is specialized on."""
+"""Builds the plans of one Stan program, for one set of specialization constants."""
 
 from collections.abc import Collection, Mapping
 from enum import Enum
@@ -31,24 +31,24 @@ class Job(Enum):
         return self in (Job.GRADIENT, Job.GRADIENT_WITHOUT_JACOBIAN)
 
 
-Collapsed: TypeAlias = tuple[str, ...]  # the key of each of the `Repeats` that the data have
+Deduplicated: TypeAlias = tuple[str, ...]  # the key of each of the `Repeats` that the data have
 
 
 class Compiler:
     def __init__(
-        self, program: tree.Program, facts: Mapping[str, int], without: Collection[str] = ()
+        self, program: tree.Program, constants: Mapping[str, int], without: Collection[str] = ()
     ) -> None:
         """`without` names passes to leave out."""
         self.program = program
-        self.facts = facts
+        self.constants = constants
         self.without = without
         self._tidied: dict[Job, Program] = {}
         self._candidates: dict[Job, Candidates] = {}
-        self._optimized: dict[tuple[Job, Collapsed], Program] = {}
+        self._optimized: dict[tuple[Job, Deduplicated], Program] = {}
 
     @cached_property
     def _setup(self) -> Setup:
-        return lower_setup(self.program, self.facts)
+        return lower_setup(self.program, self.constants)
 
     def candidates(self, job: Job) -> Candidates:
         if job not in self._candidates:
@@ -56,29 +56,34 @@ class Compiler:
                 self._candidates[job] = Candidates(self._tidy(job))
         return self._candidates[job]
 
-    def survey(self, job: Job, collapsed: Collapsed = ()) -> dict[str, Any]:
+    def survey(self, job: Job, deduplicated: Deduplicated = ()) -> dict[str, Any]:
         with deep_recursion():
-            return survey(self._optimize(job, collapsed))
+            return survey(self._optimize(job, deduplicated))
 
-    def plan(self, job: Job, collapsed: Collapsed = ()) -> Plan:
+    def plan(self, job: Job, deduplicated: Deduplicated = ()) -> Plan:
         """For the CPU."""
         stage = plan_for_threads if job.is_gradient else plan_for_one_thread
         with deep_recursion():
-            return _verified(stage(self._optimize(job, collapsed)))
+            return _verified(stage(self._optimize(job, deduplicated)))
 
     def device_plan(
-        self, job: Job, on_host: Collection[int] = (), collapsed: Collapsed = (), *, narrow: bool = False
+        self,
+        job: Job,
+        on_host: Collection[int] = (),
+        deduplicated: Deduplicated = (),
+        *,
+        narrow: bool = False,
     ) -> Plan:
         with deep_recursion():
-            return _verified(plan_for_device(self._optimize(job, collapsed), on_host, narrow=narrow))
+            return _verified(plan_for_device(self._optimize(job, deduplicated), on_host, narrow=narrow))
 
-    def _optimize(self, job: Job, collapsed: Collapsed) -> Program:
+    def _optimize(self, job: Job, deduplicated: Deduplicated) -> Program:
         if not job.is_gradient:
             return self._tidy(job)
-        if (job, collapsed) not in self._optimized:
-            passes = pipeline.derivative(self.candidates(job).chosen(collapsed) if collapsed else {})
-            self._optimized[job, collapsed] = pipeline.run_passes(self._tidy(job), passes, self.without)
-        return self._optimized[job, collapsed]
+        if (job, deduplicated) not in self._optimized:
+            passes = pipeline.derivative(self.candidates(job).chosen(deduplicated) if deduplicated else {})
+            self._optimized[job, deduplicated] = pipeline.run_passes(self._tidy(job), passes, self.without)
+        return self._optimized[job, deduplicated]
 
     def _tidy(self, job: Job) -> Program:
         if job not in self._tidied:

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.backends.engine import LOG_DENSITY
-from stannite.compiler.passes.collapse import collapse
+from stannite.compiler.autodiff.gradient import differentiate
+from stannite.compiler.passes.deduplicate import deduplicate
 from stannite.compiler.passes.dependence import mark_parallel
-from stannite.compiler.passes.forward import forward
 from stannite.compiler.passes.fuse import fuse
 from stannite.compiler.passes.hoist import hoist
 from stannite.compiler.passes.pins import unpin
+from stannite.compiler.passes.propagate import propagate
 from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.rows import Rows
 from stannite.compiler.passes.sums import route_sums
 from stannite.compiler.passes.tangents import drop_tangents
-from stannite.compiler.reverse.gradient import differentiate
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
 from stannite.ir.verify import verify
@@ -47,7 +47,7 @@ def _on_prepare(name: str, change: Callable[[Block, Collection[str]], Block]) ->
     return Pass(name, lambda program: replace(program, prepare=change(program.prepare, program.exports)))
 
 
-TIDY: Final = tuple(map(_on_body, (forward, prune, mark_parallel, unpin)))
+TIDY: Final = tuple(map(_on_body, (propagate, prune, mark_parallel, unpin)))
 FUSE: Final = (_on_body(fuse), *TIDY)
 _ROUTE: Final = Pass("route_sums", _route_sums)
 _DROP_TANGENTS: Final = _on_body(drop_tangents)
@@ -59,7 +59,7 @@ CONSTRAIN: Final = (_DROP_TANGENTS, *TIDY, _hoist("constrain"), *FUSE)
 ONCE: Final = (
     _DROP_TANGENTS,
     _on_prepare("drop_tangents", lambda block, _: drop_tangents(block)),
-    _on_prepare("forward", lambda block, _: forward(block)),
+    _on_prepare("propagate", lambda block, _: propagate(block)),
     _on_prepare("prune", prune),
     *TIDY[:2],
 )
@@ -67,8 +67,10 @@ ONCE: Final = (
 
 def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
     """What follows `DENSITY`, once the data have shown in which loops rows repeat."""
-    collapsing = [Pass("collapse", lambda program: collapse(program, repeating))] if repeating else []
-    return (*collapsing, Pass("differentiate", differentiate), _DROP_TANGENTS, *TIDY, *FUSE)
+    deduplicating = (
+        [Pass("deduplicate", lambda program: deduplicate(program, repeating))] if repeating else []
+    )
+    return (*deduplicating, Pass("differentiate", differentiate), _DROP_TANGENTS, *TIDY, *FUSE)
 
 
 def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str] = ()) -> Program:

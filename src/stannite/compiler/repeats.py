@@ -1,7 +1,7 @@
-"""Decides from the data which loops `passes/collapse.py` is to collapse, and supplies the arrays for it.
+"""Decides from the data which loops `passes/deduplicate.py` is to deduplicate, and supplies the arrays for it.
 
 The compiler says what must be compared as a *key*: text that the cache can hold, for data of any size. The same text
-then picks the version of the code, so rows can only be collapsed by the comparison that their loops asked for.
+then picks the version of the code, so rows can only be deduplicated by the comparison that their loops asked for.
 """
 
 import json
@@ -29,7 +29,7 @@ _MOST_TERMS: Final = 4  # of a size
 
 
 class Candidates:
-    """The sets of loops that could be collapsed, each with its ways by their keys."""
+    """The sets of loops that could be deduplicated, each with its ways by their keys."""
 
     def __init__(self, program: Program) -> None:
         keyed = ({_key(way, program.exports): way for way in ways} for ways in find_rows(program))
@@ -53,7 +53,7 @@ def _key(way: Rows, computed: Collection[str]) -> str | None:
     columns = [
         [buffer.name, [*map(encode, buffer.shape)], axis, digits] for (buffer, axis), digits in way.columns
     ]
-    return json.dumps([encode(rows), 2 if way.pooled else 1, sorted(columns, key=str)])
+    return json.dumps([encode(rows), 2 if way.summarized else 1, sorted(columns, key=str)])
 
 
 def _is_encoded_exactly(size: Expr, computed: Collection[str]) -> bool:
@@ -96,7 +96,7 @@ class Repeats(NamedTuple):
 
 
 def find_repeats(candidates: Sequence[Mapping[str, list[str]]], arrays: Arrays) -> list[Repeats]:
-    """Each set of loops is collapsed in the first of its ways that pays."""
+    """Each set of loops is deduplicated in the first of its ways that pays."""
     tried = ((_repeats(key, lines, arrays) for key, lines in ways.items()) for ways in candidates)
     return [first for ways in tried if (first := next(filter(None, ways), None))]
 

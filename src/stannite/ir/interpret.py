@@ -14,11 +14,11 @@ from stannite.ir.program import Function, Program
 from stannite.ir.stmt import (
     Accumulate,
     Alloc,
-    Call,
     Check,
     Dense,
     Emit,
     For,
+    FunctionCall,
     If,
     Let,
     Pop,
@@ -132,7 +132,7 @@ class Interpreter:
                 self.run(body)
                 while self.evaluate(again):
                     self.run(body)
-            case Call():
+            case FunctionCall():
                 self._call(stmt)
             case Dense():
                 self._dense(stmt)
@@ -141,7 +141,7 @@ class Interpreter:
             case Pop(var):
                 self.values[var] = self.tape.pop()
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: FunctionCall) -> None:
         function = self.functions[call.function]
         passed = [self._array(each.root)[self.evaluate(each.start) :] for each in call.inputs + call.outputs]
         caller = self.values, self.memory

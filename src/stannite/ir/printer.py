@@ -8,11 +8,11 @@ from stannite.ir.expr import Apply, Const, Expr, Var, nodes
 from stannite.ir.stmt import (
     Accumulate,
     Alloc,
-    Call,
     Check,
     Dense,
     Emit,
     For,
+    FunctionCall,
     If,
     Let,
     Pop,
@@ -103,7 +103,7 @@ class _Printer:
                 return f"{mode}for {self.name(index_var)} below {self.expr(stmt.count)}:"
             case If(condition):
                 return f"if {self.expr(condition)}:"
-            case Call(function, inputs, outputs):
+            case FunctionCall(function, inputs, outputs):
                 return f"call {function}({', '.join(map(self.name, inputs + outputs))})"
             case Dense(routine, result, operands):
                 listed = ", ".join(self.name(each.buffer) + "'" * each.transposed for each in operands)

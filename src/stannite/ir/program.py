@@ -9,7 +9,7 @@ from stannite.ir.stmt import Block, Dense, For
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A body that `Call` runs. It sees nothing but its buffers."""
+    """A body that `FunctionCall` runs. It sees nothing but its buffers."""
 
     name: str
     inputs: tuple[Buffer, ...]

@@ -10,11 +10,11 @@ from stannite.ir.expr import Apply, Expr, Index, Var, apply
 from stannite.ir.stmt import (
     Alloc,
     Block,
-    Call,
     Check,
     Dense,
     Emit,
     For,
+    FunctionCall,
     If,
     Let,
     Pop,
@@ -118,7 +118,7 @@ class Rewriter:
                 return If(self.expr(condition), self.block(then), self.block(otherwise))
             case Repeat(body, again, spans):
                 return Repeat(self.block(body), self.expr(again), spans)
-            case Call(_, inputs, outputs):
+            case FunctionCall(_, inputs, outputs):
                 renamed = [
                     tuple(self.buffers.get(buffer, buffer) for buffer in part) for part in (inputs, outputs)
                 ]

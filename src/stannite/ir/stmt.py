@@ -192,7 +192,7 @@ class Repeat(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
-class Call(Stmt):
+class FunctionCall(Stmt):
     """Runs a `Function`. It only reads `inputs`; it may read and write `outputs`."""
 
     function: str
@@ -277,14 +277,14 @@ def _effects(stmt: Stmt, *, nests: bool = True) -> Effects:
         uses |= expr.free
     stores = {stmt.buffer} if isinstance(stmt, Store) else set()
     accumulates = {stmt.buffer} if isinstance(stmt, Accumulate) else set()
-    if isinstance(stmt, Call):
+    if isinstance(stmt, FunctionCall):
         uses.update(stmt.inputs, stmt.outputs)
         stores.update(stmt.outputs)
     if isinstance(stmt, Dense):
         uses.update(operand.buffer for operand in stmt.operands)
         (accumulates if stmt.accumulate else stores).add(stmt.result)
-    ordered = isinstance(stmt, Emit | Call | Push | Pop) or _is_fatal(stmt)
-    checks = isinstance(stmt, Check | Call)
+    ordered = isinstance(stmt, Emit | FunctionCall | Push | Pop) or _is_fatal(stmt)
+    checks = isinstance(stmt, Check | FunctionCall)
     guards = isinstance(stmt, Check) and stmt.guard
     local = {stmt.index} if isinstance(stmt, For) else set[Var | Buffer | None]()
     for block in stmt.blocks:
@@ -328,7 +328,7 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
 
 def may_not_end(stmt: Stmt) -> bool:
     """Earlier checks must then run first: one may be all that keeps NaN out of a `while` or a recursion."""
-    return any(isinstance(inner, Repeat | Call) for inner in walk([stmt]))
+    return any(isinstance(inner, Repeat | FunctionCall) for inner in walk([stmt]))
 
 
 def defined_in(block: Iterable[Stmt]) -> set[Var | Buffer]:

@@ -6,7 +6,7 @@ from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import BOOL, INT, Expr, Var, nodes
 from stannite.ir.program import Function, Program
-from stannite.ir.stmt import Block, Call, Check, Dense, For, If, Let, Repeat, Stmt, Write, defined_in
+from stannite.ir.stmt import Block, Check, Dense, For, FunctionCall, If, Let, Repeat, Stmt, Write, defined_in
 
 
 def verify(program: Program, blame: str, verified: Program | None = None) -> None:
@@ -108,7 +108,7 @@ class _Verifier:
                 _require(result not in read, "`{}` is both an operand and the result", result)
                 for buffer in (result, *read):
                     _require(buffer.is_plain_matrix, "`{}` is no matrix for dense algebra", buffer)
-            case Call(name, inputs, outputs):
+            case FunctionCall(name, inputs, outputs):
                 function = self.functions.get(name)
                 kinds = [buffer.kind for buffer in inputs + outputs]
                 matches = function and kinds == [buffer.kind for buffer in function.inputs + function.outputs]

@@ -195,7 +195,7 @@ def brm_multiple(
         of_model["lessons"] = build(**first).lessons("bases")
     seeds = refits.seeds_from(run.seed, len(data))
     jobs = [
-        refits.Job({**of_model, "data": table, "data2": further}, replace(run, seed=seed))
+        refits.Refit({**of_model, "data": table, "data2": further}, replace(run, seed=seed))
         for table, further, seed in zip(data, data2 or [None] * len(data), seeds, strict=True)
     ]
 

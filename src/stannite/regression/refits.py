@@ -38,7 +38,7 @@ class Score(NamedTuple):
     options: Mapping[str, Any]
 
 
-class Job(NamedTuple):
+class Refit(NamedTuple):
     """`model` has the arguments of `build`."""
 
     model: Mapping[str, Any]
@@ -53,7 +53,7 @@ class Result(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def refit(job: Job) -> Result:
+def refit(job: Refit) -> Result:
     fit, scores = job.run.fit(build(**job.model)), np.empty(0)
     if job.score:
         with predicting(fit, "log_lik", "log_lik", job.score.rows, job.score.options) as blocks:
@@ -69,7 +69,7 @@ def check_executor(executor: object) -> None:
         )
 
 
-def run_all(jobs: Iterable[Job], executor: Executor | None) -> list[Result]:
+def run_all(jobs: Iterable[Refit], executor: Executor | None) -> list[Result]:
     if executor is None:
         return list(map(refit, jobs))
     return list(executor.map(refit, [job._replace(run=replace(job.run, progress=False)) for job in jobs]))
@@ -117,7 +117,7 @@ def held_out(
             lambda column: column.cat.remove_unused_categories() if column.dtype == "category" else column
         )
 
-    def jobs() -> Iterator[Job]:
+    def jobs() -> Iterator[Refit]:
         for rows, seed in zip(
             left_out, seeds_from(seed_of(fit, options.get("seed")), len(left_out)), strict=True
         ):
@@ -125,7 +125,7 @@ def held_out(
             matrices = {"newdata2": fit._model.matrices_for(held)}
             score = Score(table.iloc[held], rows if units is None else units[rows], scoring | matrices)
             data2 = arguments["data2"] | fit._model.matrices_for(kept)
-            yield Job(
+            yield Refit(
                 arguments | {"data": table.iloc[kept], "data2": data2},
                 replace(run, seed=seed),
                 score,

@@ -13,7 +13,7 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN
 from stannite.ir.expr import INT, ONE, Expr, Operand, maximum, select
 from stannite.ir.rewrite import flat_map
-from stannite.ir.stmt import Alloc, Block, Call, Dense, Matrix, Routine, Stmt
+from stannite.ir.stmt import Alloc, Block, Dense, FunctionCall, Matrix, Routine, Stmt
 
 PREFIX: Final = "stannite_"  # of the symbols, so that no other library's are taken for them
 _BLAS: Final = ("dgemm", "dsyrk", "dtrmm", "dtrmv", "dtrsm", "dtrsv")
@@ -52,7 +52,7 @@ class _Calls:
                 addresses.append(self.builder.cell(argument).buffer)
             else:
                 addresses.append(self.integer(ord(argument) if isinstance(argument, str) else argument))
-        self.builder.append(Call(PREFIX + name, (), tuple(addresses), external=True))
+        self.builder.append(FunctionCall(PREFIX + name, (), tuple(addresses), external=True))
 
     def integer(self, value: Operand) -> Buffer:
         self.builder.append(Alloc(cell := Buffer("argument", INT, narrow=True)))

@@ -21,7 +21,7 @@ from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder, Cell
 from stannite.ir.expr import INT, REAL, ZERO, wrap
 from stannite.ir.program import Function
-from stannite.ir.stmt import Call
+from stannite.ir.stmt import FunctionCall
 from stannite.language import tree, types
 from stannite.library.values import Record, Tensor, Value, kind_of, reusable
 
@@ -87,7 +87,9 @@ class Lowering(Statements):
             # The callee works on a copy of `target`, so that the caller's is still a plain sum.
             increment = builder.cell(0.0, "increment")
             random = context.random.buffer
-            builder.append(Call(name, (sizes.buffer, *passed.buffers), (increment.buffer, random, *outputs)))
+            builder.append(
+                FunctionCall(name, (sizes.buffer, *passed.buffers), (increment.buffer, random, *outputs))
+            )
             context.target.add(increment.get())
 
         measured = builder.array([result_count], INT, "sizes")

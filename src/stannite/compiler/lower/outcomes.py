@@ -10,7 +10,7 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import INT, Const, Expr, convert, known, select
 from stannite.ir.rewrite import flat_map
 from stannite.ir.speculate import is_safe_anywhere
-from stannite.ir.stmt import Block, Call, Emit, Severity, Stmt, defined_in
+from stannite.ir.stmt import Block, Emit, FunctionCall, Severity, Stmt, defined_in
 from stannite.language import types
 from stannite.language.types import Type
 from stannite.library.values import Value, kind_of
@@ -119,6 +119,6 @@ def measure(context: Context, sizes: Array, branches: Branches) -> None:
 
 def _as_a_trial(stmt: Stmt) -> Block:
     """A recursion that ran in full for its sizes, and again for its values, would take exponential time."""
-    if isinstance(stmt, Call):
+    if isinstance(stmt, FunctionCall):
         return (replace(stmt, optional=True),)
     return () if isinstance(stmt, Emit) and stmt.site.severity is Severity.OUTPUT else (stmt,)

@@ -75,10 +75,10 @@ def run_block(context: Context, block: Sequence[tree.Stmt], known: Mapping[str, 
         validate(context, declaration, parts)
 
 
-def lower_setup(source: tree.Program, facts: Mapping[str, int]) -> Setup:
+def lower_setup(source: tree.Program, constants: Mapping[str, int]) -> Setup:
     context = start(Unit(source), {}, load(Buffer(interface.SEED, INT, readonly=True)))
     lowering = Lowering()
-    _read_data(context, facts)
+    _read_data(context, constants)
     run_block(context, source.transformed_data, {})
     sized = {
         each.name: constrained_leaves(each, lowering.shapes(context, each))
@@ -117,7 +117,7 @@ def _require_addressable(builder: Builder, part: Constrained) -> None:
     builder.check(length < _MOST_ELEMENTS, text, *part.shape, guard=True)
 
 
-def _read_data(context: Context, facts: Mapping[str, int]) -> None:
+def _read_data(context: Context, constants: Mapping[str, int]) -> None:
     builder = context.builder
     data = context.unit.program.data
     ranks = [(types.rank(field.type), kind_of(field.type)) for field in interface.fields(data)]
@@ -133,7 +133,7 @@ def _read_data(context: Context, facts: Mapping[str, int]) -> None:
         kind = kind_of(part.type)
         if not part.shape:
             value = next(integers if kind is INT else reals)
-            return wrap(facts[part.name]) if part.name in facts else value
+            return wrap(constants[part.name]) if part.name in constants else value
         given = [next(integers) for _ in part.shape]
         same: Expr = TRUE
         any_empty = ~TRUE

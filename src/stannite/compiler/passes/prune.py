@@ -4,7 +4,20 @@ from collections.abc import Collection
 
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import Index, Var
-from stannite.ir.stmt import Alloc, Block, Call, Dense, For, If, Let, Repeat, Stmt, Store, Write, effects_of
+from stannite.ir.stmt import (
+    Alloc,
+    Block,
+    Dense,
+    For,
+    FunctionCall,
+    If,
+    Let,
+    Repeat,
+    Stmt,
+    Store,
+    Write,
+    effects_of,
+)
 
 
 def prune(block: Block, exports: Collection[str] = ()) -> Block:
@@ -26,7 +39,7 @@ def _prune(block: Block, needed: set[Var | Buffer]) -> Block:
                 continue
             if isinstance(stmt, Store):
                 overwritten.setdefault(stmt.buffer, set()).add(stmt.index)
-        elif isinstance(stmt, Dense) or (isinstance(stmt, Call) and stmt.optional):
+        elif isinstance(stmt, Dense) or (isinstance(stmt, FunctionCall) and stmt.optional):
             if needed.isdisjoint(stmt.effects.writes):
                 continue
         elif stmt.blocks:

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from stannite.compiler.passes.pooling import Pooled, poolable
 from stannite.compiler.passes.prune import prune
+from stannite.compiler.passes.sufficient_statistics import Summarized, summarizable
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import Expr, Index, Var, known, nodes
 from stannite.ir.program import Program
 from stannite.ir.rewrite import flat_map
-from stannite.ir.stmt import Alloc, Block, Call, Check, Dense, Emit, For, Routine, Write, walk
+from stannite.ir.stmt import Alloc, Block, Check, Dense, Emit, For, FunctionCall, Routine, Write, walk
 
 
 class Axis(NamedTuple):
@@ -33,16 +33,16 @@ Member: TypeAlias = Expr | Axis
 
 
 class Rows(NamedTuple):
-    """One way to collapse some loops: rows that are equal in `columns` become one, or a pair if one is `pooled`."""
+    """One way to deduplicate loops: rows equal in `columns` become one, or a pair if a column is `summarized`."""
 
     loops: tuple[For, ...]
     members: frozenset[Member]
     columns: tuple[Columns, ...]  # all of them are there before `prepare` runs
-    pooled: Pooled | None
+    summarized: Summarized | None
 
 
 def find_rows(program: Program) -> Iterator[list[Rows]]:
-    """For each set of loops, the ways to collapse it, the most promising first."""
+    """For each set of loops, the ways to deduplicate it, the most promising first."""
     ties = _Ties(program.body, {buffer.name for buffer in program.state})
     seen: set[Member] = set()
     for index in ties.loops:
@@ -54,10 +54,10 @@ def find_rows(program: Program) -> Iterator[list[Rows]]:
             continue
         loops = tuple(each for each in ties.loops.values() if each.index in members)
         ways = []
-        for pooled in (*poolable(loops, dict.fromkeys(each.axis.buffer for each in read)), None):
-            compared = [each for each in read if not pooled or each.axis.buffer is not pooled.column]
+        for summarized in (*summarizable(loops, dict.fromkeys(each.axis.buffer for each in read)), None):
+            compared = [each for each in read if not summarized or each.axis.buffer is not summarized.column]
             if (columns := _sources(compared, program)) is not None:
-                ways.append(Rows(loops, frozenset(members), tuple(dict.fromkeys(columns)), pooled))
+                ways.append(Rows(loops, frozenset(members), tuple(dict.fromkeys(columns)), summarized))
         yield ways
 
 
@@ -100,7 +100,7 @@ class _Ties:
                     computed += [value, *(digit for digit in index if not isinstance(digit, Var))]
                 case Dense():
                     self._dense(stmt)
-                case Call(_, inputs, outputs):
+                case FunctionCall(_, inputs, outputs):
                     self._take_whole(inputs + outputs)
                 case For():
                     self._loop(stmt)

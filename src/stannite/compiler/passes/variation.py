@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import Expr, Var
-from stannite.ir.stmt import Block, Call, Check, Dense, For, If, Pop, Repeat, Stmt, Write, effects_of
+from stannite.ir.stmt import Block, Check, Dense, For, FunctionCall, If, Pop, Repeat, Stmt, Write, effects_of
 
 
 class Variation:
@@ -40,7 +40,7 @@ class Variation:
             if contingent or guarded:
                 self.contingent.add(stmt)
             inside = varies or contingent or guarded
-            if inside or isinstance(stmt, Call | Pop):
+            if inside or isinstance(stmt, FunctionCall | Pop):
                 self.varying.update(_results(stmt))
             if isinstance(stmt, For | If | Repeat):
                 nested = [self._block(inner, inside) for inner in stmt.blocks]
@@ -53,7 +53,7 @@ def _results(stmt: Stmt) -> Iterable[Var | Buffer]:
     match stmt:
         case Write(buffer) | Dense(_, buffer):
             return (buffer,)
-        case Call():
+        case FunctionCall():
             return stmt.outputs
         case For(index):
             return (index,)

@@ -1,4 +1,4 @@
-"""Lifts parallel loops out of top-level branches, since only a loop at the top level can be a stage."""
+"""Moves parallel loops out of top-level branches, since only a loop at the top level can be a stage."""
 
 from collections.abc import Iterator
 from dataclasses import replace

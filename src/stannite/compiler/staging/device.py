@@ -9,7 +9,7 @@ from stannite.compiler.staging.chunks import Sums, ceil_div, chunk, sums_of
 from stannite.compiler.staging.expansion import body_for_device
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.grouping import Preparation
-from stannite.compiler.staging.lifting import lifted
+from stannite.compiler.staging.invariants import move_invariants
 from stannite.compiler.staging.nests import flatten
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
 from stannite.compiler.staging.segments import segment
@@ -106,7 +106,7 @@ def _spreading(body: Block, shared: SharedData) -> set[Stmt]:
 
 
 def _lifted_stages(loop: For, sums: Sums, shared: SharedData, preparation: Preparation) -> list[Stmt | Tasks]:
-    scalars, tables, loop = lifted(loop, shared, preparation)
+    scalars, tables, loop = move_invariants(loop, shared, preparation)
     return [*scalars, *map(Tasks, tables), *_stages(loop, sums, preparation, heavy=True)]
 
 

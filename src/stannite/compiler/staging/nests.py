@@ -31,10 +31,10 @@ def flatten(loop: For, shared: SharedData) -> Iterator[tuple[For, Sums]]:
     for part in parts:
         (piece,) = clone([replace(loop, body=part)])
         assert isinstance(piece, For)
-        yield _collapse(piece) if spreads(part[0]) else piece, sums_of(piece)
+        yield _flatten(piece) if spreads(part[0]) else piece, sums_of(piece)
 
 
-def _collapse(outer: For) -> For:
+def _flatten(outer: For) -> For:
     (inner,) = outer.body
     assert isinstance(inner, For)
     written = [stmt.buffer.position(stmt.index) for stmt in walk(inner.body) if isinstance(stmt, Write)]

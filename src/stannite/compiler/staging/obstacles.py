@@ -8,11 +8,11 @@ from stannite.ir.expr import Var, known
 from stannite.ir.stmt import (
     Alloc,
     Block,
-    Call,
     Check,
     Dense,
     Emit,
     For,
+    FunctionCall,
     Pop,
     Push,
     Repeat,
@@ -30,7 +30,7 @@ def _keeps_off_a_work_item(stmt: Stmt) -> str | None:
             return "it declares an array that is very large, or whose size varies"
         case Dense():
             return "it has dense algebra inside a loop or a branch"
-        case Call():
+        case FunctionCall():
             return "it calls a recursive function"
         case Push() | Pop():
             return "its gradient needs the values of earlier iterations"

@@ -9,7 +9,7 @@ from stannite.ir.elementary import is_finite
 from stannite.ir.expr import REAL, Apply, Expr, Var, is_op, known, real, select
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.special import formula
-from stannite.ir.stmt import Alloc, Block, Call, Let, Stmt, Write, walk
+from stannite.ir.stmt import Alloc, Block, FunctionCall, Let, Stmt, Write, walk
 from stannite.ir.tangent import chain_rule
 from stannite.library.values import Tensor, each
 
@@ -29,7 +29,7 @@ def value_and_rate(builder: Builder, size: Expr, evaluate: Callable[[], Tensor])
         result = evaluate()
         with builder.loop(size) as i:
             values[i] = result[i]
-    if any(isinstance(stmt, Call) for stmt in walk(body)):
+    if any(isinstance(stmt, FunctionCall) for stmt in walk(body)):
         # The body of a recursive function is out of reach, so a finite difference stands in.
         builder.append(*_Moved(0.0).block(body))
         builder.append(*_Moved(_DIFFERENCE, {values.buffer: rates.buffer}).block(body))

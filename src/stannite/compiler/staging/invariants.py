@@ -1,4 +1,4 @@
-"""Takes costly terms out of a loop over rows, so that a device works each out once for a chain.
+"""Loop-invariant code motion and tabulation: a device works out a loop's costly terms once for a chain.
 
 A term that the row does not affect becomes a scalar. One that the row affects only through one integer of the
 data, as a count does `lgamma(y[n] + phi)`, becomes a table over that integer's range.
@@ -21,22 +21,22 @@ _COSTLY: Final = 15  # an operation worth doing once for a chain, and not once f
 _WORTH_A_TABLE: Final = 40
 
 
-class Lifted(NamedTuple):
+class Invariants(NamedTuple):
     scalars: Block  # and the tables' allocations
     tables: list[For]  # parallel loops that fill them
     loop: For
 
 
-def lifted(loop: For, shared: SharedData, preparation: Preparation) -> Lifted:
+def move_invariants(loop: For, shared: SharedData, preparation: Preparation) -> Invariants:
     tabulator = _Tabulator(loop, shared, preparation)
     loop = replace(loop, body=tabulator.block(loop.body))
-    lifter = _Invariants(loop)
-    loop = replace(loop, body=lifter.block(loop.body))
+    mover = _InvariantMover(loop)
+    loop = replace(loop, body=mover.block(loop.body))
     allocations, fills = tabulator.tables()
-    return Lifted((*lifter.lets, *allocations), fills, loop)
+    return Invariants((*mover.lets, *allocations), fills, loop)
 
 
-class _Invariants(Rewriter):
+class _InvariantMover(Rewriter):
     def __init__(self, loop: For) -> None:
         super().__init__()
         self.changing = changing_in(loop)

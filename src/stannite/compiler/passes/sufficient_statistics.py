@@ -1,4 +1,4 @@
-"""Lets rows be collapsed although one column differs, such as a normal response or a weight.
+"""Replaces a column by its sufficient statistics, so that rows which differ only there can be deduplicated.
 
 A sum of quadratics in that column depends only on the count, the mean and the variance of its values. Two rows
 at the mean plus and minus one standard deviation, with half the count each, have the same three.
@@ -15,18 +15,18 @@ from stannite.ir.expr import ADD, DIV, MUL, NEG, REAL, SELECT, SUB, Apply, Expr,
 from stannite.ir.stmt import Accumulate, For, Stmt, walk
 
 
-class Pooled(NamedTuple):
+class Summarized(NamedTuple):
     column: Buffer
     is_linear: bool  # then the mean alone will do
 
 
-def poolable(loops: Sequence[For], columns: Iterable[Buffer]) -> Iterator[Pooled]:
+def summarizable(loops: Sequence[For], columns: Iterable[Buffer]) -> Iterator[Summarized]:
     """The columns that reach nothing but sums over the rows, and those as at most their square."""
     for column in columns:
         if column.kind is REAL and len(column.shape) == 1:
             degree = max(_degree_in(loop, column) for loop in loops)
             if degree <= 2:
-                yield Pooled(column, is_linear=degree < 2)
+                yield Summarized(column, is_linear=degree < 2)
 
 
 def is_sum_over(loop: For, stmt: Stmt) -> bool:
@@ -66,9 +66,11 @@ def _degree_of(expr: Expr, operands: list[float]) -> float:
     return math.inf if any(operands) else 0
 
 
-def fill_with_pairs(pairs: Array, pooled: Pooled, classes: Buffer, first: Buffer, counts: Buffer) -> None:
+def fill_with_pairs(
+    pairs: Array, summarized: Summarized, classes: Buffer, first: Buffer, counts: Buffer
+) -> None:
     """`classes` numbers each row's pair. `first` and `counts` give each member of a pair its class's own."""
-    builder, column = pairs.builder, pooled.column
+    builder, column = pairs.builder, summarized.column
     (size,) = pairs.buffer.shape
 
     def class_means(name: str, term: Callable[[Expr, Expr], Expr]) -> Array:
@@ -91,7 +93,7 @@ def fill_with_pairs(pairs: Array, pooled: Pooled, classes: Buffer, first: Buffer
     shifts = class_means("shifts", lambda value, pair: value - origin(pair))
     with builder.loop(size) as place:
         pairs[place] = origin(place // 2) + shifts[place // 2]
-    if pooled.is_linear:
+    if summarized.is_linear:
         return
     # In units of their mean size, no deviation's square overflows or vanishes.
     units = class_means("units", lambda value, pair: fabs(deviation(value, pair)))

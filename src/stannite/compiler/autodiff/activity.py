@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import REAL, Apply, Expr, Var
-from stannite.ir.stmt import Block, Call, Dense, Let, Write, walk
+from stannite.ir.stmt import Block, Dense, FunctionCall, Let, Write, walk
 
 _sources: WeakKeyDictionary[Expr, frozenset[Var | Buffer]] = WeakKeyDictionary()
 
@@ -33,12 +33,12 @@ def live_operands(stmt: Dense, active: set[Var | Buffer]) -> list[int]:
 def active_in(block: Block, seeds: set[Var | Buffer]) -> set[Var | Buffer]:
     """The real variables and buffers whose values may depend on those in `seeds`."""
     active = set(seeds)
-    stmts = [stmt for stmt in walk(block) if isinstance(stmt, Let | Write | Call | Dense)]
+    stmts = [stmt for stmt in walk(block) if isinstance(stmt, Let | Write | FunctionCall | Dense)]
     size = -1
     while size != len(active):
         size = len(active)
         for stmt in stmts:
-            if isinstance(stmt, Call):
+            if isinstance(stmt, FunctionCall):
                 if not active.isdisjoint(stmt.inputs):
                     active.update(buffer for buffer in stmt.outputs if buffer.kind is REAL)
             elif isinstance(stmt, Dense):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stannite.compiler.reverse.adjoints import Adjoints
+from stannite.compiler.autodiff.adjoints import Adjoints
 from stannite.ir.buffer import Buffer, load, unflatten
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Expr, Var

@@ -1,4 +1,4 @@
-"""The few values of the data that code is specialized on, and that its key in the cache therefore holds."""
+"""Specialization constants: the few data values that are compiled into the code, and so into its cache key."""
 
 from collections.abc import Mapping
 from typing import Final
@@ -7,7 +7,7 @@ from stannite.compiler.interface import declarations
 from stannite.language import tree, types
 from stannite.language.walk import descendants, variables
 
-_LARGEST_FACT: Final = 32
+_LARGEST_CONSTANT: Final = 32
 _STATE_SOLVERS: Final = ("ode_", "integrate_ode", "dae", "solve_", "algebra_solver")  # how their names start
 _SMALL_BY_NATURE: Final = set(tree.ConstraintKind) - {
     tree.ConstraintKind.NONE,
@@ -18,9 +18,9 @@ _SMALL_BY_NATURE: Final = set(tree.ConstraintKind) - {
 }
 
 
-def facts_of(program: tree.Program, integers: Mapping[str, int]) -> dict[str, int]:
+def specialization_constants(program: tree.Program, integers: Mapping[str, int]) -> dict[str, int]:
     names = sorted(_specialized_names(program))
-    return {name: integers[name] for name in names if 0 <= integers[name] <= _LARGEST_FACT}
+    return {name: integers[name] for name in names if 0 <= integers[name] <= _LARGEST_CONSTANT}
 
 
 def _axes(sized: tree.SizedType) -> tuple[tree.Expr, ...]:

@@ -13,11 +13,11 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Final, NamedTuple
 
+from stannite.compiler.autodiff.activity import active_in, live_operands
+from stannite.compiler.autodiff.adjoints import Adjoint, Adjoints
+from stannite.compiler.autodiff.dense import transposes
+from stannite.compiler.autodiff.saving import Saving, Sweeps, recall, taped
 from stannite.compiler.passes.pins import pin
-from stannite.compiler.reverse.activity import active_in, live_operands
-from stannite.compiler.reverse.adjoints import Adjoint, Adjoints
-from stannite.compiler.reverse.dense import transposes
-from stannite.compiler.reverse.saving import Saving, Sweeps, recall, taped
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import INT, ONE, REAL, ZERO, Apply, Expr, Var, real
@@ -27,10 +27,10 @@ from stannite.ir.stmt import (
     Accumulate,
     Alloc,
     Block,
-    Call,
     Check,
     Dense,
     For,
+    FunctionCall,
     Let,
     Repeat,
     Stmt,
@@ -138,7 +138,7 @@ class Differentiator:
             adjoints.add(stmt.value, Adjoint(adjoint))
         elif self.active.isdisjoint(stmt.effects.writes):
             pass
-        elif isinstance(stmt, Call):
+        elif isinstance(stmt, FunctionCall):
             return self._call(stmt, adjoints, saving)
         elif isinstance(stmt, Dense):
             return self._dense(stmt, adjoints, saving)
@@ -208,7 +208,7 @@ class Differentiator:
             backward = clone([backward])[0] if in_any_order else _backwards(backward)
         return Sweeps((*(() if around else saving.arrays), *forward), (backward,))
 
-    def _call(self, call: Call, adjoints: Adjoints, saving: Saving | None) -> Block:
+    def _call(self, call: FunctionCall, adjoints: Adjoints, saving: Saving | None) -> Block:
         """The reverse function replays its body, so it needs the arguments again."""
         taping, inputs = taped(call.inputs, adjoints) if saving else ((), call.inputs)
         shadows = []
@@ -218,7 +218,7 @@ class Differentiator:
             )
             if buffer not in self.active:
                 adjoints.stmts += [Alloc(shadows[-1]), *zeroed(shadows[-1])]
-        adjoints.stmts.append(Call(reverse_name(call.function), inputs, tuple(shadows)))
+        adjoints.stmts.append(FunctionCall(reverse_name(call.function), inputs, tuple(shadows)))
         return (call, *taping)
 
     def _dense(self, stmt: Dense, adjoints: Adjoints, saving: Saving | None) -> Block:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stannite.compiler import interface
-from stannite.compiler.passes.pooling import Pooled, fill_with_pairs, is_sum_over
 from stannite.compiler.passes.rows import Axis, Member, Rows, is_plain
+from stannite.compiler.passes.sufficient_statistics import Summarized, fill_with_pairs, is_sum_over
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import INT, REAL, Expr, Index, Var
@@ -24,11 +24,11 @@ class _Distinct(NamedTuple):
     first: Buffer
     counts: Buffer
     classes: Buffer
-    pooled: Pooled | None
+    summarized: Summarized | None
 
     def weighted(self, term: Expr, place: Expr) -> Expr:
         count = load(self.counts, [place])
-        if not self.pooled:
+        if not self.summarized:
             return term * count
         return term * (0.5 * count if term.kind is REAL else place % 2 * count)
 
@@ -39,21 +39,21 @@ def _distinct(rows: Rows, number: int) -> _Distinct:
 
     size = load(given(interface.DISTINCT_ROWS))
     first, counts = given(interface.FIRST_ROWS, size), given(interface.ROW_COUNTS, size)
-    return _Distinct(size, first, counts, given(interface.ROW_CLASSES, rows.loops[0].count), rows.pooled)
+    return _Distinct(size, first, counts, given(interface.ROW_CLASSES, rows.loops[0].count), rows.summarized)
 
 
-def collapse(program: Program, chosen: Mapping[Rows, int]) -> Program:
+def deduplicate(program: Program, chosen: Mapping[Rows, int]) -> Program:
     """Each comes with the number in the names of the arrays that the host supplies for it."""
     members: dict[Member, _Distinct] = {}
     for rows, number in chosen.items():
         members |= dict.fromkeys(rows.members, _distinct(rows, number))
-    collapser = _Collapser(members, {buffer.name for buffer in program.state})
-    body = collapser.block(program.body)
+    deduplicator = _Deduplicator(members, {buffer.name for buffer in program.state})
+    body = deduplicator.block(program.body)
     return replace(
         program,
-        prepare=program.prepare + collapser.builder.finish(),
+        prepare=program.prepare + deduplicator.builder.finish(),
         body=body,
-        exports=program.exports | {copy.name for copy in collapser.copies.values()},
+        exports=program.exports | {copy.name for copy in deduplicator.copies.values()},
     )
 
 
@@ -64,7 +64,7 @@ def _shape(buffer: Buffer, along: _Along) -> Index:
     return tuple(rows.size if rows else size for size, rows in zip(buffer.shape, along, strict=True))
 
 
-class _Collapser(Rewriter):
+class _Deduplicator(Rewriter):
     def __init__(self, members: dict[Member, _Distinct], state: Collection[str]) -> None:
         super().__init__()
         self.members = members
@@ -128,8 +128,8 @@ class _Collapser(Rewriter):
 
 
 def _fill(copy: Array, buffer: Buffer, along: _Along) -> None:
-    if (rows := along[0]) and rows.pooled and rows.pooled.column is buffer:
-        fill_with_pairs(copy, rows.pooled, rows.classes, rows.first, rows.counts)
+    if (rows := along[0]) and rows.summarized and rows.summarized.column is buffer:
+        fill_with_pairs(copy, rows.summarized, rows.classes, rows.first, rows.counts)
         return
     with each(copy.builder, copy.buffer.shape) as index:
         source = (load(rows.first, [at]) if rows else at for at, rows in zip(index, along, strict=True))

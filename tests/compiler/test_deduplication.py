@@ -1,4 +1,4 @@
-"""A program gives the same with its repeated rows collapsed as without, and is collapsed only where that is so."""
+"""Deduplicating rows changes no result, and is done only where that is so."""
 
 import numpy as np
 import pytest
@@ -94,13 +94,13 @@ def distinct_rows(binding):
 
 
 def compare(code, data, device="cpu"):
-    collapsed, whole = bound(code, data), bound(code, data, ["collapse"])
+    deduplicated, whole = bound(code, data), bound(code, data, ["deduplicate"])
     assert not distinct_rows(whole)
     theta = np.random.default_rng(0).uniform(-0.5, 0.5, whole.dim)
-    (found, printed), (expected, expected_print) = run(collapsed, theta, device), run(whole, theta)
+    (found, printed), (expected, expected_print) = run(deduplicated, theta, device), run(whole, theta)
     assert_same(found, expected, 1e-11)
     assert printed == expected_print
-    return distinct_rows(collapsed)
+    return distinct_rows(deduplicated)
 
 
 def random_model(seed):
@@ -176,9 +176,9 @@ def test_rows_that_differ_in_more_than_their_data_are_left_alone(model):
 def test_a_rejection_names_the_first_row_at_fault(model):
     data = data_with_repeats(0)
     data["y"][:333] = 1
-    collapsed, whole = (bound(program_of(model), data, without) for without in ([], ["collapse"]))
-    text, _ = run(collapsed, np.zeros(whole.dim))
-    assert distinct_rows(collapsed)
+    deduplicated, whole = (bound(program_of(model), data, without) for without in ([], ["deduplicate"]))
+    text, _ = run(deduplicated, np.zeros(whole.dim))
+    assert distinct_rows(deduplicated)
     assert text == run(whole, np.zeros(whole.dim))[0]
     assert f"n = {np.argmax(data['y'] == 4) + 1}" in text
 
@@ -246,7 +246,7 @@ def test_an_infinite_response_rules_out_its_part_of_a_mixture_alone(row):
     assert value == -5
 
 
-def test_loops_that_read_different_columns_are_collapsed_apart():
+def test_loops_that_read_different_columns_are_deduplicated_apart():
     code = """data { int N; array[N] int y; array[700] int z; } parameters { real a; }
     model { y ~ poisson_log(a); z ~ poisson_log(2 * a); }"""
     assert compare(code, {"N": 600, "y": np.arange(600) % 3, "z": np.arange(700) % 5}) == [3, 5]
@@ -260,8 +260,10 @@ def test_no_rows_and_no_columns():
 
 def test_placement_counts_the_distinct_rows():
     code, data = program_of("hit ~ bernoulli_logit(mu + X * b);"), data_with_repeats(0, rows=100_000)
-    collapsed, whole = (bound(code, data, without).survey(Job.GRADIENT) for without in ([], ["collapse"]))
-    assert max(collapsed.bytes) < 1000 < 100_000 < max(whole.bytes)
+    deduplicated, whole = (
+        bound(code, data, without).survey(Job.GRADIENT) for without in ([], ["deduplicate"])
+    )
+    assert max(deduplicated.bytes) < 1000 < 100_000 < max(whole.bytes)
 
 
 def found_in(*columns):

@@ -28,8 +28,8 @@ _HEAVIEST_UNROLLED: Final = 1200  # in nodes, all iterations together
 _MOST_COMPUTED_INDEXES: Final = 256  # remembered for one buffer, since each write compares with them all
 
 
-def forward(block: Block) -> Block:
-    return _Forwarder().block(block)
+def propagate(block: Block) -> Block:
+    return _Propagator().block(block)
 
 
 def _weight(block: Block) -> int:
@@ -82,7 +82,7 @@ def _is_constant(index: Index) -> bool:
     return all(isinstance(digit, Const) for digit in index)
 
 
-class _Forwarder(Rewriter):
+class _Propagator(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.contents: dict[Buffer, _Contents] = {}

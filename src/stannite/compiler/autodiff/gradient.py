@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
+from stannite.compiler.autodiff.activity import active_in
+from stannite.compiler.autodiff.sweep import Differentiator, before_first_use, reverse_name, zeroed
 from stannite.compiler.passes.variation import Variation
-from stannite.compiler.reverse.activity import active_in
-from stannite.compiler.reverse.sweep import Differentiator, before_first_use, reverse_name, zeroed
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import REAL, Var, real
 from stannite.ir.program import Function, Program

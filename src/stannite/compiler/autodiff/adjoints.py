@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
-from stannite.compiler.reverse.activity import is_active
+from stannite.compiler.autodiff.activity import is_active
 from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.expr import REAL, SELECT, TALLEST, TRUE, Apply, Expr, Var, known, real, select

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stannite.compiler.reverse.activity import live_operands
+from stannite.compiler.autodiff.activity import live_operands
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Var
