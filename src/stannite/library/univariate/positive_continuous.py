@@ -1,30 +1,83 @@
-"""Distributions of lifetimes, sizes and variances."""
+"""Distributions on the positive numbers, or above a positive lower bound."""
 
 import operator
 
 from stannite.ir.elementary import INFINITY, exp, expm1, log, log1p, power, sqrt, square
 from stannite.ir.expr import Expr, select
 from stannite.library.domains import ANY, FINITE, NON_NEGATIVE, POSITIVE
-from stannite.library.random import standard_exponential, standard_gamma
+from stannite.library.random import standard_exponential, standard_gamma, standard_normal
 from stannite.library.special.gamma import lgamma
 from stannite.library.special.incomplete import gamma_tails
-from stannite.library.special.logistic import (
-    LOG_TWO,
-    log1m_exp,
-    log1m_inv_logit,
-    log_inv_logit,
-    logit,
-    multiply_log,
-)
+from stannite.library.special.logistic import LOG_TWO, log1m_inv_logit, log_inv_logit, logit, multiply_log
 from stannite.library.special.tails import Tails
-from stannite.library.univariate.bounded import INVERSE_GAMMA
 from stannite.library.univariate.distribution import OUTCOME, Distribution, Relation, register
+from stannite.library.univariate.unbounded_continuous import (
+    LOCATION_SCALE,
+    hazard_tails,
+    normal_log_density,
+    normal_tails,
+    standardize,
+)
 
 
-def hazard_tails(log_hazard: Expr) -> Tails:
-    """Where P(Y > y) = exp(−exp(log_hazard)). The lower tail stays finite after the hazard underflows."""
-    upper = -exp(log_hazard)
-    return Tails(select(log_hazard < -40, log_hazard, log1m_exp(upper)), upper)
+def _lognormal_log_density(y: Expr, location: Expr, scale: Expr) -> Expr:
+    # At zero the first summand is already −∞.
+    return normal_log_density(standardize(log(y), location, scale)) - log(scale) - select(y > 0, log(y), 0.0)
+
+
+register(
+    Distribution(
+        "lognormal",
+        NON_NEGATIVE,
+        LOCATION_SCALE,
+        _lognormal_log_density,
+        tails=lambda y, location, scale: normal_tails(standardize(log(y), location, scale)),
+        draw=lambda call, location, scale: exp(location + scale * standard_normal(call)),
+        lowest=0,
+    )
+)
+register(
+    Distribution(
+        "exponential",
+        NON_NEGATIVE,
+        {"rate": POSITIVE},
+        log_density=lambda y, rate: log(rate) - rate * y,
+        tails=lambda y, rate: Tails.from_upper(-rate * y),
+        draw=lambda call, rate: standard_exponential(call) / rate,
+        lowest=0,
+    )
+)
+register(
+    Distribution(
+        "gamma",
+        POSITIVE,
+        {"shape": POSITIVE, "rate": POSITIVE},
+        log_density=lambda y, shape, rate: (
+            shape * log(rate) + (shape - 1) * log(y) - rate * y - lgamma(shape)
+        ),
+        tails=lambda y, shape, rate: gamma_tails(shape, rate * y),
+        draw=lambda call, shape, rate: standard_gamma(call, shape) / rate,
+        lowest=0,
+    )
+)
+
+
+def _inverse_gamma_log_density(y: Expr, shape: Expr, scale: Expr) -> Expr:
+    kernel = select(y > 0, -(shape + 1) * log(y) - scale * (1 / y), -INFINITY)
+    return kernel + shape * log(scale) - lgamma(shape)
+
+
+INVERSE_GAMMA = register(
+    Distribution(
+        "inv_gamma",
+        ANY,
+        {"shape": POSITIVE, "scale": POSITIVE},
+        _inverse_gamma_log_density,
+        tails=lambda y, shape, scale: gamma_tails(shape, scale / y).swapped(),
+        draw=lambda call, shape, scale: scale / standard_gamma(call, shape),
+        lowest=0,
+    )
+)
 
 
 def _log_ratio(y: Expr, scale: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""How a whole is shared among categories: the Dirichlet and multinomial distributions."""
+"""The Dirichlet, multinomial and Dirichlet-multinomial distributions."""
 
 from stannite.ir.elementary import exp, log
 from stannite.ir.expr import INT, TRUNCATE, Expr, Index, real, select

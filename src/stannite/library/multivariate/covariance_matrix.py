@@ -8,7 +8,7 @@ from stannite.ir.expr import Expr
 from stannite.library.algebra.dense import gram, log_diagonal_sum, matmul, solve_triangular
 from stannite.library.algebra.views import identity, lower_triangle, matrix, stored
 from stannite.library.multivariate.arguments import density
-from stannite.library.multivariate.elliptical import lower_factor
+from stannite.library.multivariate.unbounded_vectors import lower_factor
 from stannite.library.random import standard_gamma, standard_normal
 from stannite.library.registry import Invocation, function
 from stannite.library.special.gamma import lgamma
