@@ -15,6 +15,7 @@ from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.processors import host
 from stannite.compiler.driver import Compiler, Job
 from stannite.inference.nuts import nuts_plan
+from stannite.inference.tuning import TUNING
 
 SSE2 = ("x86-64", "")
 AVX2 = ("haswell", "+avx,+avx2,+fma")
@@ -85,7 +86,7 @@ def test_code_asks_only_for_functions_that_are_linked(name, everything):
     backend = runtime.CpuBackend(processor_for(name))
     needed = undefined_symbols(backend.compile(*everything).binary)
     assert {"pow", "atanh", f"{blas.PREFIX}dpotrf"} <= needed
-    needed |= undefined_symbols(backend.compile(nuts_plan(), (), algorithm=True).binary)
+    needed |= undefined_symbols(backend.compile(nuts_plan(TUNING), (), algorithm=True).binary)
     foreign = {each for each in needed if not each.startswith(blas.PREFIX)} - set(system.C_FUNCTIONS)
     if name == "Windows":
         assert foreign == {system.STACK_PROBE}

@@ -10,6 +10,7 @@ from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts import nuts_plan
 from stannite.inference.run import Run
 from stannite.inference.state import VALUES, Value
+from stannite.inference.tuning import TUNING
 from stannite.ir.random import derive
 from stannite.ir.verify import verify
 
@@ -22,7 +23,7 @@ model { x ~ std_normal(); sum(x) ~ normal(0, 0.15); x[1] - square(x[2]) ~ normal
 
 
 def test_the_plan_is_valid_and_has_five_stages():
-    plan = nuts_plan()
+    plan = nuts_plan(TUNING)
     verify(plan.program, "nuts_plan")
     assert len(plan.stages) == 5
 

@@ -7,6 +7,7 @@ from stannite.inference import Settings, low_rank
 from stannite.inference.adaptation import Adaptation
 from stannite.inference.schedule import warmup_schedule
 from stannite.inference.state import Event, Order
+from stannite.inference.tuning import TUNING
 
 # 300,000 rows with an intercept of 1500 and a residual sd of 5, by their sufficient statistics.
 LARGE_REGRESSION = """
@@ -93,7 +94,7 @@ def test_the_unit_metric_stays():
 
 @pytest.mark.parametrize(("warmup", "ends"), [(1000, [100, 150, 250, 450, 950]), (100, [90]), (19, [])])
 def test_stans_windows(warmup, ends):
-    events = warmup_schedule(Settings(metric="diag_e", iter_warmup=warmup)).orders[:, Order.EVENTS]
+    events = warmup_schedule(Settings(metric="diag_e", iter_warmup=warmup), TUNING).orders[:, Order.EVENTS]
     assert list(np.flatnonzero(events & Event.RESCALE) + 1) == ends
 
 
@@ -101,7 +102,7 @@ def test_stans_windows(warmup, ends):
 @pytest.mark.parametrize("warmup", [1, 2, 3, 4, 5, 7, 20, 151])
 def test_nothing_adapts_after_a_warmup_of_any_length(metric, warmup):
     settings = {"metric": metric, "iter_warmup": warmup, "max_treedepth": 7}
-    assert warmup_schedule(Settings(**settings)).orders[-1].tolist() == [0, 7]
+    assert warmup_schedule(Settings(**settings), TUNING).orders[-1].tolist() == [0, 7]
     chains = run(NORMALS, normals([1, 2]), iter_sampling=20, **settings)
     assert (chains.statistics.step_size == chains.step_sizes[:, np.newaxis]).all()
 

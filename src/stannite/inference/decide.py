@@ -30,10 +30,6 @@ from stannite.ir.program import Stage
 from stannite.ir.random import derive, uniform
 
 _DIVERGENT_ENERGY_ERROR: Final = 1000.0  # as in Stan
-_OVERDUE: Final = (
-    2.5  # times the shortest turn: a span this long counts the turns that were ignored within it
-)
-_CHANCE_RISE: Final = 10.0  # over √dim: more than a trajectory gains at equilibrium
 
 
 class _Point(NamedTuple):
@@ -116,14 +112,14 @@ def _weigh(state: State, site: Expr) -> _Point:
     usable = site.eq(0) & is_finite(energy)
     log_weight = state.builder.cell(values[Value.START_ENERGY] - energy, "log_weight")
     with state.builder.when(has(state.counts[Count.EVENTS], Event.FORGIVE)):
-        log_weight.set(log_weight.get() / _temperature(lp - values[Value.START_LP]))
+        log_weight.set(log_weight.get() / _temperature(state, lp - values[Value.START_LP]))
     return _Point(lp, energy, select(usable, log_weight.get(), -INFINITY))
 
 
-def _temperature(rise: Expr) -> Expr:
+def _temperature(state: State, rise: Expr) -> Expr:
     """For early warm-up. Far from the bulk, an energy error of thousands is nothing beside a rise in the log
     density of millions, yet it would end the trajectory and shrink the step size."""
-    by_chance = _CHANCE_RISE * sqrt(option(Option.DIM))
+    by_chance = state.tuning.chance_rise * sqrt(option(Option.DIM))
     return maximum(1.0, rise - by_chance)
 
 
@@ -140,7 +136,7 @@ def _lowest_turn(state: State) -> Expr:
         leaf, shortest = state.counts[Count.LEAF], state.values[Value.SHORTEST_TURN]
         last_turn = state.counts[Count.LAST_TURN] = select(least > 0, state.counts[Count.LAST_TURN], leaf)
         # Past an ignored turn, an orbit that fits the tree's length would hide every later one.
-        overdue = (last_turn > leaf - (ONE << (level + 1))) & (time >= _OVERDUE * shortest)
+        overdue = (last_turn > leaf - (ONE << (level + 1))) & (time >= state.tuning.overdue_factor * shortest)
         onward = ((least > 0) & ~overdue) | (time < shortest)
         lowest.set(select(onward, lowest.get(), minimum(lowest.get(), level)))
     return lowest.get()

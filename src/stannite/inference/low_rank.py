@@ -11,29 +11,10 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.inference.inverse_metric import InverseMetric
+from stannite.inference.tuning import Tuning
 
-# A fit takes time in proportion to the parameters and the square of the draws.
-_MOST_DRAWS: Final = 320
-_FEWEST_DRAWS: Final = 64
-_WINDOW_REALS: Final = 2**22
-_DRAWS_FOR_EACH_DIRECTION: Final = 3
-_MOST_RANK: Final = 64
 _REGULARIZATION: Final = 1e-10
 _MOST_VARIANCE: Final = 1e9
-# Chance alone changes a variance by up to this factor, plus so much for each √(parameters / draws).
-_LEAST_CHANGE: Final = 1.1
-_CHANCE_CHANGE: Final = 0.37
-# Where a ridge bends, no one direction follows it. So much of the bend comes off the log of the variance.
-_DOUBT_OF_WIDE: Final = 0.4
-_DOUBT_OF_NARROW: Final = 1.5
-_LEAST_STRAIGHTNESS: Final = 0.03  # on a very long ridge the gradient is mostly noise, however straight it is
-# Many parameters need small steps anyway. A direction's gradient may have a variance of this times √parameters.
-_FREE_STIFFNESS: Final = 1 / 8
-# The work of a tick, in reads of a number.
-_TICK_READS: Final = 1000
-_PARAMETER_READS: Final = 30
-_DATUM_READS: Final = 3
-_DIRECTION_READS: Final = 10
 
 
 class Fitted(NamedTuple):
@@ -42,20 +23,22 @@ class Fitted(NamedTuple):
     unevenness: float = 0.0  # how much the stiffness differs between draws, beside that of all parameters
 
 
-def price_of_direction(dim: int, data_size: int) -> float:
+def price_of_direction(dim: int, data_size: int, tuning: Tuning) -> float:
     """As a share of a tick without any. A direction is read twice: for the gradient, and for the drift."""
-    return (2 * dim + _DIRECTION_READS) / (_TICK_READS + _PARAMETER_READS * dim + _DATUM_READS * data_size)
+    return (2 * dim + tuning.eigenvector_reads) / (
+        tuning.step_reads + tuning.parameter_reads * dim + tuning.datum_reads * data_size
+    )
 
 
-def affordable_draws(dim: int) -> int:
-    return min(max(_WINDOW_REALS // (2 * dim), _FEWEST_DRAWS), _MOST_DRAWS)
+def affordable_draws(dim: int, tuning: Tuning) -> int:
+    return min(max(tuning.window_reals // (2 * dim), tuning.smallest_window), tuning.largest_window)
 
 
-def most_rank(dim: int, draws: int) -> int:
-    return min(dim, draws // _DRAWS_FOR_EACH_DIRECTION, _MOST_RANK) if dim > 1 else 0
+def most_rank(dim: int, draws: int, tuning: Tuning) -> int:
+    return min(dim, draws // tuning.draws_per_eigenvector, tuning.most_rank) if dim > 1 else 0
 
 
-def fit(draws: Floats, gradients: Floats, most: int, price: float) -> Fitted | None:
+def fit(draws: Floats, gradients: Floats, most: int, price: float, tuning: Tuning) -> Fitted | None:
     """Both tables are centred, with a row for each draw, and are overwritten. None if a column is constant."""
     count, dim = draws.shape
     with np.errstate(all="ignore"):
@@ -67,16 +50,17 @@ def fit(draws: Floats, gradients: Floats, most: int, price: float) -> Fitted | N
     directions, stretches = np.empty((0, dim)), np.empty(0)
     if most:
         # A draw and its gradient cancel wherever the scales suffice, so their sum shows the rest with little noise.
-        size = min(count // _DRAWS_FOR_EACH_DIRECTION, most + most // 2)
+        size = min(count // tuning.draws_per_eigenvector, most + most // 2)
         subspace = np.eye(dim) if dim <= size else _leading_directions(draws + gradients, size)
-        variances, vectors = _variances(draws @ subspace.T, gradients @ subspace.T, dim)
+        variances, vectors = _variances(draws @ subspace.T, gradients @ subspace.T, dim, tuning)
         kept = _worth_keeping(variances, dim, most, price)
         directions, stretches = np.linalg.qr(subspace.T @ vectors[:, kept])[0].T, np.sqrt(variances[kept])
         draws += (draws @ directions.T * (1 / stretches - 1)) @ directions
         gradients += (gradients @ directions.T * (stretches - 1)) @ directions
     squares = _dots(draws, draws)
     slowness = np.minimum(squares, np.sqrt(squares * _dots(gradients, gradients))).max() / count
-    slowness /= 1 + np.sqrt(np.log(dim) / count)  # the largest of many estimates is high by chance
+    if tuning.debias_residual_variance:
+        slowness /= 1 + np.sqrt(np.log(dim) / count)
     return Fitted(
         InverseMetric(scales, directions, stretches), float(slowness), _unevenness(draws, gradients)
     )
@@ -103,7 +87,7 @@ def _leading_directions(rows: Floats, size: int) -> Floats:
     return (weights[:, leading] / np.sqrt(squares[leading])).T @ rows
 
 
-def _variances(draws: Floats, gradients: Floats, dim: int) -> tuple[Floats, Floats]:
+def _variances(draws: Floats, gradients: Floats, dim: int, tuning: Tuning) -> tuple[Floats, Floats]:
     """The inverse metric's eigenvalues in rising order, and its eigenvectors as columns. 1 stands for no change."""
     variances, vectors = np.linalg.eigh(_fisher_metric(draws.T @ draws, gradients.T @ gradients))
     variances = np.clip(variances, 1 / _MOST_VARIANCE, _MOST_VARIANCE)
@@ -112,10 +96,13 @@ def _variances(draws: Floats, gradients: Floats, dim: int) -> tuple[Floats, Floa
     with np.errstate(all="ignore"):
         # Along a straight ridge, the gradient is a multiple of the draw.
         straightness = -_dots(draws, gradients) / count / np.sqrt(of_draws * of_gradients)
-        straightness = np.fmax(straightness, _LEAST_STRAIGHTNESS)
-        free = np.fmin(of_draws, _FREE_STIFFNESS * np.sqrt(dim) / of_gradients)
-    wide, narrow = variances * straightness**_DOUBT_OF_WIDE, variances / straightness**_DOUBT_OF_NARROW
-    chance = _LEAST_CHANGE + _CHANCE_CHANGE * np.sqrt(dim / count)
+        straightness = np.fmax(straightness, tuning.least_linearity)
+        free = np.fmin(of_draws, tuning.free_curvature * np.sqrt(dim) / of_gradients)
+    wide, narrow = (
+        variances * straightness**tuning.wide_shrinkage,
+        variances / straightness**tuning.narrow_shrinkage,
+    )
+    chance = tuning.least_change + tuning.chance_change * np.sqrt(dim / count)
     variances = np.select([wide > chance, narrow < 1 / chance], [np.maximum(wide, free), narrow], 1.0)
     order = np.argsort(variances)
     return variances[order], vectors[:, order]

@@ -10,12 +10,6 @@ from stannite.inference.state import Action, Column, Count, Event, Heading, Opti
 from stannite.ir.elementary import fabs, is_finite, sqrt
 from stannite.ir.expr import Expr, maximum, minimum, real, select
 
-_FEWEST_DRAWS: Final = 3
-# Stan shrinks a variance towards this one, as if it had been seen in so many draws.
-PRIOR_VARIANCE: Final = 1e-3
-PRIOR_DRAWS: Final = 5.0
-# Where the log density is nearly straight, gradients hardly vary and the estimate is huge and useless.
-_MOST_GROWTH: Final = 4.0
 _SMALLEST_FIRST_SCALE: Final = 1e-150
 _LARGEST_FIRST_SCALE: Final = 1e10
 
@@ -25,6 +19,7 @@ def plan_update(state: State, events: Expr) -> None:
     builder, counts = state.builder, state.counts
     # A repeated point says nothing about how the gradient changes.
     informative = counts[Count.MOVED].ne(0) | option(Option.SCALE_FROM_GRADIENTS).eq(0)
+    informative |= not state.tuning.skip_repeated_draws
     with builder.when(has(events, Event.RECORD) & informative):
         state.increment(Count.RECORDED)
         row = _newest_row(state)
@@ -35,11 +30,15 @@ def plan_update(state: State, events: Expr) -> None:
         state.increment(Count.FOREGROUND_DRAWS)
         state.increment(Count.BACKGROUND_DRAWS)
         state.request(Action.OBSERVE)
-    with builder.when(has(events, Event.SWITCH) & (counts[Count.BACKGROUND_DRAWS] >= _FEWEST_DRAWS)):
+    with builder.when(
+        has(events, Event.SWITCH) & (counts[Count.BACKGROUND_DRAWS] >= state.tuning.fewest_estimator_draws)
+    ):
         counts[Count.FOREGROUND] = 1 - counts[Count.FOREGROUND]
         counts[Count.FOREGROUND_DRAWS] = counts[Count.BACKGROUND_DRAWS]
         counts[Count.BACKGROUND_DRAWS] = 0
-    ready = (counts[Count.FOREGROUND_DRAWS] >= _FEWEST_DRAWS) & counts[Count.FITTED].eq(0)
+    ready = (counts[Count.FOREGROUND_DRAWS] >= state.tuning.fewest_estimator_draws) & counts[Count.FITTED].eq(
+        0
+    )
     with builder.when(has(events, Event.RESCALE) & ready):
         state.request(Action.RESCALE)
 
@@ -103,12 +102,13 @@ def _scale_from_gradients(state: State, index: Expr, estimator: Expr) -> Expr:
     # Far out in a transform's tail the slope is constant. A steep one, as from N rows, ends in a curvature of about N;
     # at a scale of only 1 / N, the way back would take thousands of draws.
     slope = fabs(state.vectors[index, estimator + Column.GRADIENT_MEANS])
-    on_straight = select(slope > 0, 1 / minimum(slope, sqrt(slope)), scale)
+    on_straight = select((slope > 0) & state.tuning.scale_from_slope, 1 / minimum(slope, sqrt(slope)), scale)
     estimate = select(gradient_squares > 0, sqrt(sqrt(position_squares / gradient_squares)), on_straight)
-    return minimum(estimate, scale * _MOST_GROWTH)
+    return minimum(estimate, scale * state.tuning.most_scale_growth)
 
 
 def _scale_from_draws(state: State, index: Expr, estimator: Expr) -> Expr:
     draws = real(state.counts[Count.FOREGROUND_DRAWS])
     variance = state.vectors[index, estimator + Column.POSITION_SQUARES] / (draws - 1)
-    return sqrt((variance * draws + PRIOR_VARIANCE * PRIOR_DRAWS) / (draws + PRIOR_DRAWS))
+    prior, prior_draws = state.tuning.prior_variance, state.tuning.prior_draws
+    return sqrt((variance * draws + prior * prior_draws) / (draws + prior_draws))

@@ -8,13 +8,14 @@ from stannite.inference.decide import decide
 from stannite.inference.measure import measure, total
 from stannite.inference.move import move, steer
 from stannite.inference.state import State
+from stannite.inference.tuning import Tuning
 from stannite.ir.builder import Builder
 from stannite.ir.program import Plan, Stage
 
 
-def nuts_plan() -> Plan:
+def nuts_plan(tuning: Tuning) -> Plan:
     """It knows nothing of the model or the settings, so a device compiles it once."""
-    state = State(Builder())
+    state = State(Builder(), tuning)
     stages: list[Stage] = []
     for add_stage in (measure, total, decide, steer, move):
         add_stage(state, stages)

@@ -39,6 +39,7 @@ from stannite.inference.state import (
     Option,
     Statistic,
 )
+from stannite.inference.tuning import TUNING, Tuning
 from stannite.ir.expr import known
 
 _CHUNK_UNIT: Final = 1024
@@ -78,12 +79,19 @@ class InaccurateError(Exception):
 class Run:
     """Some of a fit's chains on one engine, numbered from 0. Different threads may serve different chains."""
 
-    def __init__(self, density: Density, settings: Settings, members: Sequence[int], outbox: Outbox) -> None:
+    def __init__(
+        self,
+        density: Density,
+        settings: Settings,
+        members: Sequence[int],
+        outbox: Outbox,
+        tuning: Tuning = TUNING,
+    ) -> None:
         """`members` are the chains' places in the fit. Each must then be started or restored."""
         self.settings, self._density, self._members, self.outbox = settings, density, members, outbox
         self.dim = density.dim
         self._padded_dim = _round_up(self.dim, _CACHE_LINE_REALS)
-        self.adaptation = Adaptation(settings, self.dim, density.data_size)
+        self.adaptation = Adaptation(settings, self.dim, density.data_size, tuning)
         self.block_draws = min(
             max(_BLOCK_REALS // (outbox.width * len(members)), _SMALLEST_BLOCK), settings.kept + 1
         )
@@ -93,7 +101,9 @@ class Run:
         self._first_witnesses, self._checked_early = -(-_WITNESSES // len(members)), False
         self._emptied = [time.monotonic()] * len(members)
         self._patience = max(_EMPTYING_SECONDS, _EMPTYING_SECONDS_FOR_A_CHAIN * len(members))
-        self.engine = density.engine("nuts", nuts_plan, self._shared_arrays(), len(members))
+        self.engine = density.engine(
+            f"nuts {tuning}", lambda: nuts_plan(tuning), self._shared_arrays(), len(members)
+        )
 
     def start(self, chain: int, point: Floats) -> None:
         metric = self.adaptation.initial[self._members[chain]]
@@ -258,7 +268,9 @@ class Run:
         return window[recent, len(Heading) : len(Heading) + self.dim]
 
     def _update(self, chain: int, update: Update) -> None:
-        self.counts[chain, [Count.RANK, Count.AVERAGED]] = 0
+        self.counts[chain, Count.RANK] = 0
+        if self.adaptation.tuning.restart_average:
+            self.counts[chain, Count.AVERAGED] = 0
         self.counts[chain, Count.FITTED] = update.metric is not None
         if update.metric is not None:
             self._set_metric(chain, update.metric)

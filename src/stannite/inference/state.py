@@ -9,6 +9,7 @@ from enum import IntEnum, IntFlag, auto
 from typing import Final, TypeVar
 
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION, REJECTED
+from stannite.inference.tuning import Tuning
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder, Cell
 from stannite.ir.expr import INT, REAL, Expr, Kind, Operand, wrap
@@ -280,8 +281,8 @@ BLOCK: Final = _buffer("nuts_block", REAL, option(Option.DIM) + len(Statistic), 
 class State:
     """One chain's buffers, as the code of one builder reads and writes them."""
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, tuning: Tuning) -> None:
+        self.builder, self.tuning = builder, tuning
         self.position = Array(builder, _buffer(POSITION, REAL, option(Option.DIM)))
         self.gradient = Array(builder, _buffer(GRADIENT, REAL, option(Option.DIM)))
         self.log_density = Cell(builder, _buffer(LOG_DENSITY, REAL))
