@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import PredictionKind
 from stannite.formula.factors import Factor, Levels
 from stannite.formula.group_effects import GroupEffects
 from stannite.formula.hints import doubts, initialization_hints
+from stannite.formula.indexes import loaded_index, saved_index
 from stannite.formula.learning import spec_on
+from stannite.formula.migrations import FORMAT_VERSION, in_current_format
 from stannite.formula.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
 from stannite.formula.parsing import parse_responses
 from stannite.formula.population import Population
@@ -23,18 +24,16 @@ from stannite.formula.recipes import Recipe
 from stannite.formula.requests import Request, chosen_responses, named_responses, open_new_data, row_reader
 from stannite.formula.response_info import ResponseInfo, described
 from stannite.formula.rows import StanData, new_rows
-from stannite.formula.saving import Arrays, packed, unpacked
+from stannite.formula.saving import Arrays, packed
 from stannite.formula.spec import ModelSpec
 from stannite.formula.special.autocorrelation.matrices import submatrix
 from stannite.formula.stancode import model_program
 from stannite.formula.syntax import column_names
-from stannite.formula.table import Table
+from stannite.formula.table import Table, own_index
 from stannite.formula.training import TrainingTable, chosen_rows
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_FORMAT_VERSION: Final = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +163,16 @@ class FormulaModel:
             return np.arange(whole.count)
         return np.flatnonzero(chosen_rows(subset, whole.evaluator))
 
+    def index_of(self, count: int, resp: Any = None, newdata: object = None) -> "pd.Index[Any]":
+        """The labels of the `count` rows that a response has in `table` or `newdata`."""
+        import pandas as pd
+
+        index = self.spec.training.index if newdata is None else own_index(newdata)
+        if chosen_responses(self.spec, resp)[0].likelihood.left.subset is None:
+            return pd.RangeIndex(count) if index is None else index.copy()
+        places = self.rows_of(resp, newdata)
+        return pd.Index(places) if index is None else index[places]
+
     def censoring(self, newdata: object = None, resp: str | None = None) -> NDArray[np.int32] | None:
         """For one response: -1 for left, 0 for none, 1 for right and 2 for an interval."""
         response = chosen_responses(self.spec, resp)[0]
@@ -203,22 +212,23 @@ class FormulaModel:
                 for name, column in training.table.columns.items()
             },
             "row_count": training.table.row_count,
+            "kept_rows": training.table.kept_rows,
+            "index": None if training.own_index is None else saved_index(training.own_index),
             "all_levels": {name: (one.labels, one.ordered) for name, one in training.all_levels.items()},
             "declared": tuple(training.declared),
         }
         arrays: Arrays = {}
-        return {"version": _FORMAT_VERSION, "model": packed(saved, arrays)}, arrays
+        return {"version": FORMAT_VERSION, "model": packed(saved, arrays)}, arrays
 
     @staticmethod
     def from_saved(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "FormulaModel":
-        if (version := description.get("version")) != _FORMAT_VERSION:
-            raise DataError(f"This model was saved in format {version}, which this version cannot read.")
-        saved = unpacked(description["model"], arrays)
+        saved = in_current_format(description, arrays)
         columns = {
             name: Factor(**one) if isinstance(one, dict) else one for name, one in saved["columns"].items()
         }
         all_levels = {name: Levels(*one) for name, one in saved["all_levels"].items()}
-        training = TrainingTable(Table(columns, saved["row_count"]), all_levels, saved["declared"])
+        table, index = Table(columns, saved["row_count"], saved["kept_rows"]), saved["index"]
+        training = TrainingTable(table, all_levels, saved["declared"], index and loaded_index(index))
         recipe = Recipe.from_saved(saved["recipe"])
         return model_of(recipe, spec_on(training, recipe, saved["lessons"]), quiet=True)
 

@@ -23,12 +23,16 @@ DeclaredLevels = Mapping[str, Sequence[object] | None] | Sequence[str]
 
 @dataclass(frozen=True, slots=True)
 class TableSource:
-    """The user's table, not yet converted. `layout` says where a file's names were found."""
+    """The user's table, not yet converted. `layout` says where a file's names were found.
+
+    `index` is that of a pandas frame.
+    """
 
     names: tuple[str, ...]
     fetch: Callable[[str], Any]
     row_count: int | None = None
     layout: str = ""
+    index: Any = None
 
     def require(self, name: str, span: Span | None = None) -> None:
         if name not in self.names:
@@ -101,15 +105,25 @@ def open_table(data: Any, text_columns: Collection[str]) -> TableSource:
         raise DataError(f"The data must be {kinds}, not {type(data).__name__}.")
     keys = {str(name): name for name in frame.columns}
     return TableSource(
-        tuple(keys), lambda name: frame.get_column(keys[name]).to_native(), row_count=len(frame)
+        tuple(keys), lambda name: frame.get_column(keys[name]).to_native(), len(frame), index=own_index(data)
     )
+
+
+def own_index(data: Any) -> Any:
+    """The labels of the rows of a pandas frame, or of a dict of series that share them."""
+    if isinstance(data, str | os.PathLike) and is_parquet(data):
+        return read_parquet(data).index
+    parts = list(filter(is_sequence, data.values())) if isinstance(data, Mapping) else [data]
+    if parts and all(hasattr(part, "iloc") and part.index.equals(parts[0].index) for part in parts):
+        return parts[0].index
+    return None
 
 
 def _columns_by_name(given: Mapping[str, Any]) -> TableSource:
     """A single value stands for every row, as in a data frame."""
     row_count = next((len(column) for column in given.values() if is_sequence(column)), 1)
     columns = {name: [value] * row_count if np.isscalar(value) else value for name, value in given.items()}
-    return TableSource(tuple(columns), columns.__getitem__)
+    return TableSource(tuple(columns), columns.__getitem__, index=own_index(given))
 
 
 def declared_factors(factors: DeclaredLevels | None, ordered: DeclaredLevels | None) -> dict[str, Levels]:

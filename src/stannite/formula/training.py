@@ -24,11 +24,25 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TrainingTable:
-    """The columns and rows in use. `all_levels` includes levels that no row has."""
+    """The columns and rows in use. `all_levels` includes levels that no row has.
+
+    `own_index` labels those rows as a pandas frame did.
+    """
 
     table: Table
     all_levels: Mapping[str, Levels]
     declared: Collection[str]
+    own_index: Any = None
+
+    @property
+    def index(self) -> "pd.Index[Any]":
+        """A table without labels of its own has the places of its rows, so that dropped ones leave gaps."""
+        import pandas as pd
+
+        if self.own_index is not None:
+            return self.own_index.copy()
+        kept = self.table.kept_rows
+        return pd.RangeIndex(self.table.row_count) if kept is None else pd.Index(kept)
 
     def frame(self, quantities: Collection[str]) -> "pd.DataFrame":
         """A file's ids are numbers here if they are among the `quantities`, or are spelled as numbers are."""
@@ -51,7 +65,8 @@ class TrainingTable:
                 full.codes, pd.Index(full.levels, dtype=object), ordered=column.ordered
             )
 
-        return pd.DataFrame({name: native(name, column) for name, column in self.table.columns.items()})
+        columns = {name: native(name, column) for name, column in self.table.columns.items()}
+        return pd.DataFrame(columns).set_axis(self.index)
 
 
 def read_training_table(
@@ -81,7 +96,10 @@ def read_training_table(
         elif table.kept_rows is None:
             # So that later changes to the user's table do not reach the model.
             table.columns[name] = column.copy()
-    return TrainingTable(table, all_levels, tuple(declared))
+    index = source.index
+    if index is not None:
+        index = index.copy(deep=True) if table.kept_rows is None else index[table.kept_rows]
+    return TrainingTable(table, all_levels, tuple(declared), index)
 
 
 def _raw_subset(subset: Expr | None, raw: Mapping[str, RawColumn]) -> Mask | bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stannite.errors import DataError
 from stannite.formula.factors import Factor
-from stannite.formula.table import open_table
+from stannite.formula.table import open_table, own_index
 from stannite.regression.options import listed
 
 if TYPE_CHECKING:
@@ -34,12 +34,19 @@ def _read_frame(data: object, names: Sequence[str] | None = None) -> "pd.DataFra
 
 
 def columns_of(fit: "FormulaFit", newdata: object, resp: Any, argument: str, given: Any) -> "pd.DataFrame":
-    """For the rows of a response. `given` is a name, a list of names, or a value for each row."""
+    """For the rows of a response. `given` is a name, a list of names, or a value for each row.
+
+    A series that has the labels of a pandas table's rows is paired with them by label.
+    """
     import pandas as pd
 
     table, rows = fit._model.table, fit._model.rows_of(resp, newdata)
     if np.ndim(given) > 1 or not (isinstance(given, str) or np.ndim(given)):
         raise DataError(f"`{argument}` must name a column, or have a value for each row.")
+    if isinstance(given, pd.Series):
+        own = fit._model.spec.training.own_index if newdata is None else own_index(newdata)
+        if own is not None and given.index.is_unique and own[rows].isin(given.index).all():
+            given = given.reindex(own[rows])
     is_list = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
     names = list(table) if newdata is None else open_table(newdata, text_columns=[]).names
     if isinstance(given, str) or (is_list and (len(given) != len(rows) or set(given) <= set(names))):

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Final
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.notices import about, warn
 
@@ -17,26 +16,35 @@ if TYPE_CHECKING:
 _CRITERIA: Final = ("loo", "waic", "kfold")
 
 
-def _standard_error(pointwise: Floats) -> float:
+def _total(pointwise: ArrayLike) -> float:
+    """pandas would pass over a NaN."""
+    return float(np.asarray(pointwise).sum())
+
+
+def _standard_error(values: ArrayLike) -> float:
+    pointwise = np.asarray(values)
     with np.errstate(invalid="ignore"):
         return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Elpd:
-    """The expected log predictive density. `pointwise` has each row's, and `pointwise_p` its effective parameters."""
+    """The expected log predictive density. `pointwise` has each row's, and `pointwise_p` its effective parameters.
+
+    Both are series with the index of the table.
+    """
 
     _criterion: ClassVar[str]
     _on_deviance_scale: ClassVar[str]
 
-    pointwise: Floats
-    pointwise_p: Floats
+    pointwise: "pd.Series[float]"
+    pointwise_p: "pd.Series[float]"
     draw_count: int
     _responses: str  # a digest, to tell whether two results are for the same observations
 
     @property
     def elpd(self) -> float:
-        return float(self.pointwise.sum())
+        return _total(self.pointwise)
 
     @property
     def se(self) -> float:
@@ -52,7 +60,7 @@ class Elpd:
             self._on_deviance_scale: -2 * self.pointwise,
         }
         return pd.DataFrame(
-            [(values.sum(), _standard_error(values)) for values in rows.values()],
+            [(_total(values), _standard_error(values)) for values in rows.values()],
             list(rows),
             ["Estimate", "SE"],
         )
@@ -72,17 +80,17 @@ class Loo(Elpd):
     _criterion: ClassVar = "loo"
     _on_deviance_scale: ClassVar = "looic"
 
-    pareto_k: Floats
+    pareto_k: "pd.Series[float]"
     k_threshold: float
     r_eff: float
 
     @property
     def p_loo(self) -> float:
-        return float(self.pointwise_p.sum())
+        return _total(self.pointwise_p)
 
     @property
     def pareto_k_ids(self) -> NDArray[np.intp]:
-        """The rows above the threshold, counted from 0."""
+        """The places of the rows above the threshold, counted from 0, as `iloc` takes them."""
         return np.flatnonzero(self.pareto_k > self.k_threshold)
 
     def _remarks(self) -> list[str]:
@@ -100,7 +108,7 @@ class Waic(Elpd):
 
     @property
     def p_waic(self) -> float:
-        return float(self.pointwise_p.sum())
+        return _total(self.pointwise_p)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,12 +118,12 @@ class Kfold(Elpd):
     _criterion: ClassVar = "kfold"
     _on_deviance_scale: ClassVar = "kfoldic"
 
-    folds: NDArray[np.intp]
+    folds: "pd.Series[int]"
     fits: tuple[Any, ...] = field(default=())
 
     @property
     def p_kfold(self) -> float:
-        return float(self.pointwise_p.sum())
+        return _total(self.pointwise_p)
 
     def _remarks(self) -> list[str]:
         return [f"Based on {self.folds.max()}-fold cross-validation."]
@@ -144,11 +152,24 @@ def loo_compare(*models: Any, criterion: str = "loo", **named: Any) -> "pd.DataF
     results.sort(key=lambda pair: -pair[1].elpd)
     best, rows = results[0][1], []
     for _, result in results:
-        difference = result.pointwise - best.pointwise
-        rows.append({"elpd_diff": difference.sum(), "se_diff": _standard_error(difference)})
+        difference = _paired(result, best) - best.pointwise.to_numpy()
+        rows.append({"elpd_diff": _total(difference), "se_diff": _standard_error(difference)})
         for name, (estimate, error) in result.estimates.iterrows():
             rows[-1] |= {str(name): estimate, f"se_{name}": error}
     return pd.DataFrame(rows, [name for name, _ in results])
+
+
+def _paired(result: Elpd, other: Elpd) -> NDArray[np.float64]:
+    """The values of one result in the order of the other's rows, if its table is a shuffle of that one."""
+    own, wanted = result.pointwise.index, other.pointwise.index
+    if (
+        result._responses != other._responses
+        and own.is_unique
+        and wanted.is_unique
+        and wanted.isin(own).all()
+    ):
+        return result.pointwise.reindex(wanted).to_numpy()
+    return result.pointwise.to_numpy()
 
 
 def _result(name: str, model: Any, criterion: str) -> Elpd:
@@ -175,7 +196,11 @@ def _check_comparable(results: list[tuple[str, Elpd]]) -> None:
             warn(f"{both} are estimated in different ways: by {first._criterion} and by {result._criterion}.")
         if result._responses != first._responses:
             warn(f"{both} have different responses, so their densities may not be comparable.")
-        if isinstance(first, Kfold) and isinstance(result, Kfold) and (first.folds != result.folds).any():
+        if (
+            isinstance(first, Kfold)
+            and isinstance(result, Kfold)
+            and not np.array_equal(first.folds, result.folds)
+        ):
             warn(
                 f"{both} have different folds, which adds noise. Pass the `folds` of one to the other's `kfold`."
             )

@@ -179,7 +179,9 @@ def fitted(
         "epred" if one_of("scale", scale, ("response", "linear")) == "response" else "linpred"
     )
     with predicting(fit, "fitted", kind, newdata, {**options, "dpar": dpar, "nlpar": nlpar}) as blocks:
-        return _summarized(blocks, newdata, Summary(probs, robust)) if summary else blocks.array()
+        if not summary:
+            return blocks.array()
+        return _summarized(blocks, _index(fit, blocks, newdata, options), Summary(probs, robust))
 
 
 def predict(
@@ -198,12 +200,13 @@ def predict(
         return posterior_predict(fit, newdata, **options)
     first, *others = responses_of(fit, options.get("resp"))
     with predicting(fit, "predict", "predict", newdata, options) as blocks:
+        index = _index(fit, blocks, newdata, options)
         if others or not is_categorical(fit, first):
-            return _summarized(blocks, newdata, Summary(probs, robust))
+            return _summarized(blocks, index, Summary(probs, robust))
         numbers = np.array(first.category_numbers)
         shares = blocks.by_piece(lambda _, values: (values[..., np.newaxis] == numbers).mean(axis=0))
         columns = [f"P(Y = {label})" for label in first.categories]
-        return pd.DataFrame(shares, _index(newdata, blocks), columns)
+        return pd.DataFrame(shares, index, columns)
 
 
 def residuals(
@@ -227,7 +230,7 @@ def residuals(
             return (observed - blocks.array()) / spread
         return _summarized(
             blocks,
-            newdata,
+            _index(fit, blocks, newdata, options),
             Summary(probs, robust),
             lambda rows, values: (observed[rows] - values) / spread[rows],
         )
@@ -275,16 +278,13 @@ def _observed(fit: "FormulaFit", call: str, newdata: object, options: Mapping[st
 
 def _summarized(
     blocks: Blocks,
-    newdata: object,
+    index: "pd.Index[Any]",
     summary: Summary,
     change: Callable[[slice, Floats], Floats] = lambda _, values: values,
 ) -> "pd.DataFrame":
     table = blocks.by_piece(lambda rows, values: summary.of(change(rows, values)))
-    return summary.frame(table, _index(newdata, blocks), blocks.labels)
+    return summary.frame(table, index, blocks.labels)
 
 
-def _index(newdata: object, blocks: Blocks) -> Any:
-    """That of a pandas frame, so that the summary can be joined to it."""
-    import pandas as pd
-
-    return newdata.index if isinstance(newdata, pd.DataFrame) and len(newdata) == blocks.row_count else None
+def _index(fit: "FormulaFit", blocks: Blocks, newdata: object, options: Mapping[str, Any]) -> "pd.Index[Any]":
+    return fit._model.index_of(blocks.row_count, options.get("resp"), newdata)

@@ -1,7 +1,7 @@
 """Cross-validation, approximate and exact. These are methods of a formula's fit."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
@@ -20,6 +20,8 @@ from stannite.regression.requests import Options, device_for, predicting
 from stannite.regression.unconstrained import Unconstrained, parameter_draws
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from stannite.regression.fit import FormulaFit
 
 _ROWS_FOR_THE_EFFICIENCY: Final = 50
@@ -83,8 +85,10 @@ def loo(
             [each.densities for each in refits.held_out(fit, list(bad[:, np.newaxis]), options, executor)]
         )
         pareto_k[bad] = 0
+    by_row = _labeller(fit, len(elpd), newdata, options)
+    digest = _digest(fit, newdata, options)
     result = Loo(
-        elpd, lpd - elpd, blocks.draw_count, _digest(fit, newdata, options), pareto_k, threshold, r_eff
+        by_row(elpd), by_row(lpd - elpd), blocks.draw_count, digest, by_row(pareto_k), threshold, r_eff
     )
     if _is_from_the_prior(fit):
         warn(_PRIOR_ONLY.format("loo"))
@@ -109,7 +113,8 @@ def waic(fit: "FormulaFit", newdata: object = None, **options: Unpack[Options]) 
             f"`p_waic` is above {_HIGHEST_WAIC_PENALTY} in {count:,} of {len(lpd):,} rows, "
             "so WAIC is not reliable. Use `loo`."
         )
-    return Waic(lpd - penalty, penalty, blocks.draw_count, _digest(fit, newdata, options))
+    by_row = _labeller(fit, len(lpd), newdata, options)
+    return Waic(by_row(lpd - penalty), by_row(penalty), blocks.draw_count, _digest(fit, newdata, options))
 
 
 def kfold(
@@ -130,11 +135,15 @@ def kfold(
     `executor` if there is one. `options` are `resp`, `re_formula`, `sample_new_levels`, and the sampling
     arguments of `brm`.
     """
+    import pandas as pd
+
     refits.check_executor(executor)
     if "k" in options:
         raise DataError("`kfold` has no argument `k`.", hint="The number of folds is `K`.")
     resp = options.get("resp")
-    groups = None if group is None else column_of(fit, None, resp, "group", group).factorize(sort=True)[0]
+    groups, levels = (
+        (None, None) if group is None else column_of(fit, None, resp, "group", group).factorize(sort=True)
+    )
     if folds is not None and not isinstance(folds, str):
         folds = column_of(fit, None, resp, "folds", folds).factorize(sort=True)[0]
     row_count = len(fit._model.rows_of(resp))
@@ -156,7 +165,19 @@ def kfold(
     for rows, result in zip(left_out, results, strict=True):
         elpd[np.unique(units[rows])] = result.densities
     fits = tuple(result.fit for result in results) if save_fits else ()
-    return Kfold(elpd, lpd - elpd, blocks.draw_count, _digest(fit, None, options), assigned, fits)
+    by_unit = by_row = _labeller(fit, row_count, None, options)
+    if joint not in (False, "obs"):
+        by_unit = partial(pd.Series, index=levels if joint == "group" else range(1, len(elpd) + 1))
+    digest = _digest(fit, None, options)
+    return Kfold(by_unit(elpd), by_unit(lpd - elpd), blocks.draw_count, digest, by_row(assigned), fits)
+
+
+def _labeller(
+    fit: "FormulaFit", count: int, newdata: object, options: Mapping[str, Any]
+) -> Callable[[Any], "pd.Series[Any]"]:
+    import pandas as pd
+
+    return partial(pd.Series, index=fit._model.index_of(count, options.get("resp"), newdata))
 
 
 def _units(joint: object, folds: Any, groups: Any) -> Any:
