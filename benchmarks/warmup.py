@@ -25,7 +25,7 @@ from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Pacer
 from stannite.inference.run import Run
 from stannite.inference.state import Count, Statistic
-from stannite.inference.tuning import Tuning
+from stannite.inference.warmup.tuning import Tuning
 from stannite.sampling.density import TargetDensity
 
 # `control` changes every draw and no mechanism, so its row shows the noise.

@@ -14,8 +14,8 @@ from stannite.backends.cpu import blas, runtime, system
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.processors import host
 from stannite.compiler.driver import Compiler, Job
-from stannite.inference.nuts import nuts_plan
-from stannite.inference.tuning import TUNING
+from stannite.inference.nuts.plan import nuts_plan
+from stannite.inference.warmup.tuning import TUNING
 
 SSE2 = ("x86-64", "")
 AVX2 = ("haswell", "+avx,+avx2,+fma")

@@ -3,11 +3,11 @@ import pytest
 from inference.support import NORMALS, normals, run
 
 import stannite as st
-from stannite.inference import Settings, low_rank
-from stannite.inference.adaptation import Adaptation
-from stannite.inference.schedule import warmup_schedule
-from stannite.inference.state import Event, Order
-from stannite.inference.tuning import TUNING
+from stannite.inference import Settings
+from stannite.inference.warmup import low_rank
+from stannite.inference.warmup.adaptation import Adaptation
+from stannite.inference.warmup.schedule import Event, ScheduleColumn, warmup_schedule
+from stannite.inference.warmup.tuning import TUNING
 
 # 300,000 rows with an intercept of 1500 and a residual sd of 5, by their sufficient statistics.
 LARGE_REGRESSION = """
@@ -94,7 +94,9 @@ def test_the_unit_metric_stays():
 
 @pytest.mark.parametrize(("warmup", "ends"), [(1000, [100, 150, 250, 450, 950]), (100, [90]), (19, [])])
 def test_stans_windows(warmup, ends):
-    events = warmup_schedule(Settings(metric="diag_e", iter_warmup=warmup), TUNING).orders[:, Order.EVENTS]
+    events = warmup_schedule(Settings(metric="diag_e", iter_warmup=warmup), TUNING).table[
+        :, ScheduleColumn.EVENTS
+    ]
     assert list(np.flatnonzero(events & Event.RESCALE) + 1) == ends
 
 
@@ -102,14 +104,14 @@ def test_stans_windows(warmup, ends):
 @pytest.mark.parametrize("warmup", [1, 2, 3, 4, 5, 7, 20, 151])
 def test_nothing_adapts_after_a_warmup_of_any_length(metric, warmup):
     settings = {"metric": metric, "iter_warmup": warmup, "max_treedepth": 7}
-    assert warmup_schedule(Settings(**settings), TUNING).orders[-1].tolist() == [0, 7]
+    assert warmup_schedule(Settings(**settings), TUNING).table[-1].tolist() == [0, 7]
     chains = run(NORMALS, normals([1, 2]), iter_sampling=20, **settings)
     assert (chains.statistics.step_size == chains.step_sizes[:, np.newaxis]).all()
 
 
 def test_a_small_window_spans_the_later_half_of_the_draws():
     adaptation = Adaptation(Settings(), dim=100_000, data_size=0)
-    recorded = np.flatnonzero(adaptation.schedule.orders[:, Order.EVENTS] & Event.RECORD)
+    recorded = np.flatnonzero(adaptation.schedule.table[:, ScheduleColumn.EVENTS] & Event.RECORD)
     for end in (200, 400, 800):
         held = recorded[(end // 2 <= recorded) & (recorded < end)][-adaptation.window_draws :]
         assert len(held) == adaptation.window_draws

@@ -10,19 +10,18 @@ from numpy.typing import NDArray
 from stannite.arrays import Floats
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
 from stannite.errors import SamplingError, StanniteError
-from stannite.inference.adaptation import Adaptation, Mapper, Update
 from stannite.inference.density import Density
 from stannite.inference.inverse_metric import InverseMetric
-from stannite.inference.nuts import nuts_plan
+from stannite.inference.nuts.plan import nuts_plan
 from stannite.inference.outbox import Outbox
 from stannite.inference.settings import Settings
 from stannite.inference.snapshots import Snapshot, Standing, Tally
 from stannite.inference.state import (
-    BASIS,
     BLOCK,
     COMPONENTS,
     COUNTS,
-    DIRECTIONS,
+    EIGENSPACE,
+    EIGENVECTORS,
     OPTIONS,
     PRODUCTS,
     PROJECTIONS,
@@ -35,11 +34,12 @@ from stannite.inference.state import (
     Column,
     Count,
     Failure,
-    Heading,
     Option,
     Statistic,
 )
-from stannite.inference.tuning import TUNING, Tuning
+from stannite.inference.warmup.adaptation import Adaptation, Mapper, Update
+from stannite.inference.warmup.schedule import WindowColumn
+from stannite.inference.warmup.tuning import TUNING, Tuning
 from stannite.ir.expr import known
 
 _CHUNK_UNIT: Final = 1024
@@ -56,7 +56,17 @@ _LASTING: Final = (
     *(POSITION, GRADIENT, LOG_DENSITY),
     *(
         each.name
-        for each in (COUNTS, VALUES, VECTORS, BASIS, DIRECTIONS, COMPONENTS, PROJECTIONS, PRODUCTS, TOTALS)
+        for each in (
+            COUNTS,
+            VALUES,
+            VECTORS,
+            EIGENVECTORS,
+            EIGENSPACE,
+            COMPONENTS,
+            PROJECTIONS,
+            PRODUCTS,
+            TOTALS,
+        )
     ),
 )
 
@@ -100,7 +110,7 @@ class Run:
         self.witnesses = [np.empty((0, self.dim))] * len(members)
         self._first_witnesses, self._checked_early = -(-_WITNESSES // len(members)), False
         self._emptied = [time.monotonic()] * len(members)
-        self._patience = max(_EMPTYING_SECONDS, _EMPTYING_SECONDS_FOR_A_CHAIN * len(members))
+        self._emptying_seconds = max(_EMPTYING_SECONDS, _EMPTYING_SECONDS_FOR_A_CHAIN * len(members))
         self.engine = density.engine(
             f"nuts {tuning}", lambda: nuts_plan(tuning), self._shared_arrays(), len(members)
         )
@@ -172,7 +182,7 @@ class Run:
         }
         return {
             OPTIONS.name: np.array([options[name] for name in Option], np.int64),
-            SCHEDULE.name: schedule.orders.ravel(),
+            SCHEDULE.name: schedule.table.ravel(),
             TARGETS.name: schedule.targets,
         }
 
@@ -195,7 +205,9 @@ class Run:
         # A block that can fill is emptied at half, so that a chain seldom stands halted while the others run.
         is_filling = self.block_draws <= min(2 * counts[Count.STORED], self.settings.kept)
         empty = empty or is_filling or self._is_finished(chain)
-        if counts[Count.STORED] and (empty or time.monotonic() > self._emptied[chain] + self._patience):
+        if counts[Count.STORED] and (
+            empty or time.monotonic() > self._emptied[chain] + self._emptying_seconds
+        ):
             self._empty_block(chain, int(counts[Count.STORED]))
 
     def _empty_block(self, chain: int, stored: int) -> None:
@@ -221,7 +233,7 @@ class Run:
         return bool(self.counts[chain, Count.ITERATION] == self.settings.iterations)
 
     def is_moving(self, chain: int) -> bool:
-        """Whether ticks are of any use to it."""
+        """Whether leapfrog steps are of any use to it."""
         return not (chain in self.failures or self._is_finished(chain) or self.counts[chain, Count.PAUSED])
 
     def resume(self, each: Mapper) -> bool:
@@ -264,8 +276,8 @@ class Run:
     def _window_draws(self, chain: int, iteration: int) -> NDArray[np.float64]:
         """Without those that the fit leaves out as too early."""
         window = self._window(chain)
-        recent = window[:, Heading.ITERATION] >= self.adaptation.schedule.windows[iteration]
-        return window[recent, len(Heading) : len(Heading) + self.dim]
+        recent = window[:, WindowColumn.ITERATION] >= self.adaptation.schedule.windows[iteration]
+        return window[recent, len(WindowColumn) : len(WindowColumn) + self.dim]
 
     def _update(self, chain: int, update: Update) -> None:
         self.counts[chain, Count.RANK] = 0
@@ -274,21 +286,21 @@ class Run:
         self.counts[chain, Count.FITTED] = update.metric is not None
         if update.metric is not None:
             self._set_metric(chain, update.metric)
-        values = [self.step_size(chain), update.shortest_turn, update.margin, update.haste]
+        values = [self.step_size(chain), update.shortest_turn, update.margin, update.inverse_time_limit]
         self.engine.write(VALUES.name, chain, np.array(values))
 
     def _window(self, chain: int) -> NDArray[np.float64]:
         rows = min(int(self.counts[chain, Count.RECORDED]), self.adaptation.window_draws)
-        width = len(Heading) + 2 * self.dim
+        width = len(WindowColumn) + 2 * self.dim
         return self.engine.read(WINDOW.name, chain, rows * width).reshape(rows, width)
 
     def _set_metric(self, chain: int, metric: InverseMetric) -> None:
         """The caller then writes the counts."""
         self.counts[chain, Count.RANK] = metric.rank
         self.engine.write(VECTORS.name, chain, metric.scales)
-        self.engine.write(DIRECTIONS.name, chain, metric.stretches)
+        self.engine.write(EIGENSPACE.name, chain, metric.stretches)
         self.engine.write(
-            BASIS.name, chain, np.pad(metric.directions, [(0, 0), (0, self._padded_dim - self.dim)])
+            EIGENVECTORS.name, chain, np.pad(metric.directions, [(0, 0), (0, self._padded_dim - self.dim)])
         )
 
     def tally(self, chain: int) -> Tally:
@@ -312,11 +324,13 @@ class Run:
 
     def inverse_metric(self, chain: int) -> InverseMetric:
         rank = int(self.counts[chain, Count.RANK])
-        basis = self.engine.read(BASIS.name, chain, rank * self._padded_dim).reshape(rank, self._padded_dim)
+        basis = self.engine.read(EIGENVECTORS.name, chain, rank * self._padded_dim).reshape(
+            rank, self._padded_dim
+        )
         return InverseMetric(
             scales=self.engine.read(VECTORS.name, chain, self.dim),
             directions=basis[:, : self.dim],
-            stretches=self.engine.read(DIRECTIONS.name, chain, rank),
+            stretches=self.engine.read(EIGENSPACE.name, chain, rank),
         )
 
 

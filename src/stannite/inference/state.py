@@ -1,7 +1,7 @@
 """Where a chain keeps what it knows: a few plain arrays, whose elements have the names given here.
 
 Momenta are held multiplied by each parameter's scale. In those units the inverse metric is the identity, but
-along a few orthonormal *directions*. A chain also follows its momenta's components along them, in a table like
+along a few orthonormal eigenvectors. A chain also follows its momenta's components along them, in a table like
 that of the parameters. So the kinetic energy and the U-turn checks are dot products over both tables.
 """
 
@@ -9,7 +9,8 @@ from enum import IntEnum, IntFlag, auto
 from typing import Final, TypeVar
 
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION, REJECTED
-from stannite.inference.tuning import Tuning
+from stannite.inference.warmup.schedule import ScheduleColumn, WindowColumn
+from stannite.inference.warmup.tuning import Tuning
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder, Cell
 from stannite.ir.expr import INT, REAL, Expr, Kind, Operand, wrap
@@ -47,29 +48,6 @@ class Option(Field):
     SCALE_FROM_GRADIENTS = auto()
 
 
-class Order(Field):
-    """The schedule's integers for one iteration."""
-
-    EVENTS = auto()
-    MAX_DEPTH = auto()
-
-
-class Event(IntFlag):
-    """What adaptation does in an iteration, in this order. All but the first follow the trajectory."""
-
-    FORGIVE = auto()  # energy errors count for less where the density has risen steeply
-    TUNE = auto()  # a step of dual averaging
-    SYMMETRIC = auto()  # ... on the symmetric acceptance statistic
-    HEED_INSTABILITY = auto()  # a divergence, or a near miss, raises the target acceptance
-    RECORD = auto()  # the draw and its gradient go in the window
-    OBSERVE = auto()  # both estimators see the draw
-    SWITCH = auto()  # the background estimator replaces the foreground one
-    RESCALE = auto()  # the metric is set from the foreground estimator, unless the host has fitted it
-    SEARCH = auto()  # the step size is searched for, and dual averaging starts again
-    SETTLE = auto()  # the step size becomes its average
-    PAUSE = auto()  # the chain halts at its draw, for the host to fit the metric or pool the step size
-
-
 class Count(Field):
     """A chain's integers. The host reads them as it polls, and sets some while the chain is halted."""
 
@@ -78,7 +56,7 @@ class Count(Field):
     START_EVENTS = auto()  # what happens at the initial point, or after a pause
     PAUSED = auto()
     FITTED = auto()  # the metric is the host's
-    RANK = auto()  # how many directions it has
+    RANK = auto()  # how many eigenvectors it has
     RECORDED = auto()  # draws, of which the window holds the latest
     ITERATION = auto()  # how many have ended
     FAILURE = auto()
@@ -101,7 +79,7 @@ class Count(Field):
     SLOT = auto()  # of the newest finished point
     PREVIOUS_SLOT = auto()
     CHOSEN = auto()  # which of the two proposals is the trajectory's; the other is the subtree's
-    CANDIDATE = auto()  # which of them this tick's point goes to
+    CANDIDATE = auto()  # which of them this step's point goes to
     MOVED = auto()
     TUNINGS = auto()  # steps of dual averaging
     AVERAGED = auto()  # ... since the last pause
@@ -112,7 +90,7 @@ class Count(Field):
 
 
 class Phase(Field):
-    PRIME = auto()  # the first tick only draws the noise for the first momentum
+    PRIME = auto()  # the first step only draws the noise for the first momentum
     START = auto()  # the chain takes the point where it stands
     SEARCH = auto()
     TRAJECTORY = auto()
@@ -144,7 +122,7 @@ class Value(Field):
     STEP_SIZE = auto()
     SHORTEST_TURN = auto()  # the time within which a U-turn does not count
     MARGIN = auto()  # the share of the step size that is given up at the end of warm-up
-    HASTE = auto()  # in warm-up, a trajectory stops doubling once its time is the reciprocal of this
+    INVERSE_TIME_LIMIT = auto()  # of the time at which a trajectory of warm-up stops doubling
     STEP = auto()  # signed, of the leapfrog step in flight
     PREVIOUS_STEP = auto()
     START_LP = auto()
@@ -162,11 +140,11 @@ class Value(Field):
     LOG_STEP_ANCHOR = auto()
     LOG_STEP_AVERAGE = auto()
     SHORTFALL_SUM = auto()
-    CAUTION = auto()  # the share of the allowed rejection rate that instability has taken away
+    TARGET_RISE = auto()  # the share of the allowed rejection rate that instability has taken away
 
 
 class Column(IntEnum):
-    """A chain's vectors over the parameters, and those over the directions. The host sets the first."""
+    """A chain's vectors over the parameters, and those over the eigenvectors. The host sets the first."""
 
     SCALE = 0  # the root of the inverse metric
     MIDWAY_MOMENTUM = 1
@@ -183,25 +161,18 @@ class Column(IntEnum):
 
 
 class Component(Field):
-    """What a chain has for each direction, beside the columns that parameters have too."""
+    """What a chain has for each eigenvector, beside the columns that parameters have too."""
 
     GRADIENT = auto()  # of the point in flight
-    EXTRA_MOMENTUM = auto()  # what a fresh momentum has along the direction, beyond its noise
+    EXTRA_MOMENTUM = auto()  # what a fresh momentum has along the eigenvector, beyond its noise
     EXTRA_VELOCITY = auto()  # what the drift has along it, beyond the momentum
 
 
 class Projected(Field):
-    """The vectors whose components along the directions take a sum over the parameters."""
+    """The vectors whose components along the eigenvectors take a sum over the parameters."""
 
     GRADIENT = auto()
     NOISE = auto()
-
-
-class Heading(Field):
-    """What precedes a draw's coordinates and gradient in the window."""
-
-    LP = auto()
-    ITERATION = auto()
 
 
 class Product(Field):
@@ -254,15 +225,15 @@ def option(name: Option) -> Expr:
 
 
 # A row for each iteration of warm-up, and one for all that follow.
-SCHEDULE: Final = _buffer("nuts_schedule", INT, len(Order), option(Option.WARMUP) + 1, readonly=True)
+SCHEDULE: Final = _buffer("nuts_schedule", INT, len(ScheduleColumn), option(Option.WARMUP) + 1, readonly=True)
 TARGETS: Final = _buffer("nuts_targets", REAL, option(Option.WARMUP) + 1, readonly=True)
 
 COUNTS: Final = _buffer("nuts_counts", INT, Count.SITES + SITES_REMEMBERED)
 VALUES: Final = _buffer("nuts_values", REAL, len(Value))
 _COLUMNS: Final = vector_columns(option(Option.MAX_DEPTH))
 VECTORS: Final = _buffer("nuts_vectors", REAL, option(Option.PADDED_DIM), _COLUMNS)
-BASIS: Final = _buffer("nuts_basis", REAL, option(Option.PADDED_DIM), option(Option.MAX_RANK))
-DIRECTIONS: Final = _buffer("nuts_directions", REAL, option(Option.MAX_RANK), _COLUMNS)
+EIGENVECTORS: Final = _buffer("nuts_eigenvectors", REAL, option(Option.PADDED_DIM), option(Option.MAX_RANK))
+EIGENSPACE: Final = _buffer("nuts_eigenspace", REAL, option(Option.MAX_RANK), _COLUMNS)
 COMPONENTS: Final = _buffer("nuts_components", REAL, option(Option.MAX_RANK), len(Component))
 # Sums over each chunk, and then over all of them.
 PROJECTIONS: Final = _buffer(
@@ -273,7 +244,7 @@ PRODUCTS: Final = _buffer(
 )
 TOTALS: Final = _buffer("nuts_totals", REAL, len(Product), option(Option.MAX_DEPTH))
 WINDOW: Final = _buffer(
-    "nuts_window", REAL, option(Option.DIM) * 2 + len(Heading), option(Option.WINDOW_DRAWS)
+    "nuts_window", REAL, option(Option.DIM) * 2 + len(WindowColumn), option(Option.WINDOW_DRAWS)
 )
 BLOCK: Final = _buffer("nuts_block", REAL, option(Option.DIM) + len(Statistic), option(Option.BLOCK_DRAWS))
 
@@ -291,8 +262,8 @@ class State:
         self.counts = Array(builder, COUNTS)
         self.values = Array(builder, VALUES)
         self.vectors = Array(builder, VECTORS)
-        self.basis = Array(builder, BASIS)
-        self.directions = Array(builder, DIRECTIONS)
+        self.eigenvectors = Array(builder, EIGENVECTORS)
+        self.eigenspace = Array(builder, EIGENSPACE)
         self.components = Array(builder, COMPONENTS)
         self.projections = Array(builder, PROJECTIONS)
         self.products = Array(builder, PRODUCTS)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from enum import IntEnum, IntFlag, auto
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,15 +10,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.inference.settings import Metric, Settings
-from stannite.inference.state import Event, Order
-from stannite.inference.tuning import Tuning
+from stannite.inference.warmup.tuning import Tuning
+
+
+class ScheduleColumn(IntEnum):
+    """The schedule's integers for one iteration."""
+
+    EVENTS = 0
+    MAX_DEPTH = 1
+
+
+class Event(IntFlag):
+    """What adaptation does in an iteration, in this order. All but the first follow the trajectory."""
+
+    TEMPER = auto()  # energy errors count for less where the density has risen steeply
+    TUNE = auto()  # a step of dual averaging
+    SYMMETRIC = auto()  # ... on the symmetric acceptance statistic
+    RAISE_TARGET = auto()  # a divergence, or a near miss, raises the target acceptance
+    RECORD = auto()  # the draw and its gradient go in the window
+    OBSERVE = auto()  # both estimators see the draw
+    SWITCH = auto()  # the background estimator replaces the foreground one
+    RESCALE = auto()  # the metric is set from the foreground estimator, unless the host has fitted it
+    SEARCH = auto()  # the step size is searched for, and dual averaging starts again
+    FIX_STEP_SIZE = auto()  # the step size becomes its average
+    PAUSE = auto()  # the chain halts at its draw, for the host to fit the metric or pool the step size
+
+
+class WindowColumn(IntEnum):
+    """What precedes a draw's coordinates and gradient in the window."""
+
+    LP = 0
+    ITERATION = 1
 
 
 class Schedule(NamedTuple):
     """The tables have a row for each iteration of warm-up, and one for all that follow."""
 
     first_events: Event
-    orders: NDArray[np.int64]
+    table: NDArray[np.int64]
     targets: NDArray[np.float64]  # acceptance rates
     # For each count of iterations after which the host fits the metric, the first to use.
     windows: dict[int, int]
@@ -25,17 +55,17 @@ class Schedule(NamedTuple):
 
 def warmup_schedule(settings: Settings, tuning: Tuning) -> Schedule:
     warmup = settings.iter_warmup
-    orders = np.zeros((warmup + 1, len(Order)), np.int64)
-    orders[:, Order.MAX_DEPTH] = settings.max_treedepth
-    schedule = Schedule(Event(0), orders, np.full(warmup + 1, float(settings.adapt_delta)), {})
+    table = np.zeros((warmup + 1, len(ScheduleColumn)), np.int64)
+    table[:, ScheduleColumn.MAX_DEPTH] = settings.max_treedepth
+    schedule = Schedule(Event(0), table, np.full(warmup + 1, float(settings.adapt_delta)), {})
     if not settings.adapt_engaged:
         return schedule
-    events = orders[:warmup, Order.EVENTS]
+    events = table[:warmup, ScheduleColumn.EVENTS]
     events |= Event.TUNE
-    events[-1] |= Event.SETTLE
+    events[-1] |= Event.FIX_STEP_SIZE
     if settings.metric.uses_gradients:
         _add_overlapping_windows(events, tuning)
-        _spare_early_gradients(schedule, warmup, tuning)
+        _limit_early_trajectories(schedule, warmup, tuning)
         ends = [
             end
             for share in tuning.fit_shares
@@ -67,7 +97,7 @@ def warmup_schedule(settings: Settings, tuning: Tuning) -> Schedule:
 
 def thin_records(schedule: Schedule, room: int) -> None:
     """So that a window with room for few draws spans its iterations: neighbours say much the same."""
-    events = schedule.orders[:, Order.EVENTS]
+    events = schedule.table[:, ScheduleColumn.EVENTS]
     for previous, end in pairwise([0, *schedule.windows]):
         stride = max((end - schedule.windows[end]) // room, 1)
         iterations = np.arange(previous, end)
@@ -93,22 +123,22 @@ def _add_overlapping_windows(events: NDArray[np.int64], tuning: Tuning) -> None:
     """After nutpie: the metric changes with every draw, and short early windows soon forget the start."""
     warmup = len(events)
     early, stop = int(tuning.early_share * warmup), warmup - math.ceil(tuning.fixed_metric_share * warmup)
-    events[: int(tuning.transient_share * warmup)] |= Event.FORGIVE
+    events[: int(tuning.transient_share * warmup)] |= Event.TEMPER
     events[:stop] |= Event.OBSERVE | Event.RESCALE
     events[tuning.early_window - 1 : early : tuning.early_window] |= Event.SWITCH
     # The last estimate comes from the last two windows.
     events[np.linspace(early, stop, tuning.late_windows + 1, dtype=int)[1:-1]] |= Event.SWITCH
-    events[int(tuning.transient_share * warmup) :] |= Event.HEED_INSTABILITY
+    events[int(tuning.transient_share * warmup) :] |= Event.RAISE_TARGET
     if tuning.symmetric_acceptance:
         events[int(tuning.transient_share * warmup) :] |= Event.SYMMETRIC
     if tuning.search_after_first_estimate and stop > tuning.fewest_estimator_draws:
         events[tuning.fewest_estimator_draws - 1] |= Event.SEARCH
 
 
-def _spare_early_gradients(schedule: Schedule, warmup: int, tuning: Tuning) -> None:
-    thrifty = min(int(tuning.depth_limit_share * warmup), max(warmup - tuning.fewest_unlimited, warmup // 10))
-    stretches = np.array_split(schedule.orders[:thrifty, Order.MAX_DEPTH], len(tuning.depth_limits))
-    for depths, most in zip(stretches, tuning.depth_limits, strict=True):
+def _limit_early_trajectories(schedule: Schedule, warmup: int, tuning: Tuning) -> None:
+    limited = min(int(tuning.depth_limit_share * warmup), max(warmup - tuning.fewest_unlimited, warmup // 10))
+    parts = np.array_split(schedule.table[:limited, ScheduleColumn.MAX_DEPTH], len(tuning.depth_limits))
+    for depths, most in zip(parts, tuning.depth_limits, strict=True):
         np.minimum(depths, most, out=depths)
     early = int(tuning.early_share * warmup)
     schedule.targets[:early] = np.minimum(schedule.targets[:early], tuning.early_target)

@@ -1,18 +1,16 @@
-"""The middle stage of a tick: one task weighs the new point and decides what the chain does next."""
+"""The middle stage of a leapfrog step: one task weighs the new point and decides what the chain does next."""
 
 from typing import Final, NamedTuple
 
-from stannite.inference import metric, step_size
-from stannite.inference.slots import slot_of, subtrees_ending_at
+from stannite.inference.nuts import scales, step_size
+from stannite.inference.nuts.slots import slot_of, subtrees_ending_at
 from stannite.inference.state import (
     SCHEDULE,
     SITES_REMEMBERED,
     Action,
     Count,
-    Event,
     Failure,
     Option,
-    Order,
     Phase,
     Product,
     Purpose,
@@ -23,6 +21,7 @@ from stannite.inference.state import (
     iteration_key,
     option,
 )
+from stannite.inference.warmup.schedule import Event, ScheduleColumn
 from stannite.ir.buffer import load
 from stannite.ir.elementary import INFINITY, exp, fabs, is_finite, sqrt
 from stannite.ir.expr import INT, ONE, Expr, Operand, convert, maximum, minimum, real, select
@@ -44,8 +43,8 @@ def decide(state: State, stages: list[Stage]) -> None:
         site = state.rejected.get()
         state.rejected.set(0)
         counts[Count.ACTIONS] = 0
-        # A chain halts a tick after its last draw, so that no engine can skip the stage that stores the draw.
-        # This tick changes nothing, and is run again when the host has emptied the block.
+        # A chain halts a step after its last draw, so that no engine can skip the stage that stores the draw.
+        # This step changes nothing, and is run again when the host has emptied the block.
         with builder.when(_must_halt(state)):
             state.halted.set(1)
         with builder.otherwise():
@@ -111,7 +110,7 @@ def _weigh(state: State, site: Expr) -> _Point:
     energy = 0.5 * state.totals[Product.SQUARED_MOMENTUM, 0] - lp
     usable = site.eq(0) & is_finite(energy)
     log_weight = state.builder.cell(values[Value.START_ENERGY] - energy, "log_weight")
-    with state.builder.when(has(state.counts[Count.EVENTS], Event.FORGIVE)):
+    with state.builder.when(has(state.counts[Count.EVENTS], Event.TEMPER)):
         log_weight.set(log_weight.get() / _temperature(state, lp - values[Value.START_LP]))
     return _Point(lp, energy, select(usable, log_weight.get(), -INFINITY))
 
@@ -148,16 +147,18 @@ def _grow_tree(state: State, point: _Point) -> None:
     depth, closing = counts[Count.DEPTH], counts[Count.CLOSING]
     divergent = ~(point.log_weight >= -_DIVERGENT_ENERGY_ERROR)
     turn = _lowest_turn(state)
-    # The merge at level `depth` joins the subtree to the trajectory; a turn below it spoils the subtree.
-    spoilt = divergent | (turn < minimum(closing, depth))
-    complete = ~spoilt & (closing > depth)
-    with builder.when(~spoilt):
+    # The merge at level `depth` joins the subtree to the trajectory; a turn below it invalidates the subtree.
+    invalid = divergent | (turn < minimum(closing, depth))
+    complete = ~invalid & (closing > depth)
+    with builder.when(~invalid):
         _offer_point(state, point)
     with builder.when(complete):
         _join_subtree(state)
-    hasty = counts[Count.LEAF] * state.values[Value.STEP_SIZE] * state.values[Value.HASTE] >= 1
-    long_enough = hasty | (depth + 1 >= counts[Count.DEPTH_LIMIT])
-    with builder.when(spoilt | (complete & ((turn < closing) | long_enough))):
+    out_of_time = (
+        counts[Count.LEAF] * state.values[Value.STEP_SIZE] * state.values[Value.INVERSE_TIME_LIMIT] >= 1
+    )
+    long_enough = out_of_time | (depth + 1 >= counts[Count.DEPTH_LIMIT])
+    with builder.when(invalid | (complete & ((turn < closing) | long_enough))):
         _end_transition(state, divergent)
     with builder.otherwise():
         _extend(state, complete)
@@ -231,7 +232,7 @@ def _end_transition(state: State, divergent: Expr) -> None:
     with builder.when(warming):
         events = counts[Count.EVENTS]
         step_size.adapt(state, events)
-        metric.plan_update(state, events)
+        scales.plan_update(state, events)
         with builder.when(has(events, Event.PAUSE)):
             counts[Count.PAUSED] = 1
             counts[Count.PHASE] = Phase.START
@@ -265,8 +266,8 @@ def _begin_trajectory(state: State) -> None:
     iteration = counts[Count.ITERATION]
     counts[Count.KEY] = iteration_key(state, iteration)
     row = minimum(iteration, option(Option.WARMUP))
-    counts[Count.DEPTH_LIMIT] = load(SCHEDULE, (Order.MAX_DEPTH, row))
-    counts[Count.EVENTS] = load(SCHEDULE, (Order.EVENTS, row))
+    counts[Count.DEPTH_LIMIT] = load(SCHEDULE, (ScheduleColumn.MAX_DEPTH, row))
+    counts[Count.EVENTS] = load(SCHEDULE, (ScheduleColumn.EVENTS, row))
     values[Value.START_LP] = values[Value.CHOSEN_LP]
     for count in (Count.DEPTH, Count.SLOT, Count.MOVED):
         counts[count] = 0

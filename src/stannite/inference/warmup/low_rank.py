@@ -1,4 +1,4 @@
-"""Fits scales and a few directions to draws and their gradients, and keeps the directions that pay.
+"""Fits scales and a few eigenvectors to draws and their gradients, and keeps the eigenvectors that pay.
 
 As in nutpie, the inverse metric M minimizes the Fisher divergence from a standard normal, which makes
 M cov(gradients) M = cov(draws). For a normal posterior that is exact, whether or not the chain has mixed.
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.inference.inverse_metric import InverseMetric
-from stannite.inference.tuning import Tuning
+from stannite.inference.warmup.tuning import Tuning
 
 _REGULARIZATION: Final = 1e-10
 _MOST_VARIANCE: Final = 1e9
@@ -19,12 +19,12 @@ _MOST_VARIANCE: Final = 1e9
 
 class Fitted(NamedTuple):
     metric: InverseMetric
-    slowness: float = 1.0  # the largest variance that the metric leaves a parameter; 1 where it fits
-    unevenness: float = 0.0  # how much the stiffness differs between draws, beside that of all parameters
+    residual_variance: float = 1.0  # the largest variance that the metric leaves a parameter; 1 where it fits
+    unevenness: float = 0.0  # how much the curvature differs between draws, beside that of all parameters
 
 
-def price_of_direction(dim: int, data_size: int, tuning: Tuning) -> float:
-    """As a share of a tick without any. A direction is read twice: for the gradient, and for the drift."""
+def price_of_eigenvector(dim: int, data_size: int, tuning: Tuning) -> float:
+    """As a share of a leapfrog step without any. An eigenvector is read twice: for the gradient, and for the drift."""
     return (2 * dim + tuning.eigenvector_reads) / (
         tuning.step_reads + tuning.parameter_reads * dim + tuning.datum_reads * data_size
     )
@@ -47,28 +47,28 @@ def fit(draws: Floats, gradients: Floats, most: int, price: float, tuning: Tunin
         return None
     draws /= scales
     gradients *= scales
-    directions, stretches = np.empty((0, dim)), np.empty(0)
+    eigenvectors, roots = np.empty((0, dim)), np.empty(0)
     if most:
         # A draw and its gradient cancel wherever the scales suffice, so their sum shows the rest with little noise.
         size = min(count // tuning.draws_per_eigenvector, most + most // 2)
-        subspace = np.eye(dim) if dim <= size else _leading_directions(draws + gradients, size)
+        subspace = np.eye(dim) if dim <= size else _leading_singular_vectors(draws + gradients, size)
         variances, vectors = _variances(draws @ subspace.T, gradients @ subspace.T, dim, tuning)
         kept = _worth_keeping(variances, dim, most, price)
-        directions, stretches = np.linalg.qr(subspace.T @ vectors[:, kept])[0].T, np.sqrt(variances[kept])
-        draws += (draws @ directions.T * (1 / stretches - 1)) @ directions
-        gradients += (gradients @ directions.T * (stretches - 1)) @ directions
+        eigenvectors, roots = np.linalg.qr(subspace.T @ vectors[:, kept])[0].T, np.sqrt(variances[kept])
+        draws += (draws @ eigenvectors.T * (1 / roots - 1)) @ eigenvectors
+        gradients += (gradients @ eigenvectors.T * (roots - 1)) @ eigenvectors
     squares = _dots(draws, draws)
-    slowness = np.minimum(squares, np.sqrt(squares * _dots(gradients, gradients))).max() / count
+    residual_variance = np.minimum(squares, np.sqrt(squares * _dots(gradients, gradients))).max() / count
     if tuning.debias_residual_variance:
-        slowness /= 1 + np.sqrt(np.log(dim) / count)
+        residual_variance /= 1 + np.sqrt(np.log(dim) / count)
     return Fitted(
-        InverseMetric(scales, directions, stretches), float(slowness), _unevenness(draws, gradients)
+        InverseMetric(scales, eigenvectors, roots), float(residual_variance), _unevenness(draws, gradients)
     )
 
 
 def _unevenness(draws: Floats, gradients: Floats) -> float:
-    """Where the metric fits, a draw and its gradient cancel. What is left has a square of about the extra stiffness
-    there. Its variance over its mean is large if a few directions stiffen at times, and small if many are a bit off."""
+    """Where the metric fits, a draw and its gradient cancel. What is left has a square of about the extra curvature
+    there. Its variance over its mean is large if a few directions are steep at times, small if many are a bit off."""
     left = (draws + gradients).T
     squares = _dots(left, left)
     return float(squares.var() / (squares.mean() + _REGULARIZATION) / np.sqrt(len(left)))
@@ -78,7 +78,7 @@ def _dots(left: Floats, right: Floats) -> Floats:
     return np.einsum("ij,ij->j", left, right)
 
 
-def _leading_directions(rows: Floats, size: int) -> Floats:
+def _leading_singular_vectors(rows: Floats, size: int) -> Floats:
     """Up to `size` right singular vectors, through the smaller of the two Gram matrices."""
     if rows.shape[1] <= len(rows):
         return np.linalg.eigh(rows.T @ rows)[1][:, -size:].T
@@ -95,12 +95,12 @@ def _variances(draws: Floats, gradients: Floats, dim: int, tuning: Tuning) -> tu
     of_draws, of_gradients = _dots(draws, draws) / count, _dots(gradients, gradients) / count
     with np.errstate(all="ignore"):
         # Along a straight ridge, the gradient is a multiple of the draw.
-        straightness = -_dots(draws, gradients) / count / np.sqrt(of_draws * of_gradients)
-        straightness = np.fmax(straightness, tuning.least_linearity)
+        linearity = -_dots(draws, gradients) / count / np.sqrt(of_draws * of_gradients)
+        linearity = np.fmax(linearity, tuning.least_linearity)
         free = np.fmin(of_draws, tuning.free_curvature * np.sqrt(dim) / of_gradients)
     wide, narrow = (
-        variances * straightness**tuning.wide_shrinkage,
-        variances / straightness**tuning.narrow_shrinkage,
+        variances * linearity**tuning.wide_shrinkage,
+        variances / linearity**tuning.narrow_shrinkage,
     )
     chance = tuning.least_change + tuning.chance_change * np.sqrt(dim / count)
     variances = np.select([wide > chance, narrow < 1 / chance], [np.maximum(wide, free), narrow], 1.0)
@@ -117,15 +117,15 @@ def _fisher_metric(of_draws: Floats, of_gradients: Floats) -> Floats:
 
 
 def _worth_keeping(variances: Floats, dim: int, most: int, price: float) -> NDArray[np.intp]:
-    """So many of the narrowest and of the widest directions that an effective draw should cost least.
+    """So many of the narrowest and of the widest eigenvectors that an effective draw should cost least.
 
     A trajectory's time goes as the largest sd that is left, and its steps in each unit of time as the fourth root
     of the sum of the squared precisions.
     """
     narrow, wide = np.arange(np.sum(variances < 1) + 1), np.arange(np.sum(variances > 1) + 1)
-    stiffness = dim + np.append(np.cumsum(np.maximum(variances[::-1] ** -2 - 1, 0))[::-1], 0)[narrow]
+    curvature = dim + np.append(np.cumsum(np.maximum(variances[::-1] ** -2 - 1, 0))[::-1], 0)[narrow]
     slowest = np.maximum(np.append(variances[::-1], 1)[wide], 1)
     rank = np.add.outer(narrow, wide)
-    cost = np.outer(stiffness**0.25, slowest**0.5) * (1 + price * rank)
+    cost = np.outer(curvature**0.25, slowest**0.5) * (1 + price * rank)
     first, last = np.unravel_index(np.argmin(np.where(rank <= most, cost, np.inf)), cost.shape)
     return np.r_[:first, len(variances) - last : len(variances)]

@@ -6,7 +6,8 @@ from a standard normal, and is exact for independent normals after any two draws
 
 from typing import Final
 
-from stannite.inference.state import Action, Column, Count, Event, Heading, Option, State, Value, has, option
+from stannite.inference.state import Action, Column, Count, Option, State, Value, has, option
+from stannite.inference.warmup.schedule import Event, WindowColumn
 from stannite.ir.elementary import fabs, is_finite, sqrt
 from stannite.ir.expr import Expr, maximum, minimum, real, select
 
@@ -23,8 +24,8 @@ def plan_update(state: State, events: Expr) -> None:
     with builder.when(has(events, Event.RECORD) & informative):
         state.increment(Count.RECORDED)
         row = _newest_row(state)
-        state.window[Heading.LP, row] = state.values[Value.CHOSEN_LP]
-        state.window[Heading.ITERATION, row] = counts[Count.ITERATION]
+        state.window[WindowColumn.LP, row] = state.values[Value.CHOSEN_LP]
+        state.window[WindowColumn.ITERATION, row] = counts[Count.ITERATION]
         state.request(Action.RECORD)
     with builder.when(has(events, Event.OBSERVE) & informative):
         state.increment(Count.FOREGROUND_DRAWS)
@@ -52,7 +53,7 @@ def update(state: State, actions: Expr, index: Expr, position: Expr, gradient: E
     builder, counts = state.builder, state.counts
     foreground = counts[Count.FOREGROUND]
     with builder.when(has(actions, Action.RECORD)):
-        row, place = _newest_row(state), index + len(Heading)
+        row, place = _newest_row(state), index + len(WindowColumn)
         state.window[place, row] = position
         state.window[place + option(Option.DIM), row] = gradient
     with builder.when(has(actions, Action.OBSERVE)):

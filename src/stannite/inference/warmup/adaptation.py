@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
-from stannite.inference import low_rank
 from stannite.inference.inverse_metric import InverseMetric, initial_metrics
-from stannite.inference.schedule import thin_records, warmup_schedule
 from stannite.inference.settings import Metric, Settings
-from stannite.inference.state import Heading
-from stannite.inference.tuning import TUNING, Tuning
+from stannite.inference.warmup import low_rank
+from stannite.inference.warmup.schedule import WindowColumn, thin_records, warmup_schedule
+from stannite.inference.warmup.tuning import TUNING, Tuning
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`
 
@@ -22,7 +21,7 @@ class Update(NamedTuple):
     metric: InverseMetric | None = None  # None leaves the scales to the chain's running estimators
     shortest_turn: float = 0.0
     margin: float = 0.0
-    haste: float = 0.0
+    inverse_time_limit: float = 0.0
 
 
 class Adaptation:
@@ -33,7 +32,7 @@ class Adaptation:
         self.schedule = warmup_schedule(settings, tuning)
         self.initial = initial_metrics(settings, dim)
         self._lp_spread = 1 + math.sqrt(dim / 2)
-        self._price = low_rank.price_of_direction(dim, data_size, tuning)
+        self._price = low_rank.price_of_eigenvector(dim, data_size, tuning)
         longest = max((end - start for end, start in self.schedule.windows.items()), default=0)
         wanted = low_rank.affordable_draws(dim, tuning) if settings.metric.uses_gradients else longest
         self._pooled = 1  # how many chains' windows go into one fit
@@ -63,11 +62,13 @@ class Adaptation:
     def _update(self, iteration: int, windows: Sequence[Floats]) -> Update:
         start = self.schedule.windows[iteration]
         chains = [(window, _rows_since(window, start)) for window in windows]
-        draws, gradients = (slice(len(Heading) + at, len(Heading) + at + self.dim) for at in (0, self.dim))
+        draws, gradients = (
+            slice(len(WindowColumn) + at, len(WindowColumn) + at + self.dim) for at in (0, self.dim)
+        )
         if not self.settings.metric.uses_gradients:
             return Update(self._from_draws(np.concatenate([window[rows, draws] for window, rows in chains])))
-        spread = max((window[rows, Heading.LP].std() for window, rows in chains if len(rows)), default=0)
-        chains = [(window, self._arrived(window, rows)) for window, rows in chains if len(rows)]
+        spread = max((window[rows, WindowColumn.LP].std() for window, rows in chains if len(rows)), default=0)
+        chains = [(window, self._without_outliers(window, rows)) for window, rows in chains if len(rows)]
         if sum(len(rows) - 1 for _, rows in chains) < self.tuning.fewest_fit_draws:
             return Update()
         # Each chain has its own centre, so that one in another mode does not stretch the others' metric.
@@ -78,15 +79,15 @@ class Adaptation:
         if not (fitted := low_rank.fit(centred[0], centred[1], self._rank, self._price, self.tuning)):
             return Update()
         metric = fitted.metric if fitted.metric.rank or self.settings.share_adaptation else None
-        is_easy = (
+        is_nearly_normal = (
             spread < self.tuning.normal_lp_spread * self._lp_spread
-            and fitted.slowness < self.tuning.normal_residual_variance
+            and fitted.residual_variance < self.tuning.normal_residual_variance
             and fitted.unevenness < self.tuning.harmless_unevenness
         )
         if iteration < max(self.schedule.windows):
-            return Update(metric, haste=is_easy / self.tuning.short_trajectory_time)
+            return Update(metric, inverse_time_limit=is_nearly_normal / self.tuning.short_trajectory_time)
         shortest_turn = self.tuning.turn_delay * math.sqrt(
-            min(max(fitted.slowness, 1), self.tuning.most_residual_variance) - 1
+            min(max(fitted.residual_variance, 1), self.tuning.most_residual_variance) - 1
         )
         return Update(metric, shortest_turn, self._margin(fitted.unevenness))
 
@@ -101,8 +102,8 @@ class Adaptation:
         )
         return float(1 - kept**doubt)
 
-    def _arrived(self, window: Floats, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-        lp = window[rows, Heading.LP]
+    def _without_outliers(self, window: Floats, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        lp = window[rows, WindowColumn.LP]
         return rows[
             lp >= np.median(lp[-self.tuning.fewest_fit_draws :]) - self.tuning.outlier_sds * self._lp_spread
         ]
@@ -119,8 +120,8 @@ class Adaptation:
 
 def _rows_since(window: Floats, start: int) -> NDArray[np.intp]:
     """In the order of their iterations."""
-    order = np.argsort(window[:, Heading.ITERATION])
-    return order[window[order, Heading.ITERATION] >= start]
+    order = np.argsort(window[:, WindowColumn.ITERATION])
+    return order[window[order, WindowColumn.ITERATION] >= start]
 
 
 def _centred(table: Floats) -> Floats:

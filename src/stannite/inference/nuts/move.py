@@ -1,12 +1,12 @@
-"""The last two stages of a tick: the directions, then the parameters, do what was decided and start a step."""
+"""The last two stages of a leapfrog step: projections, then parameters, do what was decided and start the next."""
 
 import math
 from abc import ABC, abstractmethod
 from typing import Final, NamedTuple
 
-from stannite.inference import metric
-from stannite.inference.measure import excess, finished_momentum, projection
-from stannite.inference.slots import momentum_column, sum_column
+from stannite.inference.nuts import scales
+from stannite.inference.nuts.measure import excess, finished_momentum, projection
+from stannite.inference.nuts.slots import momentum_column, sum_column
 from stannite.inference.state import (
     COUNTS,
     Action,
@@ -42,9 +42,9 @@ def standard_normal(key: Expr, index: Expr) -> Expr:
     return radius * angle * polynomial(angle * angle, _SINE_SERIES)
 
 
-def steer(state: State, stages: list[Stage]) -> None:
+def move_projections(state: State, stages: list[Stage]) -> None:
     with state.builder.stage(stages, load(COUNTS, (Count.RANK,)), most=option(Option.MAX_RANK)) as index:
-        _Direction(state, state.directions, index).act()
+        _Projection(state, state.eigenspace, index).act()
 
 
 def move(state: State, stages: list[Stage]) -> None:
@@ -123,7 +123,7 @@ class _Coordinate(ABC):
         self.drift(point, midway)
 
 
-class _Direction(_Coordinate):
+class _Projection(_Coordinate):
     """It has no position of its own, and leaves word of what the parameters must add along it."""
 
     def in_flight(self) -> _Point:
@@ -156,22 +156,22 @@ class _Parameter(_Coordinate):
         state, index, counts = self.state, self.index, self.state.counts
         with state.builder.when(has(self.actions, Action.KEEP)):
             state.block[index + len(Statistic), counts[Count.STORED] - 1] = draw.position
-        metric.update(state, self.actions, index, *draw)
+        scales.update(state, self.actions, index, *draw)
         noise = self.table[index, Column.NOISE]
         # A probe of the step size borrows the momentum of the trajectory to come.
         upcoming = counts[Count.ITERATION] + convert(counts[Count.PHASE].eq(Phase.TRAJECTORY), INT)
         key = derive(iteration_key(state, upcoming), Purpose.MOMENTUM)
         self.table[index, Column.NOISE] = standard_normal(key, index)
-        return noise + self._from_directions(Component.EXTRA_MOMENTUM)
+        return noise + self._from_eigenvectors(Component.EXTRA_MOMENTUM)
 
     def drift(self, point: _Point, momentum: Expr) -> None:
         stride = self.state.values[Value.STEP] * self.table[self.index, Column.SCALE]
-        velocity = momentum + self._from_directions(Component.EXTRA_VELOCITY)
+        velocity = momentum + self._from_eigenvectors(Component.EXTRA_VELOCITY)
         self.state.position[self.index] = point.position + stride * velocity
 
-    def _from_directions(self, component: Component) -> Expr:
+    def _from_eigenvectors(self, component: Component) -> Expr:
         state = self.state
         return state.builder.total(
             state.counts[Count.RANK],
-            lambda each: state.basis[self.index, each] * state.components[each, component],
+            lambda each: state.eigenvectors[self.index, each] * state.components[each, component],
         )

@@ -1,8 +1,8 @@
-"""The first two stages of a tick: the sums that the decision needs, a chunk at a time and then in all."""
+"""The first two stages of a leapfrog step: the sums that the decision needs, a chunk at a time and then in all."""
 
 from typing import Final, NamedTuple
 
-from stannite.inference.slots import momentum_column, slot_of, sum_column
+from stannite.inference.nuts.slots import momentum_column, slot_of, sum_column
 from stannite.inference.state import (
     COUNTS,
     Column,
@@ -20,7 +20,7 @@ from stannite.ir.builder import Array, Cell
 from stannite.ir.expr import ONE, Expr, Operand, maximum, minimum, select
 from stannite.ir.program import Stage
 
-_USUAL_JOBS: Final = 10  # merges and directions
+_USUAL_JOBS: Final = 10  # merges and eigenvectors
 _WIDEST_TOTAL: Final = 32  # so that adding up shares the decision's launch
 
 
@@ -34,7 +34,7 @@ class _Merge(NamedTuple):
 
 
 def measure(state: State, stages: list[Stage]) -> None:
-    """A task for each chunk and direction, and for each chunk and merge that the new point completes."""
+    """A task for each chunk and eigenvector, and for each chunk and merge that the new point completes."""
     builder = state.builder
     dim, chunks, chunk_size = option(Option.DIM), option(Option.CHUNKS), option(Option.CHUNK_SIZE)
     tasks = chunks * (_levels() + load(COUNTS, (Count.RANK,)))
@@ -51,7 +51,7 @@ def measure(state: State, stages: list[Stage]) -> None:
             index = start + offset
             force = state.vectors[index, Column.SCALE] * state.gradient[index]
             with builder.when(level < 0):
-                along = state.basis[index, job]
+                along = state.eigenvectors[index, job]
                 projections[Projected.GRADIENT].add(along * force)
                 projections[Projected.NOISE].add(along * state.vectors[index, Column.NOISE])
             with builder.otherwise():
@@ -65,7 +65,7 @@ def measure(state: State, stages: list[Stage]) -> None:
 
 
 def total(state: State, stages: list[Stage]) -> None:
-    """A task for each merge adds its chunks, and what the metric has beyond the identity in each direction."""
+    """A task for each merge adds its chunks, and what the metric has beyond the identity in each eigenvector."""
     builder, chunks = state.builder, option(Option.CHUNKS)
     items = minimum(maximum(chunks, option(Option.MAX_RANK)), _WIDEST_TOTAL)
     with builder.stage(stages, _levels(), most=option(Option.MAX_DEPTH), items=items) as level:
@@ -78,20 +78,20 @@ def total(state: State, stages: list[Stage]) -> None:
                 force = projection(state, row, Projected.GRADIENT)
                 with builder.when(level.eq(0)):
                     state.components[row, Component.GRADIENT] = force
-                _add_products(state, sums, state.directions, merge, row, force, excess(state, row))
+                _add_products(state, sums, state.eigenspace, merge, row, force, excess(state, row))
         for product, cell in sums.items():
             state.totals[product, level] = cell.get()
 
 
-def projection(state: State, direction: Expr, vector: Projected) -> Expr:
+def projection(state: State, eigenvector: Expr, vector: Projected) -> Expr:
     return state.builder.total(
-        option(Option.CHUNKS), lambda chunk: state.projections[direction, chunk, vector]
+        option(Option.CHUNKS), lambda chunk: state.projections[eigenvector, chunk, vector]
     )
 
 
-def excess(state: State, direction: Expr) -> Expr:
-    """The inverse metric along a direction, less 1."""
-    scale = state.directions[direction, Column.SCALE]
+def excess(state: State, eigenvector: Expr) -> Expr:
+    """The inverse metric along an eigenvector, less 1."""
+    scale = state.eigenspace[eigenvector, Column.SCALE]
     return scale * scale - 1
 
 

@@ -3,7 +3,8 @@
 import math
 from typing import Final
 
-from stannite.inference.state import TARGETS, Count, Event, Failure, Phase, State, Value, has
+from stannite.inference.state import TARGETS, Count, Failure, Phase, State, Value, has
+from stannite.inference.warmup.schedule import Event
 from stannite.ir.buffer import load
 from stannite.ir.elementary import exp, log, sqrt
 from stannite.ir.expr import Expr, maximum, minimum, real, select
@@ -34,19 +35,19 @@ def adapt(state: State, events: Expr) -> None:
     builder, counts, values = state.builder, state.counts, state.values
     # Brief trajectories let the step size stray further, so their errors are no guide.
     unstable = (values[Value.WORST_ENERGY_ERROR] > state.tuning.unstable_energy_error) & values[
-        Value.HASTE
+        Value.INVERSE_TIME_LIMIT
     ].eq(0)
-    with builder.when(has(events, Event.HEED_INSTABILITY) & unstable):
-        caution = values[Value.CAUTION]
-        values[Value.CAUTION] = minimum(
-            caution + (1 - caution) * state.tuning.target_rise, state.tuning.most_target_rise
+    with builder.when(has(events, Event.RAISE_TARGET) & unstable):
+        rise = values[Value.TARGET_RISE]
+        values[Value.TARGET_RISE] = minimum(
+            rise + (1 - rise) * state.tuning.target_rise, state.tuning.most_target_rise
         )
     with builder.when(has(events, Event.TUNE)):
         _tune(state, has(events, Event.SYMMETRIC))
     with builder.when(has(events, Event.SEARCH)):
         counts[Count.PHASE] = Phase.SEARCH
         counts[Count.PROBES] = 0
-    with builder.when(has(events, Event.SETTLE)):
+    with builder.when(has(events, Event.FIX_STEP_SIZE)):
         _set_step_size(state, exp(values[Value.LOG_STEP_AVERAGE]) * (1 - values[Value.MARGIN]))
 
 
@@ -54,7 +55,7 @@ def _tune(state: State, symmetric: Expr) -> None:
     counts, values = state.counts, state.values
     accepted = select(symmetric, values[Value.SYMMETRIC_ACCEPTANCE_SUM], values[Value.ACCEPTANCE_SUM])
     target = load(TARGETS, (counts[Count.ITERATION],))
-    target += (1 - target) * values[Value.CAUTION]
+    target += (1 - target) * values[Value.TARGET_RISE]
     shortfall = state.increase(Value.SHORTFALL_SUM, target - accepted / counts[Count.LEAF])
     tunings = real(state.increment(Count.TUNINGS))
     log_step = values[Value.LOG_STEP_ANCHOR] - shortfall * sqrt(tunings) / (

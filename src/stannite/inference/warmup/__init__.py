@@ -1,0 +1,1 @@
+"""When warm-up does what, and the metrics that the host fits at its pauses."""
