@@ -96,6 +96,18 @@ class Scales:
                 table[chain, draw] = np.concatenate([row[:0], *(row[place] for place in places)])
         return table, outputs
 
+    def attempt(
+        self, points: NDArray[np.float64], keys: NDArray[np.int64], places: Sequence[slice]
+    ) -> tuple[NDArray[np.float64], dict[int, Message]]:
+        """Like `values` for `(draws, dim)`, with why some draws are rejected. Their values are arbitrary."""
+        table = np.empty((len(points), sum(place.stop - place.start for place in places)))
+        inputs = {POSITION: points, interface.RANDOM: keys[:, np.newaxis]}
+        return table, self._constrain_batch(Batch(inputs, interface.VALUES, places, table)).rejected
+
+    def with_values(self, reason: Message, point: NDArray[np.float64], key: int) -> Message:
+        """Only the CPU reports the values in the message of a rejection."""
+        return _run_one(self._on_cpu.machine(1, 1), point, key) or reason
+
     def _salvage(
         self,
         point: NDArray[np.float64],
@@ -105,8 +117,8 @@ class Scales:
         failures: list[DataError] | None,
     ) -> NDArray[np.float64]:
         """The values of a rejected draw, unless it is an error."""
-        if not failures:  # only the CPU reports the values in a message, and only the first is shown
-            reason = _run_one(self._on_cpu.machine(1, 1), point, key) or reason
+        if not failures:  # only the first is shown
+            reason = self.with_values(reason, point, key)
         failure = DataError(f"The variables{where} cannot be computed: {reason.text}.", reason.site.span)
         if failures is None or _run_one(self._without_quantities, point, key):
             raise failure

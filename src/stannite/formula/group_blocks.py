@@ -3,21 +3,25 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError, Label
+from stannite.errors import DataError, FormulaError, Label
 from stannite.formula.centering import Centering
 from stannite.formula.components import Code, Component, Datum, Drawn
 from stannite.formula.group_effects import GroupEffects
-from stannite.formula.group_levels import covariance_factor
+from stannite.formula.group_levels import UNNAMED_GROUP, covariance_factor
 from stannite.formula.groupings import NEW_LEVEL, Grouping
 from stannite.formula.outputs import MULTILEVEL, EffectTable, GroupSummary, Output, correlations
+from stannite.formula.related_levels import Relatives, relatives
 from stannite.formula.rows import DrawBlock, Rows
 from stannite.formula.slots import Address, Slot, slot
 from stannite.formula.stan_parameters import Parameters
 from stannite.formula.stan_text import block, commented
+from stannite.formula.wording import quoted
+from stannite.notices import warn
 
 
 class GroupBlock(Component):
@@ -200,8 +204,9 @@ class GroupBlock(Component):
 
     @property
     def drawn(self) -> Drawn:
+        tails = (self.grouping.tails_name,) if self._options.cov and self.grouping.tails_name else ()
         reads = (self._r, self._sd, *self._correlation_variables, *filter(None, [self.grouping.df_name]))
-        return Drawn(self._r, self.stan_type, self._effects_in_use, reads)
+        return Drawn(self._r, self.stan_type, self._effects_in_use, reads + tails, optional=tails)
 
     def _effects_in_use(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
         fitted = draws.variables[self._r]
@@ -209,24 +214,71 @@ class GroupBlock(Component):
             return fitted
         places = self.grouping.in_use(rows).fitted_places
         values, is_new = fitted[:, places], places == NEW_LEVEL
-        if is_new.any() and rows.new_levels == "gaussian":
-            values[:, is_new] = self._fresh_effects(rows, draws).reshape(values[:, is_new].shape)
-        elif is_new.any():
-            values[:, is_new] = fitted[np.arange(len(fitted))[:, None], self.grouping.lenders(rows, draws)]
+        if is_new.any():
+            values[:, is_new] = self._new_effects(rows, draws).reshape(draws.count, -1, *fitted.shape[2:])
         return values
 
-    def _fresh_effects(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
-        """`(draws, new levels, size)`, from the distribution that the fitted levels come from."""
-        kinds = self.grouping.in_use(rows).new_kinds
+    def _new_effects(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+        """`(draws, new levels, size)`."""
+        in_use, fitted = self.grouping.in_use(rows), draws.variables[self._r]
+        related = self._relatives(rows) if self._options.cov and rows.new_levels != "old_levels" else None
+        if rows.new_levels == "gaussian":
+            normals = draws.normals(f"effects {self.number}", in_use.new_names, self.size)
+            effects = self._scaled(normals * (related.typical_sd if related else 1), in_use.new_kinds, draws)
+            effects *= self.grouping.fresh_tails(rows, draws)[..., None]
+        else:
+            lent = fitted[np.arange(draws.count)[:, None], self.grouping.lenders(rows, draws)]
+            effects = lent.reshape(draws.count, -1, self.size)
+        if related and related.known.any():
+            tails = self.grouping.fresh_tails(rows, draws)[:, related.known, None]
+            effects[:, related.known] = tails * self._given_fitted(
+                related, in_use.new_kinds[related.known], draws
+            )
+        return effects
+
+    def _relatives(self, rows: Rows) -> Relatives:
+        name, labels = self._options.cov, self.grouping.in_use(rows).new_labels
+        factor = self._covariance_factor(self.parts[0].context.rows)
+        related = relatives(name, rows.data2, self.grouping.levels, factor, labels)
+        if absent := [label for label in compress(labels, ~related.known) if label != UNNAMED_GROUP]:
+            warn(
+                f"`{name}` has no row for {quoted(absent)}, so these new levels of `{self.grouping.name}` are taken "
+                "as unrelated to all others. `newdata2` can give a matrix that has them."
+            )
+        return related
+
+    def _given_fitted(
+        self, related: Relatives, kinds: NDArray[np.intp], draws: DrawBlock
+    ) -> NDArray[np.float64]:
+        """The effects of related levels, but for their heavy tails."""
+        fitted = draws.variables[self._r].reshape(draws.count, -1, self.size)
+        if tails := self.grouping.tails_name:
+            if tails not in draws.variables:
+                message = f"This fit lacks the draws of `{tails}`, which new levels under `cov` need."
+                raise DataError(message, hint="Fit it again.")
+            fitted = fitted / draws.variables[tails][..., None]
+        if self.correlated:
+            means = related.regression @ fitted
+        else:
+            # These were scaled after they were mixed, each by the sd of its own kind.
+            sds = draws.variables[self._sd].reshape(draws.count, -1, self.size)
+            unscaled = fitted / np.where(sds > 0, sds, 1)[:, self.grouping.kind_of_level]
+            means = sds[:, kinds] * (related.regression @ unscaled)
+        normals = draws.normals(f"related effects {self.number}", related.sources, self.size)
+        return means + self._scaled(related.factor @ normals, kinds, draws)
+
+    def _scaled(
+        self, effects: NDArray[np.float64], kinds: NDArray[np.intp], draws: DrawBlock
+    ) -> NDArray[np.float64]:
+        """Gives normals `(draws, levels, size)` the correlations and the sds of their levels' kinds."""
         sds = draws.variables[self._sd].reshape(draws.count, -1, self.size)
-        effects = draws.rng.standard_normal((draws.count, len(kinds), self.size))
         for kind, variable in enumerate(self._correlation_variables):
             above = np.triu(np.nan_to_num(draws.variables[variable]), k=1)
             # An eigendecomposition, since a correlation may have been rounded to 1.
             values, vectors = np.linalg.eigh(above + np.eye(self.size), UPLO="U")
             root = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
             effects[:, kinds == kind] = effects[:, kinds == kind] @ root.swapaxes(1, 2)
-        return effects * sds[:, kinds] * self.grouping.fresh_tails(rows, draws)[..., None]
+        return effects * sds[:, kinds]
 
 
 def _level_labels(levels: tuple[str, ...]) -> tuple[str, ...]:

@@ -19,6 +19,18 @@ UNNAMED_GROUP: Final = "<missing>"
 
 def covariance_factor(name: str, data2: Mapping[str, Any], levels: Sequence[str]) -> NDArray[np.float64]:
     """The Cholesky factor of a matrix in `data2`, for some of the levels that label its rows."""
+    place_of, matrix = labelled_covariance(name, data2, levels)
+    places = [place_of[level] for level in levels]
+    try:
+        return np.linalg.cholesky(matrix[np.ix_(places, places)]).astype(np.float64, copy=False)
+    except np.linalg.LinAlgError:
+        raise DataError(f"`{name}` must be positive definite.") from None
+
+
+def labelled_covariance(
+    name: str, data2: Mapping[str, Any], levels: Sequence[str]
+) -> tuple[dict[str, int], NDArray[np.float64]]:
+    """The place of each label, among which `levels` must be, and the whole matrix."""
     given = data2.get(name)
     if not all(hasattr(given, part) for part in ("index", "columns")) or given is None:
         hint = f'Pass `data2={{"{name}": pd.DataFrame(matrix, index=levels, columns=levels)}}`.'
@@ -34,11 +46,7 @@ def covariance_factor(name: str, data2: Mapping[str, Any], levels: Sequence[str]
         matrix = matrix[:, np.argsort([place_of[column] for column in columns])]
     if matrix.shape != (len(place_of),) * 2 or not np.allclose(matrix, matrix.T):
         raise DataError(f"`{name}` must be a symmetric matrix, with distinct labels for its rows.")
-    places = [place_of[level] for level in levels]
-    try:
-        return np.linalg.cholesky(matrix[np.ix_(places, places)]).astype(np.float64, copy=False)
-    except np.linalg.LinAlgError:
-        raise DataError(f"`{name}` must be positive definite.") from None
+    return place_of, matrix
 
 
 def union_of_levels(factors: Sequence[Factor]) -> tuple[str, ...]:

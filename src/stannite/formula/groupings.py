@@ -36,13 +36,21 @@ NEW_LEVEL: Final = -1
 class LevelsInUse:
     """For each member, each row's level among those in use.
 
-    `fitted_places` has the place of each of those among the fitted levels, or `NEW_LEVEL`, and `new_kinds`
-    the kind of each new one.
+    `fitted_places` has the place of each of those among the fitted levels, or `NEW_LEVEL`. `new_kinds` and
+    `new_labels` have the kind and the label of each new one.
     """
 
     codes: list[NDArray[np.int32]]
     fitted_places: NDArray[np.int32]
     new_kinds: NDArray[np.intp]
+    new_labels: Sequence[str] = ()
+
+    @property
+    def new_names(self) -> list[str]:
+        """They differ where one label is of several kinds."""
+        return [
+            f"{kind} {label}" for kind, label in zip(self.new_kinds.tolist(), self.new_labels, strict=True)
+        ]
 
 
 class Grouping(Component):
@@ -54,6 +62,7 @@ class Grouping(Component):
             if replace(other.grouping, cov=self.term.cov, prior_weights=self.term.prior_weights) != self.term:
                 message = f"All the terms over `{self.name}` must agree in `by`, `dist` and `weights`."
                 raise FormulaError(message, other.span, labels=(Label(terms[0].span, "and here"),))
+        self._has_covariance = any(term.grouping.cov for term in terms)
         self._training = list(dict.fromkeys(rows))
         factors = [group_factor(member, one) for member in self.term.members for one in self._training]
         self.levels = union_of_levels(factors)
@@ -70,14 +79,14 @@ class Grouping(Component):
             ]
         )
         self.kinds = [self.term.by_name + "".join(level.split()) for level in self._by_levels]
-        self._kind_of_level = np.zeros(len(self.levels), dtype=np.intp)
+        self.kind_of_level = np.zeros(len(self.levels), dtype=np.intp)
         if self.kinds:
             pairs = (
                 pair
                 for one in self._training
                 for pair in zip(self._codes[one], self._kinds_of_rows(one), strict=True)
             )
-            self._kind_of_level = self._one_for_each_level(list(pairs), self.levels, "by")
+            self.kind_of_level = self._one_for_each_level(list(pairs), self.levels, "by")
         self.count_name, self.kind_name = f"N_group_{number}", f"kind_{number}"
         self.df_name, self.tails_name = (
             f"{stem}_{number}" * self.term.is_student for stem in ("df", "tails")
@@ -128,7 +137,7 @@ class Grouping(Component):
     def data(self) -> list[Datum]:
         stan_type = f"array[{self.count_name}] int<lower=1, upper={len(self.kinds)}>"
         about = f"for each level, {', '.join(map(show, self.term.by))}"
-        return [Datum(self.kind_name, stan_type, self._kind_of_level.astype(np.int32) + 1, about)]
+        return [Datum(self.kind_name, stan_type, self.kind_of_level.astype(np.int32) + 1, about)]
 
     def slots(self) -> dict[Address, Slot]:
         return {Address("df", group=self.name): slot("gamma(2, 0.1)", lower=1)} if self.df_name else {}
@@ -152,7 +161,9 @@ class Grouping(Component):
 
     def outputs(self) -> list[Output]:
         name, group = f"df_{self.name}", (self.name, len(self.levels))
-        return [Output(self.df_name, "df", (name,), [0], section=MULTILEVEL, rows={name: "df"}, group=group)]
+        df = Output(self.df_name, "df", (name,), [0], section=MULTILEVEL, rows={name: "df"}, group=group)
+        # It is the effects without their stretches that tell about a related new level.
+        return [df, Output(self.tails_name, "r")] if self._has_covariance and self.df_name else [df]
 
     def _kinds_of_rows(self, rows: Rows) -> list[NDArray[np.int32]]:
         return [
@@ -213,7 +224,7 @@ class Grouping(Component):
         codes = [codes_among(levels, factor) for factor in factors]
         places = np.array([place_of.get(level, NEW_LEVEL) for level in levels], dtype=np.int32)
         if not (new_levels and self.kinds):
-            return LevelsInUse(codes, places, np.zeros(len(new_levels), np.intp))
+            return LevelsInUse(codes, places, np.zeros(len(new_levels), np.intp), new_levels)
         # A level is one group within each kind, so that rows which name no group may be of several.
         kinds = self._kinds_of_rows(rows)
         keys = [
@@ -222,25 +233,35 @@ class Grouping(Component):
         ]
         distinct, joined = unique_with_codes(np.concatenate(keys))
         level, kind = np.divmod(distinct, len(self.kinds) + 1)
-        return LevelsInUse(np.split(joined, len(codes)), places[level], kind[kind > 0] - 1)
+        labels = [levels[place] for place in level[kind > 0].tolist()]
+        return LevelsInUse(np.split(joined, len(codes)), places[level], kind[kind > 0] - 1, labels)
 
     def lenders(self, rows: Rows, draws: DrawBlock) -> NDArray[np.intp]:
         """For each draw and new level, the fitted level of its kind whose effects it takes."""
         kinds = self.in_use(rows).new_kinds
 
-        def choose(draw_count: int) -> NDArray[np.intp]:
-            by_kind, sizes = np.argsort(self._kind_of_level, kind="stable"), np.bincount(self._kind_of_level)
+        def choose(some: DrawBlock) -> NDArray[np.intp]:
+            by_kind, sizes = np.argsort(self.kind_of_level, kind="stable"), np.bincount(self.kind_of_level)
             starts = np.cumsum(sizes) - sizes
-            return by_kind[starts[kinds] + draws.rng.integers(sizes[kinds], size=(draw_count, len(kinds)))]
+            places = (self._uniforms("lender", rows, some) * sizes[kinds]).astype(np.intp)
+            return by_kind[starts[kinds] + np.minimum(places, sizes[kinds] - 1)]
 
         if rows.new_levels == "old_levels":
-            return rows.once((self, "lenders"), lambda: choose(1))
-        return draws.once(self, lambda: choose(draws.count))
+            return rows.once((self, "lenders"), lambda: choose(replace(draws, ids=np.zeros(1, np.intp))))
+        return draws.once(self, lambda: choose(draws))
 
     def fresh_tails(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
         """The stretch of each new level in each draw."""
-        shape = (draws.count, len(self.in_use(rows).new_kinds))
         if not self.df_name:
-            return np.ones(shape)
+            return np.ones((1, len(self.in_use(rows).new_kinds)))
+        from scipy.special import chdtri
+
         df = draws.variables[self.df_name][:, None]
-        return draws.once((self, "tails"), lambda: np.sqrt(df / draws.rng.chisquare(df, size=shape)))
+        return draws.once(
+            (self, "tails"), lambda: np.sqrt(df / chdtri(df, self._uniforms("tail", rows, draws)))
+        )
+
+    def _uniforms(self, purpose: str, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+        from scipy.special import ndtr
+
+        return np.asarray(ndtr(draws.normals(f"{purpose} {self.name}", self.in_use(rows).new_names)[..., 0]))

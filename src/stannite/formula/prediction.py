@@ -11,6 +11,7 @@ from stannite.errors import FormulaError, Source
 from stannite.formula.chosen_groups import with_chosen_groups
 from stannite.formula.components import Code, Drawn, PredictionKind
 from stannite.formula.group_effects import GroupEffects
+from stannite.formula.noise import fingerprint
 from stannite.formula.predictors import Predictor, computed_for
 from stannite.formula.requests import Request, check_choice, chosen_responses, row_reader
 from stannite.formula.responses import Predicted
@@ -24,7 +25,10 @@ from stannite.formula.syntax import parse, show
 
 @dataclass(frozen=True, slots=True)
 class ProgramParts:
-    """The lines of each block. `body` fills `prediction`, which has the type `result_type`."""
+    """The lines of each block. `body` fills `prediction`, which has the type `result_type`.
+
+    Where rows share their predictors but not their outcomes, `body_for_some` fills `first_row` to `last_row` alone.
+    """
 
     functions: Sequence[str]
     data: Sequence[str]
@@ -32,6 +36,7 @@ class ProgramParts:
     parameters: Sequence[str]
     result_type: str
     body: Sequence[str]
+    body_for_some: Sequence[str] | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,7 +49,7 @@ class Prediction:
     those that are `optional`.
 
     `level_indexes` maps the data that index group levels to the count of those levels, and to the
-    parameters whose first axis runs over them.
+    parameters whose first axis runs over them. `fingerprint` tells its rows from those of other predictions.
     """
 
     variable: ClassVar[str] = "prediction"
@@ -56,6 +61,7 @@ class Prediction:
     needs: tuple[str, ...]
     optional: frozenset[str]
     level_indexes: Mapping[str, tuple[str, tuple[str, ...]]]
+    fingerprint: int
     _data: StanData = field(repr=False)
     _by_row: Collection[str] = field(repr=False)
     _row_counts: Collection[str] = field(repr=False)
@@ -63,13 +69,21 @@ class Prediction:
 
     @property
     def stancode(self) -> str:
+        return self._program(self.parts.body, ())
+
+    @property
+    def stancode_for_some(self) -> str | None:
+        body = self.parts.body_for_some
+        return None if body is None else self._program(body, ["int first_row;", "int last_row;"])
+
+    def _program(self, body: Sequence[str], further_data: Sequence[str]) -> str:
         parts = self.parts
         return join_blocks(
             block("functions", parts.functions),
-            block("data", parts.data),
+            block("data", [*parts.data, *further_data]),
             block("transformed data", parts.transformed_data),
             block("parameters", parts.parameters),
-            block("generated quantities", [f"{parts.result_type} {self.variable};", *block("", parts.body)]),
+            block("generated quantities", [f"{parts.result_type} {self.variable};", *block("", body)]),
         )
 
     def data(self, rows: slice | NDArray[np.intp] = slice(None)) -> StanData:
@@ -79,14 +93,16 @@ class Prediction:
         return data | dict.fromkeys(self._row_counts, count)
 
     def parameters(
-        self, draws: Mapping[str, NDArray[Any]], rng: np.random.Generator
+        self, draws: Mapping[str, NDArray[Any]], rng: np.random.Generator, ids: NDArray[np.intp] | None = None
     ) -> dict[str, NDArray[np.float64]]:
         """The program's parameters, from the fit's Stan variables; both as `(draws, *dims)`.
 
         The effects of new levels are drawn here. So call this once for a block of draws, and use the
-        result for every block of rows.
+        result for every block of rows. `ids` are the places of the draws among the fit's.
         """
-        given = DrawBlock(draws, rng)
+        ids = np.arange(max(map(len, draws.values()), default=0)) if ids is None else ids
+        seed = int(rng.integers(2**63))
+        given = DrawBlock(draws, ids, seed, np.random.default_rng(fingerprint(seed, self.fingerprint, ids)))
         return {
             drawn.name: draws[drawn.name] if drawn.value is None else drawn.value(rows, given)
             for drawn, rows in self._drawn
@@ -107,7 +123,8 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     ]
     text = _jointly(spec, responses, request) or _joined(reduced, request)
     computed = computed_for(text.lines, predictors, request.kind, text.on_link_scale)
-    body = [*(line for statements in computed.values() for line in statements), *text.lines]
+    predicting = [line for statements in computed.values() for line in statements]
+    body = [*predicting, *text.lines]
     in_use = dict.fromkeys(
         [
             *(term for predictor in computed for term in predictor.terms),
@@ -131,6 +148,24 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     used = data_named_in([count, *code.transformed_data, *parameters, *body], offered_data(spec, responses))
     row_counts = {response.scope.rows for response in spec.responses} & {datum.name for datum, _ in used}
     renamed = [] if count == "N" or "N" in row_counts else [f"int N = {count};"]
+    held = {one.scope.name(name): value for one in responses for name, value in request.held.items()}
+    data = {
+        datum.name: np.full(rows_of(response).count, held[datum.name])
+        if datum.name in held
+        else value_of(datum, rows_of(response))
+        for datum, response in used
+    }
+    group_terms = [
+        term for term in in_use if isinstance(term, GroupEffects) and term.block.drawn.name in drawn
+    ]
+    new_levels = (
+        label
+        for term in group_terms
+        for label in term.block.grouping.in_use(drawn[term.block.drawn.name][1]).new_labels
+    )
+    are_outcomes_apart = not any(one.likelihood.joint for one in reduced) and "_rng" not in "".join(
+        predicting
+    )
     return Prediction(
         parts=ProgramParts(
             functions=list(function_lines([spec.user_code.functions, *code.functions])),
@@ -139,18 +174,30 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
             parameters=parameters,
             result_type=_result_type(count, text.columns),
             body=body,
+            body_for_some=predicting + _for_some_rows(text.lines, count) if are_outcomes_apart else None,
         ),
         row_count=rows_of(responses[0]).count,
         labels=text.columns or None,
         splits_rows=len(row_counts) == 1 and not any(component.couples_rows for component in in_use),
         optional=frozenset(name for one, _ in drawn.values() for name in one.optional),
         needs=tuple(dict.fromkeys(name for one, _ in drawn.values() for name in one.reads or [one.name])),
-        level_indexes=_level_indexes([term for term in in_use if isinstance(term, GroupEffects)], names),
-        _data={datum.name: value_of(datum, rows_of(response)) for datum, response in used},
+        level_indexes=_level_indexes(group_terms, names),
+        fingerprint=fingerprint(*(one.name for one in responses), *data.values(), ascii(list(new_levels))),
+        _data=data,
         _by_row={datum.name for datum, response in used if datum.by_row and response.scope.rows == count},
         _row_counts=[count],
         _drawn=list(drawn.values()),
     )
+
+
+def _for_some_rows(lines: Sequence[str], count: str) -> list[str]:
+    every_row = f"for (n in 1:{count}) "
+    return [
+        f"for (n in first_row:last_row) {line.removeprefix(every_row)}"
+        if line.startswith(every_row)
+        else line
+        for line in lines
+    ]
 
 
 def _without_autocorrelation(predictor: Predictor) -> Predictor:

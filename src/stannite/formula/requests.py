@@ -1,7 +1,7 @@
 """What a prediction is asked for: its options, responses and rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from stannite.errors import FormulaError
@@ -20,6 +20,7 @@ class Request:
     `re_formula` is `None` for all group terms, NaN, "NA" or "~0" for none, or a formula of those to keep.
     `dpar` or `nlpar` asks for that parameter: on the scale of its link for `linpred`, unless `transform`, and with
     no term but `smooth`, if that is given. `log_lik` is summed over the responses in `resp`, by default all.
+    `held` gives addition terms, such as `trials`, one value for all rows, whatever their columns hold.
     """
 
     kind: PredictionKind = "epred"
@@ -35,6 +36,7 @@ class Request:
     incl_autocor: bool = True
     incl_thres: bool = False
     smooth: str | None = None
+    held: Mapping[str, float] = field(default_factory=dict)
 
 
 def check_choice(what: str, value: object, choices: Sequence[str]) -> None:

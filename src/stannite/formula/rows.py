@@ -1,6 +1,6 @@
 """The rows that a component computes its data from: those of training, or new ones."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +11,7 @@ from stannite.errors import DataError, Span
 from stannite.formula.columns import Column, RawColumn, take
 from stannite.formula.evaluation import Evaluator, Learner
 from stannite.formula.factors import MISSING, Factor, Levels
+from stannite.formula.noise import fingerprint, normals_by_label
 from stannite.formula.r_functions import Value
 from stannite.formula.syntax import CONSTANTS, Call, Expr, Name, column_names, show
 from stannite.formula.table import Table, TableSource, read_new_rows
@@ -33,14 +34,23 @@ class _Memo:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DrawBlock(_Memo):
-    """Some draws of the fit's Stan variables, each as `(draws, *dims)`."""
+    """Some draws of the fit's Stan variables, each as `(draws, *dims)`. `ids` are their places among all.
+
+    `seed` is the same in every call on the fit, while `rng` belongs to these rows and these draws.
+    """
 
     variables: Mapping[str, NDArray[Any]]
+    ids: NDArray[np.intp]
+    seed: int
     rng: np.random.Generator
 
     @property
     def count(self) -> int:
-        return len(next(iter(self.variables.values())))
+        return len(self.ids)
+
+    def normals(self, purpose: str, labels: Sequence[str], size: int = 1) -> NDArray[np.float64]:
+        """`(draws, labels, size)`, for what has the same value wherever its label appears."""
+        return normals_by_label(fingerprint(self.seed, purpose), labels, self.ids, size)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

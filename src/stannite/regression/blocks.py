@@ -1,9 +1,9 @@
 """Runs a prediction program for all draws, one block of rows at a time."""
 
 import re
-import zlib
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from typing import Any, Final
@@ -16,15 +16,19 @@ from stannite.backends.devices import usable_cores
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError
 from stannite.formula import Prediction
+from stannite.formula.noise import fingerprint
 from stannite.formula.stan_text import block, join_blocks
 from stannite.language import types
 from stannite.model import Model
 
 Arrays = Mapping[str, NDArray[Any]]
+Draws = slice | NDArray[np.intp]
 
 _BLOCK_VALUES: Final = 2**24
 _ROWS_IN_A_SUM: Final = 2**15  # their data stay in a processor's cache from one draw to the next
 _PIECE_VALUES: Final = 2**17
+_PARTS_OF_A_REJECTED_BLOCK: Final = 16
+_DRAWS_IN_A_PROBE: Final = 8
 
 
 @lru_cache(maxsize=8)
@@ -32,20 +36,28 @@ def _model(code: str) -> Model:
     return Model(code=code)
 
 
-class Blocks:
-    """`parameters` are the program's, each `(draws, ...)`. A draw that cannot be computed is NaN, and in `failures`."""
+class Blocks(ABC):
+    """A prediction for some draws. `is_spoilt` marks the rows found so far that have a value which is not finite.
 
-    def __init__(
-        self, prediction: Prediction, parameters: Arrays, draw_count: int, device: str, seed: int
-    ) -> None:
+    A value that the program rejects is NaN, and `failure` says why the first was.
+    """
+
+    def __init__(self, prediction: Prediction, draw_count: int) -> None:
         self.prediction = prediction
         self.draw_count = draw_count
         self.row_count = prediction.row_count
         self.labels = prediction.labels
-        self.failures: list[DataError] = []
-        self._parameters, self._device, self._seed = parameters, device, seed
+        self.is_spoilt = np.zeros(self.row_count, dtype=bool)
+        self.failure: DataError | None = None
         self._last_axis = (len(self.labels),) if self.labels else ()
         self._block_rows = max(1, _BLOCK_VALUES // (draw_count * len(self.labels or [None])))
+
+    @abstractmethod
+    def of_rows(self, rows: slice) -> Floats: ...
+
+    @abstractmethod
+    def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
+        """For each draw, the weighted sum in each of `count` groups."""
 
     def __iter__(self) -> Iterator[tuple[slice, Floats]]:
         """Rows and their values `(draws, rows)`, with a last axis for any labels."""
@@ -73,13 +85,54 @@ class Blocks:
             result[:, rows] = values
         return result
 
+
+class ProgramBlocks(Blocks):
+    """Those of one program. `parameters` are its own, each `(draws, ...)`."""
+
+    def __init__(
+        self, prediction: Prediction, parameters: Arrays, draw_count: int, device: str, seed: int
+    ) -> None:
+        super().__init__(prediction, draw_count)
+        self._parameters, self._device, self._seed = parameters, device, seed
+
     def of_rows(self, rows: slice) -> Floats:
+        values, rejected = self._attempt(rows, slice(None))
+        if len(rejected) == self.draw_count and rows.stop - rows.start == self.row_count:
+            # A program that rejects everything is an error, and a few draws find that out sooner than all.
+            probe = rejected[:: -(-len(rejected) // _DRAWS_IN_A_PROBE)]
+            if np.isnan(self._in_parts(rows, probe)).all() and self.failure:
+                raise self.failure
+        if len(rejected):
+            values[rejected] = self._in_parts(rows, rejected)
+        with np.errstate(all="ignore"):
+            self.is_spoilt[rows] |= ~np.isfinite(values.sum(axis=(0, *range(2, values.ndim))))
+        return values
+
+    def _in_parts(self, rows: slice, draws: NDArray[np.intp]) -> Floats:
+        """A rejection ends a draw in all its rows. So these draws run again on ever fewer rows."""
+        count = rows.stop - rows.start
+        values = np.full((len(draws), count, *self._last_axis), np.nan)
+        if count == 1 or not (self.prediction.splits_rows or self.prediction.parts.body_for_some):
+            return values
+        for part in _slices(count, -(-count // _PARTS_OF_A_REJECTED_BLOCK)):
+            fewer = slice(rows.start + part.start, rows.start + part.stop)
+            values[:, part], rejected = self._attempt(fewer, draws, alone=True)
+            if len(rejected):
+                values[rejected, part] = self._in_parts(fewer, draws[rejected])
+        return values
+
+    def _attempt(self, rows: slice, draws: Draws, alone: bool = False) -> tuple[Floats, NDArray[np.intp]]:
+        """With `alone`, rows that cannot be split at least leave out the outcomes of the others."""
         if self.prediction.splits_rows:
-            return self._run(self._program, *self._inputs(rows), slice(None), rows.start)
-        return self._run(self._program, *self._inputs(slice(None)), rows, 0)
+            return self._run(self._program, *self._inputs(rows), slice(None), rows.start, draws)
+        data, parameters = self._inputs(slice(None))
+        if alone and (code := self.prediction.stancode_for_some):
+            data |= {"first_row": rows.start + 1, "last_row": rows.stop}
+            return self._run(_model(code), data, parameters, rows, rows.start, draws)
+        return self._run(self._program, data, parameters, rows, 0, draws)
 
     def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
-        """For each draw, the weighted sum in each of `count` groups. The rows' own values never leave the device."""
+        """The rows' own values leave the device only if some are not finite."""
         program = _model(_summing(self.prediction))
         totals = np.zeros((self.draw_count, count, *self._last_axis))
         # With many effects or groups, each row of a block may bring one of its own.
@@ -89,12 +142,31 @@ class Blocks:
             present, places = np.unique(groups[rows], return_inverse=True)
             data, parameters = self._inputs(rows)
             data |= {"sum_count": len(present), "sum_of": places + 1, "sum_weight": weights[rows]}
-            totals[:, present] += self._run(program, data, parameters, slice(None), rows.start)
+            sums, rejected = self._run(program, data, parameters, slice(None), rows.start, slice(None))
+            if len(rejected) or not np.isfinite(sums).all():
+                sums = self._sums_on_host(rows, places, weights[rows])
+            totals[:, present] += sums
         return totals
+
+    def _sums_on_host(self, rows: slice, groups: NDArray[np.intp], weights: Floats) -> Floats:
+        """A row that is not finite counts in its own group alone, and without weight not at all."""
+        from scipy.sparse import csc_array
+
+        counted = np.flatnonzero(weights)
+        shares = csc_array((weights[counted], (groups[counted], counted)), (groups.max() + 1, len(groups)))
+        sums = np.zeros((shares.shape[0], self.draw_count, *self._last_axis))
+        for part in _slices(len(groups), self._block_rows):
+            values = self.of_rows(slice(rows.start + part.start, rows.start + part.stop)).swapaxes(0, 1)
+            sums += (shares[:, part] @ values.reshape(len(values), -1)).reshape(sums.shape)
+        return sums.swapaxes(0, 1)
 
     @cached_property
     def _program(self) -> Model:
         return _model(self.prediction.stancode)
+
+    @cached_property
+    def _is_random(self) -> bool:
+        return "_rng" in self.prediction.stancode
 
     def _inputs(self, rows: slice) -> tuple[dict[str, Any], Arrays]:
         """A block takes only the levels that it uses, or each would cost as much as all the groups."""
@@ -113,36 +185,67 @@ class Blocks:
         return data, parameters
 
     def _run(
-        self, program: Model, data: Mapping[str, Any], parameters: Arrays, kept: slice, first_row: int
-    ) -> Floats:
+        self,
+        program: Model,
+        data: Mapping[str, Any],
+        parameters: Arrays,
+        kept: slice,
+        first_row: int,
+        draws: Draws,
+    ) -> tuple[Floats, NDArray[np.intp]]:
+        """The values of the rows that are `kept`, and the places among `draws` of those that were rejected."""
         target = program._bind(data, self._device, None, "auto", 0)
         result = target.binding.columns[-1]
         height, width = result.shape[0], len(self.labels or [None])
         rows = range(height)[kept]
         starts = result.start + height * np.arange(width)
         places = [slice(start + rows.start, start + rows.stop) for start in starts.tolist()]
-        # Calls for other rows must not share noise, or it would cancel in their difference.
-        digests = [zlib.crc32(np.asarray(value).tobytes()) for value in data.values()]
-        keys = np.random.default_rng([self._seed, first_row, *digests]).integers(
-            2**63, size=(1, self.draw_count)
-        )
-        earlier = len(self.failures)
-        (table,), _ = target.scales.values(self._points(target, parameters), keys, places, self.failures)
-        if len(self.failures) - earlier == self.draw_count:
-            raise self.failures[earlier]
-        return table.reshape(self.draw_count, width, -1).transpose(0, 2, 1) if self.labels else table
+        points = self._points(target, parameters, draws)
+        # Other rows must not share noise, or it would cancel in their difference. Some differ only in their effects.
+        effects = points if self._is_random else ()
+        seed = fingerprint(self._seed, self.prediction.fingerprint, first_row, effects)
+        keys = np.random.default_rng(seed).integers(2**63, size=len(points))
+        table, rejected = target.scales.attempt(points, keys, places)
+        if rejected and self.failure is None:
+            first = min(rejected)
+            reason = target.scales.with_values(rejected[first], points[first], keys[first])
+            self.failure = DataError(f"The prediction cannot be computed: {reason.text}.", reason.site.span)
+        values = table.reshape(len(points), width, -1).transpose(0, 2, 1) if self.labels else table
+        return values, np.array(sorted(rejected), dtype=np.intp)
 
-    def _points(self, target: BoundModel, parameters: Arrays) -> Floats:
+    def _points(self, target: BoundModel, parameters: Arrays, draws: Draws) -> Floats:
         """Nothing is constrained, so a point is the values in Stan's order: arrays by rows, matrices by columns."""
-        points, binding = np.empty((1, self.draw_count, target.dim)), target.binding
+        points, binding = np.empty((len(np.arange(self.draw_count)[draws]), target.dim)), target.binding
         for declaration, start, stop in zip(
             binding.program.parameters, binding.boundaries, binding.boundaries[1:], strict=False
         ):
-            values = np.asarray(parameters[declaration.name])
+            values = np.asarray(parameters[declaration.name])[draws]
             if types.rank(declaration.type) - types.array_dims(declaration.type) == 2:
                 values = values.swapaxes(-1, -2)
-            points[0, :, start:stop] = values.reshape(self.draw_count, stop - start)
+            points[:, start:stop] = values.reshape(len(points), stop - start)
         return points
+
+
+class PooledBlocks(Blocks):
+    """Those of several programs on the same rows. Each comes with the places of its draws among all."""
+
+    def __init__(self, parts: Sequence[tuple[NDArray[np.intp], ProgramBlocks]]) -> None:
+        super().__init__(parts[0][1].prediction, sum(len(places) for places, _ in parts))
+        self._parts = parts
+
+    def of_rows(self, rows: slice) -> Floats:
+        return self._joined(rows.stop - rows.start, lambda part: part.of_rows(rows))
+
+    def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
+        return self._joined(count, lambda part: part.sums(groups, count, weights))
+
+    def _joined(self, width: int, compute: Callable[[ProgramBlocks], Floats]) -> Floats:
+        values = np.empty((self.draw_count, width, *self._last_axis))
+        for places, part in self._parts:
+            values[places] = compute(part)
+            self.is_spoilt |= part.is_spoilt
+            self.failure = self.failure or part.failure
+        return values
 
 
 def _summing(prediction: Prediction) -> str:

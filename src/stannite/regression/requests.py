@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Final, TypedDict
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends import devices
 from stannite.errors import DataError, DeviceError
-from stannite.formula import PredictionKind, ResponseInfo
+from stannite.formula import Prediction, PredictionKind, ResponseInfo
+from stannite.formula.noise import fingerprint
 from stannite.formula.requests import Request
 from stannite.notices import warn
-from stannite.regression.blocks import Blocks
+from stannite.regression.blocks import Blocks, ProgramBlocks
 from stannite.regression.options import listed, one_of, refuse_others, seed_of, whole_number
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ class Options(TypedDict, total=False):
 
 
 _OF_THE_RUN: Final = ("ndraws", "draw_ids", "seed", "device")
-_OF_THE_PROGRAM: Final = {field.name for field in fields(Request)} - {"newdata", "kind", "smooth"}
+_OF_THE_PROGRAM: Final = {field.name for field in fields(Request)} - {"newdata", "kind", "smooth", "held"}
+_VARIABLES_IN_A_FINGERPRINT: Final = 8
+_ROWS_IN_A_WARNING: Final = 10
 
 
 @contextmanager
@@ -47,6 +50,7 @@ def predicting(
     newdata: object,
     options: Mapping[str, Any],
     smooth: str | None = None,
+    held: Mapping[str, float] | None = None,
 ) -> Iterator[Blocks]:
     """`call` names the user's call. Draws that could not be computed are warned of at the end."""
     refuse_others(
@@ -57,15 +61,54 @@ def predicting(
     if newdata is None and fit._tables > 1:
         warn(f"`{call}` uses the rows of the first of the {fit._tables} tables. `newdata` chooses others.")
     chosen = {name: value for name, value in options.items() if name in _OF_THE_PROGRAM}
-    prediction = fit._model.prediction(newdata, kind, smooth=smooth, **chosen)
-    seed, draws = seed_of(fit, options.get("seed")), _chosen_draws(fit, options)
-    needs = [name for name in prediction.needs if name in fit._stan_dims or name not in prediction.optional]
-    parameters = prediction.parameters(fit._stan_draws(needs, draws), np.random.default_rng([seed, 1]))
-    device = device_for(fit, options.get("device"))
-    blocks = Blocks(prediction, parameters, fit._draw_count if draws is None else len(draws), device, seed)
+    prediction = fit._model.prediction(newdata, kind, smooth=smooth, held=held or {}, **chosen)
+    seed, draws = _seed_for_noise(fit, options.get("seed")), _chosen_draws(fit, options)
+    device, labels = device_for(fit, options.get("device")), _row_labels(fit, newdata)
+    blocks = _blocks(fit, prediction, labels, draws, device, seed)
     yield blocks
-    if blocks.failures:
-        warn(f"Some draws of `{call}` are NaN, in all the rows of a block. {blocks.failures[0].message}")
+    # A likelihood is rightly zero for some rows, and missing for others.
+    if blocks.failure or (kind != "log_lik" and blocks.is_spoilt.any()):
+        reason = f" {blocks.failure.message}" if blocks.failure else ""
+        warn(f"Some draws of `{call}` are NaN or infinite, in {_rows_in_words(blocks.is_spoilt)}.{reason}")
+
+
+def _blocks(
+    fit: "FormulaFit",
+    prediction: Prediction,
+    row_labels: ArrayLike,
+    draws: NDArray[np.intp] | None,
+    device: str,
+    seed: int,
+) -> ProgramBlocks:
+    prediction = replace(prediction, fingerprint=fingerprint(prediction.fingerprint, row_labels))
+    ids = np.arange(fit._draw_count) if draws is None else draws.astype(np.intp)
+    needs = [name for name in prediction.needs if name in fit._stan_dims or name not in prediction.optional]
+    parameters = prediction.parameters(fit._stan_draws(needs, draws), np.random.default_rng(seed), ids)
+    return ProgramBlocks(prediction, parameters, len(ids), device, seed)
+
+
+def _seed_for_noise(fit: "FormulaFit", seed: object) -> int:
+    """Two fits often have one seed, so a few of their draws tell them apart."""
+    names = sorted(fit._variables)[:_VARIABLES_IN_A_FINGERPRINT]
+    last_draws = (np.ravel(fit.variable(name)[-1, -1])[:1].astype(np.float64) for name in names)
+    return fingerprint(seed_of(fit, seed), *last_draws)
+
+
+def _row_labels(fit: "FormulaFit", newdata: object) -> ArrayLike:
+    """As numbers, which tell rows with equal values apart. There are none for rows that are merely counted."""
+    import pandas as pd
+
+    table = fit._model.table if newdata is None else newdata
+    if not isinstance(table, pd.DataFrame) or table.index.equals(pd.RangeIndex(len(table))):
+        return ()
+    return pd.util.hash_pandas_object(table.index).to_numpy()
+
+
+def _rows_in_words(chosen: NDArray[np.bool_]) -> str:
+    numbers = np.flatnonzero(chosen) + 1
+    others = len(numbers) - _ROWS_IN_A_WARNING
+    first = ", ".join(map(str, numbers[:_ROWS_IN_A_WARNING]))
+    return f"row{'s' * (len(numbers) > 1)} {first} (counting from 1)" + f" and {others:,} more" * (others > 0)
 
 
 def _chosen_draws(fit: "FormulaFit", options: Mapping[str, Any]) -> NDArray[np.intp] | None:

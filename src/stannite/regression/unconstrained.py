@@ -12,7 +12,7 @@ from stannite.bound.scales import batches_of
 from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.model import Model
-from stannite.regression.blocks import Arrays, Blocks
+from stannite.regression.blocks import Arrays, ProgramBlocks
 from stannite.target import bound_of
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Unconstrained:
             )
             draws = {name: values[0] for name, values in variables.items()}
             parameters = self._prediction.parameters(draws, np.random.default_rng(0))
-            blocks = Blocks(self._prediction, parameters, len(points), self._target.device, seed=0)
+            blocks = ProgramBlocks(self._prediction, parameters, len(points), self._target.device, seed=0)
             return blocks.of_rows(slice(row, row + 1))[:, 0]
         except DataError:
             return np.full(len(points), np.nan)

@@ -62,10 +62,11 @@ def test_new_rows_draw_one_true_value_for_each_group():
     model = build("y ~ me(v, 0.5, gr = w)", scattered())
     assert "Xme_mev[4]" in model.names
     prediction = model.prediction({"v": [2, 30, 2], "w": [7, 8, 7]})
-    draws = dict.fromkeys(["b_Intercept", "bsp", "sdme_1", "sigma"], np.zeros(2000))
+    draws = dict.fromkeys(["b_Intercept", "bsp", "sigma"], np.zeros(2000))
+    draws |= {"meanme_1": np.full((2000, 1), 10.0), "sdme_1": np.ones((2000, 1))}
     true = prediction.parameters(draws, np.random.default_rng(1))["Xme_1_1"]
     assert prediction.data()["Jme_1"].tolist() == [1, 2, 1]
-    assert_allclose([true.mean(axis=0), true.std(axis=0)], [[2, 30], [0.5, 0.5]], atol=0.04)
+    assert_allclose([true.mean(axis=0), true.std(axis=0)], [[3.6, 26], [0.2**0.5] * 2], atol=0.04)
 
 
 def test_an_imputed_predictor_finds_its_row_by_index():

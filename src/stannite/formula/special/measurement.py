@@ -1,6 +1,6 @@
 """`me`: predictors that were measured with a known error. Their true values belong to the whole model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Code, Component, Context, Datum, Drawn
 from stannite.formula.design import coefficient_name
 from stannite.formula.group_levels import group_factor
+from stannite.formula.noise import fingerprint
 from stannite.formula.outputs import Output, array, correlations, scalars
 from stannite.formula.rows import DrawBlock, Rows
 from stannite.formula.slots import Address, Slot, slot
@@ -140,22 +141,52 @@ class TrueValues(Component):
     def draws(self) -> Iterator[Drawn]:
         for at in range(len(self.measured)):
             name, stan_type = self._name("Xme", at), f"vector[{self._name('Nme')}]"
-            yield Drawn(
-                name, stan_type, partial(self._drawn, at), (name, self._name("sdme")), optional=(name,)
-            )
+            reads = (name, *map(self._name, ("meanme", "sdme", *["Corme"] * self._is_correlated)))
+            yield Drawn(name, stan_type, partial(self._drawn, at), reads, optional=(name,))
 
     def _drawn(self, at: int, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
-        """As in brms, a new row's true value is its measurement, blurred by its error."""
+        kept = draws.variables.get(self._name("Xme", at))
         if not rows.is_new:
-            if self._name("Xme", at) in draws.variables:
-                return draws.variables[self._name("Xme", at)]
+            if kept is not None:
+                return kept
             advice = 'Fit with `save_pars={"latent": True}` to use the fitted values.'
             warn(f"The true values of `me()` were not kept, so they are drawn as for new rows. {advice}")
-        values, errors = (
-            self._by_unit(self.measured[at].value, rows),
-            self._errors(self.measured[at].error, rows),
+        # Correlated values tell about each other, where the rows have their measurements.
+        places = tuple(
+            place
+            for place, one in enumerate(self.measured)
+            if place == at or (self._is_correlated and rows.has(one.value) and rows.has(one.error))
         )
-        return draws.rng.normal(values, errors, (len(draws.variables[self._name("sdme")]), len(values)))
+        values = draws.once((self, places), lambda: self._given_measurements(places, rows, draws))
+        return values[..., places.index(at)]
+
+    def _given_measurements(self, places: Sequence[int], rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+        """`(draws, units, places)`: a draw from the population, corrected by the measurements (Matheron's rule)."""
+        chosen, size = [self.measured[at] for at in places], len(places)
+        values = np.column_stack([self._by_unit(one.value, rows) for one in chosen])
+        errors = np.column_stack([self._errors(one.error, rows) for one in chosen])
+        means, sds = (draws.variables[self._name(stem)][:, list(places)] for stem in ("meanme", "sdme"))
+        covariances = sds[:, :, None] * sds[:, None, :]
+        if size > 1:
+            above = np.triu(np.nan_to_num(draws.variables[self._name("Corme")]), k=1)[
+                :, *np.ix_(places, places)
+            ]
+            covariances *= above + above.swapaxes(1, 2) + np.eye(size)
+        variances, axes = np.linalg.eigh(covariances)
+        roots = axes * np.sqrt(np.maximum(variances, 0))[:, None, :]
+        normals, purpose = None, f"{self._name('Xme')} {places}"
+        if self._grouping:
+            normals = draws.normals(purpose, group_factor(self._grouping, rows).levels, 2 * size)
+        rng = np.random.default_rng(fingerprint(draws.rng.integers(2**63), values, errors))
+        drawn = np.empty((draws.count, *values.shape))
+        error_covariances = errors[:, :, None] ** 2 * np.eye(size)
+        for draw, covariance in enumerate(covariances):
+            noise = rng.standard_normal((len(values), 2 * size)) if normals is None else normals[draw]
+            true = means[draw] + noise[:, :size] @ roots[draw].T
+            gaps, totals = values - true - errors * noise[:, size:], covariance + error_covariances
+            weights = np.linalg.solve(totals, gaps[..., None])[..., 0] if size > 1 else gaps / totals[..., 0]
+            drawn[draw] = true + weights @ covariance
+        return drawn
 
 
 def me_arguments(call: Call) -> Arguments:

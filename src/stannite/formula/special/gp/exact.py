@@ -131,13 +131,19 @@ class ExactProcess(ProcessTerm):
     ) -> Floats:
         place_of = {point.tobytes(): place for place, point in enumerate(known)}
         places = np.array([place_of.get(point.tobytes(), -1) for point in wanted], dtype=np.intp)
-        values, unseen = fitted[:, places], places < 0
+        values, unseen = fitted[:, places], np.flatnonzero(places < 0)
+        if not len(unseen):
+            return values
+        # In order of their coordinates, so that the order of the rows does not matter.
+        unseen = unseen[np.lexsort(wanted[unseen].T)]
+        noise = draws.normals(f"{self.name('gp')} {process}", list(map(repr, wanted[unseen].tolist())))[
+            ..., 0
+        ]
         sds = draws.variables[self.name("sdgp")][:, process]
         lscales = draws.variables[self.name("lscale")].reshape(len(sds), -1, self.scale_count)[:, process]
-        for draw in range(len(sds) if unseen.any() else 0):
-            noise = draws.rng.standard_normal(unseen.sum())
+        for draw in range(draws.count):
             values[draw, unseen] = draw_at(
-                wanted[unseen], known, fitted[draw], self.kernel, sds[draw], lscales[draw], noise
+                wanted[unseen], known, fitted[draw], self.kernel, sds[draw], lscales[draw], noise[draw]
             )
         return values
 

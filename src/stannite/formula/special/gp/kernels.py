@@ -42,7 +42,7 @@ vector root_spectrum_{kernel}(matrix squared_frequencies, vector lscale) {{
 def draw_at(
     wanted: Floats, known: Floats, values: Floats, kernel: str, sd: float, lscale: Floats, noise: Floats
 ) -> Floats:
-    """A joint draw of the process at new points, given its `values` at the known ones."""
+    """A joint draw of the process at new points, given its `values` at the known ones, and `noise` for each new one."""
     from scipy.linalg import cholesky, lapack, solve_triangular
 
     def correlation(first: Floats, second: Floats) -> Floats:
@@ -61,5 +61,5 @@ def draw_at(
     remainder, pivots, rank, _ = lapack.dpstrf(
         correlation(wanted, wanted) - cross.T @ cross, _NUGGET, lower=1
     )
-    drawn[pivots - 1] += sd * np.tril(remainder[:, :rank]) @ noise[:rank]
+    drawn[pivots - 1] += sd * np.tril(remainder[:, :rank]) @ noise[pivots[:rank] - 1]
     return np.asarray(drawn)

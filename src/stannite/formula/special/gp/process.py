@@ -48,7 +48,7 @@ class ProcessTerm(Component):
         self.labels = [coefficient_name(stem + suffix) for suffix in suffixes]
         self.layer_count = int(np.count_nonzero(self._coding, axis=1).max())
         self.is_weighted = self.layer_count > 1 or bool(self._by and not isinstance(self._levels, Levels))
-        self.learned = context.learn(show(arguments.call), self._learn, is_basis="k" in arguments.given)
+        self.learned = context.learn(show(arguments.call), self._learn, is_basis=True)
 
     def _coded_levels(self) -> tuple[list[str], Floats]:
         every_level = self.arguments.flag("cmc", True)
