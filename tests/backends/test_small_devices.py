@@ -13,7 +13,8 @@ from backends.pretending import DATA_CENTER, pretend
 from backends.representative import MODELS
 
 import stannite as st
-from stannite.backends.opencl import driver, enqueue, launches
+from stannite.backends import launches
+from stannite.backends.opencl import driver, enqueue
 from stannite.backends.opencl.arguments import Arguments
 
 MODEL, make_data = MODELS["groups"]

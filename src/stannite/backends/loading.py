@@ -1,12 +1,8 @@
-"""Finds a device's back end, and loads an algorithm's code on it."""
+"""Finds a device's back end."""
 
-from collections.abc import Callable
-
-from stannite.backends.cache import cached
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.devices import CPU, Precision
-from stannite.backends.machine import Arrays, Backend, Loaded
-from stannite.ir.program import Plan
+from stannite.backends.machine import Backend
 
 
 def backend_for(device_id: str, precision: Precision = Precision.DOUBLE) -> Backend:
@@ -15,8 +11,3 @@ def backend_for(device_id: str, precision: Precision = Precision.DOUBLE) -> Back
     from stannite.backends.opencl.runtime import OpenCLBackend
 
     return OpenCLBackend(device_id, precision)
-
-
-def load_algorithm(backend: Backend, name: str, build: Callable[[], Plan], arrays: Arrays) -> Loaded:
-    artifact = cached([name, backend.identity], lambda: backend.compile(build(), (), algorithm=True))
-    return backend.load(artifact, (), arrays)

@@ -1,4 +1,4 @@
-"""Flattens IR into the instructions that back ends spell, one operation each.
+"""Flattens IR into the instructions that back ends emit, one operation each.
 
 Every expression is computed once, and outside each loop in which it does not change.
 """
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
+from stannite.ir import kernel
 from stannite.ir import stmt as ir
 from stannite.ir.buffer import Buffer, Load, is_in_range
 from stannite.ir.expr import (
@@ -65,7 +66,7 @@ class Loop(NamedTuple):
     rounds: Atom
     body: Code
     simd: bool  # it is parallel, and no loop inside it is a better one to vectorize
-    shared: bool
+    stride: tuple[Atom, ...] = ()  # the first index and the step, if work-items divide it
 
 
 class Branch(NamedTuple):
@@ -101,7 +102,17 @@ class Pop(NamedTuple):
     result: Var
 
 
-Instruction: TypeAlias = Compute | Read | Put | Reserve | Loop | Branch | Repeat | Report | Call | Push | Pop
+class InKernel(NamedTuple):
+    """A statement of `ir/kernel.py`, with the values of its expressions."""
+
+    stmt: ir.Stmt
+    operands: tuple[Atom, ...]
+    body: Code
+
+
+Instruction: TypeAlias = (
+    Compute | Read | Put | Reserve | Loop | Branch | Repeat | Report | Call | Push | Pop | InKernel
+)
 
 
 def schedule(
@@ -242,18 +253,31 @@ class _Scheduler:
                 return Call(function, arguments, stmt.external)
             case ir.Push(value):
                 return Push(self.atom(value))
-        assert isinstance(stmt, ir.Pop)
-        scope.atoms[stmt.var] = stmt.var
-        return Pop(stmt.var)
+        if isinstance(stmt.defines, Var):
+            scope.atoms[stmt.defines] = stmt.defines
+        if isinstance(stmt, ir.Pop):
+            return Pop(stmt.var)
+        if isinstance(stmt, kernel.Barrier):
+            self._written({buffer for each in self.scopes for buffer in each.readers})
+        return InKernel(stmt, self._atoms(stmt.exprs), self._apart(*stmt.blocks))
+
+    def _apart(self, block: ir.Block = ()) -> Code:
+        """It shares nothing but variables with the code around it."""
+        inner = _Scheduler()
+        inner.scopes[0].atoms = {
+            var: atom for scope in self.scopes for var, atom in scope.atoms.items() if isinstance(var, Var)
+        }
+        inner.block(block)
+        return inner.scopes[0].code
 
     def _loop(self, loop: ir.For | ir.Repeat) -> Instruction:
-        rounds = self.atom(loop.count) if isinstance(loop, ir.For) else ZERO
+        rounds, *stride = self._atoms(loop.exprs if isinstance(loop, ir.For) else [ZERO])
         self._written(loop.effects.writes)
         scope = _Scope(ir.defined_in([loop]) | loop.effects.writes)
         if isinstance(loop, ir.Repeat):
             return Repeat(*self._nested(scope, loop.body, loop.again))
         scope.atoms[loop.index] = loop.index
-        return Loop(loop.index, rounds, self._nested(scope, loop.body)[0], _suits_simd(loop), loop.shared)
+        return Loop(loop.index, rounds, self._nested(scope, loop.body)[0], _suits_simd(loop), tuple(stride))
 
 
 def _as_branch(scope: _Scope) -> _Scope:

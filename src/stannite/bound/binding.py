@@ -1,7 +1,7 @@
 """A program with its data: compiles each job when it is first needed, through the disk cache."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,13 @@ from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.machine import Arrays, Backend, Loaded
 from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Deduplicated, Job
+from stannite.compiler.kernels.plan import plan_kernels
 from stannite.compiler.outline import outline
 from stannite.compiler.placement.decision import Surveyed
 from stannite.compiler.repeats import Repeats, find_repeats
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import Data
+from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
 
 
@@ -117,3 +119,11 @@ class Binding:
         )
         with offload.offered_to(self._helper):
             return backend.load(artifact, self.program.sources, arrays)
+
+
+def load_algorithm(backend: Backend, name: str, build_plan: Callable[[], Plan], arrays: Arrays) -> Loaded:
+    def build() -> Artifact:
+        plan = build_plan() if isinstance(backend, CpuBackend) else plan_kernels(build_plan())
+        return backend.compile(plan, (), algorithm=True)
+
+    return backend.load(cached([name, backend.identity], build), (), arrays)

@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from stannite.compiler import pipeline
+from stannite.compiler.kernels.plan import plan_kernels
 from stannite.compiler.lower.programs import lower_constrain, lower_density, lower_unconstrain
 from stannite.compiler.lower.setup import Setup, lower_setup
 from stannite.compiler.placement.survey import survey
 from stannite.compiler.repeats import Candidates
 from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
+from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan, Program
 from stannite.ir.verify import verify
 from stannite.language import deep_recursion, tree
@@ -45,6 +47,7 @@ class Compiler:
         self._tidied: dict[Job, Program] = {}
         self._candidates: dict[Job, Candidates] = {}
         self._optimized: dict[tuple[Job, Deduplicated], Program] = {}
+        self._device_plans: dict[object, KernelPlan] = {}
 
     @cached_property
     def _setup(self) -> Setup:
@@ -73,9 +76,13 @@ class Compiler:
         deduplicated: Deduplicated = (),
         *,
         narrow: bool = False,
-    ) -> Plan:
-        with deep_recursion():
-            return _verified(plan_for_device(self._optimize(job, deduplicated), on_host, narrow=narrow))
+    ) -> KernelPlan:
+        key = job, tuple(on_host), deduplicated, narrow
+        if key not in self._device_plans:
+            with deep_recursion():
+                plan = plan_for_device(self._optimize(job, deduplicated), on_host, narrow=narrow)
+                self._device_plans[key] = plan_kernels(_verified(plan))
+        return self._device_plans[key]
 
     def _optimize(self, job: Job, deduplicated: Deduplicated) -> Program:
         if not job.is_gradient:

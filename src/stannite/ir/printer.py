@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from stannite.ir import kernel
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import Apply, Const, Expr, Var, nodes
 from stannite.ir.stmt import (
@@ -98,6 +99,9 @@ class _Printer:
                 return f"{'guard' if stmt.guard else 'check'} {self.expr(condition)}"
             case Emit(site, values):
                 return f"emit {site.text!r} ({self.list(values)})"
+            case kernel.Strided(index_var):
+                start = f"from {self.expr(stmt.first)} by {self.expr(stmt.step)}"
+                return f"for {self.name(index_var)} {start} below {self.expr(stmt.count)}:"
             case For(index_var):
                 mode = "shared " if stmt.shared else "parallel " if stmt.parallel else ""
                 return f"{mode}for {self.name(index_var)} below {self.expr(stmt.count)}:"
@@ -114,4 +118,18 @@ class _Printer:
                 return f"push {self.expr(value)}"
             case Pop(var):
                 return f"pop {self.name(var)}"
+            case kernel.Barrier(memory):
+                return f"barrier for {memory.value} memory"
+            case kernel.Prefetch():
+                return "prefetch"
+            case kernel.AtomicMax(previous, cell, value):
+                return f"let {self.name(previous)} = atomic_max({self.place(cell, ())}, {self.expr(value)})"
+            case kernel.TeamSum(parts, sums, log_width):
+                return f"team sum of {sums} in local {self.name(parts)}, 2 ** {self.expr(log_width)} wide"
+            case kernel.InChain(_, chain):
+                return f"in {self.expr(chain)}:"
+            case kernel.Try(_, failure):
+                return f"try, or set {self.name(failure)}:"
+            case kernel.Wide():
+                return "wide:"
         return "repeat:"

@@ -65,6 +65,11 @@ class Stmt:
         """What it makes available to the rest of its block."""
         return None
 
+    @property
+    def updates(self) -> tuple[Buffer, ...]:
+        """The buffers that it may itself read and write anywhere."""
+        return ()
+
     def with_blocks(self, blocks: Iterable[Block]) -> Stmt:
         return self
 
@@ -201,6 +206,8 @@ class FunctionCall(Stmt):
     optional: bool = False  # only its outputs matter, because a later call repeats whatever else it does
     external: bool = False  # a back end's own call of a C function, which takes the buffers' addresses
 
+    updates = property(lambda self: self.outputs)
+
 
 class Matrix(NamedTuple):
     """A whole buffer with two axes and no gaps, as an operand. Nothing writes it again."""
@@ -272,14 +279,13 @@ def _is_fatal(stmt: Stmt) -> bool:
 
 
 def _effects(stmt: Stmt, *, nests: bool = True) -> Effects:
-    uses: set[Var | Buffer] = set()
+    uses: set[Var | Buffer] = {*stmt.updates}
     for expr in stmt.exprs:
         uses |= expr.free
-    stores = {stmt.buffer} if isinstance(stmt, Store) else set()
+    stores = {stmt.buffer} if isinstance(stmt, Store) else {*stmt.updates}
     accumulates = {stmt.buffer} if isinstance(stmt, Accumulate) else set()
     if isinstance(stmt, FunctionCall):
-        uses.update(stmt.inputs, stmt.outputs)
-        stores.update(stmt.outputs)
+        uses.update(stmt.inputs)
     if isinstance(stmt, Dense):
         uses.update(operand.buffer for operand in stmt.operands)
         (accumulates if stmt.accumulate else stores).add(stmt.result)

@@ -1,12 +1,27 @@
 """Checks the invariants of the IR. A broken one is our bug, and names the pass that broke it."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import BOOL, INT, Expr, Var, nodes
+from stannite.ir.kernel import COORDINATES, ITEM, AtomicMax, Barrier, InChain, Kernel, Region, TeamSum, Try
 from stannite.ir.program import Function, Program
-from stannite.ir.stmt import Block, Check, Dense, For, FunctionCall, If, Let, Repeat, Stmt, Write, defined_in
+from stannite.ir.stmt import (
+    Block,
+    Check,
+    Dense,
+    For,
+    FunctionCall,
+    If,
+    Let,
+    Repeat,
+    Stmt,
+    Write,
+    defined_in,
+    effects_of,
+)
 
 
 def verify(program: Program, blame: str, verified: Program | None = None) -> None:
@@ -19,6 +34,41 @@ def verify(program: Program, blame: str, verified: Program | None = None) -> Non
                 _Verifier(block, functions, writable).block(block)
     except InternalError as fault:
         raise InternalError(f"after `{blame}`: {fault}") from None
+
+
+def verify_kernel(kernel: Kernel) -> None:
+    written = {each.root.name for each in effects_of(kernel.body).writes}
+    verifier = _Verifier(kernel.body, {}, written - kernel.shared)
+    verifier.visible.update(COORDINATES)
+    verifier.block(kernel.body)
+    for name in effects_of(each for each in kernel.body if not isinstance(each, InChain)).touches:
+        chainless = name in (*COORDINATES, kernel.shapes, kernel.parts)
+        chainless |= isinstance(name, Buffer) and name.root.name in kernel.shared
+        _require(chainless, "`{}` is used outside any chain", name)
+    uniformity, count = _Uniformity(verifier.internal, {ITEM, kernel.parts}), 0
+    # What a loop's last statement makes vary can reach its first, so this runs until nothing is added.
+    while count < (count := len(uniformity.varying)):
+        uniformity.block(kernel.body, uniform=True, tried=False)
+
+
+class _Uniformity(NamedTuple):
+    """All work-items of a group must reach each barrier. They all see the same element of a global buffer."""
+
+    private: set[Var | Buffer]
+    varying: set[Var | Buffer]  # what may differ among them
+
+    def block(self, block: Block, *, uniform: bool, tried: bool) -> None:
+        for stmt in block:
+            same = uniform and not isinstance(stmt, AtomicMax | Try)
+            same &= all(self.varying.isdisjoint(expr.free) for expr in stmt.exprs)
+            _require(
+                same or not isinstance(stmt, Barrier | TeamSum), "only some work-items may reach a barrier"
+            )
+            _require(tried or not isinstance(stmt, Check), "a failed check has no block to leave")
+            if not same:
+                self.varying.update(self.private & {stmt.defines, *stmt.effects.writes})
+            for inner in stmt.blocks:
+                self.block(inner, uniform=same, tried=tried or isinstance(stmt, Try))
 
 
 def _parts(program: Program) -> list[tuple[Block, set[str]]]:
@@ -114,5 +164,7 @@ class _Verifier:
                 matches = function and kinds == [buffer.kind for buffer in function.inputs + function.outputs]
                 _require(bool(matches), f"the call of {name} does not match a function")
                 self.use(inputs)
-                for buffer in outputs:
-                    self.write(buffer)
+            case Region(body):
+                self.block(body)
+        for buffer in stmt.updates:
+            self.write(buffer)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.engine import POSITION, Engine
-from stannite.backends.loading import load_algorithm
 from stannite.backends.machine import Arrays, Output
+from stannite.bound.binding import load_algorithm
 from stannite.bound.model import BoundModel
 from stannite.bound.scales import Leaves
 from stannite.compiler.driver import Job

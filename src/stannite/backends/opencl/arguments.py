@@ -9,9 +9,9 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.backends.launches import Assignment, Shape
 from stannite.backends.opencl.arenas import COMMON, LINE, Place
 from stannite.backends.opencl.data import DeviceData, key_of
-from stannite.backends.opencl.launches import Assignment
 
 _C_TYPES: Final = {
     "int8": "char",
@@ -24,6 +24,13 @@ _C_TYPES: Final = {
     "complex64": "pair",
 }
 _MOST_WARMED: Final = 1 << 14
+_COORDINATES: Final = """const uint chain = (uint)get_group_id(0) % launch.chains;
+const int group = (uint)get_group_id(0) / launch.chains + launch.first_group;
+const int item = get_local_id(0), group_size = get_local_size(0);"""
+# Short stages mostly wait for memory, a load at a time. The test of `warm` never holds, and only keeps its loads.
+_PREFETCH: Final = """#define PREFETCH if (launch.warmed) { const int last = launch.warmed - 1; \\
+const int warm = state0[min(item * 32, last)] | state0[min((item + group_size) * 32, last)]; \\
+if (warm > last) state0[0] = warm; }"""
 
 
 class Pointer(NamedTuple):
@@ -45,7 +52,7 @@ class Arguments:
         self.kernel, self.data = kernel, data
         self.places: list[Place] = []
         self.macros: list[str] = []
-        pointers = [Pointer("state", COMMON)]  # the flags are there
+        pointers = [Pointer("state", COMMON)]
         for name, wanted in zip(kernel["buffers"], kernel["types"], strict=True):
             if name in state:
                 kind, place = "state" if name in kernel["written"] else "fixed", state[name]
@@ -66,7 +73,7 @@ class Arguments:
             [
                 ("size", np.int64, (max(1, len(kernel["sizes"])),)),
                 *((name, np.uint32) for name in ("chains", "first_group", "warmed")),
-                ("shape", np.int32, (len(kernel["work"]), 3)),
+                ("shape", np.int32, (len(Shape._fields) * len(kernel["work"]),)),
                 ("line", np.uint32, (max(1, len(self.places)),)),
                 ("stride", np.uint32, (len(self.pointers),)),
             ],
@@ -89,23 +96,24 @@ class Arguments:
             f"{_C_TYPES[self.table[each].base.name]} {each}{''.join(f'[{n}]' for n in self.table[each].shape)};"
             for each in self.table.names or ()
         ]
-        parameters = [
-            f"global const char* restrict {each}" if each.constness else f"global char* {each}"
-            for each in self.pointers
-        ]
+        parameters, of_chain = [], []
+        for at, each in enumerate(self.pointers):
+            pointer = f"global {each.constness}char*"
+            parameters.append(
+                f"{pointer} {'restrict ' * bool(each.constness)}{'all_' * (each.kind != 'data')}{each}"
+            )
+            if each.kind != "data":
+                of_chain.append(f"{pointer} {each} = all_{each} + (ulong)(c) * launch.stride[{at}] * {LINE};")
         return "\n".join(
             [
                 *self.macros,
+                f"#define IN_CHAIN(c) {' '.join(of_chain)}",
+                _PREFETCH,
                 f"typedef struct {{ {' '.join(fields)} }} {name}_launch;",
-                f"kernel void {name}(const {name}_launch launch, local wide* scratch, {', '.join(parameters)}) {{",
-                "const uint chain = (uint)get_group_id(0) % launch.chains;",
-                *(
-                    f"{each} += (ulong)chain * launch.stride[{at}] * {LINE};"
-                    for at, each in enumerate(self.pointers)
-                    if each.kind != "data"
-                ),
+                f"kernel void {name}(const {name}_launch launch, local wide* parts, {', '.join(parameters)}) {{",
+                _COORDINATES,
                 self.kernel["body"] + "}",
-                *(f"#undef b{at}" for at in range(len(self.places))),
+                *(f"#undef {each}" for each in ("IN_CHAIN", *(f"b{at}" for at in range(len(self.places))))),
             ]
         )
 
@@ -116,7 +124,7 @@ class Arguments:
             table["size"][at] = self.data.arrays[name][position : position + 1].sum()  # 0 if it is empty
         table["chains"], table["first_group"] = chains, launch.first_group
         table["warmed"] = min(strides[COMMON], _MOST_WARMED) if launch.groups == 1 else 0
-        table["shape"] = launch.shapes
+        table["shape"] = np.ravel(launch.shapes)
         table["line"][: len(self.places)] = [place.offset // LINE for place in self.places]
         table["stride"] = [
             0 if each.kind == "data" else strides[each.arena] // LINE for each in self.pointers

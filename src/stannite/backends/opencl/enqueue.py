@@ -12,8 +12,6 @@ import pyopencl as cl
 
 from stannite.backends.opencl import driver
 
-LONG_SHARE: Final = 0.25  # of the most that one launch may do, from which it counts as long
-
 # Each entry of `launches` is a kernel, its global size, its work-group size, and whether a flush follows.
 ENQUEUE: Final = """
 define i32 @enqueue(ptr %function, ptr %flush, ptr %queue, ptr %launches, i64 %count, i64 %total) {

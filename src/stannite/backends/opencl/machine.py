@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from stannite.backends.cpu.runtime import Chain
 from stannite.backends.engine import HALTED, POSITION, REJECTED
+from stannite.backends.launches import in_slices
 from stannite.backends.machine import Output, Step
 from stannite.backends.opencl import algebra, dense, driver
 from stannite.backends.opencl.arenas import COMMON
 from stannite.backends.opencl.arguments import Arguments
 from stannite.backends.opencl.enqueue import Launch, launcher
-from stannite.backends.opencl.launches import in_slices
 from stannite.backends.opencl.reals import Real
 from stannite.backends.opencl.state import DeviceState
 from stannite.backends.sites import Message

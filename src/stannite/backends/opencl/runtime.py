@@ -13,18 +13,20 @@ from stannite.backends.cpu import compile as native
 from stannite.backends.cpu import processors
 from stannite.backends.cpu.runtime import CpuProgram
 from stannite.backends.devices import Precision
+from stannite.backends.engine import HALTED, REJECTED
+from stannite.backends.launches import Geometry, geometry
 from stannite.backends.machine import Arrays, Output, Step
 from stannite.backends.opencl import driver
 from stannite.backends.opencl.arenas import COMMON, Place
 from stannite.backends.opencl.arguments import Arguments
 from stannite.backends.opencl.data import DeviceData
 from stannite.backends.opencl.enqueue import ENQUEUE
-from stannite.backends.opencl.kernels import write_kernels
-from stannite.backends.opencl.launches import Geometry, geometry
+from stannite.backends.opencl.kernels import emit_kernels
 from stannite.backends.opencl.machine import DeviceMachine
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.errors import DeviceMemoryError, Source
+from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan
 
 _LARGEST_GROUP_ON_A_CPU: Final = 16  # a core runs a group's work-items in turn, so idle ones take time
@@ -53,8 +55,9 @@ class OpenCLBackend:
     def compile(
         self, plan: Plan, sources: Sequence[Source], *, algorithm: bool = False, profiled: bool = False
     ) -> Artifact:
+        assert isinstance(plan, KernelPlan)
         sites = SiteTable(sources)
-        common, steps, forms = write_kernels(plan, sites, self.precision)
+        common, steps, forms = emit_kernels(plan, sites, self.precision)
         on_host = [step["host"] for step in steps if "host" in step]
         manifest, binary = native.compile_plan(plan, sites, native.entries_for(on_host), extra=ENQUEUE)
         return Artifact({**manifest, "common": common, "steps": steps, "forms": forms}, binary)
@@ -85,7 +88,7 @@ class DeviceProgram:
             self.data.upload()
         self._builds: dict[str, Built] = {}
         # State seldom needs a second arena, so this is what machines will ask for.
-        self.usual = self.built(dict.fromkeys(self.manifest["state"], Place(COMMON)))
+        self.usual = self.built(dict.fromkeys([HALTED, REJECTED, *self.manifest["state"]], Place(COMMON)))
 
     def built(self, state: Mapping[str, Place]) -> Built:
         kernels = [step for step in self.manifest["steps"] if "name" in step]

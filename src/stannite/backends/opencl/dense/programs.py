@@ -12,9 +12,10 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from stannite.backends.launches import LONG_SHARE
 from stannite.backends.opencl import driver
 from stannite.backends.opencl.dense.matrix import Matrix
-from stannite.backends.opencl.enqueue import LONG_SHARE, Launch
+from stannite.backends.opencl.enqueue import Launch
 
 _PREAMBLES: Final = {
     "double": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\ntypedef double real;\ntypedef double4 real4;\n",

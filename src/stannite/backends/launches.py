@@ -5,12 +5,16 @@ The number of chains plays no part, so a chain's sums are the same whichever cha
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Self
 
-from stannite.backends.opencl.enqueue import LONG_SHARE
-from stannite.backends.opencl.kernels import PADDING
 from stannite.backends.sizes import Sizes
+from stannite.ir.expr import known
+from stannite.ir.kernel import Kernel
+from stannite.ir.program import Plan
+from stannite.ir.stmt import Block, For, Stmt, is_team
 
+PADDING: Final = 8  # between the parts of two sums in local memory, so that they fall in different banks
+LONG_SHARE: Final = 0.25  # of the most that one launch may do, from which it counts as long
 _SIZE: Final = {True: 128, False: 256}  # of a work-group, by whether the kernel passes over the data
 _SHARE_IN_ONE_GROUP: Final = 3  # iterations of each work-item, beyond which a launch of its own is quicker
 _USUAL_SHARE: Final = 8  # iterations of a team's work-item, so that adding up is a small part of its work
@@ -18,6 +22,32 @@ _ENOUGH_ITEMS: Final = 1 << 14  # to keep a large device busy with a few chains
 _MOST_GROUPS: Final = 1 << 16
 # In one launch. At one step a cycle that is 0.2 s, and a display's watchdog waits for about 2 s.
 _MOST_STEPS_FOR_A_UNIT: Final = 200_000_000
+
+
+class KernelOutline(NamedTuple):
+    """All that decides a kernel's launches, apart from the sizes."""
+
+    levels: list[list[int]]
+    heavy: bool
+    work: list[int]  # for each stage, the steps that one iteration takes in turn
+    teams: list[int]  # the stages whose tasks go to teams
+    sums: int
+
+    @classmethod
+    def of(cls, kernel: Kernel, plan: Plan) -> Self:
+        loops = {number: plan.stages[number].loop for number in kernel.stages}
+        work = [_work(loop.body) for loop in loops.values()]
+        teams = [number for number, loop in loops.items() if is_team(loop)]
+        return cls(kernel.levels, kernel.heavy, work, teams, known(kernel.parts.shape[1]))
+
+
+def _work(block: Block) -> int:
+    """A loop of unknown length counts as short."""
+
+    def rounds(stmt: Stmt) -> int:
+        return max(1, known(stmt.count) or 1) if isinstance(stmt, For) and not stmt.shared else 1
+
+    return max([1, *(rounds(stmt) * _work(inner) for stmt in block for inner in stmt.blocks)])
 
 
 class Shape(NamedTuple):

@@ -1,6 +1,5 @@
-"""Spells instructions as OpenCL C 1.2. No text of the user's reaches it: every name is a number."""
+"""Emits instructions as OpenCL C 1.2. No text of the user's reaches it: every name is a number."""
 
-from collections.abc import Callable
 from itertools import count
 from typing import Final
 
@@ -10,11 +9,10 @@ from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer
-from stannite.ir.expr import INT, REAL, Const, Kind, Op, Var, known
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Const, Kind, Op, Var, known
 from stannite.ir.special import routine_of
 from stannite.ir.stmt import Severity
 
-_MOST_SIZES: Final = 24
 _INFIX: Final = {"add": "+", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "and": "&", "or": "|", "xor": "^"}
 _FORMS: Final = {
     "not": "!{}",
@@ -58,25 +56,12 @@ class Routines:
 
 
 class Writer:
-    def __init__(
-        self,
-        routines: Routines,
-        real: Real,
-        held_as: Callable[[Buffer], Real] | None = None,
-        is_shared: Callable[[Buffer], bool] = lambda _: False,
-    ) -> None:
-        """`real` is the form that it computes in. `held_as` gives that of a buffer, where it may be another."""
+    def __init__(self, routines: Routines, real: Real) -> None:
         self.routines = routines
-        self.real = real
-        self.held_as = held_as or (lambda _: real)
-        self.is_shared = is_shared
-        self.sizes: list[tuple[str, int]] = []  # integers of the data that come with the launch
+        self.real = real  # the form that it computes in
         self.lines: list[str] = []
         self.names: dict[Var | Buffer, str] = {}
-        self.external: dict[str, Buffer] = {}  # by name, in the order of the kernel's arguments
-        self.exit = ""  # the label that a failed check jumps to
-        # The first index and the stride of a loop that work-items divide; None for one that each runs whole.
-        self.division: Callable[[s.Loop], tuple[str, str] | None] = lambda _: None
+        self.failure = self.exit = ""  # where a failed check puts its site, and the label that it jumps to
         self._numbers = count()
 
     def fresh(self, prefix: str) -> str:
@@ -91,25 +76,13 @@ class Writer:
             self.names[atom] = self.fresh("v")
         return self.names[atom]
 
-    def element(self, buffer: Buffer, position: str) -> str:
-        """That of an external buffer is a macro, since only loading decides where the buffer lies."""
-        if buffer in self.names:
-            return f"{self.names[buffer]}[{position}]"
-        self.external.setdefault(buffer.name, buffer)
-        return f"b{list(self.external).index(buffer.name)}({position})"
+    def held_as(self, buffer: Buffer) -> Real:
+        return self.real
 
-    def _read(self, buffer: Buffer, position: s.Atom) -> str:
-        """Addresses depend on sizes, so to fetch one would keep every other load waiting."""
-        if (
-            isinstance(position, Const)
-            and buffer.kind is INT
-            and buffer not in self.names
-            and self.is_shared(buffer)
-        ):
-            size = buffer.name, int(position.value)
-            self.sizes += [size] * (size not in self.sizes and len(self.sizes) < _MOST_SIZES)
-            if size in self.sizes:
-                return f"launch.size[{self.sizes.index(size)}]"
+    def element(self, buffer: Buffer, position: str) -> str:
+        return f"{self.names[buffer]}[{position}]"
+
+    def read(self, buffer: Buffer, position: s.Atom) -> str:
         held = self.held_as(buffer) if buffer.kind is REAL else self.real
         return self.real.converted(self.element(buffer, self.name(position)), held)
 
@@ -146,16 +119,16 @@ class Writer:
     def block(self, code: s.Code) -> None:
         for run in runs(code):
             for instruction in run:
-                self._instruction(instruction)
+                self.instruction(instruction)
             if any(isinstance(each, s.Branch) and not each.guards for each in run):
-                self.lines.append(f"if (failed) goto {self.exit};")
+                self.lines.append(f"if ({self.failure}) goto {self.exit};")
 
-    def _instruction(self, instruction: s.Instruction) -> None:
+    def instruction(self, instruction: s.Instruction) -> None:
         match instruction:
             case s.Compute(result, op, operands):
                 self.define(result, self._operation(op, [self.name(each) for each in operands]))
             case s.Read(result, buffer, position):
-                self.define(result, self._read(buffer, position))
+                self.define(result, self.read(buffer, position))
             case s.Put(buffer, position, value, accumulate):
                 place = self.element(buffer, self.name(position))
                 self.lines.append(self._put(buffer, place, self.name(value), accumulate))
@@ -164,18 +137,18 @@ class Writer:
                 self.lines.append(
                     f"{stored_type(buffer, self.held_as(buffer))} {name}[{max(1, known(buffer.size))}];"
                 )
-            case s.Loop(counter, rounds, body):
-                division = self.division(instruction)
-                index, (first, stride) = self.name(counter), division or ("0", "1")
-                if division:  # other work-items hide its latency, so unrolling would only take registers
+            case s.Loop(counter, rounds, body, _, stride):
+                index, first, step = map(self.name, (counter, *(stride or (ZERO, ONE))))
+                if stride:  # other work-items hide its latency, so unrolling would only take registers
                     self.lines.append("#pragma unroll 1")
                 self.nested(
-                    f"for (long {index} = {first}; {index} < {self.name(rounds)}; {index} += {stride}) {{",
+                    f"for (long {index} = {first}; {index} < {self.name(rounds)}; {index} += {step}) {{",
                     body,
                 )
             case s.Branch(condition, _, [*_, s.Report(site, values)], guards=False):
                 number = self.routines.sites.number(site, values)
-                self.lines.append(f"failed = (failed != 0) | {self.name(condition)} ? failed : {number};")
+                failure, holds = self.failure, self.name(condition)
+                self.lines.append(f"{failure} = ({failure} != 0) | {holds} ? {failure} : {number};")
             case s.Branch(condition, then, otherwise):
                 self.nested(f"if ({self.name(condition)}) {{", then)
                 if otherwise:
@@ -186,7 +159,7 @@ class Writer:
                 # A device reports which site failed; the values, and the text of a `reject`, stay behind.
                 if site.severity is Severity.REJECT:
                     self.lines.append(
-                        f"failed = {self.routines.sites.number(site, values)}; goto {self.exit};"
+                        f"{self.failure} = {self.routines.sites.number(site, values)}; goto {self.exit};"
                     )
             case _:
                 raise InternalError(f"a kernel cannot hold {type(instruction).__name__}")

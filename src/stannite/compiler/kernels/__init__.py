@@ -1,0 +1,1 @@
+"""Groups a plan's stages into kernels, and spreads their tasks over work-items."""

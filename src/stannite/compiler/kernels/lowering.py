@@ -1,0 +1,174 @@
+"""Writes the body of a kernel: which work-item takes which task, and how teams add up their sums.
+
+Each launch names the work-groups that take each stage. One group for each chain runs several short stages with
+only barriers between them, and many groups run long ones. So a kernel suits data of any size, and it is right for
+any work-group size that is a power of two.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Final
+
+from stannite.backends.engine import HALTED, REJECTED
+from stannite.backends.launches import PADDING, Shape
+from stannite.ir.buffer import Buffer, load
+from stannite.ir.builder import Array, Builder, Cell
+from stannite.ir.expr import INT, ONE, REAL, TRUNCATE, ZERO, Expr, Var, convert, known, maximum, select, wrap
+from stannite.ir.kernel import (
+    CHAIN,
+    GROUP,
+    GROUP_SIZE,
+    ITEM,
+    AtomicMax,
+    Barrier,
+    InChain,
+    Kernel,
+    Memory,
+    Prefetch,
+    Region,
+    Strided,
+    TeamSum,
+    Try,
+    Wide,
+)
+from stannite.ir.program import Plan
+from stannite.ir.rewrite import clone
+from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Store, Write, effects_of, is_team
+
+_HALTED: Final = Buffer(HALTED, INT)
+_REJECTED: Final = Buffer(REJECTED, INT)
+
+
+def lower_kernel(plan: Plan, levels: list[list[int]], *, guarded: bool) -> Kernel:
+    """If `guarded`, a check that has failed in any work-item may protect what follows, which must then not run."""
+    loops = {number: plan.stages[number].loop for level in levels for number in level}
+    teams = {number: _Team(loop) for number, loop in loops.items() if is_team(loop)}
+    sums = max((len(team.cells) for team in teams.values()), default=0)
+    shapes = Buffer("launch", INT, (wrap(len(Shape._fields)), wrap(len(loops))), readonly=True)
+    body = _Body(Buffer("parts", REAL, (GROUP_SIZE + PADDING, wrap(sums))), guarded)
+    builder = body.builder
+    with body.region(partial(InChain, chain=CHAIN)):
+        # The first barrier lets all work-items read this before any of them halts the chain.
+        running = builder.let(load(_HALTED).eq(0), "running")
+        builder.append(Prefetch())
+        for level in levels:
+            builder.append(Barrier(Memory.GLOBAL))
+            for number in level:
+                first, groups, log_width = (load(shapes, (at, [*loops].index(number))) for at in range(3))
+                taken = builder.let(running & (first <= GROUP) & (first + groups > GROUP), "taken")
+                if number in teams:
+                    body.teams(teams[number], taken, GROUP - first, groups, log_width)
+                else:
+                    body.tasks(loops[number], taken, GROUP - first, groups)
+    read = {each.root.name for each in effects_of(loops.values()).uses if isinstance(each, Buffer)}
+    return Kernel(
+        levels,
+        builder.finish(),
+        heavy=plan.stages[levels[0][0]].heavy,
+        shapes=shapes,
+        parts=body.parts.buffer,
+        sums=frozenset(cell for team in teams.values() for cell in team.cells),
+        shared=frozenset(read - {each.name for each in plan.state}),
+    )
+
+
+class _Team:
+    """A stage's loop, taken apart around the inner loop that a team shares."""
+
+    def __init__(self, loop: For) -> None:
+        self.loop = loop
+        at, self.shared = next((at, x) for at, x in enumerate(loop.body) if isinstance(x, For) and x.shared)
+        self.before, self.after = loop.body[:at], loop.body[at + 1 :]
+        allocated = (each.buffer for each in self.before if isinstance(each, Alloc))
+        self.cells = [each for each in allocated if each in self.shared.effects.accumulates]
+
+    def finish(self, totals: Sequence[Expr]) -> Block:
+        """The task, with the totals in place of the shared loop."""
+        last_writes = {buffer: stmt for stmt in self.before for buffer in stmt.effects.writes}
+
+        def add(cell: Buffer, total: Expr) -> Write:
+            last = last_writes.get(cell)
+            is_zero = isinstance(last, Store) and known(last.value) == 0
+            return (Store if is_zero else Accumulate)(
+                cell, (), total if cell.kind is REAL else TRUNCATE(total)
+            )
+
+        return (*self.before, *map(add, self.cells, totals), *self.after)
+
+
+class _Body:
+    def __init__(self, parts: Buffer, guarded: bool) -> None:
+        self.builder, self.guarded = Builder(), guarded
+        self.parts = Array(self.builder, parts)
+
+    @contextmanager
+    def region(self, make: Callable[[Block], Region]) -> Iterator[None]:
+        with self.builder.capture() as body:
+            yield
+        self.builder.append(make(tuple(body)))
+
+    @contextmanager
+    def _rejecting(self) -> Iterator[Cell]:
+        """Yields the cell for a work-item's failure, and then passes that on to the chain."""
+        builder = self.builder
+        failure = Cell(builder, Buffer("failure", INT, narrow=True))
+        builder.append(Alloc(failure.buffer))
+        failure.set(self._reject(ZERO) if self.guarded else 0)
+        yield failure
+        with builder.when(site := failure.get()):
+            self._reject(site)
+
+    def _reject(self, site: Expr) -> Expr:
+        self.builder.append(AtomicMax(previous := Var("rejected", INT), _REJECTED, site))
+        return previous
+
+    @contextmanager
+    def _trying(self, failure: Cell, condition: Expr | bool = True) -> Iterator[None]:
+        with (
+            self.builder.when(failure.get().eq(0) & condition),
+            self.region(partial(Try, failure=failure.buffer)),
+        ):
+            yield
+
+    def tasks(self, loop: For, taken: Expr, group: Expr, groups: Expr) -> None:
+        """One work-item for each task."""
+        alone = known(loop.count) == 1
+        taken &= ITEM.eq(0) if alone else True
+        with self.builder.when(taken), self._rejecting() as failure, self._trying(failure):
+            if alone:
+                self.builder.append(Let(loop.index, ZERO), *loop.body)
+            else:
+                self.builder.append(_strided(loop, group * GROUP_SIZE + ITEM, groups * GROUP_SIZE))
+
+    def teams(self, team: _Team, taken: Expr, group: Expr, groups: Expr, log_width: Expr) -> None:
+        """Every work-group goes round at least once: for each barrier that may be skipped, PoCL copies all after it."""
+        builder, index = self.builder, team.loop.index
+        log_width = builder.let(select(taken, log_width, 0), "log_width")
+        width, teams = ONE << log_width, GROUP_SIZE >> log_width
+        lane = builder.let(ITEM & (width - 1), "lane")
+        tasks, base = builder.cell(0, "tasks"), builder.cell(maximum(group, 0) * teams, "base")
+        with builder.when(taken):
+            tasks.set(team.loop.count)
+        count = tasks.get()
+        with builder.repeat() as rounds:
+            task = builder.let(base.get() + (ITEM >> log_width), "task")
+            with self._rejecting() as failure:
+                with self._trying(failure, task < count):
+                    clearing = [Store(cell, (), convert(0, cell.kind)) for cell in team.cells]
+                    builder.append(
+                        Let(index, task), *team.before, *clearing, _strided(team.shared, lane, width)
+                    )
+                    with self.region(Wide):
+                        for number, cell in enumerate(team.cells):
+                            self.parts[ITEM, number] = load(cell)
+                builder.append(TeamSum(self.parts.buffer, len(team.cells), log_width))
+                with self._trying(failure, (task < count) & lane.eq(0)), self.region(Wide):
+                    totals = [self.parts[ITEM, number] for number in range(len(team.cells))]
+                    builder.append(*clone((Let(index, task), *team.finish(totals))))
+            base.add(groups * teams)
+            rounds.again = base.get() < count
+
+
+def _strided(loop: For, first: Expr, step: Expr) -> Strided:
+    return Strided(loop.index, loop.body, loop.spans, first=first, step=step)
