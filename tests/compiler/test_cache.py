@@ -109,7 +109,8 @@ def test_a_full_disk_leaves_nothing_behind(entries, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", fill)
-    assert not was_cached(1)
+    with pytest.warns(st.StanniteWarning, match="cannot be kept.*No space left"):
+        assert not was_cached(1)
     assert not entries()
 
 

@@ -87,7 +87,7 @@ def test_a_file_is_reused_until_something_changes(brm, fields, tmp_path, monkeyp
 
     assert is_refitted("crop ~ soil", fields, save_model=tmp_path / "crop.stan")
     assert (tmp_path / "crop.stan").read_text() == st.load(tmp_path / "crop.v1.nc").stancode()
-    assert not is_refitted("crop ~ rain", fields)
+    assert not is_refitted("crop ~ rain", fields, file_refit="never")
     assert not is_refitted("crop ~ soil", fields, file_refit="on_change")
     assert is_refitted("crop ~ soil", fields, file_refit="always")
     assert is_refitted("crop ~ soil", fields.replace("loam", "peat"), file_refit="on_change")

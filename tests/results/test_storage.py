@@ -1,5 +1,6 @@
-import errno
+import gc
 import pickle
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_array_equal
 from results.synthetic import make_fit, noise
 
 import stannite as st
+from stannite.results import netcdf
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -41,18 +43,106 @@ def test_the_file_holds_the_groups_of_arviz(fit, tmp_path):
         assert_array_equal(tree["posterior"]["draw__"], fit.variable("draw"))
 
 
-def test_a_failed_save_leaves_the_earlier_file_whole(fit, tmp_path, monkeypatch):
-    def fill_the_disk(_, path, **options):
-        path.write_bytes(b"half")
-        raise OSError(errno.ENOSPC, "a long text from HDF5")
+@pytest.fixture
+def disk_of():
+    """No file of this process can grow beyond a size."""
+    resource = pytest.importorskip("resource")
 
-    path = tmp_path / "fit.nc"
+    @contextmanager
+    def limited(size):
+        soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, hard))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+
+    return limited
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(fit, tmp_path, disk_of):
+    fit.save(path := tmp_path / "fit.nc")
+    size = path.stat().st_size
     path.write_bytes(b"earlier")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(st.DataError, match="No space left"):
-        fit.save(path)
-    assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes() == b"earlier"
+    for room in (0, 100, 5000, *range(size - 1, 5000, -size // 7)):
+        with pytest.raises(st.DataError, match="File too large"), disk_of(room):
+            fit.save(path)
+        gc.collect()
+        assert list(tmp_path.iterdir()) == [path]
+        assert path.read_bytes() == b"earlier"
+
+
+def test_no_csv_file_is_replaced_unless_all_are(fit, tmp_path, disk_of):
+    paths = fit.save_csvfiles(tmp_path)
+    sizes = [path.stat().st_size for path in paths]
+    assert min(sizes) < max(sizes)
+    for path in paths:
+        path.write_text("earlier")
+    with pytest.raises(st.DataError, match="File too large"), disk_of(max(sizes) - 1):
+        fit.save_csvfiles(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"] * 4
+
+
+@pytest.mark.parametrize("means", ["stream", "checkpoint"])
+def test_draws_that_have_no_room_leave_nothing_behind(tmp_path, disk_of, means):
+    model = st.Model(code="parameters { real a; } model { a ~ std_normal(); }")
+    model.sample(seed=1, progress=False, device="cpu")
+    with pytest.raises(st.DataError, match="File too large"), disk_of(100_000):
+        model.sample(seed=1, progress=False, device="cpu", **{means: tmp_path})
+    assert {path.name for path in tmp_path.iterdir()} <= {"lock"}
+
+
+def test_damage_is_found_wherever_it_lies(fit, tmp_path):
+    fit.save(path := tmp_path / "fit.nc")
+    whole, rng = path.read_bytes(), np.random.default_rng(1)
+    flips = [*rng.integers(len(whole), size=40), *range(len(whole) - 17, len(whole))]
+    for content in (
+        *(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :] for at in flips),
+        *(whole[:-cut] + bytes(cut) for cut in (1, 16, 4096, len(whole) - 300)),
+        *(whole[:-cut] for cut in (1, 16, 4096, len(whole))),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(st.DataError, match="damaged"):
+            st.load(path)
+
+
+def test_more_variables_than_one_attribute_of_hdf5_can_list(tmp_path):
+    """An attribute of 64 kB lists 4,096 of them."""
+    values = noise()
+    make_fit({f"b_{at}": values + at for at in range(4200)}).save(tmp_path / "fit.nc")
+    with h5py.File(tmp_path / "fit.nc") as file:
+        assert_array_equal(file["posterior/b_4199"], values + 4199)
+        assert h5py.h5ds.is_attached(file["posterior/b_4199"].id, file["posterior/draw"].id, 1)
+
+
+def test_large_variables_are_written_in_pieces(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(netcdf, "_PIECE_VALUES", 700)
+    fit.save(tmp_path / "fit.nc")
+    assert st.load(tmp_path / "fit.nc").draws().equals(fit.draws())
+
+
+def test_a_partial_fit_replaces_only_a_partial_one(fit, tmp_path):
+    partial = make_fit({"m": noise(seed=5)}, partial=True)
+    for each in (partial, partial, fit):
+        each.save(tmp_path / "fit.nc")
+        each.save_csvfiles(tmp_path)
+    with pytest.warns(st.StanniteWarning, match=r"saved as .*fit\.partial-1\.nc"):
+        partial.save(tmp_path / "fit.nc")
+    with pytest.warns(st.StanniteWarning, match="partial-1"):
+        paths = partial.save_csvfiles(tmp_path)
+    for kept in (st.load(tmp_path / "fit.nc"), st.read_cmdstan_csv(tmp_path)):
+        assert_array_equal(kept.variable("m"), fit.variable("m"))
+        assert not kept.info.partial
+    for beside in (st.load(tmp_path / "fit.partial-1.nc"), st.read_cmdstan_csv(paths)):
+        assert_array_equal(beside.variable("m"), partial.variable("m"))
+        assert beside.info.partial
+
+
+@pytest.mark.parametrize("name", ["fit.xlsx", "fit.CSV", "fit.json", "fit.rds", "fit.pkl", "fit.nc.gz"])
+def test_the_name_of_another_format_is_refused(fit, tmp_path, name):
+    with pytest.raises(st.DataError, match="cannot end in"):
+        fit.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("name", "reason"), [("absent/fit.nc", "No such file"), (".", "not a regular file")])

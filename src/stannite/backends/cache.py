@@ -4,6 +4,7 @@ An entry is a checksum, a line of JSON and the binary. It appears by an atomic r
 processes need no lock, which shared file systems seldom honour: at worst, two build the same thing.
 """
 
+import errno
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from stannite.errors import StanniteError
+from stannite.notices import warn
 from stannite.version import VERSION
 
 _DEFAULT_MEGABYTES: Final = 256
@@ -67,8 +69,11 @@ def cached(key: Any, build: Callable[[], Artifact]) -> Artifact:
 
 def _store(path: Path, built: Artifact, room: int) -> bytes:
     content = json.dumps(built.manifest).encode() + b"\n" + built.binary
-    with suppress(OSError):
+    try:
         _write(path, content)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            warn(f"Compiled code cannot be kept in {str(path.parent)!r}: {os.strerror(error.errno)}.")
     with suppress(OSError):
         _trim(path.parent, room)
     return content

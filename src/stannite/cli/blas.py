@@ -69,8 +69,10 @@ def blas(
                 print(_ROW.format(*names, f"{left[0]}+", "too slow", "", "").rstrip())
     if picture:
         from stannite.blas.plot import draw
+        from stannite.results.files import replacing
 
-        draw(measurements).savefig(picture, dpi=130)
+        with replacing(picture) as file:
+            draw(measurements).savefig(file, format=picture.suffix[1:].lower(), dpi=130)
         print(f"Drew {picture}.", file=sys.stderr)
 
 

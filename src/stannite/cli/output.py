@@ -53,8 +53,10 @@ def _output_paths(output: Path, chains: int) -> list[Path]:
 def require_writable(output: Path | None, chains: int, inputs: list[Path | None]) -> None:
     if output is None:
         return
-    from stannite.results import files
+    from stannite.results import files, storage
 
+    if not is_csv(output):
+        storage.require_netcdf_name(output)
     for file in {output, *_output_paths(output, chains)}:
         files.require_writable(file)
         if file.exists() and any(path and path.exists() and file.samefile(path) for path in inputs):
@@ -91,10 +93,11 @@ def deliver(run: Callable[[], "st.Fit"], output: Path | None) -> None:
 
 def _save(result: "st.Fit", output: Path) -> None:
     from stannite.results.csv_writing import write_chains
-    from stannite.results.fit import contents_of
+    from stannite.results.fit import contents_of, save_fit
+    from stannite.results.storage import is_worth_keeping
 
     if is_csv(output):
         contents = contents_of(result)
         write_chains(_output_paths(output, len(contents["outputs"])), contents)
     else:
-        result.save(output)
+        save_fit(result, output, keep_replaced=is_worth_keeping(output))

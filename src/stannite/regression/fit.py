@@ -63,6 +63,7 @@ class FormulaFit(Fit):
         """
         super().__init__(**contents)
         self._model, self._stan_dims, self._settings, self._tables = model, stan_dims, settings, tables
+        self._digests: Mapping[str, str] = {}  # of the parts of its call that it does not hold
         self._draw_count = math.prod(self._shape)
         if tables > 1:
             # Chains on different data rightly disagree, so the notes hold the warnings of each part instead.
@@ -159,7 +160,13 @@ class FormulaFit(Fit):
         model, arrays = self._model.to_saved()
         settings = packed(self._settings, arrays)
         return Attachment(
-            {"model": model, "stan_dims": self._stan_dims, "settings": settings, "tables": self._tables},
+            {
+                "model": model,
+                "stan_dims": self._stan_dims,
+                "settings": settings,
+                "tables": self._tables,
+                "digests": self._digests,
+            },
             arrays,
         )
 
@@ -235,9 +242,11 @@ def formula_fit(
 def restore(contents: Contents, attachment: Attachment) -> FormulaFit:
     saved, arrays = attachment
     model = FormulaModel.from_saved(saved["model"], arrays)
-    return formula_fit(
+    fit = formula_fit(
         model, saved["stan_dims"], unpacked(saved["settings"], arrays), contents, saved["tables"]
     )
+    fit._digests = saved.get("digests", {})
+    return fit
 
 
 def _reported(output: Output) -> list[str]:

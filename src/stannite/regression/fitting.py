@@ -1,9 +1,9 @@
 """`brm` and `brm_multiple`: from their arguments to a fit, or to the file that has it already."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 from typing import Any, Final
 
 import numpy as np
@@ -13,13 +13,12 @@ from stannite.formula import AnyFormula, FormulaModel, ModelOptions, Prior, buil
 from stannite.formula.recipes import Families
 from stannite.formula.table import DeclaredLevels
 from stannite.regression import refits, settings
-from stannite.regression.fit import FormulaFit, formula_fit, restore, warn_of_new_fit
-from stannite.regression.options import one_of
+from stannite.regression.fit import FormulaFit, formula_fit, warn_of_new_fit
+from stannite.regression.fit_files import FitFile, digests_of, fit_file
 from stannite.regression.runs import Run
 from stannite.results.contents import Contents
-from stannite.results.files import FilePath, local_path, require_writable, temporary_beside
+from stannite.results.files import FilePath, replacing
 from stannite.results.fit import contents_of
-from stannite.results.storage import read_fit, reading
 
 # These serve one call, and are not among the settings that a refit takes over.
 _MEANS: Final = {"checkpoint": None, "time_limit": None, "stream": False, "executor": None}
@@ -58,7 +57,7 @@ def brm(
     silent: int = 1,
     save_model: FilePath | None = None,
     file: FilePath | None = None,
-    file_refit: str = "never",
+    file_refit: str = "on_change",
     checkpoint: FilePath | None = None,
     time_limit: float | None = None,
     stream: bool | FilePath = False,
@@ -74,8 +73,8 @@ def brm(
     function that returns one and may take `chain_id`, or a fit with all its parameters saved. `device` is "auto",
     "cpu", "gpu" or an id from `devices()`. `algorithm` may also be "pathfinder", "laplace", "meanfield",
     "fullrank" or "fixed_param", and `further` are the arguments of such an approximation. The fit is saved to
-    `file`, and if that exists it is loaded instead, unless `file_refit` is "always", or is "on_change" and the
-    model or the data differ.
+    `file`, and a later call that defines the same draws loads it. Any other call fits again and keeps the earlier fit
+    beside it. `file_refit` may also be "always" or "never".
     `refresh=0` and `silent=2` hide progress, and `backend` is there so that calls written for brms run.
     `checkpoint`, `time_limit`, `stream`, `executor` and a list of devices serve long runs, as in `Model.sample`.
     """
@@ -89,23 +88,28 @@ def fit_formula(
     *,
     save_model: FilePath | None = None,
     file: FilePath | None = None,
-    file_refit: str = "never",
+    file_refit: str = "on_change",
     **arguments: Any,
 ) -> FormulaFit:
     """`arguments` are the others of `brm`."""
     means = {name: arguments.pop(name, default) for name, default in _MEANS.items()}
     of_model, run = _split(defaults, arguments)
-    path, saved = _look_for(file, file_refit)
-    if saved and file_refit == "never":
+    stored = fit_file(file, file_refit)
+
+    @cache
+    def models() -> list[FormulaModel]:
+        model = build(**of_model)
+        if save_model is not None:
+            with replacing(save_model) as program:
+                program.write(model.stancode.encode())
+        return [model]
+
+    if stored and (saved := stored.reusable(run, models)):
         return saved
-    model = build(**of_model)
-    if save_model is not None:
-        with temporary_beside(save_model) as (temporary, destination):
-            temporary.write_text(model.stancode, encoding="utf-8")
-            temporary.replace(destination)
-    if saved and _is_unchanged(saved, model, run):
-        return saved
-    return _finished(lambda: run.fit(model, **means), path)
+    (model,) = models()
+    if stored:
+        stored.require_writable()
+    return _finished(run.fit(model, **means), digests_of(run, [model]), stored)
 
 
 def _split(defaults: Run, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Run]:
@@ -114,44 +118,10 @@ def _split(defaults: Run, arguments: Mapping[str, Any]) -> tuple[dict[str, Any],
     return {name: value for name, value in arguments.items() if name in names}, run
 
 
-def _look_for(file: FilePath | None, file_refit: str) -> tuple[Path | None, FormulaFit | None]:
-    one_of("file_refit", file_refit, ("never", "on_change", "always"), SamplingError)
-    if file is None:
-        return None, None
-    path = local_path(file)
-    path = path if path.suffix == ".nc" else path.with_name(f"{path.name}.nc")
-    if file_refit == "always" or not path.exists():
-        return path, None
-    contents, attachment = read_fit(path)
-    if attachment is None:
-        raise DataError(
-            f"{str(path)!r} holds the fit of a Stan program, not of a formula.", hint="Choose another `file`."
-        )
-    if contents["info"].partial:
-        return path, None
-    with reading(path):
-        return path, restore(contents, attachment)
-
-
-def _is_unchanged(saved: FormulaFit, model: FormulaModel, run: Run) -> bool:
-    """Both programs are written today, so that a release which rewords them causes no new fit."""
-    old, new = saved._model.standata, model.standata
-    return (
-        (saved._model.stancode, saved._settings["algorithm"], saved._settings["save_pars"], saved._tables)
-        == (model.stancode, run.algorithm, run.save_pars, 1)
-        and old.keys() == new.keys()
-        and all(np.array_equal(old[name], new[name], equal_nan=True) for name in old)
-        and saved._model.names == model.names
-        and saved._model.outline == model.outline
-    )
-
-
-def _finished(make: Callable[[], FormulaFit], path: Path | None) -> FormulaFit:
-    if path:
-        require_writable(path)
-    fit = make()
-    if path:
-        fit.save(path)
+def _finished(fit: FormulaFit, digests: Mapping[str, str], stored: FitFile | None) -> FormulaFit:
+    fit._digests = digests
+    if stored:
+        stored.save(fit)
     warn_of_new_fit(fit)
     return fit
 
@@ -166,7 +136,7 @@ def brm_multiple(
     combine: bool = True,
     executor: Executor | None = None,
     file: FilePath | None = None,
-    file_refit: str = "never",
+    file_refit: str = "on_change",
     **arguments: Any,
 ) -> Any:
     """Fit one model to each table in `data`, as after multiple imputation, and pool the chains in one fit.
@@ -178,35 +148,32 @@ def brm_multiple(
         raise DataError("`data` must be a list of tables.", hint="For one table, use `brm`.")
     if not (data2 is None or (isinstance(data2, list | tuple) and len(data2) == len(data))):
         raise DataError(f"`data2` must be a list with a dict for each of the {len(data)} tables.")
-    if file_refit == "on_change" or (file is not None and not combine):
-        raise SamplingError(
-            '`brm_multiple` takes `file` only with `combine=True`, and not `file_refit="on_change"`.'
-        )
+    if file is not None and not combine:
+        raise SamplingError("`brm_multiple` takes `file` only with `combine=True`.")
     refits.check_executor(executor)
     if given := sorted(_MEANS.keys() & arguments.keys()):
         raise SamplingError(f"`brm_multiple` takes no `{given[0]}`.", hint="Call `brm` for each table.")
     of_model, run = _split(Run(), {"formula": formula, "family": family, "prior": prior, **arguments})
-    path, saved = _look_for(file, file_refit)
-    if saved:
-        return saved
+    tables = [{"data": one, "data2": two} for one, two in zip(data, data2 or [None] * len(data), strict=True)]
+    stored = fit_file(file, file_refit)
+    if stored:
+        if saved := stored.reusable(run, lambda: [build(**of_model | table) for table in tables]):
+            return saved
+        stored.require_writable()
     if combine:
         # Coefficients can be pooled only if they belong to one basis.
-        first = {**of_model, "data": data[0], "data2": data2[0] if data2 else None}
-        of_model["lessons"] = build(**first).lessons("bases")
+        of_model["lessons"] = build(**of_model | tables[0]).lessons("bases")
     seeds = refits.seeds_from(run.seed, len(data))
     jobs = [
-        refits.Refit({**of_model, "data": table, "data2": further}, replace(run, seed=seed))
-        for table, further, seed in zip(data, data2 or [None] * len(data), seeds, strict=True)
+        refits.Refit(of_model | table, replace(run, seed=seed))
+        for table, seed in zip(tables, seeds, strict=True)
     ]
-
-    def fits() -> list[Any]:
-        return [result.fit for result in refits.run_all(jobs, executor)]
-
+    fits: list[Any] = [result.fit for result in refits.run_all(jobs, executor)]
     if combine:
-        return _finished(lambda: _pooled(fits(), run.seed), path)
-    for fit in (each := fits()):
+        return _finished(_pooled(fits, run.seed), digests_of(run, [fit._model for fit in fits]), stored)
+    for fit in fits:
         warn_of_new_fit(fit)
-    return each
+    return fits
 
 
 def _pooled(fits: Sequence[FormulaFit], seed: int | None) -> FormulaFit:

@@ -13,7 +13,7 @@ import numpy as np
 
 from stannite.formula import FormulaModel, Output
 from stannite.formula.outputs import EffectTable, ReportedArray
-from stannite.formula.recipes import Recipe
+from stannite.formula.responses import as_family
 from stannite.formula.saving import Arrays, packed, unpacked
 from stannite.results.contents import Attachment
 from stannite.sampling.archives import are_same
@@ -29,7 +29,7 @@ def origin_of(
     attachment = Attachment(
         {"model": saved, **{name: packed(each, arrays) for name, each in rest.items()}}, arrays
     )
-    return Origin(attachment, partial(_changes, new=attachment))
+    return Origin(attachment, partial(_changes, model=model, save_pars=settings["save_pars"]))
 
 
 def stored_model(attachment: Attachment) -> tuple[FormulaModel, list[Output], list[str]]:
@@ -63,28 +63,33 @@ def _loaded_output(saved: Mapping[str, Any]) -> Output:
     return Output(**{**saved, "tables": tables, "arrays": arrays})
 
 
-def _changes(old: Attachment, new: Attachment) -> list[str]:
-    (before, old_columns), (after, new_columns) = _given(old), _given(new)
-    found = [name for name in after if not are_same(before[name], after[name])]
-    return found or changed_data(old_columns, new_columns)
+def _changes(old: Attachment, model: FormulaModel, save_pars: object) -> list[str]:
+    changes = model_changes(stored_model(old)[0], model)
+    return changes + ["`save_pars`"] * (stored_settings(old)["save_pars"] != save_pars)
 
 
-def _given(attachment: Attachment) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arguments, in today's form and by the names that an error should use, and the table's columns."""
-    saved = unpacked(attachment.description["model"]["model"], attachment.data)
-    stored = Recipe.from_saved(saved["recipe"])
-    recipe = replace(stored, formula=stored.with_families, family=None).to_saved()
+def model_changes(old: FormulaModel, new: FormulaModel) -> list[str]:
+    """What the user gave that differs. The table counts by its raw columns, whatever the terms make of them."""
+    (before, old_columns), (after, new_columns) = definition(old), definition(new)
+    found = [name for name in after if not are_same(_plain(before[name]), _plain(after[name]))]
+    others = ["the columns"] * (list(old_columns) != list(new_columns) and not found)
+    return [*found, *changed_data(old_columns, new_columns), *others]
+
+
+def definition(model: FormulaModel) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments, by the names that a message should use, and the table's columns."""
+    description, arrays = model.to_saved()
+    saved = unpacked(description["model"], arrays)
+    stated = replace(model.recipe, family=model.recipe.family or as_family("gaussian"))
+    recipe = replace(stated, formula=stated.with_families, family=None).to_saved()
     families = [one.pop("family") for one in recipe["formula"]["responses"]]
     parts = {
         "the formula": recipe.pop("formula"),
         "the family": families,
         "the priors": recipe.pop("prior"),
         **{f"`{name}`": value for name, value in recipe.items()},
-        "`save_pars`": stored_settings(attachment)["save_pars"],
     }
-    return {name: _plain(value) for name, value in parts.items()}, {
-        name: (each, saved["all_levels"].get(name)) for name, each in saved["columns"].items()
-    }
+    return parts, {name: (each, saved["all_levels"].get(name)) for name, each in saved["columns"].items()}
 
 
 def _plain(value: Any) -> tuple[Any, Arrays]:

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 import numpy as np
 
 from stannite.results.contents import Contents, variables_of, warmup_of
 from stannite.results.draws import Variable, shape_of
+from stannite.results.netcdf import Group
 from stannite.version import VERSION
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 SAMPLE_STATS_NAMES: Final = {
     "lp": "lp",
@@ -44,7 +42,7 @@ def dim_names(name: str, rank: int) -> tuple[str, ...]:
     return tuple(f"{name}_dim_{axis}" for axis in range(rank))
 
 
-def arviz_groups(contents: Contents) -> "dict[str, xr.Dataset]":
+def arviz_groups(contents: Contents) -> dict[str, Group]:
     """The groups `posterior` and `sample_stats`, and those of any warm-up. They share the draws' memory."""
     groups = _groups(contents)
     if "warmup" in contents:
@@ -52,9 +50,7 @@ def arviz_groups(contents: Contents) -> "dict[str, xr.Dataset]":
     return groups
 
 
-def _groups(contents: Contents) -> "dict[str, xr.Dataset]":
-    import xarray as xr
-
+def _groups(contents: Contents) -> dict[str, Group]:
     variables, sampler, info = variables_of(contents), contents["statistics"], contents["info"]
     shape = shape_of(sampler, contents["variables"])
     sample_coords = dict(zip(_SAMPLE_DIMS, map(np.arange, shape), strict=True))
@@ -71,6 +67,6 @@ def _groups(contents: Contents) -> "dict[str, xr.Dataset]":
     if "tree_depth" in sampler and info.max_treedepth:
         statistics["reached_max_treedepth"] = (_SAMPLE_DIMS, sampler["tree_depth"] >= info.max_treedepth)
     return {
-        "posterior": xr.Dataset(arrays, coords, attrs),
-        "sample_stats": xr.Dataset(statistics, sample_coords, attrs),
+        "posterior": Group(arrays, coords, attrs),
+        "sample_stats": Group(statistics, sample_coords, attrs),
     }

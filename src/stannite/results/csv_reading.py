@@ -62,6 +62,8 @@ def read_cmdstan_csv(path: CsvPaths) -> Fit | Mode:
     elif skipped:
         contents["warmup"] = leaves.draws(table[:, :skipped])
     _add_adaptation(contents, files)
+    if contents["info"].partial:
+        contents["notes"] = ["This fit is partial: its run did not make all the draws that were asked for."]
     promised = -(-(first.count("num_samples") or 0) // contents["info"].thin)
     if promised and promised != (found := len(first.table) - skipped):
         contents["notes"] = [
@@ -191,6 +193,7 @@ def _info(files: list[StanCsv], algorithm: str, statistics: Mapping[str, NDArray
         iter_sampling=promised if -(-promised // thin) == draws else draws * thin,
         thin=thin,
         pareto_k=first.number("pareto_k"),
+        partial=first.is_on("partial"),
     )
     return (
         replace(info, adapt_delta=first.number("delta"), max_treedepth=first.count("max_depth"))

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,20 +15,17 @@ from stannite.notices import warn
 from stannite.results.contents import Contents, variables_of
 from stannite.results.csv_names import STATISTIC_COLUMNS, spell_column
 from stannite.results.draws import shape_of
-from stannite.results.files import FilePath, local_path, temporary_beside
+from stannite.results.files import FilePath, local_path, replacing, unused_path
 from stannite.results.info import APPROXIMATIONS, FIXED_PARAM, NUTS
 from stannite.version import VERSION
 
 _BLOCK_VALUES: Final = 2**18
+_PARTIAL: Final = "# partial = true"
 
 
 def chain_paths(folder: FilePath, name: str, chains: int) -> list[Path]:
     """Makes the folder if need be."""
-    place = local_path(folder)
-    try:
-        place.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DataError(f"Cannot make the folder {str(folder)!r}: {error.strerror}.") from None
+    place = _made(local_path(folder))
     *paths, beyond = (place / f"{name}_{chain + 1}.csv" for chain in range(chains + 1))
     if beyond.exists():
         warn(
@@ -35,10 +34,35 @@ def chain_paths(folder: FilePath, name: str, chains: int) -> list[Path]:
     return paths
 
 
-def write_chains(paths: list[Path], contents: Contents) -> None:
+def _made(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(f"Cannot make the folder {str(folder)!r}: {error.strerror}.") from None
+    return folder
+
+
+def write_chains(paths: list[Path], contents: Contents) -> list[Path]:
+    """The paths that were written: a partial fit goes to a new folder rather than replace a whole one."""
+    is_diverted = contents["info"].partial and any(map(_is_whole, paths))
+    if is_diverted:
+        folder = _made(unused_path(paths[0].parent, "partial"))
+        paths = [folder / path.name for path in paths]
     columns = _Columns(contents)
-    for chain, path in enumerate(paths):
-        _write(path, _chain_lines(contents, columns, chain))
+    _write({path: _chain_lines(contents, columns, chain) for chain, path in enumerate(paths)})
+    if is_diverted:
+        warn(
+            f"This fit is partial, so it is saved in {str(folder)!r}, and the earlier files are left as they were."
+        )
+    return paths
+
+
+def _is_whole(path: Path) -> bool:
+    if not (path.is_file() and path.stat().st_size):
+        return False
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        return f"{_PARTIAL}\n" not in takewhile(lambda line: line.startswith("#"), file)
+    return True
 
 
 def write_mode(path: Path, contents: Contents, *, converged: bool, jacobian: bool) -> None:
@@ -46,14 +70,15 @@ def write_mode(path: Path, contents: Contents, *, converged: bool, jacobian: boo
     settings = {"method": "optimize", "algorithm": contents["info"].algorithm, "jacobian": jacobian}
     rows = columns.rows([contents["statistics"]["lp"]], contents["variables"], 0)
     heading = _heading(contents, settings | {"converged": converged}, 0)
-    _write(path, [*heading, ",".join(["lp__", *columns.names]), *rows])
+    _write({path: [*heading, ",".join(["lp__", *columns.names]), *rows]})
 
 
-def _write(path: Path, lines: Iterable[str]) -> None:
-    with temporary_beside(path) as (temporary, destination):
-        with temporary.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        temporary.replace(destination)
+def _write(files: Mapping[Path, Iterable[str]]) -> None:
+    """None takes its place until all are written, so a full disk leaves no mixture of two runs."""
+    with ExitStack() as stack:
+        for path, lines in files.items():
+            with stack.enter_context(replacing(path, synced=False)) as file:
+                file.writelines(f"{line}\n".encode() for line in lines)
 
 
 class _Columns:
@@ -116,6 +141,8 @@ def _heading(contents: Contents, settings: Mapping[str, object], chain: int) -> 
     for name, value in entries.items():
         if value is not None:
             yield f"# {name} = {str(value).lower() if isinstance(value, bool) else value}"
+    if info.partial:
+        yield _PARTIAL
 
 
 def _settings(contents: Contents) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 
@@ -166,19 +166,22 @@ class Fit:
         """The groups `posterior` and `sample_stats`, and those of any saved warm-up, in ArviZ's container."""
         import xarray as xr
 
-        return xr.DataTree.from_dict(arviz_groups(self._contents))
+        return xr.DataTree.from_dict(
+            {name: xr.Dataset(*group) for name, group in arviz_groups(self._contents).items()}
+        )
 
     def save(self, path: FilePath) -> None:
-        """Write one netCDF file, for `stannite.load` or ArviZ. A failure leaves an earlier file whole."""
+        """Write one netCDF file, for `stannite.load` or ArviZ. A failure leaves an earlier file whole.
+
+        A partial fit never replaces a whole one: it is saved beside it, with a warning.
+        """
         write_fit(path, self._contents, self._attachment())
 
     def save_csvfiles(self, dir: FilePath = ".", *, name: str = "chain") -> list[Path]:
         """Write `NAME_1.csv`, `NAME_2.csv` and so on in Stan's CSV format, replacing any such files."""
         from stannite.results.csv_writing import chain_paths, write_chains
 
-        paths = chain_paths(dir, name, self._shape[0])
-        write_chains(paths, self._contents)
-        return paths
+        return write_chains(chain_paths(dir, name, self._shape[0]), self._contents)
 
     def plot(self, variables: str | Iterable[str] | None = None) -> "Figure":
         """The density and the trace of each chain, for up to 20 scalars; by default the main ones."""
@@ -207,6 +210,10 @@ class Fit:
 
     def __repr__(self) -> str:
         return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The contents alone: all else refers to the same draws, which a pickle would copy each time."""
+        return partial(type(self), **self._contents), ()
 
     @cached_property
     def _warmup(self) -> "Fit":
@@ -240,6 +247,10 @@ class Fit:
 
 def contents_of(fit: Fit) -> Contents:
     return fit._contents.copy()
+
+
+def save_fit(fit: Fit, path: FilePath, *, keep_replaced: bool) -> None:
+    write_fit(path, fit._contents, fit._attachment(), keep_replaced=keep_replaced)
 
 
 def random_draws(fit: Fit, seed: int | None, count: int) -> dict[str, NDArray[Any]]:

@@ -2,32 +2,72 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Final
+from pathlib import Path
+from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stannite.errors import DataError
+from stannite.notices import warn
 from stannite.results.containers import SAMPLE_STATS_NAMES, arviz_groups, dim_names, posterior_names
 from stannite.results.contents import Attachment, Contents, Draws, variables_of
-from stannite.results.files import FilePath, local_path, temporary_beside
+from stannite.results.files import FilePath, local_path, replacing, retrying, unused_path
 from stannite.results.info import Info
+from stannite.results.netcdf import Group, matches_checksum, write_netcdf
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-
-_FORMAT: Final = 1
+_FORMAT: Final = 2
 _FORMAT_ATTRIBUTE: Final = "stannite_format"
 _EXTRAS: Final = ("outer_axes", "center", "notes")
 _ADAPTED: Final = ("step_size", "inv_metric")
+_OTHER_FORMATS: Final = """arrow avro bz2 csv db dill doc docx dta duckdb feather gz htm html ipynb joblib jpeg jpg
+    json jsonl log mat md npy npz ods orc parquet pdf pickle pkl png pq pt py qs r rda rdata rds sas7bdat sav sqlite
+    stan svg tab tar tex tgz toml tsv txt xls xlsb xlsm xlsx xml xpt xz yaml yml zarr zip zst""".split()  # noqa: SIM905
 
 
-def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None = None) -> None:
-    import xarray as xr
+def require_netcdf_name(path: FilePath) -> None:
+    if (suffix := Path(path).suffix)[1:].lower() in _OTHER_FORMATS:
+        raise DataError(
+            f"A fit is saved as netCDF, so its file cannot end in `{suffix}`.",
+            hint="End the name in `.nc`. For tables, `save_csvfiles` writes Stan CSV, and "
+            "`fit.draws()` and `fit.summary()` are data frames.",
+        )
 
+
+def write_fit(
+    path: FilePath, contents: Contents, attachment: Attachment | None = None, *, keep_replaced: bool = False
+) -> None:
+    """A partial fit replaces only another partial one, and otherwise goes beside the file."""
+    place, backup = local_path(path), None
+    require_netcdf_name(path)
+    is_diverted = contents["info"].partial and is_worth_keeping(place)
+    if is_diverted:
+        path = unused_path(place.parent, f"{place.stem}.partial", place.suffix)
+    elif keep_replaced and place.is_file():
+        backup = unused_path(place.parent, f"{place.stem}.replaced", place.suffix)
+    with replacing(path, backup=backup) as file:
+        write_netcdf(file, _groups(contents, attachment))
+    if is_diverted:
+        warn(f"This fit is partial, so it is saved as {str(path)!r}, and {place.name!r} is left as it was.")
+    if backup:
+        warn(f"The earlier {place.name!r} is kept as {str(backup)!r}.")
+
+
+def is_worth_keeping(path: Path) -> bool:
+    """Whether there is a file, other than an empty one or a partial fit."""
+    if not (path.is_file() and path.stat().st_size):
+        return False
+    try:
+        with _opened(path) as (_, manifest):
+            return not manifest["info"]["partial"]
+    except DataError:
+        return True
+
+
+def _groups(contents: Contents, attachment: Attachment | None) -> dict[str, Group]:
     variables, info = variables_of(contents), contents["info"]
     manifest = {
         "info": asdict(replace(info, seconds=dict(info.seconds))),
@@ -40,30 +80,42 @@ def write_fit(path: FilePath, contents: Contents, attachment: Attachment | None 
     }
     # Stored as bytes, since the limits on netCDF's strings and attributes differ between readers.
     text = json.dumps(manifest, default=np.generic.item).encode()
-    own = {name: value for name, value in contents.items() if name in _ADAPTED}
-    groups = {
-        "/": xr.Dataset(attrs={_FORMAT_ATTRIBUTE: _FORMAT}),
+    own: dict[str, Any] = {name: value for name, value in contents.items() if name in _ADAPTED}
+    return {
+        "/": Group({}, attrs={_FORMAT_ATTRIBUTE: _FORMAT}),
         **arviz_groups(contents),
-        "stannite": _dataset(own | {"manifest": np.frombuffer(text, dtype=np.uint8)}),
+        "stannite": _group_of(own | {"manifest": np.frombuffer(text, dtype=np.uint8)}),
+        **({"constant_data": _group_of(attachment.data)} if attachment else {}),
     }
-    if attachment:
-        groups["constant_data"] = _dataset(dict(attachment.data))
-    with temporary_beside(path) as (temporary, destination):
-        xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(destination)
+
+
+def _group_of(arrays: Mapping[str, NDArray[Any]]) -> Group:
+    return Group({name: (dim_names(name, values.ndim), values) for name, values in arrays.items()})
 
 
 def read_fit(path: FilePath) -> tuple[Contents, Attachment | None]:
-    import xarray as xr
+    with _opened(path) as (file, manifest):
+        return _unpack(file, manifest)
 
-    with reading(path):
-        file = local_path(path)
-        file.open("rb").close()
-        with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
-            _require_known_format(path, tree.attrs.get(_FORMAT_ATTRIBUTE))
-            return _unpack(tree)
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """HDF5 can loop for ever on a damaged file, so the checksum comes first."""
+    import h5py
+
+    with reading(path), retrying(lambda: local_path(path).open("rb")) as stream:
+        if (is_intact := matches_checksum(stream)) is False:
+            raise ValueError("wrong checksum")
+        with h5py.File(stream, "r") as file:
+            if _FORMAT_ATTRIBUTE not in file.attrs:
+                hint = "ArviZ opens the files of other samplers."
+                raise DataError(f"{os.fspath(path)!r} is not a fit that stannite saved.", hint=hint)
+            if (found := file.attrs[_FORMAT_ATTRIBUTE].item()) > _FORMAT:
+                message = f"{os.fspath(path)!r} has format {found}, and this version reads up to {_FORMAT}."
+                raise DataError(message, hint="Upgrade stannite.")
+            if not is_intact and found != 1:
+                raise ValueError("no checksum")
+            yield file, json.loads(file["stannite/manifest"][()].tobytes())
 
 
 @contextmanager
@@ -73,29 +125,21 @@ def reading(path: FilePath) -> Iterator[None]:
         yield
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise DataError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from None
-    except (OSError, RuntimeError, ValueError, LookupError, TypeError) as error:
-        raise DataError(f"{os.fspath(path)!r} is not a saved fit, or it is damaged.") from error
+    except (OSError, RuntimeError, ValueError, LookupError, TypeError, OverflowError) as error:
+        message = (
+            f"{os.fspath(path)!r} is not a saved fit, or it is damaged, or another program has changed it."
+        )
+        raise DataError(message) from error
 
 
-def _require_known_format(path: FilePath, found: object) -> None:
-    if found is None:
-        hint = "ArviZ opens the files of other samplers."
-        raise DataError(f"{os.fspath(path)!r} is not a fit that stannite saved.", hint=hint)
-    if found != _FORMAT:
-        message = f"{os.fspath(path)!r} has format {found}, and this version reads format {_FORMAT}."
-        raise DataError(message, hint="Upgrade stannite.")
-
-
-def _unpack(tree: "xr.DataTree") -> tuple[Contents, Attachment | None]:
-    own, posterior = tree["stannite"].variables, tree["posterior"].variables
-    manifest = json.loads(own["manifest"].values.tobytes())
-    names = manifest["names"]
+def _unpack(file: Any, manifest: Mapping[str, Any]) -> tuple[Contents, Attachment | None]:
+    own, posterior, names = file["stannite"], file["posterior"], manifest["names"]
 
     def draws(prefix: str) -> Draws:
-        values, stats = tree[f"{prefix}posterior"].variables, tree[f"{prefix}sample_stats"].variables
+        values, stats = file[f"{prefix}posterior"], file[f"{prefix}sample_stats"]
         return Draws(
-            {name: values[stored].values for name, stored in names.items()},
-            {name: stats[stored].values for name, stored in SAMPLE_STATS_NAMES.items() if stored in stats},
+            {name: values[stored][()] for name, stored in names.items()},
+            {name: stats[stored][()] for name, stored in SAMPLE_STATS_NAMES.items() if stored in stats},
         )
 
     variables, statistics = draws("")
@@ -106,21 +150,16 @@ def _unpack(tree: "xr.DataTree") -> tuple[Contents, Attachment | None]:
         stancode=manifest["stancode"],
         outputs=manifest["outputs"],
         labels={
-            name: tuple(tuple(posterior[dim].values.tolist()) for dim in posterior[names[name]].dims[2:])
+            name: tuple(
+                tuple(posterior[dim].asstr()[()]) for dim in dim_names(names[name], variables[name].ndim - 2)
+            )
             for name in manifest["labelled"]
         },
     )
-    contents.update(manifest.get("extras", {}) | {name: own[name].values for name in _ADAPTED if name in own})
-    if "warmup_posterior" in tree.children:
+    contents.update(manifest.get("extras", {}) | {name: own[name][()] for name in _ADAPTED if name in own})
+    if "warmup_posterior" in file:
         contents["warmup"] = draws("warmup_")
     if manifest["attachment"] is None:
         return contents, None
-    stored_data = tree["constant_data"].variables.items()
-    data = {str(name): array.values if array.ndim else array.values.item() for name, array in stored_data}
+    data = {name: array[()] for name, array in file["constant_data"].items() if "_dim_" not in name}
     return contents, Attachment(manifest["attachment"], data)
-
-
-def _dataset(arrays: dict[str, Any]) -> "xr.Dataset":
-    import xarray as xr
-
-    return xr.Dataset({name: (dim_names(name, np.ndim(values)), values) for name, values in arrays.items()})

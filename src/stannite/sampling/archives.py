@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.results.files import temporary_beside
+from stannite.results.files import replacing, retrying
+from stannite.sampling.stores import writing
 
 FORMAT: Final = 1
 
@@ -59,14 +60,10 @@ class DamagedError(DataError):
 def write_archive(path: Path, value: Any, *, synced: bool = True) -> None:
     """Only one that is `synced` is sure to outlive a power cut."""
     arrays = _split({"format": FORMAT, "value": value})
-    with temporary_beside(path) as (temporary, destination):
-        with temporary.open("r+b") as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type]
-            if synced:
-                file.flush()
-                os.fsync(file.fileno())
-        temporary.replace(destination)
-        if synced and os.name == "posix":  # there a new name lasts only once its folder is on the disk
+    with replacing(path, synced=synced) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+    if synced and os.name == "posix":  # there a new name lasts only once its folder is on the disk
+        with writing(path.parent):
             folder = os.open(path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
@@ -76,7 +73,7 @@ def write_archive(path: Path, value: Any, *, synced: bool = True) -> None:
 
 def read_archive(path: Path) -> Any:
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        with retrying(lambda: path.open("rb")) as file, np.load(file, allow_pickle=False) as arrays:
             manifest = _joined(arrays)
         if (found := manifest["format"]) != FORMAT:
             message = f"{str(path)!r} has format {found}, and this version reads format {FORMAT}."

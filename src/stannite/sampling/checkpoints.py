@@ -12,6 +12,8 @@ from typing import Any, Final
 from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.inference.pacing import WriteError
+from stannite.notices import warn
+from stannite.results.files import FileInUseError, replacing, retrying
 from stannite.sampling.archives import are_same, damaged, write_archive
 from stannite.sampling.folders import CALL, CHAINS, LATEST, Saved, is_passing, read_folder, require_ours
 from stannite.sampling.locks import locked
@@ -63,9 +65,8 @@ class Checkpoint:
         """The store has the draws so far, and room for the rest. Draws reach it through `write`."""
         self._run, found = run, self.found if self.found and self.found.records else None
         if not found:
-            with writing(self.folder):
-                for name in (LATEST, CHAINS):
-                    (self.folder / name).unlink(missing_ok=True)
+            for name in (LATEST, CHAINS, CALL):
+                self._delete(name)
             self._file = self._create()
         elif not are_same(found.layout, run.layout):
             raise damaged(self.folder)
@@ -88,11 +89,19 @@ class Checkpoint:
     def _create(self) -> FileStore:
         path = self.folder / self._run.draws_file
         require_space(self.folder, self._run.shape)
-        with writing(self.folder):
-            path.unlink(missing_ok=True)
-            with path.open("xb") as file:
-                file.truncate(bytes_of(self._run.shape))
+        self._delete(path.name)
+        with replacing(path, synced=False) as file:
+            file.truncate(bytes_of(self._run.shape))
         return self._open(self._run)
+
+    def _delete(self, name: str) -> None:
+        with writing(self.folder):
+            try:
+                retrying(lambda: (self.folder / name).unlink(missing_ok=True))
+            except PermissionError as error:
+                raise FileInUseError(
+                    f"Cannot delete {str(self.folder / name)!r}: {error.strerror}."
+                ) from None
 
     def _lengthen(self, found: Saved) -> None:
         with closing(self._open(found)) as earlier:
@@ -150,12 +159,18 @@ class Checkpoint:
         """A power cut costs any run up to one interval, so a call as short as that need not wait for the disk."""
         self._wait()
         if not self._is_saved:
-            self._write_chains(self._noted, synced=time.monotonic() > self._began + SHORTEST_INTERVAL)
+            try:
+                self._write_chains(self._noted, synced=time.monotonic() > self._began + SHORTEST_INTERVAL)
+            except FileInUseError as error:
+                warn(f"{error.message} The checkpoint stays as it was at its last save.")
 
     def _wait(self) -> None:
         """For what is being written, whose error this raises."""
         while self._pending:
-            self._pending.pop().result()
+            try:
+                self._pending.pop().result()
+            except FileInUseError:  # a reader holds the last save, so the next one makes up for this
+                self._is_saved = False
 
     def _in_background(self, write: Callable[..., None], *arguments: Any) -> None:
         self._pending.append(self._writer.submit(write, *arguments))
@@ -176,6 +191,5 @@ class Checkpoint:
         state = {"iter_sampling": self._run.call.settings.iter_sampling, "chains": chains}
         write_archive(self.folder / (CHAINS if synced else LATEST), state, synced=synced)
         if synced:
-            with writing(self.folder):
-                (self.folder / LATEST).unlink(missing_ok=True)
+            self._delete(LATEST)
         self.interval = max(SHORTEST_INTERVAL, _WORK_FOR_A_SAVE * (time.perf_counter() - start))

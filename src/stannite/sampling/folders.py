@@ -6,7 +6,6 @@ disk: it leaves `chains.npz` alone and writes `latest.npz`, which counts only if
 """
 
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Final, NamedTuple
 from stannite.errors import DataError
 from stannite.notices import warn
 from stannite.results.contents import Attachment
+from stannite.results.files import checksum_of
 from stannite.sampling.archives import DamagedError, damaged, read_archive
 from stannite.sampling.calls import Call
 from stannite.sampling.layouts import Layout
@@ -28,7 +28,6 @@ CHAINS: Final = "chains.npz"
 LATEST: Final = "latest.npz"
 
 _PASSING: Final = re.compile(r"draws-\d+\.bin|\.stannite-[0-9a-f]+\.tmp")
-_PIECE_BYTES: Final = 2**22
 
 
 class Saved(NamedTuple):
@@ -78,6 +77,9 @@ def read_folder(folder: Path) -> Saved | None:
             return _with_chains(begun, folder / LATEST)
         except DamagedError as error:
             warn(f"{error.message} The last few seconds of its run are lost, and the rest is used.")
+        except DataError:
+            if (folder / LATEST).exists():  # or else the run has just made a later save
+                raise
     return _with_chains(begun, folder / CHAINS) if (folder / CHAINS).exists() else begun
 
 
@@ -103,11 +105,8 @@ def _verify_draws(saved: Saved, path: Path) -> None:
     try:
         with path.open("rb") as file:
             for member, record in saved.records.items():
-                file.seek(bytes_of((member, room, width)))
-                checksum = 0
-                for left in range(bytes_of((1, record.snapshot.delivered, width)), 0, -_PIECE_BYTES):
-                    checksum = zlib.crc32(file.read(min(left, _PIECE_BYTES)), checksum)
-                if checksum != saved.checksums[member]:
+                length = bytes_of((1, record.snapshot.delivered, width))
+                if checksum_of(file, bytes_of((member, room, width)), length) != saved.checksums[member]:
                     raise damaged(path)
     except OSError as error:
         raise DataError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from None

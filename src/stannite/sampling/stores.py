@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, Final, TypeAlias
 
@@ -96,9 +96,10 @@ class FileStore:
     def nameless(cls, folder: Path, shape: Shape) -> "FileStore":
         """The system deletes its file once no array refers to it."""
         require_space(folder, shape)
-        with writing(folder):
-            file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+        with writing(folder), ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile(buffering=0, dir=folder))
             file.truncate(bytes_of(shape))
+            on_failure.pop_all()
         return cls(file, folder, shape)
 
     def write(self, chain: int, first: int, rows: NDArray[Any]) -> None:
