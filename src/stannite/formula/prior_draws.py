@@ -3,24 +3,40 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Final, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from stannite.formula.outputs import Output, array, scalars
+from stannite.formula.prior_bounds import call, cuts, log_mass
 from stannite.formula.prior_matching import MatchedPrior
-from stannite.formula.slots import Address
+from stannite.formula.prior_texts import Distribution
+from stannite.formula.responses.laws import Law, Truncated, UnavailableError
+from stannite.formula.stan_parameters import Declared
 from stannite.formula.stan_text import block, stan_number
 
-_MOST_ATTEMPTS: Final = 100_000
 
+@dataclass(frozen=True)
+class _PriorLaw(Law):
+    distribution: Distribution
+    discrete = False
 
-class Declared(NamedTuple):
-    """A Stan variable, with the address and the prior of each element, or of them all."""
+    @property
+    def functions(self) -> str:
+        return ""
 
-    variable: str
-    shape: Literal["real", "vector", "correlation", "simplex"]
-    size: str
-    addresses: Sequence[Address]
-    priors: Sequence[MatchedPrior]
+    def log_density(self, y: str) -> str:
+        return call(self.distribution, "lpdf", y)
+
+    def mean(self) -> str:
+        raise UnavailableError("mean")
+
+    def draw(self, into: str) -> list[str]:
+        return [f"{into} = {self.distribution.name}_rng({', '.join(self.distribution.arguments)});"]
+
+    def log_mass(self, low: str | None, high: str | None) -> str:
+        mass = log_mass(self.distribution, low, high)
+        assert mass is not None
+        return f"({mass.is_high} ? {mass.from_above} : {mass.text})" if mass.is_high else mass.text
 
 
 class _Draw(NamedTuple):
@@ -102,18 +118,17 @@ def _can_draw(prior: MatchedPrior) -> bool:
 
 
 def _statements(variable: str, declared: Declared, draw: _Draw) -> list[str]:
-    distribution, (lower, upper) = draw.prior
+    distribution, bounds = draw.prior
     assert distribution is not None
     if declared.shape == "correlation":
         return [f"real {variable} = lkj_corr_rng({declared.size}, {distribution.arguments[0]})[1, 2];"]
-    call = f"{distribution.name}_rng({', '.join(distribution.arguments)})"
-    if draw.is_array:
-        return [f"vector[{declared.size}] {variable} = {call};"]
-    limits = [(">=", lower, lower > distribution.lower), ("<=", upper, upper < distribution.upper)]
-    inside = " && ".join(
-        f"value {sign} {stan_number(end)}" for sign, end, cuts in limits if cuts and math.isfinite(end)
+    law, (low, high) = _PriorLaw(distribution), cuts(distribution, bounds)
+    declaration = f"vector[{declared.size}] {variable}" if draw.is_array else f"real {variable}"
+    if draw.is_array or not (low or high):
+        return law.draw(declaration)
+    # The search for a quantile must stay where the distribution function is defined.
+    ends = (
+        (-math.pi, math.pi) if distribution.name == "von_mises" else (distribution.lower, distribution.upper)
     )
-    if not inside:
-        return [f"real {variable} = {call};"]
-    attempt = [f"real value = {call};", *block(f"if ({inside})", [f"{variable} = value;", "break;"])]
-    return [f"real {variable} = not_a_number();", *block(f"for (attempt in 1:{_MOST_ATTEMPTS})", attempt)]
+    bottom, top = (stan_number(end) if math.isfinite(end) else None for end in ends)
+    return [f"{declaration};", *block("", Truncated(law, low or bottom, high or top).draw(variable))]

@@ -1,18 +1,28 @@
 """Stan text that declares a parameter together with its bounds and its prior."""
 
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from stannite.errors import FormulaError
 from stannite.formula.components import Code, Scope
-from stannite.formula.prior_draws import Declared
+from stannite.formula.prior_bounds import call, cuts, log_mass
 from stannite.formula.prior_matching import Bounds, MatchedPrior, MatchedPriors
 from stannite.formula.prior_texts import SHRINKAGE_OPTIONS, Distribution
 from stannite.formula.shrinkage import Shrunken, scales_of
 from stannite.formula.slots import Address
-from stannite.formula.stan_text import block, commented, constraint, stan_number
+from stannite.formula.stan_text import block, commented, constraint
+
+
+class Declared(NamedTuple):
+    """A Stan variable, with the address and the prior of each element, or of them all."""
+
+    variable: str
+    shape: Literal["real", "vector", "correlation", "simplex"]
+    size: str
+    addresses: Sequence[Address]
+    priors: Sequence[MatchedPrior]
 
 
 class Parameters:
@@ -194,39 +204,25 @@ def _vector_log_prior(name: str, count: str, each: Sequence[MatchedPrior]) -> It
 
 
 def _log_prior(variate: str, prior: MatchedPrior, count: str = "1") -> list[str]:
-    if prior.distribution is None or _is(prior, "constant"):
+    given = prior.distribution
+    if given is None or _is(prior, "constant"):
         return []
-    density = f"lprior += {_call(prior.distribution, 'lpdf', variate)}"
-    log_mass = None if prior.distribution.is_joint else _log_mass_within(prior.distribution, prior.bounds)
-    if log_mass is None:
+    density = f"lprior += {call(given, 'lpdf', variate)}"
+    # The user need not supply what is only a constant.
+    if given.is_joint or (given.own and not given.variables) or not any(cuts(given, prior.bounds)):
         return [f"{density};"]
-    if count != "1" and prior.distribution.variables:
+    if count != "1" and given.variables:
         # An argument may be a vector, which a distribution function sums over.
-        return _with_vector_mass(density, count, prior)
-    return [density, f"        - {log_mass if count == '1' else f'{count} * {log_mass}'};"]
+        spread = tuple(f"(rep_vector(0, {count}) + {argument})[k]" for argument in given.arguments)
+        each = _with_mass(replace(given, arguments=spread), prior.bounds, lambda mass: [f"lprior -= {mass};"])
+        return [f"{density};", *block(f"for (k in 1:{count})", each)]
+    times = "" if count == "1" else f"{count} * "
+    return _with_mass(given, prior.bounds, lambda mass: [density, f"        - {times}{mass};"])
 
 
-def _with_vector_mass(density: str, count: str, prior: MatchedPrior) -> list[str]:
-    assert prior.distribution is not None
-    spread = tuple(f"(rep_vector(0, {count}) + {argument})[k]" for argument in prior.distribution.arguments)
-    log_mass = _log_mass_within(replace(prior.distribution, arguments=spread), prior.bounds)
-    return [f"{density};", *block(f"for (k in 1:{count})", [f"lprior -= {log_mass};"])]
-
-
-def _log_mass_within(distribution: Distribution, bounds: Bounds) -> str | None:
-    """`None` where the bounds cut nothing off, or where the user need not supply what is only a constant."""
-    if distribution.own and not distribution.variables:
-        return None
-    lower = bounds.lower if bounds.lower > distribution.lower else -math.inf
-    upper = bounds.upper if bounds.upper < distribution.upper else math.inf
-    if math.isinf(upper):
-        return None if math.isinf(lower) else _call(distribution, "lccdf", stan_number(lower))
-    below_upper = _call(distribution, "lcdf", stan_number(upper))
-    if math.isinf(lower):
-        return below_upper
-    return f"log_diff_exp({below_upper}, {_call(distribution, 'lcdf', stan_number(lower))})"
-
-
-def _call(distribution: Distribution, suffix: str, variate: str) -> str:
-    given = f" | {', '.join(distribution.arguments)}" if distribution.arguments else ""
-    return f"{distribution.name}_{suffix}({variate}{given})"
+def _with_mass(distribution: Distribution, bounds: Bounds, lines: Callable[[str], list[str]]) -> list[str]:
+    mass = log_mass(distribution, *cuts(distribution, bounds))
+    assert mass is not None
+    if not mass.is_high:
+        return lines(mass.text)
+    return [*block(f"if ({mass.is_high})", lines(mass.from_above)), *block("else", lines(mass.text))]

@@ -97,7 +97,9 @@ def conditional_effects(
             is_surface = surface and len(variables) == 2 and not any(map(grids.is_discrete, variables))
             table, name = grids.rows(variables, is_surface), prefix + ":".join(variables)
             points = grids.points(variables, quantity == response.label and kind != "linpred")
-            with predicting(fit, "conditional_effects", kind, table, options) as blocks:
+            with predicting(
+                fit, "conditional_effects", kind, table, options, held=grids.held(variables)
+            ) as blocks:
                 statistics = blocks.by_piece(partial(_summarize, summary, numbers))
             if blocks.labels and numbers is None:
                 table = _for_each_category(table, blocks.labels, len(variables))

@@ -8,8 +8,11 @@ import numpy as np
 
 from stannite.errors import DataError
 from stannite.formula import FormulaModel, ResponseInfo
+from stannite.formula.requests import Request, chosen_responses, row_reader
+from stannite.formula.special.gp.approximate import ApproximateProcess
 from stannite.formula.special.imputed import mi_arguments
 from stannite.formula.syntax import Call, column_names, show, walk
+from stannite.regression.additions import additions_of
 from stannite.regression.options import listed, one_of
 
 if TYPE_CHECKING:
@@ -32,7 +35,9 @@ class Grids:
     ) -> None:
         self.model, self.response, self.values, self.resolution = model, response, values, resolution
         self.table: Any = self.model.table.iloc[model.rows_of(response.name)]
-        sides = (part.sides[1] for one in self.model.recipe.formula.responses for part in one.parts)
+        sides = [part.sides[1] for one in self.model.recipe.formula.responses for part in one.parts]
+        self.predictors = {*column_names(sides), *(name for each in model.effects() for name in each)}
+        self.additions = additions_of(model, response.name)
         calls = [each for side in sides for each in walk(side) if isinstance(each, Call)]
         self.makers = {
             name: call.function
@@ -112,9 +117,27 @@ class Grids:
             )
         table = table.assign(**dict.fromkeys(sorted(self.links), np.arange(len(table))))
         table = table.iloc[self.model.rows_of(self.response.name, table)].reset_index(drop=True)
+        table = table if surface else self._within_bases(table, variables)
         return table[
             [*dict.fromkeys([*variables, *held, *sorted(table, key=lambda name: name.endswith("__"))])]
         ]
+
+    def held(self, variables: tuple[str, ...]) -> dict[str, float]:
+        """The addition terms that take their typical value: all whose columns the user has not set."""
+        given = {*self.conditions} - {*variables} | {*variables} - self.predictors
+        return {one.name: one.typical for one in self.additions if not one.follows(given)}
+
+    def _within_bases(self, table: "pd.DataFrame", variables: tuple[str, ...]) -> "pd.DataFrame":
+        """Under `by`, an approximate process ends with its level's box, unless the user chose the points."""
+        spec, given = self.model.spec, {*self.conditions} - {*variables} | {*self.values}
+        (response,) = chosen_responses(spec, self.response.name)
+        outside = np.zeros(len(table), dtype=bool)
+        for term in (term for predictor in response.predictors for term in predictor.terms):
+            if isinstance(term, ApproximateProcess) and given.isdisjoint(
+                column_names(term.arguments.variables)
+            ):
+                outside |= term.is_outside(row_reader(spec, Request(newdata=table))(response)).any(axis=1)
+        return table if outside.all() else table[~outside].reset_index(drop=True)
 
     def _subset_columns(self) -> list[str]:
         """Without them each row belongs to every response, and so can be paired with itself."""
@@ -136,19 +159,19 @@ class Grids:
         return list(dict.fromkeys(column.mean() + steps * column.std() for steps in (-1, 0, 1)))
 
     def _typical(self, name: str) -> Any:
-        column, additions = self.table[name].dropna(), self.response.additions
-        if name in additions.get("trials", ()):
-            return 1
+        column = self.table[name].dropna()
         if not len(column):
             return np.nan
         if self.makers.get(name) == "mo" and column.dtype.kind in "iuf":
             return round(column.median())
-        if self.is_discrete(name) or any(name in additions.get(term, ()) for term in ("cens", "dec")):
+        if self.is_discrete(name):
             return self._levels(name)[0]
-        is_whole = (
-            any(name in additions.get(term, ()) for term in ("trunc", "vint")) and not (column % 1).any()
-        )
-        return round(column.mean()) if is_whole else column.mean()
+        if name not in self.predictors:
+            if own := [one for one in self.additions if one.is_column and name in one.columns]:
+                return own[0].typical
+            if name in self.response.additions.get("cens", ()):
+                return self._levels(name)[0]
+        return column.mean()
 
     def points(self, variables: tuple[str, ...], on_its_scale: bool) -> Callable[[str], "pd.DataFrame"]:
         def observed(condition: str) -> "pd.DataFrame":
@@ -156,8 +179,14 @@ class Grids:
                 raise DataError("`points=True` needs an effect on the scale of the response.")
             rows, setting = self.table, self.conditions.set_index("cond__").to_dict("index")[condition]
             values = self.model.response(resp=self.response.name)
-            for name in self.response.additions.get("trials", ())[:1]:
-                values = values / rows[name] * setting.get(name, 1)
+            (response,) = chosen_responses(self.model.spec, self.response.name)
+            if (trials := response.likelihood.addition("trials", response.rows)) is not None:
+                shown_trials: Any = self.held(variables).get("trials")
+                if shown_trials is None:
+                    fixed = rows.assign(**{name: setting[name] for name in setting.keys() - set(variables)})
+                    new = row_reader(self.model.spec, Request(newdata=fixed))(response)
+                    shown_trials = response.likelihood.addition("trials", new)
+                values = values / np.where(trials, trials, np.nan) * shown_trials
             rows = rows.assign(resp__=values)
             for name in map(str, setting.keys() - set(variables)):
                 if self.is_discrete(name) or name in self.model.grouping_columns:

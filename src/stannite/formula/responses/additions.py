@@ -23,6 +23,17 @@ _SIGNATURES: Final[dict[str, tuple[tuple[str, ...], tuple[str, ...]]]] = {
     "mi": ((), ("sdy",)),
     "bhaz": ((), ("gr", "df", "degree")),
 }
+_BY_ROW: Final = {
+    "weights": ("weights", "x"),
+    "trials": ("trials", "x"),
+    "se": ("se", "x"),
+    "denom": ("rate", "denom"),
+    "dec": ("dec", "x"),
+    "cens": ("cens", "x"),
+    "rcens": ("cens", "y2"),
+    "lb": ("trunc", "lb"),
+    "ub": ("trunc", "ub"),
+}
 _OF_ANY_LENGTH: Final = ("vint", "vreal")
 _FOR_ALL_FAMILIES: Final = ("weights", "subset", "index")
 _ABSENT: Final = {"NA": None, "NULL": None, "-Inf": "lb", "Inf": "ub"}
@@ -46,6 +57,14 @@ class LeftSide:
 
     def argument(self, term: str, name: str = "x") -> Expr | None:
         return self.arguments.get(term, {}).get(name)
+
+    @property
+    def by_row(self) -> dict[str, Expr]:
+        """The arguments that are a number for each row, under the names of their data."""
+        named = {name: expr for name, key in _BY_ROW.items() if (expr := self.argument(*key))}
+        return named | {
+            name: expr for term in _OF_ANY_LENGTH for name, expr in self.arguments.get(term, {}).items()
+        }
 
     @property
     def reads(self) -> Reads:

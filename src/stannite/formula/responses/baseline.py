@@ -13,10 +13,11 @@ from stannite.formula.outputs import Output, array
 from stannite.formula.responses import reading
 from stannite.formula.responses.links import Value
 from stannite.formula.responses.pieces import Piece
-from stannite.formula.responses.row_data import RowData
+from stannite.formula.responses.row_data import CENSORING, RowData
 from stannite.formula.rows import Rows
 from stannite.formula.slots import Address, Slot, slot
 from stannite.formula.stan_parameters import Parameters
+from stannite.formula.syntax import show
 
 _MARGIN: Final = 1 / 50
 _FOREVER: Final = 1e100
@@ -56,6 +57,8 @@ class Baseline(Piece):
         from scipy.interpolate import BSpline
 
         times = self.outcome.read(rows) if column == "Y" else self.row_data.read(column, rows)
+        if column == "Y" and rows.is_new:
+            self._require_cover(times, rows)
         knots, order = self._knots, self._degree + 1
         splines = BSpline(knots, np.diag(order / (knots[order:] - knots[:-order])), self._degree)
         inside = times.clip(knots[0], knots[-1])
@@ -63,6 +66,14 @@ class Baseline(Piece):
             return splines(inside) * (times >= knots[0])[:, None]
         beyond = (times - knots[-1]).clip(0, _FOREVER)
         return splines.antiderivative()(inside) + beyond[:, None] * splines(knots[-1])
+
+    def _require_cover(self, times: NDArray[Any], rows: Rows) -> None:
+        """The data tell nothing of the hazard elsewhere, but that all outlive the first knot."""
+        first, last, expr = self._knots[0], self._knots[-1], self.outcome.expr
+        codes = self.row_data.read("cens", rows) if "cens" in self.row_data else CENSORING["none"]
+        is_early = (times < first) & np.isin(codes, [CENSORING["none"], CENSORING["left"]])
+        fault = f"`{show(expr)}` lies outside the knots of the baseline hazard, {first:g} to {last:g},"
+        reading.refuse(is_early | (times > last), rows, expr, fault)
 
     def data(self) -> Iterator[Datum]:
         name, count = self.scope.name, self.scope.rows

@@ -30,20 +30,20 @@ class RowData(Piece):
         self.outcome, left = outcome, outcome.left
         self._is_discrete = outcome.family.support.integer
         like_response = WHOLE if self._is_discrete else REAL
-        offered: list[tuple[str, Expr | None, Support, _Reader | None]] = [
-            ("weights", left.argument("weights"), NON_NEGATIVE, self._weights),
-            ("trials", left.argument("trials"), COUNT, None),
-            ("se", left.argument("se"), NON_NEGATIVE if ("se", "sigma") in left.flags else POSITIVE, None),
-            ("denom", left.argument("rate", "denom"), POSITIVE, None),
-            ("dec", left.argument("dec"), BINARY, self._decisions),
-            ("cens", left.argument("cens"), _CENSORING_CODE, self._censoring),
-            ("rcens", left.argument("cens", "y2"), like_response, self._interval_ends),
-            ("lb", left.argument("trunc", "lb"), like_response, partial(self._bounds, np.ceil)),
-            ("ub", left.argument("trunc", "ub"), like_response, partial(self._bounds, np.floor)),
-            *((name, expr, WHOLE, None) for name, expr in left.arguments.get("vint", {}).items()),
-            *((name, expr, REAL, None) for name, expr in left.arguments.get("vreal", {}).items()),
-        ]
-        self._columns = {name: (expr, support, reader) for name, expr, support, reader in offered if expr}
+        forms: dict[str, tuple[Support, _Reader | None]] = {
+            "weights": (NON_NEGATIVE, self._weights),
+            "trials": (COUNT, None),
+            "se": (NON_NEGATIVE if ("se", "sigma") in left.flags else POSITIVE, None),
+            "denom": (POSITIVE, None),
+            "dec": (BINARY, self._decisions),
+            "cens": (_CENSORING_CODE, self._censoring),
+            "rcens": (like_response, self._interval_ends),
+            "lb": (like_response, partial(self._bounds, np.ceil)),
+            "ub": (like_response, partial(self._bounds, np.floor)),
+            **dict.fromkeys(left.arguments.get("vint", ()), (WHOLE, None)),
+            **dict.fromkeys(left.arguments.get("vreal", ()), (REAL, None)),
+        }
+        self._columns = {name: (expr, *forms[name]) for name, expr in left.by_row.items()}
         rows = self.context.rows
         self.check_response(rows)
         if index := left.argument("index"):

@@ -158,7 +158,22 @@ class TrueValues(Component):
             if place == at or (self._is_correlated and rows.has(one.value) and rows.has(one.error))
         )
         values = draws.once((self, places), lambda: self._given_measurements(places, rows, draws))
-        return values[..., places.index(at)]
+        drawn = values[..., places.index(at)]
+        if kept is not None and self._grouping:
+            fitted = self._fitted_places(self.measured[at], rows)
+            drawn[:, fitted >= 0] = kept[:, fitted[fitted >= 0]]
+        return drawn
+
+    def _fitted_places(self, measured: Measured, rows: Rows) -> NDArray[np.intp]:
+        """For each level, its place among the fitted ones if it has their measurement too, or else -1."""
+
+        def units(some: Rows) -> Iterator[tuple[str, float]]:
+            return zip(
+                group_factor(self._grouping, some).levels, self._by_unit(measured.value, some), strict=True
+            )
+
+        place_of = {unit: place for place, unit in enumerate(units(self._context.rows))}
+        return np.array([place_of.get(unit, -1) for unit in units(rows)], dtype=np.intp)
 
     def _given_measurements(self, places: Sequence[int], rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
         """`(draws, units, places)`: a draw from the population, corrected by the measurements (Matheron's rule)."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
+from stannite.errors import DataError
 from stannite.formula.components import Code, Context, Datum, Drawn, Purpose, Summand
 from stannite.formula.design import MAX_COLUMNS
 from stannite.formula.rows import Rows
@@ -17,6 +18,7 @@ from stannite.formula.special.gp.kernels import spectrum_function
 from stannite.formula.special.gp.process import ProcessTerm
 from stannite.formula.stan_parameters import Parameters
 from stannite.formula.syntax import show
+from stannite.notices import warn
 
 _DEFAULT_MARGIN: Final = 1.25
 
@@ -58,13 +60,39 @@ class ApproximateProcess(ProcessTerm):
     def _processes(self, at: int, rows: Rows) -> NDArray[Any]:
         return self.layers(rows)[at].processes + 1
 
-    def _sines(self, at: int, rows: Rows) -> Floats:
-        processes, weights = self.layers(rows)[at]
+    def _in_boxes(self, processes: NDArray[np.intp], rows: Rows) -> tuple[Floats, Floats]:
+        """Each row's point from the center of its process's box, and the half widths of that."""
         units, centers = (
             np.array([own[key] for own in self.learned])[processes] for key in ("unit", "center")
         )
         points = numeric_points(self.arguments.variables, rows) / units[:, None] - centers
-        half_widths = self._half_widths[processes]
+        return points, self._half_widths[processes]
+
+    def is_outside(self, rows: Rows) -> NDArray[np.bool_]:
+        """For each row and variable. Beyond their box the sines mirror the curve within it."""
+        outside = np.zeros((rows.count, self.dimension), dtype=bool)
+        for processes, weights in self.layers(rows):
+            points, half_widths = self._in_boxes(processes, rows)
+            outside |= (np.abs(points) > half_widths) & (weights != 0)[:, None]
+        return outside
+
+    def _check_boxes(self, rows: Rows) -> None:
+        for variable, outside in zip(self.arguments.variables, self.is_outside(rows).T, strict=True):
+            if not outside.any():
+                continue
+            where, term = rows.evaluator.table.describe_rows(outside), show(self.arguments.call)
+            message = (
+                f"`{show(variable)}` lies outside the box on which `{term}` is approximated, in {where}."
+            )
+            hint = "Fit with a larger `c`, and `k` in proportion, or without `k` for the exact process."
+            if rows.is_new:
+                raise DataError(message, variable.span, hint)
+            warn(f"{message} {hint}")
+
+    def _sines(self, at: int, rows: Rows) -> Floats:
+        rows.once(self, lambda: self._check_boxes(rows))
+        processes, weights = self.layers(rows)[at]
+        points, half_widths = self._in_boxes(processes, rows)
         angles = np.pi * (points + half_widths) / (2 * half_widths)
         matrix = np.empty((rows.count, len(self._orders)), order="F")
         matrix[:] = (weights / np.sqrt(half_widths.prod(axis=1)))[:, None]
