@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 
 import numpy as np
@@ -64,6 +64,7 @@ class FormulaFit(Fit):
         super().__init__(**contents)
         self._model, self._stan_dims, self._settings, self._tables = model, stan_dims, settings, tables
         self._digests: Mapping[str, str] = {}  # of the parts of its call that it does not hold
+        self._later_models: Sequence[FormulaModel] = ()  # of the pooled tables after the first
         self._draw_count = math.prod(self._shape)
         if tables > 1:
             # Chains on different data rightly disagree, so the notes hold the warnings of each part instead.
@@ -166,6 +167,7 @@ class FormulaFit(Fit):
                 "settings": settings,
                 "tables": self._tables,
                 "digests": self._digests,
+                "later_models": packed([one.to_saved() for one in self._later_models], arrays),
             },
             arrays,
         )
@@ -246,6 +248,8 @@ def restore(contents: Contents, attachment: Attachment) -> FormulaFit:
         model, saved["stan_dims"], unpacked(saved["settings"], arrays), contents, saved["tables"]
     )
     fit._digests = saved.get("digests", {})
+    later = unpacked(saved.get("later_models", ()), arrays)
+    fit._later_models = [FormulaModel.from_saved(*one) for one in later]
     return fit
 
 

@@ -19,6 +19,7 @@ from stannite.regression.runs import Run
 from stannite.results.contents import Contents
 from stannite.results.files import FilePath, replacing
 from stannite.results.fit import contents_of
+from stannite.sampling.archives import are_same
 
 # These serve one call, and are not among the settings that a refit takes over.
 _MEANS: Final = {"checkpoint": None, "time_limit": None, "stream": False, "executor": None}
@@ -188,6 +189,11 @@ def _pooled(fits: Sequence[FormulaFit], seed: int | None) -> FormulaFit:
             raise DataError(
                 f"Tables 1 and {number} differ in the order of their levels, or in their number of draws."
             )
+        if variable := _coded_differently(first._model, fit._model):
+            raise DataError(
+                f"Tables 1 and {number} give `{variable}` different levels, so its coefficients differ in meaning.",
+                hint="Declare its levels with `factors=` and `drop_unused_levels=False`, or use `combine=False`.",
+            )
 
     def joined(key: str) -> dict[str, Any]:
         groups: list[Any] = [part[key] for part in parts]  # type: ignore[literal-required]
@@ -214,4 +220,18 @@ def _pooled(fits: Sequence[FormulaFit], seed: int | None) -> FormulaFit:
             },
         ),
     )
-    return formula_fit(first._model, first._stan_dims, first._settings, contents, len(fits))
+    pooled = formula_fit(first._model, first._stan_dims, first._settings, contents, len(fits))
+    pooled._later_models = [fit._model for fit in fits[1:]]
+    return pooled
+
+
+def _coded_differently(first: FormulaModel, other: FormulaModel) -> str | None:
+    """Names can agree where levels do not, as when only the reference level differs."""
+    ours, theirs = (model.lessons("ranges")["ranges"] for model in (first, other))
+    for subset, ranges in ours.items():
+        for key, known in ranges.items():
+            role, _, variable = key.partition(": ")
+            # The ends of a baseline hazard follow each table, as a scale does.
+            if role != "times" and not are_same(known, theirs[subset].get(key, known)):
+                return str(variable)
+    return None

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends import devices
 from stannite.errors import DataError, DeviceError
-from stannite.formula import Prediction, PredictionKind, ResponseInfo
+from stannite.formula import FormulaModel, Prediction, PredictionKind, ResponseInfo
 from stannite.formula.noise import fingerprint
 from stannite.formula.requests import Request
+from stannite.formula.table import own_index
 from stannite.notices import warn
-from stannite.regression.blocks import Blocks, ProgramBlocks
+from stannite.regression.blocks import Blocks, PooledBlocks, ProgramBlocks
 from stannite.regression.options import listed, one_of, refuse_others, seed_of, whole_number
+from stannite.regression.pooling import draws_by_table
 
 if TYPE_CHECKING:
     from stannite.regression.fit import FormulaFit
@@ -58,13 +60,23 @@ def predicting(
         options,
         [*_OF_THE_RUN, *sorted(_OF_THE_PROGRAM - ({"transform"} if kind != "linpred" else set()))],
     )
-    if newdata is None and fit._tables > 1:
-        warn(f"`{call}` uses the rows of the first of the {fit._tables} tables. `newdata` chooses others.")
     chosen = {name: value for name, value in options.items() if name in _OF_THE_PROGRAM}
-    prediction = fit._model.prediction(newdata, kind, smooth=smooth, held=held or {}, **chosen)
     seed, draws = _seed_for_noise(fit, options.get("seed")), _chosen_draws(fit, options)
     device, labels = device_for(fit, options.get("device")), _row_labels(fit, newdata)
-    blocks = _blocks(fit, prediction, labels, draws, device, seed)
+
+    def blocks_of(model: FormulaModel, rows: object, draws: NDArray[np.intp] | None) -> ProgramBlocks:
+        prediction = model.prediction(rows, kind, smooth=smooth, held=held or {}, **chosen)
+        return _blocks(fit, prediction, labels, draws, device, seed)
+
+    if fit._tables > 1:
+        blocks: Blocks = PooledBlocks(
+            [
+                (one.places, blocks_of(one.model, one.rows, one.draws))
+                for one in draws_by_table(fit, call, newdata, draws)
+            ]
+        )
+    else:
+        blocks = blocks_of(fit._model, newdata, draws)
     yield blocks
     # A likelihood is rightly zero for some rows, and missing for others.
     if blocks.failure or (kind != "log_lik" and blocks.is_spoilt.any()):
@@ -98,10 +110,10 @@ def _row_labels(fit: "FormulaFit", newdata: object) -> ArrayLike:
     """As numbers, which tell rows with equal values apart. There are none for rows that are merely counted."""
     import pandas as pd
 
-    table = fit._model.table if newdata is None else newdata
-    if not isinstance(table, pd.DataFrame) or table.index.equals(pd.RangeIndex(len(table))):
+    index = fit._model.spec.training.index if newdata is None else own_index(newdata)
+    if index is None or index.equals(pd.RangeIndex(len(index))):
         return ()
-    return pd.util.hash_pandas_object(table.index).to_numpy()
+    return pd.util.hash_pandas_object(index).to_numpy()
 
 
 def _rows_in_words(chosen: NDArray[np.bool_]) -> str:
