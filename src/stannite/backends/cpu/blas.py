@@ -55,7 +55,8 @@ class _Calls:
         self.builder.append(FunctionCall(PREFIX + name, (), tuple(addresses), external=True))
 
     def integer(self, value: Operand) -> Buffer:
-        self.builder.append(Alloc(cell := Buffer("argument", INT, narrow=True)))
+        """SciPy's integers have 32 or 64 bits, by its build. On a little-endian processor, this serves as both."""
+        self.builder.append(Alloc(cell := Buffer("argument", INT)))
         Array(self.builder, cell)[()] = maximum(value, 0)
         return cell
 
