@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from stannite.backends.opencl import driver
+from stannite.backends.opencl.buffers import clear
 from stannite.backends.opencl.dense import DenseKernels, Matrix
 from stannite.blas.on_host import COLUMN_MAJOR, LOWER, TRANSPOSE
 from stannite.blas.providers import Array, LoadedProduct, stored
@@ -78,7 +79,7 @@ class _OnDevice:
 
     def _zeros(self, rows: int, columns: int) -> Matrix:
         matrix = self._allocate(rows, columns)
-        cl.enqueue_fill_buffer(self.queue, matrix.buffer, np.zeros(1, self.real), 0, matrix.buffer.size)
+        clear(self.queue, matrix.buffer)
         return matrix
 
     def _upload(self, operand: Array) -> Matrix:

@@ -1,5 +1,6 @@
 """Measures a device for the cost model, in a few tenths of a second."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -23,6 +24,7 @@ _ITEMS_FOR_A_UNIT: Final = 2048
 _LONG_ENOUGH: Final = 3e-4  # seconds, so that a launch fits in one turn on a shared device
 _MOST_ROUNDS: Final = 1 << 16
 _TRIES: Final = 4
+_LEAST_ACCOUNTED: Final = 0.2
 _LAUNCHES: Final = 100
 _MOST_COPIED: Final = 1 << 27
 _TRANSFERRED: Final = 1 << 22
@@ -34,6 +36,17 @@ def device_speeds(device_id: str) -> DeviceSpeeds:
         return DeviceSpeeds(
             *remembered([device.name, device.handle.driver_version], lambda: _measure(device))
         )
+
+
+def _seconds_of_a_launch(profiles: Sequence[Any], waited: float) -> float:
+    """By the device's clock, which leaves out the wait for other processes that use it.
+
+    That is, if it accounts for the time that the host `waited` for such launches. On Apple silicon it shows a
+    fortieth of that, or nothing.
+    """
+    shortest = min(each.end - each.start for each in profiles) / 1e9
+    whole = (profiles[-1].end - profiles[0].queued) / 1e9
+    return float(shortest if shortest > 0 and whole > _LEAST_ACCOUNTED * waited else waited / len(profiles))
 
 
 def _measure(device: driver.Found) -> DeviceSpeeds:
@@ -49,11 +62,15 @@ def _measure(device: driver.Found) -> DeviceSpeeds:
     items = min(handle.max_compute_units * _ITEMS_FOR_A_UNIT, size // 4)
 
     def seconds(kernel: Any, rounds: int, items: int) -> float:
-        """By the device's clock, which leaves out the wait for other processes that use it."""
         kernel.set_args(first, np.int32(rounds))
-        events = [cl.enqueue_nd_range_kernel(timed, kernel, (items,), None) for _ in range(_TRIES)]
-        timed.finish()
-        return float(min(each.profile.end - each.profile.start for each in events)) / 1e9
+
+        def run() -> list[Any]:
+            events = [cl.enqueue_nd_range_kernel(timed, kernel, (items,), None) for _ in range(_TRIES)]
+            timed.finish()
+            return [each.profile for each in events]
+
+        waited = quickest(run, tries=1)
+        return _seconds_of_a_launch(run(), waited)
 
     def launch(kernel: Any) -> float:
         """As the sampler does it, from native code."""

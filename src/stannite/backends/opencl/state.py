@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends.opencl import driver
 from stannite.backends.opencl.arenas import COMMON, lay_out
+from stannite.backends.opencl.buffers import LARGEST_SPAN, clear
 from stannite.backends.opencl.reals import Real
 
 if TYPE_CHECKING:
@@ -32,12 +33,14 @@ class DeviceState:
             label = "the state" if place.arena == COMMON else name
             model.require_buffer(label, self.strides[place.arena] * chains)
         self.queue = cl.CommandQueue(model.context)
+        # Apple's driver is known to crash on them.
+        self._copies_rectangles = model.device.handle.platform.name != "Apple"
         self.arenas = [self._zeros(stride * chains) for stride in self.strides]
         self.writing: list[Any] = []  # dropping a transfer's event would wait for it
 
     def _zeros(self, size: int) -> Any:
         buffer = cl.Buffer(self.model.context, cl.mem_flags.READ_WRITE, size)
-        cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1), 0, size)
+        clear(self.queue, buffer)
         return buffer
 
     def _running(self) -> Any:
@@ -49,22 +52,28 @@ class DeviceState:
             return
         place, width = self.places[name], rows[0].nbytes
         arena, stride = self.arenas[place.arena], self.strides[place.arena]
-        where: dict[str, Any] = {"dst_offset" if to_device else "src_offset": chain * stride + place.offset}
-        if len(rows) > 1:
-            where = {
-                "buffer_origin": (place.offset, chain),
-                "host_origin": (0, 0),
-                "region": (width, len(rows)),
-                "buffer_pitches": (stride,),
-                "host_pitches": (width,),
-            }
+        offset = "dst_offset" if to_device else "src_offset"
+        copies: list[tuple[NDArray[Any], dict[str, Any]]]
+        if len(rows) > 1 and self._copies_rectangles and stride <= LARGEST_SPAN:
+            origins = {"buffer_origin": (place.offset, chain), "host_origin": (0, 0)}
+            pitches = {"buffer_pitches": (stride,), "host_pitches": (width,)}
+            copies = [(rows, {"region": (width, len(rows)), **origins, **pitches})]
+        else:
+            copies = [(row, {offset: at * stride + place.offset}) for at, row in enumerate(rows, chain)]
         with self._running():
             if to_device:
-                self.writing.append(cl.enqueue_copy(self.queue, arena, rows, is_blocking=False, **where))
+                self.writing += [
+                    cl.enqueue_copy(self.queue, arena, part, is_blocking=False, **where)
+                    for part, where in copies
+                ]
                 return
-            event = cl.enqueue_copy(self.queue, rows, arena, **where)
+            events = [
+                cl.enqueue_copy(self.queue, part, arena, is_blocking=number == len(copies), **where)
+                for number, (part, where) in enumerate(copies, 1)
+            ]
             # A blocking read need only report failures in its wait list, so it may return with nothing read.
-            driver.require_success(self.model.device, "running the kernels", event.command_execution_status)
+            status = min(each.command_execution_status for each in events)
+            driver.require_success(self.model.device, "running the kernels", status)
             self.writing.clear()
 
     def _packed(self, name: str, values: ArrayLike) -> NDArray[Any]:
