@@ -133,7 +133,7 @@ def test_the_report_of_a_gpu_that_fails_in_one_precision(opencl_device, monkeypa
     [
         ("Windows", "11", ["nvidia.com", "amd.com", "intel.com"]),
         ("Darwin", "23.0", ["part of macOS", "ocl_icd_wrapper_apple"]),
-        ("Linux", "6.8.0", ["nvidia.icd", "amdgpu-install", "intel-opencl-icd", "ocl-icd-system"]),
+        ("Linux", "6.8.0", ["libnvidia-opencl", "amdgpu-install", "intel-opencl-icd", "ocl-icd-system"]),
         ("Linux", "5.15-microsoft-standard-WSL2", ["NVIDIA: Run stannite in Windows", "inside WSL"]),
     ],
 )

@@ -101,7 +101,8 @@ def driver_error(status):
 
 
 def offer(monkeypatch, *handles):
-    monkeypatch.setattr(driver.cl, "get_platforms", lambda: [SimpleNamespace(get_devices=lambda: handles)])
+    platform = SimpleNamespace(name="Some Platform", get_devices=lambda: handles)
+    monkeypatch.setattr(driver.cl, "get_platforms", lambda: [platform])
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ def test_a_build_survives_a_failure_of_pyopencls_cache(monkeypatch, opencl_devic
     (tmp_path / "file").touch()
     context = cl.Context([driver.find(opencl_device).handle])
     context.cache_dir = str(tmp_path / "file" / "folder")
-    assert driver.build(context, "kernel void nothing(int n) {}").kernel_names == "nothing"
+    assert driver.build_here(context, "kernel void nothing(int n) {}").kernel_names == "nothing"
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_a_build_survives_a_failure_of_pyopencls_cache(monkeypatch, opencl_devic
 def test_only_the_driver_that_aborts_builds_without_optimizing(monkeypatch, version, optimized):
     monkeypatch.setattr(cl, "Program", lambda *_: SimpleNamespace(build=lambda options: options))
     context = SimpleNamespace(devices=[SimpleNamespace(platform=SimpleNamespace(version=version))])
-    assert ("-cl-opt-disable" not in driver.build(context, "")) == optimized
+    assert ("-cl-opt-disable" not in driver.build_here(context, "")) == optimized
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does a variable hide the drivers")

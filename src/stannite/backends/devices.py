@@ -14,6 +14,8 @@ from stannite.notices import warn
 
 CPU: Final = "cpu"
 AUTO: Final = "auto"
+# Some builds of it need an OpenCL loader from the system, which comes only with a graphics driver.
+NO_PYOPENCL: Final = "No OpenCL device can be used, since pyopencl failed to load: {}."
 
 
 class Precision(StrEnum):
@@ -74,8 +76,10 @@ def _cpu() -> Device:
 
 
 def _discover() -> tuple[list[Device], str]:
-    from stannite.backends.opencl.driver import discover
-
+    try:
+        from stannite.backends.opencl.driver import discover
+    except ImportError as error:
+        return [], NO_PYOPENCL.format(error)
     found, trouble = discover()
     return [Device(*each.description) for each in found], trouble
 

@@ -10,7 +10,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stannite.blas import on_device, on_host
+from stannite.backends.devices import NO_PYOPENCL
+from stannite.blas import on_host
 from stannite.blas.providers import Array, Provider
 from stannite.errors import DataError, DeviceError
 
@@ -20,10 +21,7 @@ _ON_HOST: Final[dict[str, Callable[[Any], Provider]]] = {
     "cblas": on_host.CBlas,
     "naive": on_host.Naive,
 }
-_ON_DEVICE: Final[dict[str, Callable[[Any, str | None], Provider]]] = {
-    "opencl": on_device.Kernels,
-    "clblast": on_device.CLBlast,
-}
+_ON_DEVICE: Final = ("opencl", "clblast")
 TYPES: Final = (*_ON_HOST, *_ON_DEVICE)
 _ALIASES: Final = {"base": "numpy", "r": "fortran", "c": "cblas", "clblas": "clblast"}
 PRECISIONS: Final[dict[str, Any]] = {"double": np.dtype(np.float64), "single": np.dtype(np.float32)}
@@ -43,13 +41,21 @@ def lib(type: str = "numpy", processor: str | None = None, precision: str = "dou
     if place not in (None, "cpu", "gpu") and not str(place).startswith("opencl:"):
         raise DeviceError(f'`processor` must be "cpu", "gpu" or "opencl:PLATFORM:DEVICE", not {processor!r}.')
     if name in _ON_DEVICE:
-        return Library(name, width, _ON_DEVICE[name](PRECISIONS[width], place))
+        return Library(name, width, _on_device(name, PRECISIONS[width], place))
     if place not in (None, "cpu"):
         raise DeviceError(
             f"The BLAS type {name} runs only on the CPU, not on {processor!r}.",
             hint='Use processor="cpu", or the type opencl or clblast.',
         )
     return Library(name, width, _ON_HOST[name](PRECISIONS[width]))
+
+
+def _on_device(name: str, real: Any, processor: str | None) -> Provider:
+    try:
+        from stannite.blas import on_device
+    except ImportError as error:
+        raise DeviceError(NO_PYOPENCL.format(error), hint="Use a type that runs on the host.") from error
+    return (on_device.Kernels if name == "opencl" else on_device.CLBlast)(real, processor)
 
 
 def available() -> list[str]:

@@ -68,7 +68,23 @@ class Seating:
         return self._placer.for_quantities(survey, lambda: self.current.choice.device)
 
     def load_quantities(self) -> Loaded:
-        return self._binding.load(Job.CONSTRAIN, self.for_quantities.backend, self.for_quantities.on_host)
+        choice = self.for_quantities
+        try:
+            return self._load(Job.CONSTRAIN, choice)
+        except DeviceError as error:
+            if not self._may_leave(choice):
+                raise
+            self._note(f"{error.message} The generated quantities are computed on the CPU instead.")
+            self.for_quantities = self._placer.cpu
+            return self.load_quantities()
+
+    def moves_on(self, error: DeviceError) -> bool:
+        """For a failure to set an algorithm up on the current choice. If so, `current` becomes the next."""
+        if not self._may_leave(self.current.choice):
+            return False
+        self._trouble = error
+        del self.current
+        return True
 
     def keeps(self, draws: Floats, *, settled: bool = True) -> bool:
         """Whether the current choice is accurate at these draws. If not, `current` becomes the next."""
@@ -80,11 +96,18 @@ class Seating:
         del self.current
         return False
 
-    def _take(self, choice: Choice) -> Seat:
-        loaded = self._binding.load(self._job, choice.backend, choice.on_host)
-        loaded.require_room(self._placer.usage.chains, _SAMPLER_BYTES_FOR_A_PARAMETER * self._binding.dim)
-        if choice.device.id != CPU and not self._placer.named:
+    def _may_leave(self, choice: Choice) -> bool:
+        return choice.device.id != CPU and not self._placer.named
+
+    def _load(self, job: Job, choice: Choice) -> Loaded:
+        loaded = self._binding.load(job, choice.backend, choice.on_host)
+        if self._may_leave(choice):
             _try_launches(loaded)
+        return loaded
+
+    def _take(self, choice: Choice) -> Seat:
+        loaded = self._load(self._job, choice)
+        loaded.require_room(self._placer.usage.chains, _SAMPLER_BYTES_FOR_A_PARAMETER * self._binding.dim)
         return Seat(choice, Evaluator(loaded, on_cpu=choice.device.id == CPU))
 
     @cached_property

@@ -14,7 +14,15 @@ from stannite.version import VERSION
 Report = dict[str, Any]  # what JSON can hold. A part that went wrong has a "failure".
 
 _PACKAGES: Final = ("llvmlite", "pyopencl", "numpy", "scipy")
-_SETTINGS: Final = ("STANNITE_", "OCL_ICD_", "POCL_", "PYOPENCL_", "RUSTICL_", "CUDA_VISIBLE_DEVICES")
+_SETTINGS: Final = (
+    "STANNITE_",
+    "OCL_ICD_",
+    "OPENCL_",
+    "POCL_",
+    "PYOPENCL_",
+    "RUSTICL_",
+    "CUDA_VISIBLE_DEVICES",
+)
 
 
 def examine(seconds: float, announce: Callable[[str], None]) -> Report:

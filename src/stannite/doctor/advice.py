@@ -19,8 +19,8 @@ _INSTALL: Final = {
     },
     "Linux": {
         "NVIDIA": "Install NVIDIA's own driver (Ubuntu: `sudo ubuntu-drivers install`; Debian: `nvidia-driver` and "
-        "`nvidia-opencl-icd`) and restart. If `nvidia-smi` works already, as in a container, write the line "
-        "`libnvidia-opencl.so.1` to /etc/OpenCL/vendors/nvidia.icd.",
+        "`nvidia-opencl-icd`) and restart. A container needs the `compute` driver capability, which brings "
+        "libnvidia-opencl.so.1. If OCL_ICD_VENDORS or OCL_ICD_FILENAMES is set, unset it or list that library there.",
         "AMD": f"Install ROCm's OpenCL (`sudo amdgpu-install --usecase=opencl`), {_GROUPS} For a card that ROCm "
         "does not support, install `mesa-opencl-icd` and set RUSTICL_ENABLE=radeonsi.",
         "Intel": f"Install `intel-opencl-icd` (Fedora and Arch: `intel-compute-runtime`), {_GROUPS}",

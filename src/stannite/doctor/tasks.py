@@ -31,13 +31,13 @@ def cpu() -> Findings:
 def platforms() -> Findings:
     import pyopencl as cl
 
-    from stannite.backends.opencl import driver
+    from stannite.backends.opencl import driver, platforms
 
     found, trouble = driver.discover()
     if trouble:
         yield {"failure": trouble}
     try:
-        handles = cl.get_platforms()
+        handles = platforms.platforms()
     except cl.Error:  # there is none, or `trouble` has said why
         handles = []
     yield {

@@ -59,7 +59,6 @@ class _PlannedPlacer(Placer):
     def __init__(self, request: str, precision: str, chains: int, plan: Plan | None) -> None:
         super().__init__(request, precision, chains)
         self._plan = plan
-        self.quantities = self.cpu
         self.offloads: dict[str, str] = {}
         self.blas_threads = 0
 
@@ -74,10 +73,8 @@ class _PlannedPlacer(Placer):
 
     def for_quantities(self, survey: Callable[[], Surveyed], fitting: Callable[[], devices.Device]) -> Choice:
         if plan := self._plan:
-            self.quantities = Choice(_device(plan.quantities_device), on_host=tuple(plan.quantities_on_host))
-        else:
-            self.quantities = super().for_quantities(survey, fitting)
-        return self.quantities
+            return Choice(_device(plan.quantities_device), on_host=tuple(plan.quantities_on_host))
+        return super().for_quantities(survey, fitting)
 
     def for_once(self, request: Request) -> devices.Device | None:
         if plan := self._plan:
@@ -158,8 +155,8 @@ def plan_of(target: BoundModel) -> Plan:
         device_name=choice.device.name,
         precision=choice.precision.value,
         on_host=choice.on_host,
-        quantities_device=placer.quantities.device.id,
-        quantities_on_host=placer.quantities.on_host,
+        quantities_device=target.seating.for_quantities.device.id,
+        quantities_on_host=target.seating.for_quantities.on_host,
         offloads=dict(placer.offloads),
         blas_threads=placer.blas_threads,
         version=VERSION,

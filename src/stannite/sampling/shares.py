@@ -11,7 +11,7 @@ import numpy as np
 from stannite.arrays import Floats
 from stannite.backends.devices import usable_cores
 from stannite.bound.model import BoundModel
-from stannite.errors import DataError
+from stannite.errors import DataError, DeviceError
 from stannite.inference.initialization import initial_points
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Due, Pacer
@@ -63,7 +63,13 @@ class Share:
         if call.fixed:
             self._hold(outbox, points[list(members)], earlier)
         clock = self._spent("initialization", clock)
-        run = None if call.fixed else Run(density, call.settings, members, outbox)
+        try:
+            run = None if call.fixed else Run(density, call.settings, members, outbox)
+        except DeviceError as error:  # the sampler's own kernels are built only now
+            if not target.seating.moves_on(error):
+                raise
+            self._begin(earlier)
+            return
         self._pacer = Pacer(run, outbox, self._at_once)
         for chain, member in enumerate(members):
             if member in earlier:

@@ -14,6 +14,8 @@ from typing import Any, Final, NamedTuple
 
 import pyopencl as cl
 
+from stannite.backends.opencl.guard import guarded
+from stannite.backends.opencl.platforms import platforms
 from stannite.errors import DeviceError, DeviceMemoryError
 
 _FORKED: Final = (
@@ -78,7 +80,7 @@ class Found(NamedTuple):
 def _builds_doubles(handle: Any) -> bool:
     """Oclgrind lists the extension even when its compiler is told to do without it."""
     source = "#ifdef cl_khr_fp64\nkernel void with_doubles() {}\n#endif\nkernel void always() {}"
-    return "with_doubles" in build(cl.Context([handle]), source).kernel_names
+    return "with_doubles" in build_here(cl.Context([handle]), source).kernel_names
 
 
 @contextmanager
@@ -97,8 +99,16 @@ def _sheltered() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-@_sheltered()
 def build(context: Any, source: str) -> Any:
+    handle = context.devices[0]
+    device_id = next(each.id for each in discover()[0] if each.handle == handle)
+    with guarded(device_id, handle, source):
+        return build_here(context, source)
+
+
+@_sheltered()
+def build_here(context: Any, source: str) -> Any:
+    """With no guard against a driver that crashes."""
     options = ["-w", *["-cl-opt-disable"] * bool(_FRAGILE.search(context.devices[0].platform.version))]
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         try:
@@ -120,10 +130,9 @@ def discover() -> tuple[list[Found], str]:
         return [], _FORKED
     found: list[Found] = []
     troubles = []
-    absent = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
 
     @contextmanager
-    def attempt() -> Iterator[None]:
+    def attempt(*absent: int) -> Iterator[None]:
         try:
             yield
         except cl.Error as error:
@@ -136,9 +145,10 @@ def discover() -> tuple[list[Found], str]:
         elif device.description:  # asked for here, where a failure costs only this device
             found.append(device)
 
-    with attempt():
-        for number, platform in enumerate(cl.get_platforms()):
-            with attempt():
+    with attempt(cl.status_code.PLATFORM_NOT_FOUND_KHR):
+        for number, platform in enumerate(platforms()):
+            # The second is how macOS in a virtual machine says that it has none.
+            with attempt(cl.status_code.DEVICE_NOT_FOUND, cl.status_code.INVALID_VALUE):
                 for at, handle in enumerate(platform.get_devices()):
                     with attempt():
                         admit(Found(f"opencl:{number}:{at}", handle))

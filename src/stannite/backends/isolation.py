@@ -1,0 +1,52 @@
+"""Runs a module in a process of its own, where a driver may crash or hang."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+_OUTPUT_KEPT: Final = 4000  # characters, from the end
+_SECONDS_TO_DIE: Final = 2.0  # a process inside a stuck driver may never end
+
+
+class Ending(NamedTuple):
+    failure: str | None
+    output: str
+
+
+def run_module(module: str, arguments: Sequence[str | Path], folder: Path, seconds: float) -> Ending:
+    """`folder` is for its output: drivers print what they like, and a pipe would wait for any process of theirs."""
+    output = folder / "output"
+    with output.open("wb") as sink:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-X", "utf8", "-m", module, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            env=os.environ | {"PYTHONPATH": _search_path()},
+        )
+    return Ending(_await(process, seconds), output.read_text("utf-8", "replace")[-_OUTPUT_KEPT:])
+
+
+def _search_path() -> str:
+    """With any folder that the program has added, since stannite or pyopencl may be there."""
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, sys.path)]))
+
+
+def _await(process: subprocess.Popen[bytes], seconds: float) -> str | None:
+    try:
+        status = process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return f"It gave no answer in {seconds:g} s."
+    finally:
+        process.kill()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_TO_DIE)
+    if status < 0:
+        return f"The process crashed ({signal.strsignal(-status)})."
+    # Windows reports a crash as a status such as 0xc0000005.
+    return f"The process crashed (status {status:{'#x' if status > 255 else 'd'}})." if status else None
