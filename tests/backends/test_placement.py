@@ -1,5 +1,6 @@
 """What `device="auto"` chooses, and what `explain` says of it."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from backends.pretending import DATA_CENTER, FEEBLE, pretend
 
 import stannite as st
 from stannite.backends import devices
+from stannite.backends.opencl import machine, runtime
 from stannite.backends.opencl.probe import device_speeds
 from stannite.bound import placing
 
@@ -177,3 +179,23 @@ def test_large_algebra_in_transformed_data_runs_on_the_device(monkeypatch, openc
 def test_a_device_is_measured_once(opencl_device):
     speeds = device_speeds(opencl_device)
     assert min(speeds) > 0 and speeds == device_speeds(opencl_device)
+
+
+@pytest.mark.parametrize(("count", "groups"), [(40, 3), (50_000, 3), (50_000, 4000)])
+def test_the_cost_model_counts_the_launches_that_are_made(monkeypatch, opencl_device, count, groups):
+    monkeypatch.setattr(runtime, "_LARGEST_GROUP_ON_A_CPU", 256)
+    model = st.Model(
+        code="""data { int N, K; vector[N] x; array[N] int y, g; } parameters { real b; vector[K] u; }
+        model { u ~ std_normal(); y ~ bernoulli_logit(b * x + u[g]); }"""
+    )
+    data = rows(count) | {"K": groups, "g": 1 + np.arange(count) % groups}
+    bound = model.bind(data, device=opencl_device)._bound
+    surveyed = bound.binding.survey(bound.job)
+    made, launcher = [], machine.launcher
+    monkeypatch.setattr(machine, "launcher", lambda *given: made.append(len(given[-1])) or launcher(*given))
+    with warnings.catch_warnings(action="ignore", category=st.StanniteWarning):
+        model.sample(
+            data, device=opencl_device, chains=1, metric="diag_e", iter_warmup=0, iter_sampling=1,
+            adapt_engaged=False, step_size=10, progress=False,
+        )  # fmt: skip
+    assert surveyed.launches((), surveyed.arrays) == max(made)

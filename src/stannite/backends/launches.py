@@ -77,8 +77,13 @@ def _power_of_two_above(number: int) -> int:
     return 1 << max(0, number - 1).bit_length()
 
 
-def geometry(kernel: Mapping[str, Any], sizes: Sizes, largest_group: int, local_bytes: int) -> Geometry:
-    """Short levels that follow each other share one work-group. Those of any other level run side by side."""
+def geometry(
+    kernel: Mapping[str, Any], sizes: Sizes, largest_group: int = 256, local_bytes: int = 1 << 15
+) -> Geometry:
+    """Short levels that follow each other share one work-group. Those of any other level run side by side.
+
+    The default limits are those of a usual GPU.
+    """
 
     def scratch(size: int) -> int:
         return 8 * max(1, kernel["sums"] * (size + PADDING))

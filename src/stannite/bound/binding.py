@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,15 @@ from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Deduplicated, Job
 from stannite.compiler.kernels.plan import plan_kernels
 from stannite.compiler.outline import outline
+from stannite.compiler.placement.costs import count_launches
 from stannite.compiler.placement.decision import Surveyed
+from stannite.compiler.placement.survey import launch_plan
 from stannite.compiler.repeats import Repeats, find_repeats
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import Data
+from stannite.inference.nuts.plan import nuts_plan, size_options
+from stannite.inference.state import OPTIONS, Option
+from stannite.inference.warmup.tuning import TUNING
 from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
 
@@ -76,11 +81,10 @@ class Binding:
         return self._repeats[job]
 
     def _find_repeats(self, job: Job) -> list[Repeats]:
-        artifact = cached(
-            [*self._key, job.value, "candidates"],
-            lambda: Artifact({"sets": self._compiler.candidates(job).to_json()}, b""),
+        sets = _cached_json(
+            [*self._key, job.value, "candidates"], lambda: self._compiler.candidates(job).to_json()
         )
-        return find_repeats(artifact.manifest["sets"], self.arrays)
+        return find_repeats(sets, self.arrays)
 
     def _version(self, job: Job) -> tuple[Deduplicated, Arrays]:
         """Which version of a job's code these data call for, and the arrays that it reads."""
@@ -91,11 +95,16 @@ class Binding:
 
     def survey(self, job: Job) -> Surveyed:
         deduplicated, arrays = self._version(job)
-        artifact = cached(
-            [*self._key, job.value, deduplicated, "survey"],
-            lambda: Artifact(self._compiler.survey(job, deduplicated), b""),
-        )
-        return Surveyed(artifact.manifest, arrays, self.dim)
+        key = [*self._key, job.value, deduplicated]
+
+        def launches(on_host: tuple[int, ...], arrays: Arrays) -> int:
+            plan = _cached_json(
+                [*key, on_host], lambda: self._compiler.launch_plan(job, on_host, deduplicated)
+            )
+            return count_launches(plan, arrays) + (_sampler_launches(self.dim) if job.is_gradient else 0)
+
+        survey = _cached_json([*key, "survey"], lambda: self._compiler.survey(job, deduplicated))
+        return Surveyed(survey, arrays, self.dim, launches)
 
     def load(
         self, job: Job, backend: Backend | None = None, on_host: Sequence[int] = (), *, profiled: bool = False
@@ -119,6 +128,17 @@ class Binding:
         )
         with offload.offered_to(self._helper):
             return backend.load(artifact, self.program.sources, arrays)
+
+
+def _cached_json(key: Any, build: Callable[[], Any]) -> Any:
+    return cached(key, lambda: Artifact({"value": build()}, b"")).manifest["value"]
+
+
+def _sampler_launches(dim: int) -> int:
+    """With a diagonal metric, and trees of Stan's default depth."""
+    plan = _cached_json("the sampler's launches", lambda: launch_plan(plan_kernels(nuts_plan(TUNING))))
+    options = size_options(dim) | {Option.MAX_DEPTH: 10}
+    return count_launches(plan, {OPTIONS.name: np.array([options.get(name, 0) for name in Option])})
 
 
 def load_algorithm(backend: Backend, name: str, build_plan: Callable[[], Plan], arrays: Arrays) -> Loaded:

@@ -132,9 +132,8 @@ class Placer:
             handicap = 1 if option[1] is Precision.DOUBLE else _WORTH_SINGLE_PRECISION
             return handicap * placements[option].device_seconds
 
-        for option in sorted(options, key=price):
-            if self.named or placements[option].pays:
-                yield Choice(*option, tuple(surveyed.kept_on_host(placements[option])))
+        for option in sorted((each for each in options if self.named or placements[each].pays), key=price):
+            yield Choice(*option, placements[option].on_host)
         if not self.named:
             yield self.cpu
 
@@ -168,10 +167,9 @@ class Placer:
         seconds = surveyed.cpu_seconds(CpuCosts(USUAL_CPU, together)) / together.chains
         found = [each for each in self._candidates(seconds, _QUICKEST_DRAW) if each.has_double]
         placements = {each: self.place(surveyed, each, Precision.DOUBLE, together.chains) for each in found}
-        best = min(found, key=lambda each: placements[each].device_seconds, default=None)
-        if best is None or not placements[best].pays:
-            return self.cpu
-        return Choice(best, on_host=tuple(surveyed.kept_on_host(placements[best])))
+        paying = (each for each in found if placements[each].pays)
+        best = min(paying, key=lambda each: placements[each].device_seconds, default=None)
+        return Choice(best, on_host=placements[best].on_host) if best else self.cpu
 
     def for_once(self, request: Request) -> Device | None:
         """A device for a dense operation that runs once, if that is quicker with its transfers."""

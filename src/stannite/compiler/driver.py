@@ -9,12 +9,13 @@ from stannite.compiler import pipeline
 from stannite.compiler.kernels.plan import plan_kernels
 from stannite.compiler.lower.programs import lower_constrain, lower_density, lower_unconstrain
 from stannite.compiler.lower.setup import Setup, lower_setup
-from stannite.compiler.placement.survey import survey
+from stannite.compiler.placement.survey import launch_plan, survey
 from stannite.compiler.repeats import Candidates
 from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
 from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan, Program
+from stannite.ir.stmt import Dense, walk
 from stannite.ir.verify import verify
 from stannite.language import deep_recursion, tree
 
@@ -77,12 +78,17 @@ class Compiler:
         *,
         narrow: bool = False,
     ) -> KernelPlan:
-        key = job, tuple(on_host), deduplicated, narrow
-        if key not in self._device_plans:
-            with deep_recursion():
-                plan = plan_for_device(self._optimize(job, deduplicated), on_host, narrow=narrow)
+        with deep_recursion():
+            program = self._optimize(job, deduplicated)
+            narrow &= any(isinstance(stmt, Dense) for stmt in walk(program.body))
+            if (key := (job, tuple(on_host), deduplicated, narrow)) not in self._device_plans:
+                plan = plan_for_device(program, on_host, narrow=narrow)
                 self._device_plans[key] = plan_kernels(_verified(plan))
         return self._device_plans[key]
+
+    def launch_plan(self, job: Job, on_host: Collection[int], deduplicated: Deduplicated) -> dict[str, Any]:
+        with deep_recursion():
+            return launch_plan(self.device_plan(job, on_host, deduplicated))
 
     def _optimize(self, job: Job, deduplicated: Deduplicated) -> Program:
         if not job.is_gradient:

@@ -17,7 +17,7 @@ from stannite.compiler import interface
 from stannite.compiler.distinct import Distinct, distinct_rows
 from stannite.compiler.outline import source_lines
 from stannite.compiler.passes.rows import Rows, find_rows
-from stannite.compiler.placement.counts import encode, evaluate
+from stannite.compiler.placement.counts import Encoder, evaluate
 from stannite.ir.buffer import Load
 from stannite.ir.expr import Expr, known, linear_form
 from stannite.ir.program import Program
@@ -50,6 +50,7 @@ def _key(way: Rows, computed: Collection[str]) -> str | None:
     sizes = [rows, *(size for each in way.columns for size in each.axis.buffer.shape)]
     if not all(_is_encoded_exactly(size, computed) for size in sizes):
         return None
+    encode = Encoder()
     columns = [
         [buffer.name, [*map(encode, buffer.shape)], axis, digits] for (buffer, axis), digits in way.columns
     ]
@@ -57,7 +58,7 @@ def _key(way: Rows, computed: Collection[str]) -> str | None:
 
 
 def _is_encoded_exactly(size: Expr, computed: Collection[str]) -> bool:
-    """`encode` gives a guess for what it cannot follow."""
+    """An `Encoder` gives a guess for what it cannot follow."""
     terms, _ = linear_form(size)
     return len(terms) <= _MOST_TERMS and all(
         isinstance(term, Load)
@@ -116,7 +117,7 @@ def _table(
     arrays: Arrays, name: str, sizes: Sequence[Any], axis: int, digits: Sequence[int | None]
 ) -> NDArray[Any]:
     """A view of the part of an array that is read, with the rows first."""
-    shape = [max(0, evaluate(size, arrays)) for size in sizes]
+    shape = [evaluate(size, arrays) for size in sizes]
     whole = arrays[name][: math.prod(shape)].reshape(shape, order="F")
     read = tuple(slice(None) if digit is None else slice(digit, digit + 1) for digit in digits)
     return np.moveaxis(whole[read], axis, 0)

@@ -121,7 +121,7 @@ def _choices(code: str, data: dict[str, Any], largest_power: int) -> Iterator[di
 
     def choice(rows: int) -> dict[str, str]:
         arrays = {**binding.arrays, DATA_INTEGERS: np.where(sizes == _STAND_IN, rows, sizes)}
-        surveyed = Surveyed({"operations": small.operations, "values": small.values}, arrays, small.dim)
+        surveyed = Surveyed(small.survey, arrays, small.dim, small.launches)
         best = next(placer.for_gradient(lambda: surveyed))
         return {"device": best.device.id, "precision": best.precision}
 

@@ -12,7 +12,7 @@ from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
 from stannite.errors import SamplingError, StanniteError
 from stannite.inference.density import Density
 from stannite.inference.inverse_metric import InverseMetric
-from stannite.inference.nuts.plan import nuts_plan
+from stannite.inference.nuts.plan import nuts_plan, size_options
 from stannite.inference.outbox import Outbox
 from stannite.inference.settings import Settings
 from stannite.inference.snapshots import Snapshot, Standing, Tally
@@ -42,9 +42,6 @@ from stannite.inference.warmup.schedule import WindowColumn
 from stannite.inference.warmup.tuning import TUNING, Tuning
 from stannite.ir.expr import known
 
-_CHUNK_UNIT: Final = 1024
-_MOST_CHUNKS: Final = 128  # one team adds their sums
-_CACHE_LINE_REALS: Final = 8
 _BLOCK_REALS: Final = 2**23  # of all chains together
 _SMALLEST_BLOCK: Final = 4
 # A lost device takes with it the draws since its blocks were last emptied.
@@ -100,7 +97,7 @@ class Run:
         """`members` are the chains' places in the fit. Each must then be started or restored."""
         self.settings, self._density, self._members, self.outbox = settings, density, members, outbox
         self.dim = density.dim
-        self._padded_dim = _round_up(self.dim, _CACHE_LINE_REALS)
+        self._padded_dim = size_options(self.dim)[Option.PADDED_DIM]
         self.adaptation = Adaptation(settings, self.dim, density.data_size, tuning)
         self.block_draws = min(
             max(_BLOCK_REALS // (outbox.width * len(members)), _SMALLEST_BLOCK), settings.kept + 1
@@ -163,12 +160,7 @@ class Run:
 
     def _shared_arrays(self) -> dict[str, NDArray[Any]]:
         settings, schedule = self.settings, self.adaptation.schedule
-        chunk_size = _round_up(_round_up(self.dim, _MOST_CHUNKS) // _MOST_CHUNKS, _CHUNK_UNIT)
-        options = {
-            Option.DIM: self.dim,
-            Option.PADDED_DIM: self._padded_dim,
-            Option.CHUNK_SIZE: chunk_size,
-            Option.CHUNKS: _round_up(self.dim, chunk_size) // chunk_size,
+        options = size_options(self.dim) | {
             Option.MAX_DEPTH: settings.max_treedepth,
             Option.MAX_RANK: self.adaptation.most_rank,
             Option.BLOCK_DRAWS: self.block_draws,
@@ -332,7 +324,3 @@ class Run:
             directions=basis[:, : self.dim],
             stretches=self.engine.read(EIGENSPACE.name, chain, rank),
         )
-
-
-def _round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit

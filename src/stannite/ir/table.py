@@ -8,6 +8,7 @@ from stannite.ir.expr import INT, REAL, Expr, convert, wrap
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Alloc, Block, Stmt, Store
 
+INTEGERS: Final = ".integers"  # ends the name of a table of them
 # Readers are built before the number of entries is known. They only use constant indexes, all in range.
 _UNBOUNDED: Final = wrap(2**31)
 
@@ -16,7 +17,7 @@ class Tables:
     """One shared buffer of reals and one of integers, filled by a `prepare` block."""
 
     def __init__(self, prefix: str) -> None:
-        names = {REAL: f"{prefix}.reals", INT: f"{prefix}.integers"}
+        names = {REAL: f"{prefix}.reals", INT: prefix + INTEGERS}
         self._written = {kind: Buffer(name, kind, (_UNBOUNDED,)) for kind, name in names.items()}
         self._read = {kind: Buffer(name, kind, (_UNBOUNDED,), readonly=True) for kind, name in names.items()}
         self._counts = dict.fromkeys(names, 0)

@@ -9,6 +9,8 @@ from typing import Any, Final, NamedTuple, Self
 
 from numpy.typing import NDArray
 
+from stannite.backends.launches import geometry
+from stannite.backends.sizes import Sizes
 from stannite.backends.speeds import CpuSpeeds, DeviceSpeeds
 from stannite.compiler.placement.counts import evaluate
 from stannite.ir.stmt import Routine
@@ -32,14 +34,9 @@ _DEVICE_STEP: Final = 1.5e-9  # seconds, when a work-item's steps follow each ot
 _DEVICE_BYTES_TO_ADD_TO_A_GROUP: Final = 32
 _DEVICE_BYTES_TO_SAMPLE: Final = 200
 _DEVICE_PART_OF_PEAK: Final = 0.6
-# Launches are counted as empty ones: a real one takes a little longer. Starting a device is spread over a fit.
-_LAUNCHES_IN_ANY_TICK: Final = 5
-_LAUNCHES_FOR_A_LONG_LOOP: Final = 1
-_LAUNCHES_TO_ADD_TO_GROUPS: Final = 2.5
-_MANY_PARAMETERS: Final = 1000  # from which the sampler takes launches of its own
-_LAUNCHES_TO_SAMPLE_MANY: Final = 2
-_SHORT_LOOP: Final = 768  # iterations, which join a launch that is needed anyway
-# A blocked routine has a few dependent launches for each block of columns.
+# A launch that works, with its share of starting the device, takes as long as this many empty ones.
+_EMPTY_LAUNCHES_IN_A_REAL_ONE: Final = 2
+# A blocked routine's steps depend on each other. Each block of columns takes as long as this many empty launches.
 _LAUNCHES_FOR_A_ROUTINE: Final = 4
 _BLOCK: Final = 64
 _LAUNCHES_FOR_A_BLOCK: Final = {Routine.PRODUCT: 0, Routine.SOLVE: 1, Routine.CHOLESKY: 4, Routine.INVERSE: 4}
@@ -97,7 +94,7 @@ class Work(NamedTuple):
 
 def work_of(operation: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Work:
     def sizes(counts: Sequence[Any]) -> list[int]:
-        return [max(0, evaluate(count, arrays)) for count in counts]
+        return [evaluate(count, arrays) for count in counts]
 
     if operands := [(sizes(shape), lower) for shape, lower in operation["matrices"]]:
         return Work(algebra=Algebra.of(Routine[operation["kind"]], operands, operation["lower_only"]))
@@ -107,6 +104,13 @@ def work_of(operation: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) ->
         amounts = (level[name] for name in Loop._fields[2:])
         loops.append(Loop(math.prod(counts), math.prod(counts[: level["spread"]]), *amounts))
     return Work(loops, *operation["groupings"])
+
+
+def count_launches(launch_plan: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> int:
+    """By the rules that the device's machine will follow."""
+    tasks, items = ([evaluate(count, arrays) for count in launch_plan[name]] for name in ("tasks", "items"))
+    sizes = Sizes({}, tasks, items, [0] * len(tasks), {})
+    return sum(len(geometry(kernel, sizes).launches) for kernel in launch_plan["kernels"])
 
 
 class CpuCosts(NamedTuple):
@@ -143,6 +147,7 @@ class DeviceCosts(NamedTuple):
     chains: int
 
     def seconds(self, work: Work) -> float:
+        """Without the launches of kernels, which operations share."""
         speeds, chains = self.speeds, self.chains
         if algebra := work.algebra:
             launches: float = _LAUNCHES_FOR_A_ROUTINE + _LAUNCHES_FOR_A_BLOCK[algebra.routine] * math.ceil(
@@ -156,17 +161,13 @@ class DeviceCosts(NamedTuple):
         moved = sum(each.trips * (each.data_bytes + chains * each.own_bytes) for each in work.loops)
         moved += chains * work.rows * work.groupings * _DEVICE_BYTES_TO_ADD_TO_A_GROUP
         in_turn = sum(each.trips / max(each.tasks, 1) * each.steps for each in work.loops) * _DEVICE_STEP
-        launches = _LAUNCHES_FOR_A_LONG_LOOP * (work.rows > _SHORT_LOOP) + _LAUNCHES_TO_ADD_TO_GROUPS * (
-            work.groupings > 0
-        )
-        busy = chains * steps * _DEVICE_FLOPS_IN_A_STEP / self.flops + moved / speeds.memory
-        return launches * speeds.launch + busy + in_turn
+        return chains * steps * _DEVICE_FLOPS_IN_A_STEP / self.flops + moved / speeds.memory + in_turn
+
+    def launching(self, launches: int) -> float:
+        return launches * _EMPTY_LAUNCHES_IN_A_REAL_ONE * self.speeds.launch
 
     def sampler(self, dim: int) -> float:
-        launches = _LAUNCHES_IN_ANY_TICK + _LAUNCHES_TO_SAMPLE_MANY * (dim > _MANY_PARAMETERS)
-        return (
-            launches * self.speeds.launch + self.chains * dim * _DEVICE_BYTES_TO_SAMPLE / self.speeds.memory
-        )
+        return self.chains * dim * _DEVICE_BYTES_TO_SAMPLE / self.speeds.memory
 
     def transfer(self, size: float) -> float:
         """Of a value of `size` bytes for each chain."""

@@ -1,6 +1,7 @@
 """Sizes and trip counts in a form that the cache can hold, to be worked out once there are data."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Final, TypeAlias
 
 from numpy.typing import NDArray
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 from stannite.ir import expr as ir
 from stannite.ir.buffer import Load
 from stannite.ir.expr import REAL, Apply, Const, Expr, Var
+from stannite.ir.stmt import Block, Let, Store
+from stannite.ir.table import INTEGERS
 
-Count: TypeAlias = Any  # a number, or a list of an operation's name and its operands
+# Steps in order, of which the last gives the result. A step is a number, or a name and the places of its operands.
+Count: TypeAlias = list[Any]
 
 # For what only a run would show, such as the rounds of a `while`.
 UNKNOWN: Final = 16
-_DEEPEST: Final = 12
 _OPERATIONS: Final = {
     op.name: op
     for op in (
@@ -31,26 +34,53 @@ _OPERATIONS: Final = {
 }
 
 
-def encode(expr: Expr, depth: int = 0) -> Count:
-    """The index of a loop stands at the middle of its range."""
-    if expr.kind is REAL or depth > _DEEPEST:
-        return UNKNOWN
-    match expr:
-        case Const(value):
-            return int(value)
-        case Var() if expr.bound is not None:
-            return encode(expr.bound // 2, depth + 1)
-        case Load(buffer, index) if buffer.readonly:
-            return ["load", buffer.root.name, encode(buffer.position(index), depth + 1)]
-        case Apply(op, operands) if op.name in _OPERATIONS:
-            return [op.name, *(encode(each, depth + 1) for each in operands)]
-    return UNKNOWN
+class Encoder:
+    def __init__(self, prepare: Block = ()) -> None:
+        """It sees through the scalars that `prepare` works out."""
+        self._values: dict[object, Expr] = {}
+        for stmt in prepare:
+            if isinstance(stmt, Let):
+                self._values[stmt.var] = stmt.value
+            elif isinstance(stmt, Store) and stmt.buffer.name.endswith(INTEGERS):
+                self._values[stmt.buffer.name, stmt.index] = stmt.value
+
+    def __call__(self, expr: Expr) -> Count:
+        """The index of a loop stands at the middle of its range."""
+        steps: Count = []
+
+        @cache
+        def place(node: Expr) -> int:
+            key = (node.buffer.name, node.args) if isinstance(node, Load) else node
+            match node:
+                case _ if node.kind is REAL:
+                    steps.append(UNKNOWN)
+                case _ if key in self._values:
+                    return place(self._values[key])
+                case Const(value):
+                    steps.append(int(value))
+                case Var() if node.bound is not None:
+                    return place(node.bound // 2)
+                case Load(buffer, index) if buffer.readonly:
+                    steps.append(["load", place(buffer.position(index)), buffer.root.name])
+                case Apply(op, operands) if op.name in _OPERATIONS:
+                    steps.append([op.name, *map(place, operands)])
+                case _:
+                    steps.append(UNKNOWN)
+            return len(steps) - 1
+
+        place(expr)
+        return steps
 
 
 def evaluate(count: Count, arrays: Mapping[str, NDArray[Any]]) -> int:
-    if not isinstance(count, list):
-        return int(count)
-    if count[0] != "load":
-        return int(_OPERATIONS[count[0]].evaluate(*(evaluate(each, arrays) for each in count[1:])))
-    array, position = arrays.get(count[1], ()), evaluate(count[2], arrays)
-    return int(array[position]) if 0 <= position < len(array) else UNKNOWN
+    values: list[int] = []
+    for step in count:
+        match step:
+            case ["load", at, name]:
+                array, position = arrays.get(name, ()), values[at]
+                values.append(int(array[position]) if 0 <= position < len(array) else UNKNOWN)
+            case [name, *operands]:
+                values.append(int(_OPERATIONS[name].evaluate(*(values[at] for at in operands))))
+            case _:
+                values.append(step)
+    return max(0, values[-1])

@@ -1,8 +1,9 @@
 """Feeds a survey to the fixed point, prices what that would move, and gives each operation a place and a reason."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Final
+from functools import cached_property
+from typing import Any, Final, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -12,6 +13,9 @@ from stannite.compiler.placement.counts import evaluate
 
 # Beside those of the values: a stage there reads flags, and runs from Python.
 _ROUND_TRIPS_TO_THE_HOST: Final = 4
+_FEWEST_LAUNCHES: Final = 2
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -19,22 +23,37 @@ class Placement:
     on_device: frozenset[int]  # operations
     reasons: list[str]
     passes: list[list[int]]  # values
-    device_seconds: float  # of a leapfrog step of all chains, with the device in use
-    cpu_seconds: float
+    on_host: tuple[int, ...]  # the statements that could run on the device, but are not to
+    cpu_seconds: float  # of a leapfrog step of all chains
+    busy_seconds: float  # of that step with the device in use, but for its launches
+    costs: DeviceCosts
+    launches: Callable[[], int]  # plans the kernels, which a device that must lose is not worth
+
+    @cached_property
+    def device_seconds(self) -> float:
+        return self.busy_seconds + self.costs.launching(self.launches())
 
     @property
     def pays(self) -> bool:
-        return bool(self.on_device) and self.device_seconds < self.cpu_seconds
+        least = self.busy_seconds + self.costs.launching(_FEWEST_LAUNCHES)
+        return bool(self.on_device) and least < self.cpu_seconds and self.device_seconds < self.cpu_seconds
 
 
 class Surveyed:
     """A survey, with the sizes of one data set."""
 
-    def __init__(self, survey: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]], dim: int) -> None:
+    def __init__(
+        self,
+        survey: Mapping[str, Any],
+        arrays: Arrays,
+        dim: int,
+        launches: Callable[[tuple[int, ...], Arrays], int],
+    ) -> None:
+        """`launches` counts those of a step, given the statements that are kept on the host."""
         self.operations, self.values = survey["operations"], survey["values"]
-        self.dim = dim
+        self.survey, self.arrays, self.dim, self.launches = survey, arrays, dim, launches
         self.work = [work_of(each, arrays) for each in self.operations]
-        self.bytes = [8 * max(0, evaluate(each["size"], arrays)) for each in self.values]
+        self.bytes = [8 * evaluate(each["size"], arrays) for each in self.values]
         self.data = {number for number, each in enumerate(self.values) if each["data"]}
 
     @property
@@ -44,17 +63,13 @@ class Surveyed:
     def cpu_seconds(self, cpu: CpuCosts) -> float:
         return sum(map(cpu.seconds, self.work)) + cpu.sampler(self.dim)
 
-    def kept_on_host(self, placement: Placement) -> list[int]:
-        """The statements that could run on the device, but are not to."""
-        operations = (
-            each for number, each in enumerate(self.operations) if number not in placement.on_device
-        )
-        return [
+    def _kept_on_host(self, on_device: Collection[int]) -> tuple[int, ...]:
+        return tuple(
             at
-            for each in operations
-            if not each["obstacle"] and each["kind"] != "scalar"
+            for number, each in enumerate(self.operations)
+            if number not in on_device and not each["obstacle"] and each["kind"] != "scalar"
             for at in each["statements"]
-        ]
+        )
 
     def for_the_rule(self, operation: Mapping[str, Any], fast: bool) -> rule.Operation:
         """A fast operation follows any one of its arrays to the device, and another needs all but one there."""
@@ -97,8 +112,11 @@ class Surveyed:
             on_device=frozenset(chosen),
             reasons=[*map(reason, range(len(self.operations)))],
             passes=[[at for at in range(len(self.values)) if at in added] for added in passes],
-            device_seconds=prices.total(chosen or prices.able),
+            on_host=self._kept_on_host(chosen),
             cpu_seconds=self.cpu_seconds(cpu),
+            busy_seconds=prices.total(chosen or prices.able),
+            costs=device,
+            launches=lambda: self.launches(self._kept_on_host(chosen or prices.able), self.arrays),
         )
 
 
@@ -112,7 +130,7 @@ class _Prices:
         # Beside a device, chains take turns on one thread.
         self.beside = [*map(CpuCosts(cpu.speeds, Usage(device.chains, 1)).seconds, surveyed.work)]
         self.operations = [
-            surveyed.for_the_rule(each, fast=self.on_device[at] + device.speeds.launch < self.on_cpu[at])
+            surveyed.for_the_rule(each, fast=self.on_device[at] + device.launching(1) < self.on_cpu[at])
             for at, each in enumerate(surveyed.operations)
         ]
         self.able = {at for at, each in enumerate(self.operations) if each.row}

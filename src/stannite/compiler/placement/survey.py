@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
+from stannite.backends.launches import KernelOutline
 from stannite.compiler.outline import source_lines
 from stannite.compiler.passes.dependence import changing_in
-from stannite.compiler.placement.counts import UNKNOWN, Count, encode
+from stannite.compiler.placement.counts import UNKNOWN, Count, Encoder
 from stannite.compiler.staging.chunks import sums_of
 from stannite.compiler.staging.expansion import body_for_device
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import ONE, REAL, Apply, Expr, Var, known, nodes
+from stannite.ir.kernel import Kernel, KernelPlan
 from stannite.ir.program import Program
 from stannite.ir.stmt import Alloc, Block, Dense, For, Repeat, Stmt, Write, effects_of
 
@@ -24,7 +26,7 @@ _LARGEST_SMALL_ARRAY: Final = 64
 
 
 def survey(program: Program) -> dict[str, Any]:
-    shared = SharedData(program)
+    shared, encode = SharedData(program), Encoder(program.prepare)
     body = body_for_device(program, shared)
     obstacles = Obstacles(body, shared)
     numbers: dict[Var | Buffer, int] = {}
@@ -48,9 +50,9 @@ def survey(program: Program) -> dict[str, Any]:
                 "over_rows": isinstance(alone, Dense)
                 or (isinstance(alone, For) and alone.parallel and shared.are_read_by(alone)),
                 "groupings": _groupings(alone),
-                "matrices": _matrices(alone),
+                "matrices": _matrices(alone, encode),
                 "lower_only": isinstance(alone, Dense) and alone.lower_only,
-                "work": list(_work(block, _Nest(shared), None)),
+                "work": list(_work(block, _Nest(shared, encode), None)),
             }
         )
     values = [
@@ -65,6 +67,18 @@ def survey(program: Program) -> dict[str, Any]:
     return {"operations": operations, "values": values}
 
 
+def launch_plan(plan: KernelPlan) -> dict[str, Any]:
+    """What `costs.count_launches` needs, for data of any size."""
+    encode = Encoder(plan.prepare)
+    return {
+        "kernels": [
+            KernelOutline.of(each, plan)._asdict() for each in plan.steps if isinstance(each, Kernel)
+        ],
+        "tasks": [encode(each.tasks) for each in plan.stages],
+        "items": [encode(each.items) for each in plan.stages],
+    }
+
+
 def _label(name: str) -> str:
     last = name.rpartition(":")[2]
     return "values that the data fix" if last.isdigit() else last
@@ -74,7 +88,7 @@ def _is_large(buffer: Buffer) -> bool:
     return known(buffer.size) is None or known(buffer.size) > _LARGEST_SMALL_ARRAY
 
 
-def _matrices(stmt: Stmt | None) -> list[tuple[list[Count], bool]]:
+def _matrices(stmt: Stmt | None, encode: Encoder) -> list[tuple[list[Count], bool]]:
     operands = stmt.operands if isinstance(stmt, Dense) else ()
     return [([*map(encode, each.shape)], each.lower) for each in operands]
 
@@ -90,6 +104,7 @@ class _Nest(NamedTuple):
     """The loops around a block."""
 
     shared: SharedData
+    encode: Encoder
     counts: tuple[Count, ...] = ()
     spread: int = 0  # how many of the outer ones a device spreads over work-items
     lanes: bool = False  # whether a CPU has SIMD lanes here
@@ -98,8 +113,10 @@ class _Nest(NamedTuple):
         parallel = isinstance(loop, For) and loop.parallel
         alone = not self.counts or all(stmt.defines is None for stmt in block)
         spreads = parallel and alone and self.spread == len(self.counts)
-        count = encode(loop.count) if isinstance(loop, For) else UNKNOWN
-        return _Nest(self.shared, (*self.counts, count), self.spread + spreads, self.lanes or parallel)
+        count = self.encode(loop.count) if isinstance(loop, For) else [UNKNOWN]
+        return _Nest(
+            self.shared, self.encode, (*self.counts, count), self.spread + spreads, self.lanes or parallel
+        )
 
 
 def _own_statements(block: Block) -> Iterator[Stmt]:
