@@ -101,3 +101,13 @@ def test_the_curve_of_a_level_ends_with_its_box(brm):
     fit = brm("x ~ gp(t, by = half, k = 4)", COUNTS.assign(half=np.where(COUNTS.t < 30, "a", "b")), iter=40)
     ends = fit.conditional_effects("t:half", resolution=60)["t:half"].groupby("half").t.agg(["min", "max"])
     assert ends.to_numpy().tolist() == [[0, 50], [9, 59]]
+
+
+def test_quantities_for_other_data_share_no_noise(field_fit):
+    model = st.Model(
+        code="data { real x; } parameters { real sigma; } generated quantities { real y = normal_rng(x, 1); }"
+    )
+    one, again, other = (model.generate_quantities({"x": x}, field_fit, seed=1) for x in (0, 0, 1))
+    assert one.info.seed == 1
+    assert_array_equal(one.stan_variable("y"), again.stan_variable("y"))
+    assert abs(np.corrcoef(one.stan_variable("y"), other.stan_variable("y"))[0, 1]) < 0.2

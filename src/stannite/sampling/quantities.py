@@ -1,6 +1,7 @@
 """Runs a program's generated quantities on the draws of an earlier fit."""
 
 import math
+import zlib
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.bound.model import BoundModel
+from stannite.compiler import interface
 from stannite.data import Values
 from stannite.errors import DataError
 from stannite.results import Fit, Mode
@@ -47,6 +49,15 @@ def points_of(fit: Fit, target: BoundModel, argument: str) -> NDArray[np.float64
     return points.reshape(*fit._shape, target.dim)
 
 
+def _seed_for(seed: int, execution: Execution, points: NDArray[np.float64]) -> int:
+    """With one seed, other data, draws or programs must not share noise, or it would cancel in their difference."""
+    binding = execution.target.binding
+    data = (binding.arrays[field.name] for field in interface.fields(binding.program.data))
+    for part in (execution.stancode.encode(), *(values.tobytes() for values in (points, *data))):
+        seed = zlib.crc32(part, seed)
+    return seed
+
+
 def generate_quantities(
     model: "Model",
     data: Values,
@@ -60,9 +71,9 @@ def generate_quantities(
     previous = previous_fit if isinstance(previous_fit, Fit | Mode) else read_cmdstan_csv(previous_fit)
     fit = previous if isinstance(previous, Fit) else previous._fit
     execution = Execution(model, data, where, settings_of(chains=fit._shape[0], seed=seed))
-    fresh = execution.contents(
-        points_of(fit, execution.target, "previous_fit"), {}, stream=Stream.LATER_QUANTITIES
-    )
+    points, seed = points_of(fit, execution.target, "previous_fit"), execution.settings.seed
+    execution.settings = replace(execution.settings, seed=_seed_for(seed, execution, points))
+    fresh = execution.contents(points, {}, stream=Stream.LATER_QUANTITIES)
     # All that tells how the parameters were drawn, and how far to trust them, still holds.
     contents = contents_of(fit)
     contents.pop("warmup", None)
@@ -75,7 +86,7 @@ def generate_quantities(
         fit.info,
         device=fresh["info"].device,
         device_name=fresh["info"].device_name,
-        seed=execution.settings.seed,
+        seed=seed,
         seconds={**fit.info.seconds, **execution.seconds},
     )
     if isinstance(previous, Mode):
