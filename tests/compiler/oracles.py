@@ -11,6 +11,7 @@ from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.loading import backend_for
 from stannite.compiler import interface
+from stannite.compiler.autodiff.forward import forward_mode
 from stannite.compiler.driver import Compiler, Job
 from stannite.compiler.lower.programs import lower_density
 from stannite.compiler.specialization import specialization_constants
@@ -39,7 +40,7 @@ class Case:
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
-        return Interpreter.prepared(self.compiler._setup.program, self.given).arrays
+        return Interpreter.prepared(forward_mode(self.compiler._setup.program), self.given).arrays
 
     @property
     def dim(self) -> int:
@@ -48,7 +49,7 @@ class Case:
     @cached_property
     def lowered(self) -> Program:
         with language.deep_recursion():
-            return lower_density(self.compiler._setup)
+            return forward_mode(lower_density(self.compiler._setup))
 
     def plan(self, for_device: bool = False) -> Plan:
         if for_device not in self.plans:
@@ -58,7 +59,7 @@ class Case:
         return self.plans[for_device]
 
     def value(self, theta: np.ndarray) -> float:
-        """With no pass applied."""
+        """With no pass applied but forward mode."""
         interpreter = Interpreter.prepared(self.lowered, self.arrays | {POSITION: theta})
         interpreter.run(self.lowered.body)
         return float(interpreter.arrays[LOG_DENSITY][0])

@@ -1,4 +1,4 @@
-"""Algorithms that run on frozen numbers cost the reverse sweep no tape."""
+"""Algorithms with a custom derivative cost the reverse sweep no tape."""
 
 import numpy as np
 import pytest

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from stannite.compiler.autodiff.forward import expand_jvps
 from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import seed, tangent
 from stannite.ir.expr import INT, REAL, Expr, Op, Var, wrap
 from stannite.ir.interpret import Interpreter
+from stannite.ir.rewrite import substitute
 from stannite.language import types
 from stannite.library import lookup
 from stannite.library.registry import Invocation
-from stannite.library.special.iteration import Iteration
 from stannite.library.values import Tensor, copy, in_memory
 
 
@@ -50,7 +52,10 @@ def value_and_partials(name, *arguments):
     """For scalar arguments: the value, then the derivative by each real."""
     interpreter, staged, value = _run(name, arguments, types.REAL)
     reals = [var for var in staged if isinstance(var, Expr) and var.kind is REAL]
-    memo = {}
-    return [
-        interpreter.evaluate(x, memo) for x in (value, *(Iteration(Builder(), x).slope(value) for x in reals))
-    ]
+    builder = Builder()
+    partials = builder.array([len(reals)])
+    for position, x in enumerate(reals):
+        with builder.jvp() as direction:
+            partials[position] = tangent(substitute(value, {x: seed(x, 1.0, direction)}), direction)
+    interpreter.run(expand_jvps(builder.finish()))
+    return [interpreter.evaluate(value), *interpreter.memory[partials.buffer].tolist()]

@@ -1,10 +1,12 @@
-"""The compiler's passes, in order. Each can be switched off, and the verifier follows each."""
+"""The compiler's passes, in order. The verifier follows each."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.backends.engine import LOG_DENSITY
+from stannite.compiler.autodiff.cleanup import drop_derivative_nodes
+from stannite.compiler.autodiff.forward import forward_mode
 from stannite.compiler.autodiff.gradient import differentiate
 from stannite.compiler.passes.deduplicate import deduplicate
 from stannite.compiler.passes.dependence import mark_parallel
@@ -15,7 +17,6 @@ from stannite.compiler.passes.propagate import propagate
 from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.rows import Rows
 from stannite.compiler.passes.sums import route_sums
-from stannite.compiler.passes.tangents import drop_tangents
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
 from stannite.ir.verify import verify
@@ -27,11 +28,7 @@ class Pass(NamedTuple):
 
 
 def _on_body(change: Callable[[Block], Block]) -> Pass:
-    def run(program: Program) -> Program:
-        functions = tuple(replace(function, body=change(function.body)) for function in program.functions)
-        return replace(program, body=change(program.body), functions=functions)
-
-    return Pass(change.__name__, run)
+    return Pass(change.__name__, lambda program: program.with_each_block(change, prepare=False))
 
 
 def _route_sums(program: Program) -> Program:
@@ -50,15 +47,18 @@ def _on_prepare(name: str, change: Callable[[Block, Collection[str]], Block]) ->
 TIDY: Final = tuple(map(_on_body, (propagate, prune, mark_parallel, unpin)))
 FUSE: Final = (_on_body(fuse), *TIDY)
 _ROUTE: Final = Pass("route_sums", _route_sums)
-_DROP_TANGENTS: Final = _on_body(drop_tangents)
+_FORWARD_MODE: Final = Pass("forward_mode", forward_mode)
+_CLEAN_UP: Final = Pass(
+    "drop_derivative_nodes", lambda program: program.with_each_block(drop_derivative_nodes)
+)
 
 # Hoisting comes before fusion because it takes away the checks on indexes, which nothing may be moved across.
-DENSITY: Final = (*TIDY, _ROUTE, _hoist("density"), *FUSE, _ROUTE)
-CONSTRAIN: Final = (_DROP_TANGENTS, *TIDY, _hoist("constrain"), *FUSE)
+DENSITY: Final = (_FORWARD_MODE, *TIDY, _ROUTE, _hoist("density"), *FUSE, _ROUTE)
+CONSTRAIN: Final = (_FORWARD_MODE, _CLEAN_UP, *TIDY, _hoist("constrain"), *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
-    _DROP_TANGENTS,
-    _on_prepare("drop_tangents", lambda block, _: drop_tangents(block)),
+    _FORWARD_MODE,
+    _CLEAN_UP,
     _on_prepare("propagate", lambda block, _: propagate(block)),
     _on_prepare("prune", prune),
     *TIDY[:2],
@@ -70,7 +70,7 @@ def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
     deduplicating = (
         [Pass("deduplicate", lambda program: deduplicate(program, repeating))] if repeating else []
     )
-    return (*deduplicating, Pass("differentiate", differentiate), _DROP_TANGENTS, *TIDY, *FUSE)
+    return (*deduplicating, Pass("differentiate", differentiate), _CLEAN_UP, *TIDY, *FUSE)
 
 
 def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str] = ()) -> Program:

@@ -19,6 +19,7 @@ from stannite.ir.stmt import (
     Emit,
     For,
     If,
+    Jvp,
     Let,
     Matrix,
     Repeat,
@@ -181,6 +182,14 @@ class Builder:
         with self.capture() as body:
             yield
         self.append(If(branch.condition, branch.then, tuple(body)))
+
+    @contextmanager
+    def jvp(self) -> Iterator[Var]:
+        """Yields the direction, for the `seed` and `tangent` nodes inside."""
+        direction = Var("direction", INT)
+        with self.capture() as body:
+            yield direction
+        self.append(Jvp(direction, tuple(body)))
 
     def total(self, count: Operand, term: Callable[[Var], Operand], kind: Kind = REAL) -> Expr:
         """The sum of `term(i)` for `i` below `count`."""

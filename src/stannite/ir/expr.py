@@ -62,6 +62,8 @@ class Op:
     define: Callable[..., Expr] | None = None
     # (*operands) -> a formula that replaces the call once derivatives are taken, so that they share its work
     expand: Callable[..., Expr] | None = None
+    # (builder, direction, *operands) -> result: a definition from which forward mode gets the partials that are None
+    differentiable: Callable[..., Expr] | None = None
     cost: int = 1  # roughly, in additions
 
     def __call__(self, *operands: Operand) -> Expr:

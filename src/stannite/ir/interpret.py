@@ -140,6 +140,8 @@ class Interpreter:
                 self.tape.append(self.evaluate(value))
             case Pop(var):
                 self.values[var] = self.tape.pop()
+            case _:
+                raise InternalError(f"cannot run {type(stmt).__name__}")
 
     def _call(self, call: FunctionCall) -> None:
         function = self.functions[call.function]

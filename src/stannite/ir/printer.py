@@ -15,7 +15,9 @@ from stannite.ir.stmt import (
     For,
     FunctionCall,
     If,
+    Jvp,
     Let,
+    Matrix,
     Pop,
     Push,
     Repeat,
@@ -50,6 +52,10 @@ class _Printer:
 
     def place(self, buffer: Buffer, index: Iterable[Expr]) -> str:
         return f"{self.name(buffer)}[{self.list(index)}]"
+
+    def matrix(self, operand: Matrix) -> str:
+        text = self.name(operand.buffer) + "'" * operand.transposed
+        return f"stop_gradient({text})" if operand.stop_gradient else text
 
     def expr(self, expr: Expr, nested: bool = False) -> str:
         match expr:
@@ -107,10 +113,12 @@ class _Printer:
                 return f"{mode}for {self.name(index_var)} below {self.expr(stmt.count)}:"
             case If(condition):
                 return f"if {self.expr(condition)}:"
+            case Jvp(direction):
+                return f"jvp along {self.name(direction)}:"
             case FunctionCall(function, inputs, outputs):
                 return f"call {function}({', '.join(map(self.name, inputs + outputs))})"
             case Dense(routine, result, operands):
-                listed = ", ".join(self.name(each.buffer) + "'" * each.transposed for each in operands)
+                listed = ", ".join(map(self.matrix, operands))
                 return (
                     f"{self.name(result)} {'+=' if stmt.accumulate else '='} {routine.name.lower()}({listed})"
                 )

@@ -1,10 +1,11 @@
 """Whole programs, before and after they are cut into stages for a device."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import Expr
-from stannite.ir.stmt import Block, Dense, For
+from stannite.ir.stmt import Block, Dense, For, FunctionCall, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,28 @@ class Program:
     state: tuple[Buffer, ...] = ()
     exports: frozenset[str] = frozenset()
     functions: tuple[Function, ...] = ()
+
+    def with_each_block(self, change: Callable[[Block], Block], *, prepare: bool = True) -> "Program":
+        functions = tuple(replace(function, body=change(function.body)) for function in self.functions)
+        prepared = change(self.prepare) if prepare else self.prepare
+        return replace(self, prepare=prepared, body=change(self.body), functions=functions)
+
+    def with_derived_functions(self, suffix: str, derive: Callable[[Function], Function]) -> "Program":
+        """Adds each function that is called by another's name with `suffix`, as `derive` makes it from that one."""
+        functions = {function.name: function for function in self.functions}
+        blocks = [self.prepare, self.body, *(function.body for function in self.functions)]
+
+        def find(name: str) -> Function:
+            if name not in functions:
+                functions[name] = derive(find(name.removesuffix(suffix)))
+                blocks.append(functions[name].body)
+            return functions[name]
+
+        for block in blocks:
+            for stmt in walk(block):
+                if isinstance(stmt, FunctionCall):
+                    find(stmt.function)
+        return replace(self, functions=tuple(functions.values()))
 
 
 @dataclass(frozen=True, eq=False)

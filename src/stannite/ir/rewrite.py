@@ -16,6 +16,7 @@ from stannite.ir.stmt import (
     For,
     FunctionCall,
     If,
+    Jvp,
     Let,
     Pop,
     Push,
@@ -118,6 +119,8 @@ class Rewriter:
                 return If(self.expr(condition), self.block(then), self.block(otherwise))
             case Repeat(body, again, spans):
                 return Repeat(self.block(body), self.expr(again), spans)
+            case Jvp(direction, body):
+                return Jvp(self.define(direction), self.block(body))
             case FunctionCall(_, inputs, outputs):
                 renamed = [
                     tuple(self.buffers.get(buffer, buffer) for buffer in part) for part in (inputs, outputs)

@@ -73,6 +73,7 @@ def routine(
     operands: Sequence[Kind] = (),
     result: Kind = REAL,
     native: tuple[str, Callable[..., Any]] | None = None,
+    differentiable: Callable[..., Expr] | None = None,
     cost: int = 50,
 ) -> Callable[[Callable[..., Expr]], Op]:
     """Declare `f(builder, x, ...) -> Expr`, which is compiled once and called.
@@ -93,6 +94,7 @@ def routine(
             simplify,
             native=native[0] if native else None,
             define=define,
+            differentiable=differentiable,
             cost=cost,
         )
         return op

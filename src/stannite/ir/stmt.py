@@ -70,6 +70,11 @@ class Stmt:
         """The buffers that it may itself read and write anywhere."""
         return ()
 
+    @property
+    def binds(self) -> Var | None:
+        """What it makes available to its own blocks."""
+        return None
+
     def with_blocks(self, blocks: Iterable[Block]) -> Stmt:
         return self
 
@@ -154,6 +159,7 @@ class For(Stmt):
     on_host: bool = field(default=False, kw_only=True)
 
     exprs = property(lambda self: (self.count,))
+    binds = property(lambda self: self.index)
     blocks = property(lambda self: (self.body,))
 
     @property
@@ -197,6 +203,22 @@ class Repeat(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
+class Jvp(Stmt):
+    """A Jacobian-vector product. In `body`, `seed` nodes set inputs moving along `direction`, and `tangent` nodes
+    read how fast other values follow. Forward mode replaces it, before any other pass runs.
+    """
+
+    direction: Var
+    body: Block
+
+    binds = property(lambda self: self.direction)
+    blocks = property(lambda self: (self.body,))
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Jvp:
+        return Jvp(self.direction, *blocks)
+
+
+@dataclass(frozen=True, eq=False)
 class FunctionCall(Stmt):
     """Runs a `Function`. It only reads `inputs`; it may read and write `outputs`."""
 
@@ -215,7 +237,7 @@ class Matrix(NamedTuple):
     buffer: Buffer
     transposed: bool = False
     lower: bool = False  # it is square, and as stored has zeros above its diagonal
-    frozen: bool = False  # no derivative passes through it
+    stop_gradient: bool = False
 
     @property
     def T(self) -> Matrix:
@@ -227,7 +249,7 @@ class Matrix(NamedTuple):
 
 
 class Routine(Enum):
-    """All but a product take a frozen square matrix first, and read only its lower triangle as stored."""
+    """All but a product take a square matrix first, with no derivative, and read only its lower triangle as stored."""
 
     PRODUCT = "matrix product"
     SOLVE = "triangular solve"  # the inverse of the first operand times the second
@@ -292,7 +314,7 @@ def _effects(stmt: Stmt, *, nests: bool = True) -> Effects:
     ordered = isinstance(stmt, Emit | FunctionCall | Push | Pop) or _is_fatal(stmt)
     checks = isinstance(stmt, Check | FunctionCall)
     guards = isinstance(stmt, Check) and stmt.guard
-    local = {stmt.index} if isinstance(stmt, For) else set[Var | Buffer | None]()
+    local = set[Var | Buffer | None]([stmt.binds])
     for block in stmt.blocks:
         # What a failing block prints is the last thing that happens, so its order does not matter.
         goes_on = not fails(block) or _is_fatal(block[-1])
@@ -306,7 +328,7 @@ def _effects(stmt: Stmt, *, nests: bool = True) -> Effects:
             ordered |= isinstance(inner, Dense) and nests
             checks |= effects.checks
             guards |= effects.guards
-            local.add(inner.defines)  # type: ignore[arg-type]
+            local.add(inner.defines)
     return Effects(
         frozenset(uses - local),
         frozenset(stores - local),
@@ -339,5 +361,5 @@ def may_not_end(stmt: Stmt) -> bool:
 
 def defined_in(block: Iterable[Stmt]) -> set[Var | Buffer]:
     """The variables and buffers that a block defines, at any depth."""
-    names = (stmt.index if isinstance(stmt, For) else stmt.defines for stmt in walk(block))
+    names = (stmt.defines if stmt.binds is None else stmt.binds for stmt in walk(block))
     return {name for name in names if name is not None}

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load
-from stannite.ir.expr import BOOL, INT, Expr, Var, nodes
+from stannite.ir.derivatives import seed, tangent
+from stannite.ir.expr import BOOL, INT, Apply, Expr, Var, nodes
 from stannite.ir.kernel import COORDINATES, ITEM, AtomicMax, Barrier, InChain, Kernel, Region, TeamSum, Try
 from stannite.ir.program import Function, Program
 from stannite.ir.stmt import (
@@ -15,12 +16,15 @@ from stannite.ir.stmt import (
     For,
     FunctionCall,
     If,
+    Jvp,
     Let,
     Repeat,
+    Routine,
     Stmt,
     Write,
     defined_in,
     effects_of,
+    walk,
 )
 
 
@@ -88,6 +92,7 @@ class _Verifier:
         self.functions = functions
         self.writable = writable  # among the external buffers
         self.internal = defined_in(block)
+        self.directions = {stmt.direction for stmt in walk(block) if isinstance(stmt, Jvp)}
         self.visible: set[Var | Buffer] = set()
         self.defined: set[Var | Buffer] = set()
         self.examined: set[Expr] = set()
@@ -111,6 +116,8 @@ class _Verifier:
                 _require(
                     len(node.args) == len(node.buffer.shape), "`{}` is read at the wrong rank", node.buffer
                 )
+            elif isinstance(node, Apply) and node.op in (seed, tangent):
+                _require(node.args[-1] in self.directions, f"a `{node.op.name}` belongs to no `jvp`")
 
     def write(self, buffer: Buffer) -> None:
         self.use([buffer])
@@ -145,17 +152,19 @@ class _Verifier:
                 _require(condition.kind is BOOL, "a branch has no truth value")
                 self.block(then)
                 self.block(otherwise)
-            case For(index_var, body):
-                self.define(index_var)
+            case For(bound, body) | Jvp(bound, body):
+                self.define(bound)
                 self.block(body)
-                self.visible.remove(index_var)
+                self.visible.remove(bound)
             case Repeat(body, again):
                 self.block(body, (again,))
-            case Dense(_, result, operands):
+            case Dense(routine, result, operands):
                 read = [operand.buffer for operand in operands]
                 self.use(read)
                 self.write(result)
                 _require(result not in read, "`{}` is both an operand and the result", result)
+                is_linear = routine is Routine.PRODUCT or operands[0].stop_gradient
+                _require(is_linear, "`{}` comes from a routine that has no derivative rule", result)
                 for buffer in (result, *read):
                     _require(buffer.is_plain_matrix, "`{}` is no matrix for dense algebra", buffer)
             case FunctionCall(name, inputs, outputs):

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Final, TypeAlias
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import INFINITY, exp, is_finite, log
 from stannite.ir.expr import INT, REAL, Expr, Kind, convert, known, maximum, minimum, select
-from stannite.ir.tangent import frozen
 
 Term: TypeAlias = Callable[[Expr], Expr]
 
@@ -33,7 +33,7 @@ def exponent_shift(builder: Builder, count: Expr, term: Term) -> Expr:
     """What to subtract from the terms so that their exponentials neither overflow nor all vanish."""
     peak = builder.cell(-INFINITY, "peak")
     with builder.loop(count) as index:
-        peak.set(maximum(peak.get(), frozen(term(index))))
+        peak.set(maximum(peak.get(), stop_gradient(term(index))))
     highest = peak.get()
     return select(is_finite(highest), highest, 0.0)
 

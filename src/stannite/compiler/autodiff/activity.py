@@ -3,7 +3,8 @@
 from weakref import WeakKeyDictionary
 
 from stannite.ir.buffer import Buffer, Load
-from stannite.ir.expr import REAL, Apply, Expr, Var
+from stannite.ir.derivatives import custom_derivative, seed, stop_gradient
+from stannite.ir.expr import REAL, Apply, Expr, Var, is_op
 from stannite.ir.stmt import Block, Dense, FunctionCall, Let, Write, walk
 
 _sources: WeakKeyDictionary[Expr, frozenset[Var | Buffer]] = WeakKeyDictionary()
@@ -14,20 +15,24 @@ def is_active(expr: Expr, active: set[Var | Buffer]) -> bool:
 
 
 def _real_sources(expr: Expr) -> frozenset[Var | Buffer]:
-    """What it reads through reals alone: an index, a condition or a frozen value passes no derivative on."""
-    if expr.kind is not REAL:
+    """What it reads through reals alone: an index or a condition passes no derivative on."""
+    if expr.kind is not REAL or is_op(expr, stop_gradient):
         return frozenset()
     if isinstance(expr, Load):
         return frozenset((expr.buffer,))
     if not isinstance(expr, Apply):
         return expr.free
     if expr not in _sources:
-        _sources[expr] = frozenset().union(*[_real_sources(arg) for arg in expr.args])
+        if expr.op is seed:
+            _sources[expr] = _real_sources(expr.args[0]) | expr.args[2].free
+        else:
+            operands = expr.args[1:] if expr.op is custom_derivative else expr.args
+            _sources[expr] = frozenset().union(*map(_real_sources, operands))
     return _sources[expr]
 
 
 def live_operands(stmt: Dense, active: set[Var | Buffer]) -> list[int]:
-    return [at for at, each in enumerate(stmt.operands) if not each.frozen and each.buffer in active]
+    return [at for at, each in enumerate(stmt.operands) if not each.stop_gradient and each.buffer in active]
 
 
 def active_in(block: Block, seeds: set[Var | Buffer]) -> set[Var | Buffer]:

@@ -6,9 +6,9 @@ from itertools import count
 from typing import NamedTuple
 
 from stannite.compiler.autodiff.activity import is_active
-from stannite.errors import InternalError
+from stannite.compiler.autodiff.forward import active_partials
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import REAL, SELECT, TALLEST, TRUE, Apply, Expr, Var, known, real, select
+from stannite.ir.expr import REAL, SELECT, TALLEST, TRUE, Apply, Expr, Var, known, select
 from stannite.ir.stmt import Accumulate, Alloc, Stmt, Store
 
 
@@ -81,12 +81,6 @@ class Adjoints:
             condition, if_true, if_false = node.args
             self.add(if_true, Adjoint(adjoint.value, adjoint.guard & condition))
             self.add(if_false, Adjoint(adjoint.value, adjoint.guard & ~condition))
-        elif any(map(self.is_active, node.args)):
-            if node.op.partials is None:
-                raise InternalError(f"`{node.op.name}` has no derivative rule")
-            for arg, partial in zip(node.args, node.op.partials(node, *node.args), strict=True):
-                if self.is_active(arg):
-                    if partial is None:
-                        raise InternalError(f"`{node.op.name}` has no derivative for one of its operands")
-                    if known(real(partial)) != 0:
-                        self.add(arg, Adjoint(adjoint.value * real(partial), adjoint.guard))
+        else:
+            for operand, partial in active_partials(node, self.active):
+                self.add(operand, Adjoint(adjoint.value * partial, adjoint.guard))

@@ -1,10 +1,10 @@
-"""Turns the program of a log density into one that also gives its gradient."""
+"""Reverse mode: turns the program of a log density into one that also gives its gradient."""
 
 from dataclasses import replace
 
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.compiler.autodiff.activity import active_in
-from stannite.compiler.autodiff.sweep import Differentiator, before_first_use, reverse_name, zeroed
+from stannite.compiler.autodiff.sweep import REVERSE, Differentiator, before_first_use, zeroed
 from stannite.compiler.passes.variation import Variation
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import REAL, Var, real
@@ -31,12 +31,9 @@ def differentiate(program: Program) -> Program:
     forward, backward = Differentiator(active, dict(shadows), sink, defer_checks).sweeps(program.body)
     for shadow in shadows.values():
         backward = before_first_use(backward, shadow, zeroed(shadow))
-    return replace(
-        program,
-        body=(Store(sink, (), real(0.0)), *forward, *backward),
-        state=(*program.state, gradient),
-        functions=(*program.functions, *map(_reverse_function, program.functions)),
-    )
+    body = (Store(sink, (), real(0.0)), *forward, *backward)
+    program = replace(program, body=body, state=(*program.state, gradient))
+    return program.with_derived_functions(REVERSE, _reverse_function)
 
 
 def _reverse_function(function: Function) -> Function:
@@ -48,5 +45,5 @@ def _reverse_function(function: Function) -> Function:
     forward, backward = Differentiator(active_in(body, seeds), dict(shadows), None, False).sweeps(body)
     scratch = map(Alloc, function.outputs)
     return Function(
-        reverse_name(function.name), function.inputs, tuple(shadows.values()), (*scratch, *forward, *backward)
+        function.name + REVERSE, function.inputs, tuple(shadows.values()), (*scratch, *forward, *backward)
     )

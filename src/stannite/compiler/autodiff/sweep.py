@@ -43,6 +43,7 @@ from stannite.ir.stmt import (
 )
 from stannite.library.values import each
 
+REVERSE: Final = ".reverse"  # ends the name of a function's backward sweep
 # In a long chain of `else if`, a cell for each branch's own terms would be merged again at every level.
 _DEEPEST_ESCAPE: Final = 8
 
@@ -52,10 +53,6 @@ class Level(NamedTuple):
 
     inside: set[Var | Buffer]  # what it defines or changes
     escaped: dict[Expr, Buffer]  # cells that sum the adjoints of nodes which depend on none of that
-
-
-def reverse_name(function: str) -> str:
-    return f"{function}.reverse"
 
 
 def zeroed(buffer: Buffer) -> Block:
@@ -218,7 +215,7 @@ class Differentiator:
             )
             if buffer not in self.active:
                 adjoints.stmts += [Alloc(shadows[-1]), *zeroed(shadows[-1])]
-        adjoints.stmts.append(FunctionCall(reverse_name(call.function), inputs, tuple(shadows)))
+        adjoints.stmts.append(FunctionCall(call.function + REVERSE, inputs, tuple(shadows)))
         return (call, *taping)
 
     def _dense(self, stmt: Dense, adjoints: Adjoints, saving: Saving | None) -> Block:

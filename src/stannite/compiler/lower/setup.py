@@ -97,15 +97,19 @@ def lower_setup(source: tree.Program, constants: Mapping[str, int]) -> Setup:
     for position, entry in enumerate(layout):
         table[position] = entry
 
-    freezer = _Freezer(context.builder)
-    scope = {name: freezer.binding(bound, context.read(name)) for name, bound in context.scope.items()}
-    sized = {name: [replace(p, shape=freezer.exprs(p.shape)) for p in parts] for name, parts in sized.items()}
+    exporter = _Exporter(context.builder)
+    scope = {name: exporter.binding(bound, context.read(name)) for name, bound in context.scope.items()}
+    sized = {
+        name: [replace(p, shape=exporter.exprs(p.shape)) for p in parts] for name, parts in sized.items()
+    }
     slices = {
-        name: [Slice(freezer.exprs(p.shape), freezer.exprs(p.strides), freezer.expr(p.offset)) for p in parts]
+        name: [
+            Slice(exporter.exprs(p.shape), exporter.exprs(p.strides), exporter.expr(p.offset)) for p in parts
+        ]
         for name, parts in slices.items()
     }
-    dim = freezer.expr(ends[-1])
-    prepare, exports = freezer.finish()
+    dim = exporter.expr(ends[-1])
+    prepare, exports = exporter.finish()
     program = finish(context, Program(prepare, exports=exports | {interface.LAYOUT}))
     return Setup(source, program, scope, sized, slices, dim)
 
@@ -153,7 +157,7 @@ def _read_data(context: Context, constants: Mapping[str, int]) -> None:
         validate(context, declaration, parts)
 
 
-class _Freezer:
+class _Exporter:
     """Hands the variables of set-up on as constants, in terms of shared buffers alone."""
 
     def __init__(self, builder: Builder) -> None:

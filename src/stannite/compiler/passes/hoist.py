@@ -9,11 +9,12 @@ from dataclasses import replace
 from itertools import count
 from typing import Final
 
+from stannite.compiler.autodiff.cleanup import drop_derivative_nodes
 from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.sums import summands, total
-from stannite.compiler.passes.tangents import drop_tangents
 from stannite.compiler.passes.variation import Variation
 from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.derivatives import custom_derivative, stop_gradient
 from stannite.ir.expr import FALSE, REAL, Apply, Const, Expr, Var, is_op, nodes, real
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter, clone
@@ -36,7 +37,6 @@ from stannite.ir.stmt import (
     walk,
 )
 from stannite.ir.table import Tables
-from stannite.ir.tangent import frozen, with_tangent
 
 _COSTLY: Final = 15  # an operation that takes longer than reading its result from memory
 _MOST_AXES: Final = 2
@@ -51,7 +51,7 @@ def hoist(program: Program, prefix: str) -> Program:
         buffer.name for buffer in hoister.exported.values() if buffer.name in used
     }
     prepare = hoister.tables.allocate(Rewriter(buffers=hoister.exported).block(hoister.prepare))
-    prepare = clone(prune(drop_tangents(prepare), exports))
+    prepare = clone(prune(drop_derivative_nodes(prepare), exports))
     return replace(program, prepare=program.prepare + prepare, body=body, exports=program.exports | exports)
 
 
@@ -195,8 +195,8 @@ class _Hoister(Rewriter):
         )
 
     def node(self, expr: Expr) -> Expr:
-        if is_op(expr, with_tangent) and self.variation.is_fixed(expr.args[1]):
-            return self.expr(frozen(expr.args[0]))
+        if is_op(expr, custom_derivative) and self.variation.is_fixed(expr.args[1]):
+            return self.expr(stop_gradient(expr.args[0]))
         if isinstance(expr, Const | Var) or not self.variation.is_fixed(expr):
             return super().node(expr)
         if self.changing.isdisjoint(expr.free):

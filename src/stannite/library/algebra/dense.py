@@ -9,18 +9,18 @@ from typing import Final, NamedTuple
 
 from stannite.ir.buffer import Load
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import custom_derivative, stop_gradient
 from stannite.ir.elementary import fabs, log, sqrt, square
 from stannite.ir.expr import INT, ONE, Expr, Var, known, nodes, select
-from stannite.ir.tangent import frozen, with_tangent
 from stannite.library.algebra import large
 from stannite.library.algebra.views import (
+    custom_derivatives,
     diagonal_matrix,
-    frozen_part,
     matrix,
+    stop_gradients,
     stored,
     transposed,
     vector,
-    with_tangents,
 )
 from stannite.library.structure import require_symmetric
 from stannite.library.values import Tensor, copy, reusable, trial_read
@@ -107,10 +107,10 @@ def cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
     if is_large(builder, value.shape[0]):
         factor = large.cholesky(builder, value)
         with builder.loop(value.shape[0]) as j:
-            _require_pivot(builder, what, j, frozen_part(factor)[j, j])
+            _require_pivot(builder, what, j, stop_gradients(factor)[j, j])
         return factor
-    upper = _upper_factor(builder, what, frozen_part(value))
-    return transposed(with_tangents(upper, _upper_factor_change(builder, upper, value)))
+    upper = _upper_factor(builder, what, stop_gradients(value))
+    return transposed(custom_derivatives(upper, _upper_factor_change(builder, upper, value)))
 
 
 def _require_pivot(builder: Builder, what: str, j: Expr, pivot: Expr) -> None:
@@ -161,8 +161,8 @@ def log_diagonal_sum(builder: Builder, factor: Tensor) -> Expr:
     """The log determinant of a Cholesky factor."""
     if factor.factor_of is None:
         return builder.total(factor.shape[0], lambda i: log(factor[i, i]))
-    return with_tangent(
-        log_diagonal_sum(builder, frozen_part(factor)), large.log_diagonal_change(builder, factor)
+    return custom_derivative(
+        log_diagonal_sum(builder, stop_gradients(factor)), large.log_diagonal_change(builder, factor)
     )
 
 
@@ -186,7 +186,7 @@ def solve_triangular(builder: Builder, triangle: Tensor, right: Tensor, *, upper
     if _suits_dense(builder, size, columns):
         return large.solve(builder, triangle, right, upper=upper)
     triangle, right = reusable(builder, triangle), reusable(builder, right)
-    fixed = frozen_part(triangle)
+    fixed = stop_gradients(triangle)
 
     def known_part(i: Expr, term: Callable[[Expr], Expr]) -> Expr:
         """The sum over the unknowns that are found before the `i`th."""
@@ -196,13 +196,13 @@ def solve_triangular(builder: Builder, triangle: Tensor, right: Tensor, *, upper
     with builder.loop(columns) as j, builder.loop(size) as step:
         i = size - 1 - step if upper else step
         settled = known_part(i, lambda k: fixed[i, k] * solution[k, j])
-        solution[i, j] = (frozen(right[i, j]) - settled) / fixed[i, i]
+        solution[i, j] = (stop_gradient(right[i, j]) - settled) / fixed[i, i]
     moved = builder.array(right.shape, name="moved")
     with builder.loop(columns) as j, builder.loop(size) as step:
         i = size - 1 - step if upper else step
         settled = known_part(i, lambda k: fixed[i, k] * moved[k, j] + triangle[i, k] * solution[k, j])
         moved[i, j] = (right[i, j] - settled - triangle[i, i] * solution[i, j]) / fixed[i, i]
-    return with_tangents(stored(builder, solution), stored(builder, moved))
+    return custom_derivatives(stored(builder, solution), stored(builder, moved))
 
 
 def solve_cholesky(builder: Builder, factor: Tensor, right: Tensor) -> Tensor:

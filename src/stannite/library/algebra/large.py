@@ -1,4 +1,4 @@
-"""Linear algebra on large matrices, as `Dense` statements, each with its derivative rule (see `ir/tangent.py`).
+"""Linear algebra on large matrices, as `Dense` statements, each with its derivative rule (see `ir/derivatives.py`).
 
 Only products and the right side of a solve are ever live, so those are all that the reverse sweep transposes.
 """
@@ -6,25 +6,25 @@ Only products and the right side of a solve are ever live, so those are all that
 from dataclasses import replace
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import custom_derivative
 from stannite.ir.elementary import square
 from stannite.ir.expr import ONE, Expr, select
 from stannite.ir.stmt import Matrix, Routine
-from stannite.ir.tangent import with_tangent
 from stannite.language.types import MATRIX
-from stannite.library.algebra.views import lower_triangle, transposed, vector, with_tangents
+from stannite.library.algebra.views import custom_derivatives, lower_triangle, transposed, vector
 from stannite.library.values import Tensor, copy, in_memory, reusable, sum_over
 
 
 def _live(builder: Builder, value: Tensor) -> Matrix:
-    if value.memory and not value.memory.frozen:
+    if value.memory and not value.memory.stop_gradient:
         return value.memory
     if value.memory and value.memory.transposed:
         return _live(builder, transposed(value)).T
     return Matrix(copy(builder, value).buffer, lower=bool(value.memory and value.memory.lower))
 
 
-def _frozen(builder: Builder, value: Tensor) -> Matrix:
-    return (value.memory or _live(builder, value))._replace(frozen=True)
+def _stopped(builder: Builder, value: Tensor) -> Matrix:
+    return (value.memory or _live(builder, value))._replace(stop_gradient=True)
 
 
 def _lower_in_memory(builder: Builder, value: Tensor) -> Tensor:
@@ -57,24 +57,24 @@ def product(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
 
 def gram(builder: Builder, factor: Tensor) -> Tensor:
     live = _live(builder, factor)
-    fixed = live._replace(frozen=True)
+    fixed = live._replace(stop_gradient=True)
     half = _run(builder, Routine.PRODUCT, fixed, fixed.T, lower_only=True)
     whole = Tensor(MATRIX, half.shape, lambda i, j: select(j <= i, half[i, j], half[j, i]), cheap=True)
-    return replace(with_tangents(whole, _run(builder, Routine.PRODUCT, live, live.T)), symmetric=True)
+    return replace(custom_derivatives(whole, _run(builder, Routine.PRODUCT, live, live.T)), symmetric=True)
 
 
 def cholesky(builder: Builder, value: Tensor) -> Tensor:
     """Unchecked. With `A = L L'`, `dL` is `L` times the lower half of `inverse(L) dA inverse(L)'`."""
     value = _lower_in_memory(builder, value)
-    factor = _as_lower(_run(builder, Routine.CHOLESKY, _frozen(builder, value)))
-    fixed = _frozen(builder, factor)
+    factor = _as_lower(_run(builder, Routine.CHOLESKY, _stopped(builder, value)))
+    fixed = _stopped(builder, factor)
     halfway = _run(builder, Routine.SOLVE, fixed, _live(builder, value))
     whitened = _run(builder, Routine.SOLVE, fixed, _live(builder, halfway).T)
     half = _as_lower(
         reusable(builder, Tensor(MATRIX, value.shape, lambda i, j: _lower_half(i, j, whitened[i, j])))
     )
     change = _run(builder, Routine.PRODUCT, fixed, _live(builder, half), lower_only=True)
-    return replace(with_tangents(factor, lower_triangle(change)), factor_of=value)
+    return replace(custom_derivatives(factor, lower_triangle(change)), factor_of=value)
 
 
 def _lower_half(i: Expr, j: Expr, element: Expr) -> Expr:
@@ -86,19 +86,19 @@ def solve(builder: Builder, triangle: Tensor, right: Tensor, *, upper: bool) -> 
     """With `L X = B`, `dX` solves `L dX = dB - dL X`."""
     lower = _lower_in_memory(builder, transposed(triangle) if upper else triangle)
     right = reusable(builder, right)
-    fixed = _frozen(builder, lower)._replace(transposed=upper)
-    solution = _run(builder, Routine.SOLVE, fixed, _frozen(builder, right))
+    fixed = _stopped(builder, lower)._replace(transposed=upper)
+    solution = _run(builder, Routine.SOLVE, fixed, _stopped(builder, right))
     live = _live(builder, triangle_of(builder, lower))._replace(transposed=upper)
-    moved = _run(builder, Routine.PRODUCT, live, _frozen(builder, solution))
+    moved = _run(builder, Routine.PRODUCT, live, _stopped(builder, solution))
     remainder = _live(builder, Tensor(MATRIX, right.shape, lambda i, j: right[i, j] - moved[i, j]))
-    return with_tangents(solution, _run(builder, Routine.SOLVE, fixed, remainder))
+    return custom_derivatives(solution, _run(builder, Routine.SOLVE, fixed, remainder))
 
 
 def log_diagonal_change(builder: Builder, factor: Tensor) -> Expr:
     """The linearization of half a log determinant in the matrix that was factored: `trace(inverse(A) dA) / 2`."""
     whole = factor.factor_of
     assert whole is not None
-    root = _frozen(builder, _as_lower(_run(builder, Routine.INVERSE, _frozen(builder, factor))))
+    root = _stopped(builder, _as_lower(_run(builder, Routine.INVERSE, _stopped(builder, factor))))
     inverse = _run(builder, Routine.PRODUCT, root.T, root, lower_only=True)
     return sum_over(builder, whole.shape, lambda i, j: _lower_half(i, j, inverse[i, j] * whole[i, j]))
 
@@ -109,14 +109,14 @@ def squared_distances(builder: Builder, factor: Tensor, residuals: Tensor) -> Te
     assert whole is not None
     residuals = reusable(builder, residuals)
     size, columns = residuals.shape
-    fixed = _frozen(builder, factor)
-    whitened = _run(builder, Routine.SOLVE, fixed, _frozen(builder, residuals))
-    weights = _run(builder, Routine.SOLVE, fixed.T, _frozen(builder, whitened))
+    fixed = _stopped(builder, factor)
+    whitened = _run(builder, Routine.SOLVE, fixed, _stopped(builder, residuals))
+    weights = _run(builder, Routine.SOLVE, fixed.T, _stopped(builder, whitened))
     # For one column a loop over the matrix is as quick as a product, and fuses with the loops around it.
     moved = (
         None
         if columns is ONE
-        else _run(builder, Routine.PRODUCT, _live(builder, whole), _frozen(builder, weights))
+        else _run(builder, Routine.PRODUCT, _live(builder, whole), _stopped(builder, weights))
     )
 
     def distance(n: Expr) -> Expr:
@@ -129,6 +129,6 @@ def squared_distances(builder: Builder, factor: Tensor, residuals: Tensor) -> Te
         else:
             through_matrix = builder.total(size, lambda i: weights[i, n] * moved[i, n])
         change = builder.total(size, lambda i: 2 * weights[i, n] * residuals[i, n]) - through_matrix
-        return with_tangent(builder.total(size, lambda i: square(whitened[i, n])), change)
+        return custom_derivative(builder.total(size, lambda i: square(whitened[i, n])), change)
 
     return vector(columns, distance)

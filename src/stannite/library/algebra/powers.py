@@ -4,9 +4,9 @@ import math
 from typing import Final
 
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import ceil, fabs, log, power
 from stannite.ir.expr import TRUNCATE, Expr, maximum, minimum
-from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import matmul
 from stannite.library.algebra.views import identity, stored
 from stannite.library.registry import Invocation, function
@@ -50,7 +50,7 @@ def matrix_exp(call: Invocation, value: Tensor) -> Tensor:
     value = reusable(builder, value)
     norm = builder.cell(0.0, "norm")
     with builder.loop(size) as j:
-        norm.set(maximum(norm.get(), builder.total(size, lambda i: fabs(frozen(value[i, j])))))
+        norm.set(maximum(norm.get(), builder.total(size, lambda i: fabs(stop_gradient(value[i, j])))))
     halvings = minimum(maximum(TRUNCATE(ceil(log(norm.get() / _LARGEST_NORM) / math.log(2))), 0), 1022)
     scale = power(0.5, halvings)
     series = copy(builder, Tensor(value.type, value.shape, lambda *_: 0.0), "series")

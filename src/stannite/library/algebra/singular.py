@@ -1,7 +1,6 @@
 """Singular values, by Jacobi's rotations.
 
-The iterations run on frozen numbers, so no derivative passes through them. Each result then gets its
-first-order change added, in terms of `value - frozen(value)`: that adds nothing but the derivative.
+No derivative passes through the iterations. Each result has a linearization of its own.
 """
 
 from collections.abc import Callable
@@ -10,20 +9,22 @@ from typing import Final, NamedTuple
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import EPSILON, fabs, hypot, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select
-from stannite.ir.tangent import frozen
 from stannite.library.algebra.dense import matmul
 from stannite.library.algebra.orthogonal import qr
 from stannite.library.algebra.symmetric import over_gap, rotate_columns, sort_columns
-from stannite.library.algebra.views import frozen_part, identity, matrix, transposed, vector
+from stannite.library.algebra.views import (
+    custom_derivatives,
+    identity,
+    matrix,
+    stop_gradients,
+    transposed,
+    vector,
+)
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import require_finite
 from stannite.library.values import Record, Tensor, Value, copy, reusable
 
 _MOST_SWEEPS: Final = 60  # convergence is quadratic, and takes about ten
-
-
-def _change(value: Tensor) -> Tensor:
-    return Tensor(value.type, value.shape, lambda *index: value[index] - frozen(value[index]), value.cheap)
 
 
 def _product(builder: Builder, *factors: Tensor) -> Tensor:
@@ -65,11 +66,11 @@ class _Singular(NamedTuple):
     right: Tensor
 
 
-def _frozen_svd(builder: Builder, value: Tensor) -> _Singular:
+def _decompose(builder: Builder, value: Tensor) -> _Singular:
     """The thin decomposition of a matrix of any shape."""
     rows, columns = value.shape
     rank = minimum(rows, columns)
-    work = copy(builder, frozen_part(value), "work")
+    work = copy(builder, stop_gradients(value), "work")
 
     def overlap(p: Expr, q: Expr) -> Expr:
         return builder.total(rows, lambda i: work[i, p] * work[i, q])
@@ -85,13 +86,13 @@ def _frozen_svd(builder: Builder, value: Tensor) -> _Singular:
     ordered, _ = sort_columns(builder, rotations, vector(columns, lambda j: -overlap(j, j)))
     right = matrix(columns, rank, ordered.element, cheap=True)
     # These columns are orthogonal already. QR scales them, and fills in for any that are zero.
-    basis, triangle = qr(builder, matmul(builder, frozen_part(value), right), thin=True)
+    basis, triangle = qr(builder, matmul(builder, stop_gradients(value), right), thin=True)
     left = reusable(builder, matrix(rows, rank, basis.element))
     return _Singular(left, reusable(builder, vector(rank, lambda i: triangle[i, i])), right)
 
 
 def _moved_basis(builder: Builder, parts: _Singular, change: Tensor) -> Tensor:
-    """The left singular vectors, with their first-order change."""
+    """The left singular vectors, linearized in the matrix `change`."""
     left, values, right = parts
     image = _product(builder, change, right)
     inner = _product(builder, transposed(left), image)
@@ -102,10 +103,11 @@ def _moved_basis(builder: Builder, parts: _Singular, change: Tensor) -> Tensor:
             inner[i, j] * values[j] + inner[j, i] * values[i],
             (values[j] - values[i]) * (values[j] + values[i]),
         )
-        return i.eq(j) + turn - over_gap(inner[i, j], values[j])
+        return turn - over_gap(inner[i, j], values[j])
 
     mixed = matmul(builder, left, Tensor(inner.type, inner.shape, mixing))
-    return Tensor(left.type, left.shape, lambda i, j: mixed[i, j] + over_gap(image[i, j], values[j]))
+    moved = Tensor(left.type, left.shape, lambda i, j: mixed[i, j] + over_gap(image[i, j], values[j]))
+    return custom_derivatives(left, moved)
 
 
 def _finite_matrix(call: Invocation, value: Tensor) -> Tensor:
@@ -117,17 +119,17 @@ def _finite_matrix(call: Invocation, value: Tensor) -> Tensor:
 @function("singular_values", "svd_U", "svd_V", "svd")
 def svd(call: Invocation, value: Tensor) -> Value:
     builder, value = call.builder, _finite_matrix(call, value)
-    parts, change = _frozen_svd(builder, value), _change(value)
+    parts = _decompose(builder, value)
 
     def left() -> Tensor:
-        return _moved_basis(builder, parts, change)
+        return _moved_basis(builder, parts, value)
 
     def right() -> Tensor:
-        return _moved_basis(builder, _Singular(*parts[::-1]), transposed(change))
+        return _moved_basis(builder, _Singular(*parts[::-1]), transposed(value))
 
     def values() -> Tensor:
-        inner = matmul(builder, transposed(parts.left), matmul(builder, change, parts.right))
-        return vector(parts.values.size, lambda i: parts.values[i] + inner[i, i])
+        inner = matmul(builder, transposed(parts.left), matmul(builder, value, parts.right))
+        return custom_derivatives(parts.values, vector(parts.values.size, lambda i: inner[i, i]))
 
     if call.name == "svd":
         return Record((left(), values(), right()))
@@ -138,14 +140,14 @@ def svd(call: Invocation, value: Tensor) -> Value:
 def generalized_inverse(call: Invocation, value: Tensor) -> Tensor:
     """Moore and Penrose's, with the derivative at constant rank of Golub and Pereyra (1973)."""
     builder, value = call.builder, _finite_matrix(call, value)
-    left, values, right = _frozen_svd(builder, value)
+    left, values, right = _decompose(builder, value)
 
     def scaled(i: Expr, j: Expr) -> Expr:
         significant = values[j] > EPSILON * maximum(*value.shape) * values[0]
         return select(significant, right[i, j] / values[j], 0.0)
 
     inverse = _product(builder, Tensor(right.type, right.shape, scaled), transposed(left))
-    fixed, change = frozen_part(value), _change(value)
+    fixed, change = stop_gradients(value), value
     flipped, flipped_change = transposed(inverse), transposed(change)
     outside_rows = _product(builder, inverse, flipped, flipped_change)
     outside_columns = _product(builder, flipped_change, _product(builder, flipped, inverse))
@@ -156,11 +158,6 @@ def generalized_inverse(call: Invocation, value: Tensor) -> Tensor:
     )
 
     def element(*index: Expr) -> Expr:
-        return (
-            inverse[index]
-            + outside_rows[index]
-            + outside_columns[index]
-            - sum(part[index] for part in removed)
-        )
+        return outside_rows[index] + outside_columns[index] - sum(part[index] for part in removed)
 
-    return Tensor(call.result, inverse.shape, element)
+    return custom_derivatives(inverse, Tensor(call.result, inverse.shape, element))

@@ -6,7 +6,14 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import EPSILON, fabs, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select
 from stannite.library.algebra.dense import matmul
-from stannite.library.algebra.views import frozen_part, identity, matrix, stored, transposed, with_tangents
+from stannite.library.algebra.views import (
+    custom_derivatives,
+    identity,
+    matrix,
+    stop_gradients,
+    stored,
+    transposed,
+)
 from stannite.library.folds import sorted_place
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import require_finite, require_symmetric
@@ -23,16 +30,16 @@ def eigendecompose_sym(call: Invocation, value: Tensor) -> Value:
     value = reusable(builder, value)
     require_finite(builder, what, value)
     require_symmetric(builder, what, value)
-    basis, roots = _eigenpairs(builder, frozen_part(value))
+    basis, roots = _eigenpairs(builder, stop_gradients(value))
     rotated = matmul(builder, transposed(basis), matmul(builder, value, basis))
 
     def moving_roots() -> Tensor:
         changes = Tensor(roots.type, roots.shape, lambda i: rotated[i, i])
-        return with_tangents(roots, reusable(builder, changes))
+        return custom_derivatives(roots, reusable(builder, changes))
 
     def moving_basis() -> Tensor:
         mixing = matrix(size, size, lambda i, j: over_gap(rotated[i, j], roots[j] - roots[i]))
-        return with_tangents(basis, reusable(builder, matmul(builder, basis, mixing)))
+        return custom_derivatives(basis, reusable(builder, matmul(builder, basis, mixing)))
 
     if call.name == "eigendecompose_sym":
         return Record((moving_basis(), moving_roots()))

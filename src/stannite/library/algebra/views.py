@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import ONE, ZERO, Expr, Operand, is_op, real, select
-from stannite.ir.tangent import frozen, with_tangent
+from stannite.ir.derivatives import custom_derivative, stop_gradient
+from stannite.ir.expr import ONE, ZERO, Expr, Operand, real, select
 from stannite.language.types import MATRIX, REAL, ROW_VECTOR, VECTOR, Type
 from stannite.library.values import Tensor, in_memory
 
@@ -72,25 +72,19 @@ def lower_triangle(value: Tensor) -> Tensor:
     return Tensor(MATRIX, value.shape, lambda i, j: select(j <= i, value[i, j], 0.0), value.cheap)
 
 
-def frozen_part(value: Tensor) -> Tensor:
-    def element(*index: Expr) -> Expr:
-        # The tangent goes at once, or the code behind it would look needed.
-        live = value[index]
-        return frozen(live.args[0] if is_op(live, with_tangent) else live)
-
-    return Tensor(
-        value.type, value.shape, element, value.cheap, value.memory and value.memory._replace(frozen=True)
-    )
+def stop_gradients(value: Tensor) -> Tensor:
+    memory = value.memory and value.memory._replace(stop_gradient=True)
+    return Tensor(value.type, value.shape, lambda *index: stop_gradient(value[index]), value.cheap, memory)
 
 
-def with_tangents(value: Tensor, tangents: Tensor) -> Tensor:
-    """The elements of `value`, with the derivatives of those of `tangents`."""
+def custom_derivatives(value: Tensor, linearization: Tensor) -> Tensor:
+    """The elements of `value`, with the derivatives of those of `linearization`."""
     return Tensor(
         value.type,
         value.shape,
-        lambda *index: with_tangent(value[index], tangents[index]),
-        value.cheap and tangents.cheap,
-        value.memory and value.memory._replace(frozen=True),
+        lambda *index: custom_derivative(value[index], linearization[index]),
+        value.cheap and linearization.cheap,
+        value.memory and value.memory._replace(stop_gradient=True),
     )
 
 

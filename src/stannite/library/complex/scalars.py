@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from stannite.ir import elementary as re
+from stannite.ir.derivatives import custom_derivative, stop_gradient
 from stannite.ir.elementary import INFINITY, fabs, square
 from stannite.ir.expr import Expr, Operand, known, maximum, real, select
-from stannite.ir.tangent import frozen, with_tangent
 
 _LARGEST_MULTIPLIED_POWER: Final = 8
 _SATURATED: Final = 20.0  # from here on the real `tanh` rounds to one
@@ -43,7 +43,7 @@ class Complex:
         if known(other.imag) == 0:
             return Complex(self.real / other.real, self.imag / other.real)
         # The scale cancels, and keeps the squares from overflowing.
-        scale = frozen(maximum(fabs(other.real), fabs(other.imag)))
+        scale = stop_gradient(maximum(fabs(other.real), fabs(other.imag)))
         unit = Complex(other.real / scale, other.imag / scale)
         product, divisor = self * conj(unit), norm(unit) * scale
         return Complex(product.real / divisor, product.imag / divisor)
@@ -82,10 +82,12 @@ def _holomorphic(derivative: Callable[[Complex, Complex], Complex]) -> Callable[
 
     def declare(formula: Unary) -> Unary:
         def function(z: Complex) -> Complex:
-            fixed = Complex(frozen(z.real), frozen(z.imag))
+            fixed = Complex(stop_gradient(z.real), stop_gradient(z.imag))
             result = formula(fixed)
             change = derivative(fixed, result) * z
-            return Complex(with_tangent(result.real, change.real), with_tangent(result.imag, change.imag))
+            return Complex(
+                custom_derivative(result.real, change.real), custom_derivative(result.imag, change.imag)
+            )
 
         return function
 

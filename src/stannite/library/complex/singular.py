@@ -7,9 +7,9 @@ positive.
 from typing import Final, NamedTuple
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import custom_derivative
 from stannite.ir.elementary import EPSILON, hypot, sqrt
 from stannite.ir.expr import Expr, minimum, real, select
-from stannite.ir.tangent import with_tangent
 from stannite.library.algebra.symmetric import over_gap
 from stannite.library.algebra.views import stored, vector
 from stannite.library.complex.functions import at, on_reals, real_form
@@ -19,9 +19,9 @@ from stannite.library.complex.tables import (
     Table,
     adjoint,
     finite_matrix,
-    frozen_copy,
     normalized,
     product,
+    scaled_copy,
     with_change,
 )
 from stannite.library.folds import sorted_place
@@ -95,8 +95,8 @@ def _complete(builder: Builder, basis: Table, j: Expr) -> None:
             basis[i, j] -= basis[i, k] * shared
 
 
-def _frozen_svd(builder: Builder, value: Value) -> _Singular:
-    work, scale = frozen_copy(builder, value)
+def _decompose(builder: Builder, value: Value) -> _Singular:
+    work, scale = scaled_copy(builder, value)
     rotations = _orthogonalize(builder, work)
     rows, columns = work.shape
     rank = minimum(rows, columns)
@@ -143,7 +143,7 @@ def _moved_basis(call: Invocation, parts: _Singular, value: Value) -> Table:
 @complex_function("svd", "svd_U", "svd_V")
 def svd(call: Invocation, given: Value) -> Record:
     builder, value = call.builder, finite_matrix(call, given)
-    parts = _frozen_svd(builder, value)
+    parts = _decompose(builder, value)
     right = _moved_basis(call, _Singular(parts.right, parts.values, parts.left), adjoint(call, value))
     if call.name == "svd_V":
         return normalized(right)
@@ -151,7 +151,7 @@ def svd(call: Invocation, given: Value) -> Record:
     if call.name == "svd_U":
         return left
     inner = product(call, adjoint(call, parts.left.value), product(call, value, parts.right.value))
-    values = vector(parts.values.size, lambda i: with_tangent(parts.values[i], at(inner, i, i).real))
+    values = vector(parts.values.size, lambda i: custom_derivative(parts.values[i], at(inner, i, i).real))
     return Record((left, values, normalized(right)))
 
 

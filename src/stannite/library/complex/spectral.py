@@ -7,9 +7,9 @@ vector has length one and a largest element that is real and positive.
 from dataclasses import replace
 from typing import Final
 
+from stannite.ir.derivatives import custom_derivative
 from stannite.ir.elementary import EPSILON, sqrt
 from stannite.ir.expr import Expr, maximum, real, select
-from stannite.ir.tangent import with_tangent
 from stannite.language import types
 from stannite.library.algebra.views import identity, vector
 from stannite.library.complex import scalars
@@ -20,9 +20,9 @@ from stannite.library.complex.tables import (
     Table,
     adjoint,
     finite_matrix,
-    frozen_copy,
     normalized,
     product,
+    scaled_copy,
     with_change,
 )
 from stannite.library.folds import sorted_place
@@ -41,7 +41,7 @@ class _Schur:
     def __init__(self, call: Invocation, value: Value, size: Expr) -> None:
         builder = self.builder = call.builder
         self.size = size
-        work, self.scale = frozen_copy(builder, value)
+        work, self.scale = scaled_copy(builder, value)
         self.triangle, self.basis = work, Table.identity(builder, size)
         with builder.loop(size - 2) as column, builder.loop(size - 2 - column) as step:
             row = size - 2 - step
@@ -190,7 +190,7 @@ def eigendecompose(call: Invocation, given: Value) -> Record:
     def values() -> Record:
         def part(name: str) -> Tensor:
             def element(i: Expr) -> Expr:
-                return with_tangent(getattr(roots[i, i], name), getattr(at(change, i, i), name))
+                return custom_derivative(getattr(roots[i, i], name), getattr(at(change, i, i), name))
 
             return reusable(builder, vector(size, element))
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import custom_derivative, stop_gradient
 from stannite.ir.elementary import sqrt
 from stannite.ir.expr import Expr, maximum, real, select
-from stannite.ir.tangent import frozen, with_tangent
 from stannite.language import types
 from stannite.library.algebra.views import stored, transposed
 from stannite.library.complex import functions
@@ -50,16 +50,16 @@ def finite_matrix(call: Invocation, value: Value) -> Record:
     return Record(tuple(tables))
 
 
-def frozen_copy(builder: Builder, value: Value) -> tuple[Table, Expr]:
+def scaled_copy(builder: Builder, value: Value) -> tuple[Table, Expr]:
     """The matrix over a scale that keeps squares from overflowing, and that scale."""
     shape = shape_of(parts(value)[0])
     peak = builder.cell(0.0, "largest")
     with each(builder, shape) as index:
-        peak.set(maximum(peak.get(), frozen(modulus(at(value, *index)))))
+        peak.set(maximum(peak.get(), stop_gradient(modulus(at(value, *index)))))
     scale, work = select(peak.get() > 0, peak.get(), 1.0), Table(builder, *shape)
     with each(builder, shape) as index:
         element = at(value, *index)
-        work[index] = Complex(frozen(element.real) / scale, frozen(element.imag) / scale)
+        work[index] = Complex(stop_gradient(element.real) / scale, stop_gradient(element.imag) / scale)
     return work, scale
 
 
@@ -78,7 +78,9 @@ def with_change(fixed: Table, change: Value) -> Table:
     live = Table(fixed.builder, *fixed.shape)
     with each(fixed.builder, fixed.shape) as index:
         element, moved = fixed[index], at(change, *index)
-        live[index] = Complex(with_tangent(element.real, moved.real), with_tangent(element.imag, moved.imag))
+        live[index] = Complex(
+            custom_derivative(element.real, moved.real), custom_derivative(element.imag, moved.imag)
+        )
     return live
 
 

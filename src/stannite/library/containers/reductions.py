@@ -1,9 +1,9 @@
 """Functions that go over all the elements of a container."""
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import INFINITY, exp, fabs, is_finite, is_nan, log, sqrt, square
 from stannite.ir.expr import INT, Expr, convert, maximum, minimum, real, select
-from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import flattened
 from stannite.library.folds import exponent_shift, log_total_exp, running_sums, weighted
 from stannite.library.registry import Invocation, function
@@ -110,7 +110,9 @@ def log_mix(call: Invocation, weights: Expr | Tensor, *log_densities: Expr | Ten
 
 
 def _log_mixture_of_two(weight: Expr, first: Expr, second: Expr) -> Expr:
-    shift = frozen(maximum(select(weight > 0, first, -INFINITY), select(weight < 1, second, -INFINITY)))
+    shift = stop_gradient(
+        maximum(select(weight > 0, first, -INFINITY), select(weight < 1, second, -INFINITY))
+    )
     shift = select(is_finite(shift), shift, 0.0)
     return shift + log(weighted(real(weight), first - shift) + weighted(1.0 - weight, second - shift))
 

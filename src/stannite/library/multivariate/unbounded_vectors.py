@@ -18,7 +18,7 @@ from stannite.library.algebra.dense import (
     squared_lengths,
 )
 from stannite.library.algebra.large import triangle_of
-from stannite.library.algebra.views import frozen_part, identity, matrix, transposed, vector
+from stannite.library.algebra.views import identity, matrix, stop_gradients, transposed, vector
 from stannite.library.multivariate.arguments import (
     density,
     observation_shape,
@@ -54,7 +54,7 @@ def lower_factor(call: Invocation, name: str, value: Tensor) -> Tensor:
         return checked_cholesky(builder, what, value)
     value = reusable(builder, value)
     require_square(builder, what, value)
-    require_positive_diagonal(builder, what, frozen_part(value))
+    require_positive_diagonal(builder, what, stop_gradients(value))
     # For these two, Stan ignores whatever is above the diagonal.
     if not call.name.startswith(("multi_normal", "multi_gp")):
         require_lower_triangular(builder, what, value)

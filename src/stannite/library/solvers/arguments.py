@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import is_finite
 from stannite.ir.expr import REAL, TRUNCATE, Expr
 from stannite.library.algebra.views import vector
@@ -43,7 +44,7 @@ def tolerance(call: Invocation, what: str, value: Value, *, may_be_zero: bool = 
         lambda x: (x >= 0 if may_be_zero else x > 0) & is_finite(x),
         wanted,
     )
-    return value
+    return stop_gradient(value)
 
 
 def step_limit(call: Invocation, value: Value) -> Expr:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.expr import Expr, minimum, wrap
-from stannite.ir.tangent import frozen
 from stannite.language import types
 from stannite.library.algebra.views import vector
 from stannite.library.registry import Invocation, function
@@ -81,10 +81,11 @@ def _solve(
     start: Expr,
     times: Tensor,
     controls: _Controls,
+    data: tuple[Value, ...] = (),
 ) -> Tensor:
     initial = starting_vector(call, "the initial state", initial)
     _require_times(call, start, times)
-    require_finite_arguments(call, forwarded)
+    require_finite_arguments(call, forwarded + data)
     builder, size = call.builder, initial.size
 
     def rate_of(*arguments: Value) -> Tensor:
@@ -94,12 +95,14 @@ def _solve(
         wanted = rate_of(time, state, *rest)
         return vector(size, lambda i: rate[i] - wanted[i])
 
-    system = Callback(rate_of, forwarded)
+    system = Callback(rate_of, forwarded, data)
     method: Method
     if _is_implicit(call):
-        rate = system.frozen(frozen(start), vector(size, lambda i: frozen(initial[i]), cheap=True))
+        rate = system.without_gradient(
+            stop_gradient(start), vector(size, lambda i: stop_gradient(initial[i]), cheap=True)
+        )
         method = Radau(
-            builder, Callback(residual, forwarded), initial, rate, controls.tolerance, is_ordinary=True
+            builder, Callback(residual, forwarded, data), initial, rate, controls.tolerance, is_ordinary=True
         )
     else:
         method = DormandPrince(builder, system, start, initial, controls.tolerance)
@@ -119,12 +122,13 @@ def ode_on_arrays(
     call: Invocation, user: UserFunction, initial: Tensor, start: Expr, times: Tensor, *rest: Value
 ) -> Tensor:
     parameters, reals, integers, *controls = rest
-    require_finite_arguments(call, [reals])
 
-    def on_vectors(time: Expr, state: Tensor, parameters: Value) -> Value:
-        return user(time, replace(state, type=types.ArrayType(types.REAL)), parameters, reals, integers)
+    def on_vectors(time: Expr, state: Tensor, *others: Value) -> Value:
+        return user(time, replace(state, type=types.ArrayType(types.REAL)), *others)
 
-    return _solve(call, on_vectors, (parameters,), initial, start, times, _controls(call, controls))
+    return _solve(
+        call, on_vectors, (parameters,), initial, start, times, _controls(call, controls), (reals, integers)
+    )
 
 
 @function("ode_adjoint_tol_ctl")
@@ -143,7 +147,7 @@ def ode_with_adjoint_controls(
             builder, f"`{call.name}`: the number of {what}", given.size, "the size of the state", initial.size
         )
         require_positive(builder, f"`{call.name}`: {what}", given)
-        return given.__getitem__
+        return lambda i: stop_gradient(given[i])
 
     relative = tolerance(call, "forward relative tolerance", forward)
     for which, value in (("backward", backward), ("quadrature", quadrature)):

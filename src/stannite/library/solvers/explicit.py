@@ -3,13 +3,12 @@
 from typing import Final
 
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.expr import Expr, Operand
-from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import vector
-from stannite.library.solvers.callbacks import Callback, direction, moving_vector
+from stannite.library.solvers.callbacks import Callback, Moving, probe_velocity
 from stannite.library.solvers.linear import filled, largest
 from stannite.library.solvers.stepping import Errors, Tolerance, table
-from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, copy
 
 _NODES: Final = (0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
@@ -30,7 +29,7 @@ _NODE_ROW: Final = _LAST + 2
 
 
 class _Lane:
-    """The frozen state, or the probe, during one step."""
+    """The state, or the probe, during one step. It carries no derivative."""
 
     def __init__(self, builder: Builder, start: Array) -> None:
         self.start = start
@@ -49,19 +48,19 @@ class DormandPrince:
         self.size = size = initial.size
         self.state = copy(builder, initial, "state")
         self.tableau = table(builder, (*_WEIGHTS, _ERROR_WEIGHTS, _NODES))
-        point = filled(builder, size, lambda i: frozen(self.state[i]), "point")
+        point = filled(builder, size, lambda i: stop_gradient(self.state[i]), "point")
         probe = filled(
-            builder, size, lambda i: direction(point[i], i, tolerance.absolute(i) / tolerance.relative)
+            builder, size, lambda i: probe_velocity(point[i], i, tolerance.absolute(i) / tolerance.relative)
         )
         self.lanes = _Lane(builder, point), _Lane(builder, probe)
-        self._evaluate(frozen(time), point, probe, 0)
+        self._evaluate(stop_gradient(time), point, probe, 0)
 
     def rate(self, i: Expr) -> Expr:
         return self.lanes[0].rates[i, 0]
 
     def _evaluate(self, time: Expr, point: Array, probe: Array, stage: Operand) -> None:
-        state = moving_vector(self.size, point.__getitem__, probe.__getitem__)
-        results = value_and_rate(self.builder, self.size, lambda: self.system.probed(time, state))
+        state = Moving(point.__getitem__, probe.__getitem__)
+        results = self.system.jvp(self.builder, self.size, time, state, probe=True)
         with self.builder.loop(self.size) as i:
             for lane, rates in zip(self.lanes, results, strict=True):
                 lane.rates[i, stage] = rates[i]

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from typing import Final
 
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import custom_derivative, stop_gradient
 from stannite.ir.elementary import NAN, power
 from stannite.ir.expr import ZERO, Expr, Operand, maximum, real, select
-from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import matrix, stored, vector
-from stannite.library.solvers.callbacks import Callback, direction, moving_vector
+from stannite.library.solvers.callbacks import Callback, Moving, probe_velocity
 from stannite.library.solvers.linear import Factors, filled, largest
 from stannite.library.solvers.stepping import Errors, Tolerance, table
-from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, copy
 
 _ROOT: Final = math.sqrt(6)
@@ -57,7 +56,7 @@ def _interpolated(at: Operand, value: Callable[[int], Expr]) -> Expr:
 
 
 class Radau:
-    """Frozen arrays have two lanes: one for the state, and one for the probe."""
+    """The arrays that carry no derivative have two lanes: one for the state, and one for the probe."""
 
     error_order = 4
 
@@ -86,9 +85,9 @@ class Radau:
         self.accepted = builder.cell(0, "accepted")
         self.iterations = builder.cell(0, "iterations")
         with builder.loop(size) as i:
-            point, rate = frozen(self.state[i]), frozen(initial_rate[i])
+            point, rate = stop_gradient(self.state[i]), stop_gradient(initial_rate[i])
             self.start[i, _STATE] = point
-            self.start[i, _PROBE] = direction(point, i, tolerance.absolute(i) / tolerance.relative)
+            self.start[i, _PROBE] = probe_velocity(point, i, tolerance.absolute(i) / tolerance.relative)
             for stage in range(_STAGES):
                 self.last_rates[_at(i, stage), _STATE] = rate
                 self.last_rates[_at(i, stage), _PROBE] = 0.0
@@ -149,11 +148,9 @@ class Radau:
             point = filled(builder, size, lambda i: self._point(step, stage, _STATE, i))
             now = time + step * self.tableau[_NODE_ROW, stage]
             with builder.loop(columns) as column:
-                state = moving_vector(size, point.__getitem__, column.eq)
-                rate = moving_vector(
-                    size, lambda i: self.rates[_at(i, stage), _STATE], lambda i: column.eq(size + i)
-                )
-                _, slopes = value_and_rate(builder, size, lambda: self.residual.frozen(now, state, rate))
+                state = Moving(point.__getitem__, column.eq)
+                rate = Moving(lambda i: self.rates[_at(i, stage), _STATE], lambda i: column.eq(size + i))
+                _, slopes = self.residual.jvp(builder, size, now, state, rate, probe=False)
                 with builder.loop(size) as i:
                     jacobians[i, column, stage] = slopes[i]
         return jacobians
@@ -195,12 +192,12 @@ class Radau:
         with builder.loop(_STAGES) as stage:
             point = filled(builder, size, lambda i: self._point(step, stage, _STATE, i))
             probe = filled(builder, size, lambda i: self._point(step, stage, _PROBE, i))
-            state = moving_vector(size, point.__getitem__, probe.__getitem__)
-            rate = moving_vector(
-                size, lambda i: self.rates[_at(i, stage), _STATE], lambda i: self.rates[_at(i, stage), _PROBE]
+            state = Moving(point.__getitem__, probe.__getitem__)
+            rate = Moving(
+                lambda i: self.rates[_at(i, stage), _STATE], lambda i: self.rates[_at(i, stage), _PROBE]
             )
             now = time + step * self.tableau[_NODE_ROW, stage]
-            values, slopes = value_and_rate(builder, size, lambda: self.residual.probed(now, state, rate))
+            values, slopes = self.residual.jvp(builder, size, now, state, rate, probe=True)
             with builder.loop(size) as i:
                 residuals[_at(i, stage), _STATE], residuals[_at(i, stage), _PROBE] = values[i], slopes[i]
         return residuals
@@ -247,10 +244,14 @@ class Radau:
             with builder.loop(size * _STAGES) as k:
                 rates.add_at(k, -correction[k])
         with builder.loop(size) as i:
-            self.state.add_at(i, step * self._advance(rates.__getitem__, i, _LAST))
-            self.start[i, _STATE] = frozen(self.state[i])
+            change = step * self._advance(rates.__getitem__, i, _LAST)
+            self.state.add_at(i, custom_derivative(change, change))  # only its first derivative has converged
+            self.start[i, _STATE] = stop_gradient(self.state[i])
             self.start[i, _PROBE] = self._point(step, _LAST, _PROBE, i)
         with builder.loop(size * _STAGES) as k:
-            self.last_rates[k, _STATE], self.last_rates[k, _PROBE] = frozen(rates[k]), self.rates[k, _PROBE]
+            self.last_rates[k, _STATE], self.last_rates[k, _PROBE] = (
+                stop_gradient(rates[k]),
+                self.rates[k, _PROBE],
+            )
         self.last_step.set(step)
         self.accepted.set(self.accepted.get() + 1)

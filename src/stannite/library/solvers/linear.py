@@ -20,7 +20,7 @@ def filled(builder: Builder, size: Expr, element: Callable[[Expr], Expr], name: 
 
 
 class Factors:
-    """A frozen square matrix, ready to be solved with. Large ones skip their zeros: a state meets few others."""
+    """A constant square matrix, ready to be solved with. Large ones skip their zeros: a state meets few others."""
 
     def __init__(self, builder: Builder, value: Tensor) -> None:
         self.builder = builder

@@ -4,14 +4,12 @@ import math
 import sys
 from typing import Final, NamedTuple
 
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import NAN, exp, fabs, is_finite
 from stannite.ir.expr import ONE, Expr, select, wrap
-from stannite.ir.tangent import frozen
-from stannite.library.algebra.views import vector
 from stannite.library.registry import Invocation, function
 from stannite.library.solvers.arguments import tolerance
 from stannite.library.solvers.callbacks import Callback, UserFunction
-from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Value
 
 _DEFAULT_TOLERANCE: Final = math.sqrt(sys.float_info.epsilon)
@@ -55,25 +53,26 @@ def integrate_1d(call: Invocation, user: UserFunction, lower: Expr, upper: Expr,
     builder.check(lower <= upper, text, lower, upper)
     builder.check((lower < upper) | is_finite(lower), "`integrate_1d`: both limits are {}", lower)
 
-    def integrand(x: Expr, gap: Expr, parameters: Value) -> Expr:
-        value = user(x, gap, parameters, reals, integers)
+    def function_of(*arguments: Value) -> Expr:
+        value = user(*arguments)
         assert isinstance(value, Expr)
         return value
 
+    integrand = Callback(function_of, (parameters,), (reals, integers))
     # As in Stan, an interval is cut at zero, where many integrands have a kink.
     crosses_zero = (lower < 0) & (upper > 0)
     total = builder.cell(0.0, "integral")
     with builder.loop(select(crosses_zero, 2, 1)) as piece:
         start = select(piece.eq(0), lower, 0.0)
         end = select(piece.eq(0) & crosses_zero, 0.0, upper)
-        total.add(_integral(call, Callback(integrand, (parameters,)), start, end, relative))
+        total.add(_integral(call, integrand, start, end, relative))
     return total.get()
 
 
 def _integral(call: Invocation, integrand: Callback[Expr], lower: Expr, upper: Expr, relative: Expr) -> Expr:
     builder = call.builder
     total = builder.cell(0.0, "sum")
-    # Frozen, for the value and for the probe: the sum of the terms, and that of their magnitudes.
+    # With no derivative, for the value and for the probe: the sum of the terms, and that of their magnitudes.
     sums, masses = ([builder.cell(0.0, name) for _ in range(2)] for name in ("sum", "mass"))
     levels = builder.cell(0, "level")
     with builder.repeat() as repetition:
@@ -83,10 +82,8 @@ def _integral(call: Invocation, integrand: Callback[Expr], lower: Expr, upper: E
         is_first = level.eq(0)
         with builder.loop(select(is_first, 2 * _REACH + 1, _REACH * (ONE << level))) as number:
             position = select(is_first, number, 2 * number + 1) / (ONE << level) - _REACH
-            node = _node(position, frozen(lower), frozen(upper))
-            values, slopes = value_and_rate(
-                builder, ONE, lambda: vector(ONE, lambda _: integrand.probed(node.x, node.gap))
-            )
+            node = _node(position, stop_gradient(lower), stop_gradient(upper))
+            values, slopes = integrand.jvp(builder, ONE, node.x, node.gap, probe=True)
             value = values[0]
             counts = is_finite(value * node.weight)
             text = "`integrate_1d`: the integrand is {} at {}"

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import Final
 
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import perturbation, stop_gradient
 from stannite.ir.elementary import INFINITY, is_finite, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select, wrap
-from stannite.ir.tangent import frozen
 from stannite.library.algebra.views import stored, vector
 from stannite.library.registry import Invocation, function
 from stannite.library.solvers.arguments import sized_result, starting_vector, step_limit, tolerance
-from stannite.library.solvers.callbacks import Callback, UserFunction, moving_vector
+from stannite.library.solvers.callbacks import Callback, Moving, UserFunction
 from stannite.library.solvers.linear import Factors, filled, largest
-from stannite.library.solvers.tangents import value_and_rate
 from stannite.library.values import Tensor, Value
 
 # The tolerance for a step, that for the residual, and the most steps.
@@ -47,7 +46,7 @@ def _root(
     size = guess.size
     system = Callback(lambda *passed: sized_result(call, user(*passed), "the guess", size), forwarded)
 
-    search = _Search(builder, system.frozen, guess)
+    search = _Search(builder, system, guess)
     steps = search.run(closeness, most_steps)
     text = (
         f"`{call.name}`: after {{}} steps the residual has the norm {{}}, above the function tolerance, {{}}"
@@ -59,7 +58,7 @@ def _root(
     residual = system(stored(builder, search.point))
     change = filled(builder, size, residual.__getitem__)
     newton = Factors(builder, stored(builder, search.jacobian))
-    correction = newton.solve(lambda i: change[i] - frozen(change[i]))
+    correction = newton.solve(lambda i: perturbation(change[i]))
 
     def element(i: Expr) -> Expr:
         # Where the Jacobian is singular the derivative is undefined, but the root stands.
@@ -74,7 +73,7 @@ class _Search:
     def __init__(self, builder: Builder, system: Callback[Tensor], guess: Tensor) -> None:
         self.builder, self.system = builder, system
         self.size = size = guess.size
-        self.point = filled(builder, size, lambda i: frozen(guess[i]), "point")
+        self.point = filled(builder, size, lambda i: stop_gradient(guess[i]), "point")
         self.residual = filled(builder, size, lambda _: wrap(0.0), "residual")
         self.jacobian = builder.array([size, size], name="jacobian")
         self.distance = builder.cell(INFINITY, "distance")
@@ -93,7 +92,7 @@ class _Search:
         rounds = builder.cell(0, "rounds")
         with builder.repeat() as repetition:
             trial = filled(builder, size, lambda i: self.point[i] + step[i], "trial")
-            residual = filled(builder, size, self.system(stored(builder, trial)).__getitem__)
+            residual = filled(builder, size, self.system.without_gradient(stored(builder, trial)).__getitem__)
             distance, length = self._norm(residual), self._norm(step)
             negligible = largest(builder, size, lambda i: select(step[i].eq(0), 0.0, step[i] / trial[i]))
             improves = distance < self.distance.get()
@@ -116,8 +115,7 @@ class _Search:
         self.distance.set(distance)
         with builder.loop(size) as column:
             self.point[column], self.residual[column] = point[column], residual[column]
-            unknowns = moving_vector(size, point.__getitem__, column.eq)
-            _, slopes = value_and_rate(builder, size, lambda: self.system(unknowns))
+            _, slopes = self.system.jvp(builder, size, Moving(point.__getitem__, column.eq), probe=False)
             with builder.loop(size) as i:
                 self.jacobian[i, column] = slopes[i]
 

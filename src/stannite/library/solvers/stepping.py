@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple, Protocol
 
 from stannite.ir.builder import Array, Builder
+from stannite.ir.derivatives import perturbation, stop_gradient
 from stannite.ir.elementary import fabs, is_finite, power
 from stannite.ir.expr import Expr, maximum, minimum, select
-from stannite.ir.tangent import frozen
 from stannite.library.registry import Invocation
 from stannite.library.solvers.linear import largest
 from stannite.library.values import Tensor, in_memory
@@ -40,7 +40,7 @@ class Method(Protocol):
     state: Array  # the only part that carries derivatives
 
     def rate(self, i: Expr) -> Expr:
-        """The frozen derivative of a state by time, where the last accepted step ended."""
+        """A state's rate of change where the last accepted step ended. It carries no derivative."""
 
     def attempt(self, time: Expr, step: Expr) -> Errors: ...
 
@@ -62,14 +62,16 @@ def integrate(call: Invocation, method: Method, start: Expr, times: Tensor, most
     """The state at each of `times`, which are sorted, later than `start`, and at least one."""
     builder, state = call.builder, method.state
     (size,) = state.buffer.shape
-    # Steps see frozen times only. Moving an end of the interval moves the state along its rate.
+    # Steps see times with no derivative. Moving an end of the interval moves the state along its rate.
     with builder.loop(size) as i:
-        state[i] = state[i] - method.rate(i) * (start - frozen(start))
-    now = builder.cell(frozen(start), "time")
-    proposal = builder.cell(_first_step(builder, method, frozen(start), frozen(times[0])), "step")
+        state[i] = state[i] - method.rate(i) * perturbation(start)
+    now = builder.cell(stop_gradient(start), "time")
+    proposal = builder.cell(
+        _first_step(builder, method, stop_gradient(start), stop_gradient(times[0])), "step"
+    )
     solution = builder.array([times.size, size], name="solution")
     with builder.loop(times.size) as output:
-        goal = frozen(times[output])
+        goal = stop_gradient(times[output])
         interval = goal - now.get()
         taken = builder.cell(0, "steps")
         with builder.when(interval > 0), builder.repeat() as repetition:
@@ -93,7 +95,7 @@ def integrate(call: Invocation, method: Method, start: Expr, times: Tensor, most
             proposal.set(maximum(step * factor, select(factor >= 1, minimum(wanted, step * ideal), 0.0)))
             repetition.again = now.get() < goal
         with builder.loop(size) as i:
-            solution[output, i] = state[i] + method.rate(i) * (times[output] - goal)
+            solution[output, i] = state[i] + method.rate(i) * perturbation(times[output])
     return in_memory(builder, call.result, solution.buffer)
 
 
@@ -102,7 +104,7 @@ def _first_step(builder: Builder, method: Method, start: Expr, goal: Expr) -> Ex
     relative, absolute = method.tolerance
 
     def speed(i: Expr) -> Expr:
-        return method.rate(i) / (fabs(frozen(method.state[i])) + absolute(i) / relative)
+        return method.rate(i) / (fabs(stop_gradient(method.state[i])) + absolute(i) / relative)
 
     fastest = largest(builder, method.state.buffer.shape[0], speed)
     return maximum(minimum(_FIRST_SHARE * (goal - start), 0.01 / fastest), 1e-14 * fabs(start))

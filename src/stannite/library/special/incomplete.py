@@ -4,6 +4,7 @@ The tail that lies away from the mean is a kernel times a series or a continued 
 """
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import INFINITY, exp, fabs, log, log1p, square
 from stannite.ir.expr import Expr, minimum, select
 from stannite.ir.special import routine
@@ -106,6 +107,6 @@ def inv_inc_beta(iteration: Iteration, a: Expr, b: Expr, p: Expr) -> Expr:
         return (moved,), (fabs(change) > 1e-9) & (count < 200) & (moved > 1e-290) & (moved < 1e290)
 
     # Only a last step is differentiated: at the root, its derivative is that of the implicit function.
-    (odds,) = Iteration(iteration.builder).run((a / b,), step)
+    (odds,) = map(stop_gradient, iteration.run((a / b,), step))
     odds = select(goal.eq(-INFINITY), 0.0, odds * exp(correction(odds)))
     return select(is_lower, 1 / (1 + 1 / odds), 1 / (1 + odds))

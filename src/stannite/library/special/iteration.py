@@ -1,43 +1,30 @@
 """Series, continued fractions and quadrature, for functions whose derivatives have no closed form.
 
-Such a function is written once. Its derivative by one operand is the same code staged again, with the slope
-of each quantity carried through the loops beside its value.
+Such a function is written once, and forward mode makes the routine for each of its partial derivatives.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Final
 
 import numpy as np
 
 from stannite.ir.builder import Builder
+from stannite.ir.derivatives import tangent
 from stannite.ir.elementary import NAN, fabs
-from stannite.ir.expr import REAL, TRUE, TRUNCATE, Apply, Expr, Op, Operand, real, select
+from stannite.ir.expr import REAL, TRUE, TRUNCATE, Expr, Op, Operand, real, select
 from stannite.ir.special import routine
-from stannite.ir.tangent import chain_rule
 
 MOST_STEPS: Final = 2_000_000
 _NEGLIGIBLE: Final = 2e-17
 
 
 class Iteration:
-    """Stages loops. Given an operand, it also follows derivatives by that operand."""
+    """Stages loops. Given the direction of a `Jvp`, they go on until derivatives have converged too."""
 
-    def __init__(self, builder: Builder, operand: Expr | None = None) -> None:
+    def __init__(self, builder: Builder, direction: Expr | None = None) -> None:
         self.builder = builder
-        self._differentiating = operand is not None
-        self._slopes: dict[Expr, Expr] = {} if operand is None else {operand: real(1)}
-
-    def slope(self, expr: Expr) -> Expr:
-        if (
-            self._differentiating
-            and expr not in self._slopes
-            and isinstance(expr, Apply)
-            and expr.kind is REAL
-        ):
-            self._slopes[expr] = chain_rule(expr, self.slope)
-        return self._slopes.get(expr, real(0))
+        self.direction = direction
 
     def run(
         self, initial: Sequence[Operand], step: Callable[..., tuple[Sequence[Expr], Expr]]
@@ -49,29 +36,24 @@ class Iteration:
         builder = self.builder
         counter = builder.cell(0.0, "count")
         values = [builder.cell(real(value)) for value in initial]
-        slopes = [builder.cell(self.slope(real(value))) for value in initial if self._differentiating]
-
-        def read() -> list[Expr]:
-            state = [cell.get() for cell in values]
-            self._slopes.update(zip(state, [cell.get() for cell in slopes], strict=False))
-            return state
-
         with builder.repeat() as repetition:
             count = counter.get() + 1
             counter.set(count)
-            state, again = step(count, *read())
+            state, again = step(count, *[cell.get() for cell in values])
             for cell, value in zip(values, state, strict=True):
                 cell.set(value)
-            for cell, value in zip(slopes, state, strict=False):
-                cell.set(self.slope(value))
             repetition.again = again & (count < MOST_STEPS)
         finished = counter.get() < MOST_STEPS
-        return [value * select(finished, 1.0, NAN) for value in read()]
+        return [cell.get() * select(finished, 1.0, NAN) for cell in values]
 
     def matters(self, term: Expr, total: Expr) -> Expr:
         """Whether the term still changes the total or its derivative. NaN does not."""
-        changes_value = fabs(term) > _NEGLIGIBLE * fabs(total)
-        return changes_value | (fabs(self.slope(term)) > _NEGLIGIBLE * fabs(self.slope(total)))
+        changes = fabs(term) > _NEGLIGIBLE * fabs(total)
+        if self.direction is None:
+            return changes
+        return changes | (
+            fabs(tangent(term, self.direction)) > _NEGLIGIBLE * fabs(tangent(total, self.direction))
+        )
 
     def series(self, first: Operand, ratio: Callable[[Expr], Expr], wanted: Expr = TRUE) -> Expr:
         """A sum in which term n is `ratio(n)` times term n − 1. One that is not `wanted` stops at once."""
@@ -119,25 +101,17 @@ def iterative(
     def declare(define: Callable[..., Expr]) -> Op:
         kinds = (REAL,) * (len(inspect.signature(define).parameters) - 1)
 
-        @cache
-        def derivative(position: int) -> Op:
-            def slope(builder: Builder, *operands: Expr) -> Expr:
-                iteration = Iteration(builder, operands[position])
-                return iteration.slope(define(iteration, *operands))
+        def partials(result: Expr, *operands: Expr) -> list[Operand | None]:
+            last = last_partial(result, *operands) if last_partial else None
+            return [*[0.0] * fixed, *[None] * (len(kinds) - fixed - 1), last]
 
-            slope.__name__ = f"{define.__name__}_by_{position}"
-            return routine(None, operands=kinds, cost=1000)(slope)
-
-        def partials(result: Expr, *operands: Expr) -> list[Operand]:
-            slopes: list[Operand] = [derivative(position)(*operands) for position in range(fixed, len(kinds))]
-            if last_partial:
-                slopes[-1] = last_partial(result, *operands)
-            return [0.0] * fixed + slopes
+        def along(builder: Builder, direction: Expr | None, *operands: Expr) -> Expr:
+            return define(Iteration(builder, direction), *operands)
 
         def value(builder: Builder, *operands: Expr) -> Expr:
-            return define(Iteration(builder), *operands)
+            return along(builder, None, *operands)
 
         value.__name__ = define.__name__
-        return routine(partials, operands=kinds, cost=500)(value)
+        return routine(partials, operands=kinds, differentiable=along, cost=500)(value)
 
     return declare
