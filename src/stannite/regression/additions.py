@@ -50,7 +50,7 @@ def _typical(name: str, values: np.ndarray) -> float:
     if is_bound and (
         np.isinf(values).any() or (values.dtype.kind == "i" and np.abs(values).max() >= FAR_COUNT)
     ):
-        return np.sort(values)[len(values) // 2].item()  # type: ignore[no-any-return]
+        return np.sort(values)[len(values) // 2].item()
     if values.dtype.kind == "i" or (is_bound and not (values % 1).any()):
-        return round(values.mean())  # type: ignore[no-any-return]
+        return round(values.mean())
     return float(values.mean())

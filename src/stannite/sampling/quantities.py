@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.bound.model import BoundModel
-from stannite.compiler import interface
-from stannite.data import Values
+from stannite.data import Values, as_mapping, read_data
 from stannite.errors import DataError
 from stannite.results import Fit, Mode
 from stannite.results.approximation import fit_of
@@ -49,11 +48,10 @@ def points_of(fit: Fit, target: BoundModel, argument: str) -> NDArray[np.float64
     return points.reshape(*fit._shape, target.dim)
 
 
-def _seed_for(seed: int, execution: Execution, points: NDArray[np.float64]) -> int:
+def _seed_for(seed: int, execution: Execution, data: Values, points: NDArray[np.float64]) -> int:
     """With one seed, other data, draws or programs must not share noise, or it would cancel in their difference."""
-    binding = execution.target.binding
-    data = (binding.arrays[field.name] for field in interface.fields(binding.program.data))
-    for part in (execution.stancode.encode(), *(values.tobytes() for values in (points, *data))):
+    arrays = read_data(execution.target.binding.program, data).arrays.values()
+    for part in (execution.stancode.encode(), *(values.tobytes() for values in (points, *arrays))):
         seed = zlib.crc32(part, seed)
     return seed
 
@@ -70,9 +68,10 @@ def generate_quantities(
         raise DataError("`generate_quantities` needs `previous_fit`: a fit, or its CSV files.")
     previous = previous_fit if isinstance(previous_fit, Fit | Mode) else read_cmdstan_csv(previous_fit)
     fit = previous if isinstance(previous, Fit) else previous._fit
+    data = as_mapping(data, "data")
     execution = Execution(model, data, where, settings_of(chains=fit._shape[0], seed=seed))
     points, seed = points_of(fit, execution.target, "previous_fit"), execution.settings.seed
-    execution.settings = replace(execution.settings, seed=_seed_for(seed, execution, points))
+    execution.settings = replace(execution.settings, seed=_seed_for(seed, execution, data, points))
     fresh = execution.contents(points, {}, stream=Stream.LATER_QUANTITIES)
     # All that tells how the parameters were drawn, and how far to trust them, still holds.
     contents = contents_of(fit)
