@@ -4,14 +4,16 @@ import pytest
 
 from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, load
+from stannite.ir.derivatives import seed, tangent
 from stannite.ir.expr import INT, ONE, REAL, TRUE, ZERO, Var, real, wrap
 from stannite.ir.program import Program
-from stannite.ir.stmt import Alloc, Check, For, FunctionCall, If, Let, Site, Store
+from stannite.ir.stmt import Alloc, Check, For, FunctionCall, If, Jvp, Let, Site, Store
 from stannite.ir.verify import verify
 
 OUT = Buffer("out", REAL)
 ROWS = Buffer("rows", REAL, (wrap(3),))
 X, INDEX = Var("x", REAL), Var("i", INT, wrap(3))
+DIRECTION = Var("direction", INT)
 DEFINE = Let(X, real(1.0))
 
 BROKEN = {
@@ -26,6 +28,8 @@ BROKEN = {
     "`rows` is written at a malformed index": (Alloc(ROWS), Store(ROWS, (real(0.0),), real(1.0))),
     "a branch has no truth value": (If(ONE, ()),),
     "a check reports more values than it shows": (Check(TRUE, Site("no room"), (ONE,)),),
+    "`direction` is used outside its scope": (Jvp(DIRECTION, ()), Store(OUT, (), tangent(1.0, DIRECTION))),
+    "a `seed` belongs to no `jvp`": (For(INDEX, (Store(OUT, (), seed(1.0, 1.0, INDEX)),)),),
     "the call of f does not match a function": (FunctionCall("f", (), ()),),
 }
 

@@ -1,0 +1,197 @@
+"""Each pass on a short program: the IR that it leaves, and a log density or gradient that is known without it."""
+
+import math
+import re
+from textwrap import dedent
+
+import numpy as np
+import pytest
+from compiler.oracles import Case
+
+from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
+from stannite.compiler import pipeline
+from stannite.compiler.lower.programs import lower_density
+from stannite.compiler.repeats import Candidates, find_repeats
+from stannite.ir.interpret import Interpreter
+from stannite.ir.printer import show
+
+ROWS = "data { int N; vector[N] y; } parameters { real a; } model { %s }"
+Y = {"N": 3, "y": [1.0, 2.0, 4.0]}
+
+
+class Snapshot:
+    """A program just after the first run of a pass, which must have changed it."""
+
+    def __init__(self, name, code, data=None):
+        case = Case(code, data)
+        self.arrays = dict(case.arrays)
+        self.program = lower_density(case.compiler._setup)
+        if self._run_until(name, pipeline.DENSITY):
+            return
+        candidates = Candidates(self.program)
+        repeats = find_repeats(candidates.to_json(), self.arrays)
+        for place, each in enumerate(repeats):
+            self.arrays |= each.arrays(place)
+        assert self._run_until(name, pipeline.derivative(candidates.chosen([each.key for each in repeats])))
+
+    def _run_until(self, name, passes):
+        for each in passes:
+            before, self.program = self.program, pipeline.run_passes(self.program, [each])
+            if each.name == name:
+                assert show(before.body) != show(self.program.body)
+                return True
+        return False
+
+    def check(self, expected, only=""):
+        lines = [line for line in show(self.program.body).splitlines() if re.search(only, line)]
+        assert dedent("\n".join(lines)) == dedent(expected).strip()
+
+    def at(self, *theta):
+        interpreter = Interpreter.prepared(self.program, self.arrays | {POSITION: np.array(theta)})
+        interpreter.run(self.program.body)
+        return [*interpreter.arrays[LOG_DENSITY], *interpreter.arrays.get(GRADIENT, ())]
+
+
+def test_forward_mode_gives_a_solver_its_jacobian():
+    code = """
+    functions { vector f(vector x, real a) { return x .* x - a; } }
+    parameters { real a; } model { target += solve_newton(f, [1]', a)[1]; }"""
+    snapshot = Snapshot("forward_mode", code)
+    snapshot.check(
+        """
+        where % is (select(i.11 == i.12, 1.0, 0.0) * trial.7) + (select(i.11 == i.12, 1.0, 0.0) * trial.6)
+        tangents[i.12] = select(fabs(%) < inf, %, 0.0)""",
+        only=r"% is|fabs\(%\)",
+    )
+    assert snapshot.at(2.0) == pytest.approx([math.sqrt(2)])
+
+
+def test_propagate_unrolls_a_short_loop_and_replaces_reads():
+    snapshot = Snapshot("propagate", ROWS % "real s = 1; for (k in 2:3) s = s * a + k; target += s;", Y)
+    snapshot.check("""
+        int random numbers[2]
+        random numbers[0] = 0
+        random numbers[1] = 0
+        real target[]
+        target[] = 0.0
+        real s[]
+        s[] = 1.0
+        s[] = a[] + 2.0
+        s[] = ((a[] + 2.0) * a[]) + 3.0
+        target[] = ((a[] + 2.0) * a[]) + 3.0
+        log_density[] += ((a[] + 2.0) * a[]) + 3.0""")
+    assert snapshot.at(5.0) == [38]
+
+
+def test_prune_drops_what_the_log_density_does_not_need():
+    snapshot = Snapshot("prune", ROWS % "vector[N] unused = exp(a * y); target += -a * a;", Y)
+    snapshot.check("""
+        guard 0 <= data.integers[0]
+        log_density[] += neg(a[]) * a[]""")
+    assert snapshot.at(3.0) == [-9]
+
+
+def test_mark_parallel_tells_a_sum_from_a_recurrence():
+    model = "real s = 0; for (n in 1:N) s = a * s + y[n]; target += s; target += a * y;"
+    snapshot = Snapshot("mark_parallel", ROWS % model, Y)
+    snapshot.check("""
+        real target[]
+        real s[]
+        s[] = 0.0
+        for i below data.integers[0]:
+          let s.2 = s[]
+          s[] = (a[] * s.2) + data:y[i]
+        let s.3 = s[]
+        target[] = s.3
+        parallel for i.2 below data.integers[0]:
+          target[] += a[] * data:y[i.2]
+        let target.2 = target[]
+        log_density[] += target.2""")
+    assert snapshot.at(10.0) == [124 + 70]
+
+
+def test_unpin_keeps_only_the_reads_of_what_is_overwritten():
+    snapshot = Snapshot("unpin", ROWS % "real s = 1; for (n in 1:N) s = a * s; target += s;", Y)
+    snapshot.check("""
+        real s[]
+        s[] = 1.0
+        for i below data.integers[0]:
+          let s.2 = s[]
+          s[] = a[] * s.2
+        log_density[] += s[]""")
+    assert snapshot.at(2.0) == [8]
+
+
+def test_route_sums_adds_each_term_to_the_log_density():
+    snapshot = Snapshot("route_sums", ROWS % "target += -0.5 * sum(a * y);", Y)
+    snapshot.check("""
+        real sum[]
+        parallel for i below data.integers[0]:
+          log_density[] += -0.5 * (a[] * data:y[i])
+        log_density[] += 0.0""")
+    assert snapshot.at(2.0) == [-7]
+
+
+def test_hoist_tabulates_and_sums_what_the_data_fix():
+    snapshot = Snapshot("hoist", ROWS % "target += a * log(y) - lgamma(y + 1);", Y)
+    snapshot.check("""
+        parallel for i below data.integers[0]:
+          log_density[] += a[] * density:1[i]
+        log_density[] += density.reals[0]
+        log_density[] += 0.0""")
+    assert snapshot.at(2.0) == pytest.approx([math.log(8**2 / (1 * 2 * 24))])
+
+
+def test_fuse_merges_two_loops_and_shrinks_the_array_between_them():
+    snapshot = Snapshot("fuse", ROWS % "vector[N] mu = a * y; target += -square(mu);", Y)
+    snapshot.check("""
+        parallel for i below data.integers[0]:
+          real mu[]
+          mu[] = a[] * data:y[i]
+          log_density[] += neg(mu[] * mu[])
+        log_density[] += 0.0""")
+    assert snapshot.at(2.0) == [-84]
+
+
+def test_deduplicate_weights_each_distinct_row_by_its_count():
+    snapshot = Snapshot("deduplicate", ROWS % "target += exp(a * y);", {"N": 600, "y": [0.0, 1.0, 1.0] * 200})
+    snapshot.check("""
+        parallel for i below rows0.distinct[]:
+          log_density[] += exp(a[] * distinct0:data:y[i]) * to_real(rows0:counts of equal rows[i])""")
+    assert snapshot.at(math.log(3)) == pytest.approx([200 + 400 * 3])
+
+
+def test_deduplicate_keeps_the_sufficient_statistics_of_a_quadratic():
+    data = {"N": 600, "y": np.arange(600.0)}
+    snapshot = Snapshot("deduplicate", ROWS % "target += square(y - a);", data)
+    snapshot.check("""
+        parallel for i below rows0.distinct[]:
+          log_density[] += ((distinct0:data:y[i] - a[]) * (distinct0:data:y[i] - a[])) * (0.5 * to_real(rows0:counts of equal rows[i]))""")  # noqa: E501
+    assert snapshot.at(-1.0) == pytest.approx([600 * 601 * 1201 / 6])
+
+
+def test_differentiate_gets_value_and_gradient_from_one_pass_over_the_rows():
+    snapshot = Snapshot("differentiate", ROWS % "target += sin(a * y);", Y)
+    snapshot.check("""
+        log_density[] = 0.0
+        real adjoint[]
+        adjoint[] = 0.0
+        parallel for i below data.integers[0]:
+          log_density[] += sin(a[] * data:y[i])
+          adjoint[] += cos(a[] * data:y[i]) * data:y[i]
+        let adjoint.2 = adjoint[]
+        d_a[] = 0.0
+        d_a[] += adjoint.2""")
+    assert snapshot.at(math.pi) == pytest.approx([0, -1 + 2 + 4])
+
+
+def test_drop_derivative_nodes_leaves_the_value_and_its_rule():
+    code = "parameters { real a; } model { target += cholesky_decompose([[a]])[1, 1]; }"
+    snapshot = Snapshot("drop_derivative_nodes", code)
+    snapshot.check("""
+        log_density[] = 0.0
+        check 0.0 < a[]
+        log_density[] += sqrt(a[])
+        d_a[] = 0.0
+        d_a[] += (1.0 / sqrt(a[])) * 0.5""")
+    assert snapshot.at(4.0) == [2, 0.25]
