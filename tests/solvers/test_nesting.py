@@ -38,13 +38,12 @@ CASES = {
         "solve_newton(f, [1e7]', a, b)[1] / 1e7",
         lambda a, b: mp.cbrt(b / a),
     ),
-    "dense algebra in a recursion in a root": (
-        """real g(real x, int n) {
-             if (n) return g(x, n - 1);
+    "dense algebra in a root": (
+        """real g(real x) {
              matrix[40, 40] L = cholesky_decompose(add_diag(rep_matrix(1, 40, 40), x));
              return sum(mdivide_left_tri_low(L, L * L') * L');
            }
-           vector f(vector x, real a, real b) { return [g(x[1], 1) / g(1, 1) - 1 - a * b]'; }""",
+           vector f(vector x, real a, real b) { return [g(x[1]) / g(1) - 1 - a * b]'; }""",
         "solve_newton(f, [1]', a, b)[1]",
         lambda a, b: mp.findroot(lambda x: squared_factor(x) / squared_factor(1) - 1 - a * b, 2),
     ),

@@ -134,7 +134,7 @@ class _Tangents(Rewriter):
                 return (replace(stmt, function=name + _SUFFIX, inputs=inputs, outputs=outputs),)
             case Dense(_, result, operands) if result in twins:
                 # It is linear in each operand that a derivative reaches.
-                terms = []
+                terms: list[Dense] = []
                 for at in live_operands(stmt, self.active):
                     factors = list(operands)
                     factors[at] = operands[at]._replace(buffer=twins[operands[at].buffer])

@@ -32,10 +32,8 @@ _LARGEST_SMALL_MATRIX: Final = 32
 def is_large(builder: Builder, size: Expr) -> bool:
     """Small sizes of matrices are mostly constants, so one that is not counts as large, unless it is ragged."""
     if known(size) is not None:
-        return builder.allows_dense and known(size) > _LARGEST_SMALL_MATRIX
-    return builder.allows_dense and not (
-        builder.loop_depth and any(isinstance(name, Var) for name in size.free)
-    )
+        return known(size) > _LARGEST_SMALL_MATRIX
+    return not (builder.loop_depth and any(isinstance(name, Var) for name in size.free))
 
 
 def _is_large_product(builder: Builder, rows: Expr, inner: Expr, columns: Expr) -> bool:

@@ -3,10 +3,11 @@
 No derivative passes through the iterations. Each result has a linearization of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final, NamedTuple
 
-from stannite.ir.builder import Array, Builder
+from stannite.ir.builder import Builder, Cell
 from stannite.ir.elementary import EPSILON, fabs, hypot, sqrt, square
 from stannite.ir.expr import Expr, maximum, minimum, select
 from stannite.library.algebra.dense import matmul
@@ -34,30 +35,16 @@ def _product(builder: Builder, *factors: Tensor) -> Tensor:
     return reusable(builder, result)
 
 
-def _diagonalize(
-    builder: Builder,
-    size: Expr,
-    corners: Callable[[Expr, Expr], tuple[Expr, Expr, Expr]],
-    rotate: Callable[[Expr, Expr, Expr, Expr], None],
-) -> Array:
-    """The product of the rotations that clear each `corners(p, q)`: (p, p), (q, q) and (p, q) of a matrix."""
-    rotations = copy(builder, identity(size), "rotations")
+@contextmanager
+def jacobi_sweeps(builder: Builder, size: Expr) -> Iterator[tuple[Expr, Expr, Cell]]:
+    """Yields each pair of columns, in sweep after sweep, and a flag to set if a pair needed a rotation."""
     sweeps = builder.cell(0, "sweeps")
     with builder.repeat() as sweep:
         moved = builder.cell(0, "moved")
         with builder.loop(size) as q, builder.loop(q) as p:
-            first, second, coupling = corners(p, q)
-            with builder.when(fabs(coupling) > EPSILON * sqrt(fabs(first)) * sqrt(fabs(second))):
-                half_gap = 0.5 * (second - first)
-                tangent = coupling / (half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, coupling))
-                cosine = 1 / sqrt(1 + square(tangent))
-                sine = tangent * cosine
-                rotate(p, q, cosine, sine)
-                rotate_columns(builder, rotations, p, q, cosine, sine)
-                moved.set(1)
+            yield p, q, moved
         sweeps.set(sweeps.get() + 1)
         sweep.again = moved.get().ne(0) & (sweeps.get() < _MOST_SWEEPS)
-    return rotations
 
 
 class _Singular(NamedTuple):
@@ -77,12 +64,17 @@ def _decompose(builder: Builder, value: Tensor) -> _Singular:
 
     # Columns that rounding alone keeps from zero would otherwise be rotated for ever.
     noise = EPSILON**2 * builder.total(columns, lambda j: overlap(j, j))
-
-    def corners(p: Expr, q: Expr) -> tuple[Expr, Expr, Expr]:
+    rotations = copy(builder, identity(columns), "rotations")
+    with jacobi_sweeps(builder, columns) as (p, q, moved):
         first, second = overlap(p, p), overlap(q, q)
-        return first, second, select(minimum(first, second) > EPSILON**2 * noise, overlap(p, q), 0.0)
-
-    rotations = _diagonalize(builder, columns, corners, lambda *turn: rotate_columns(builder, work, *turn))
+        coupling = select(minimum(first, second) > EPSILON**2 * noise, overlap(p, q), 0.0)
+        with builder.when(fabs(coupling) > EPSILON * sqrt(fabs(first)) * sqrt(fabs(second))):
+            half_gap = 0.5 * (second - first)
+            tangent = coupling / (half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, coupling))
+            cosine = 1 / sqrt(1 + square(tangent))
+            for array in (work, rotations):
+                rotate_columns(builder, array, p, q, cosine, tangent * cosine)
+            moved.set(1)
     ordered, _ = sort_columns(builder, rotations, vector(columns, lambda j: -overlap(j, j)))
     right = matrix(columns, rank, ordered.element, cheap=True)
     # These columns are orthogonal already. QR scales them, and fills in for any that are zero.
@@ -147,12 +139,12 @@ def generalized_inverse(call: Invocation, value: Tensor) -> Tensor:
         return select(significant, right[i, j] / values[j], 0.0)
 
     inverse = _product(builder, Tensor(right.type, right.shape, scaled), transposed(left))
-    fixed, change = stop_gradients(value), value
-    flipped, flipped_change = transposed(inverse), transposed(change)
+    fixed = stop_gradients(value)
+    flipped, flipped_change = transposed(inverse), transposed(value)
     outside_rows = _product(builder, inverse, flipped, flipped_change)
     outside_columns = _product(builder, flipped_change, _product(builder, flipped, inverse))
     removed = (
-        _product(builder, inverse, change, inverse),
+        _product(builder, inverse, value, inverse),
         _product(builder, outside_rows, fixed, inverse),
         _product(builder, inverse, fixed, outside_columns),
     )

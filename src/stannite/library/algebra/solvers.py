@@ -28,36 +28,23 @@ def cholesky_decompose(call: Invocation, value: Tensor) -> Tensor:
     return checked_cholesky(call.builder, _the_matrix(call), value)
 
 
-@function("mdivide_left_tri_low")
-def divide_left_by_triangle(call: Invocation, divisor: Tensor, dividend: Tensor) -> Expr | Tensor:
+def _divide(call: Invocation, divisor: Tensor, columns: Tensor, *, upper: bool) -> Tensor:
+    if call.name.endswith("_spd"):
+        return solve_cholesky(call.builder, cholesky_decompose(call, divisor), columns)
+    return solve_triangular(call.builder, transposed(divisor) if upper else divisor, columns, upper=upper)
+
+
+@function("mdivide_left_tri_low", "mdivide_left_spd")
+def divide_left(call: Invocation, divisor: Tensor, dividend: Tensor) -> Expr | Tensor:
     require_divisible(call, divisor, dividend, "rows")
-    return narrowed(solve_triangular(call.builder, divisor, as_matrix(dividend)), call.result)
+    return narrowed(_divide(call, divisor, as_matrix(dividend), upper=False), call.result)
 
 
-@function("mdivide_right_tri_low")
-def divide_right_by_triangle(call: Invocation, dividend: Tensor, divisor: Tensor) -> Expr | Tensor:
+@function("mdivide_right_tri_low", "mdivide_right_spd")
+def divide_right(call: Invocation, dividend: Tensor, divisor: Tensor) -> Expr | Tensor:
     columns = transposed(as_matrix(dividend))
     require_divisible(call, divisor, columns, "columns")
-    return narrowed(
-        transposed(solve_triangular(call.builder, transposed(divisor), columns, upper=True)), call.result
-    )
-
-
-@function("mdivide_left_spd")
-def divide_left_by_positive_definite(call: Invocation, divisor: Tensor, dividend: Tensor) -> Expr | Tensor:
-    require_divisible(call, divisor, dividend, "rows")
-    return narrowed(
-        solve_cholesky(call.builder, cholesky_decompose(call, divisor), as_matrix(dividend)), call.result
-    )
-
-
-@function("mdivide_right_spd")
-def divide_right_by_positive_definite(call: Invocation, dividend: Tensor, divisor: Tensor) -> Expr | Tensor:
-    columns = transposed(as_matrix(dividend))
-    require_divisible(call, divisor, columns, "columns")
-    return narrowed(
-        transposed(solve_cholesky(call.builder, cholesky_decompose(call, divisor), columns)), call.result
-    )
+    return narrowed(transposed(_divide(call, divisor, columns, upper=True)), call.result)
 
 
 @function("inverse")

@@ -10,6 +10,7 @@ from stannite.ir.builder import Builder
 from stannite.ir.derivatives import custom_derivative
 from stannite.ir.elementary import EPSILON, hypot, sqrt
 from stannite.ir.expr import Expr, minimum, real, select
+from stannite.library.algebra.singular import jacobi_sweeps
 from stannite.library.algebra.symmetric import over_gap
 from stannite.library.algebra.views import stored, vector
 from stannite.library.complex.functions import at, on_reals, real_form
@@ -28,7 +29,6 @@ from stannite.library.folds import sorted_place
 from stannite.library.registry import Invocation
 from stannite.library.values import Record, Tensor, Value, each, reusable
 
-_MOST_SWEEPS: Final = 60  # convergence is quadratic, and takes about ten
 _NOISE: Final = EPSILON**4  # a column with a smaller squared length counts as zero
 
 
@@ -56,26 +56,21 @@ def _orthogonalize(builder: Builder, work: Table) -> Table:
     """Rotates pairs of columns until all are orthogonal, and gives the product of the rotations."""
     rows, columns = work.shape
     rotations = Table.identity(builder, columns)
-    sweeps = builder.cell(0, "sweeps")
-    with builder.repeat() as sweep:
-        moved = builder.cell(0, "moved")
-        with builder.loop(columns) as q, builder.loop(q) as p:
-            first, second, coupling = _squares(work, p), _squares(work, q), _overlap(work, p, q)
-            rounding = EPSILON**2 * real(rows) * first * second
-            with builder.when((minimum(first, second) > _NOISE) & (norm(coupling) > rounding)):
-                half_gap = 0.5 * (second - first)
-                away = half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, sqrt(norm(coupling)))
-                tangent = coupling.scaled(1 / away)
-                cosine = 1 / sqrt(1 + norm(tangent))
-                sine = tangent.scaled(cosine)
-                for table in (work, rotations):
-                    with builder.loop(table.shape[0]) as i:
-                        left, right = table[i, p], table[i, q]
-                        table[i, p] = left.scaled(cosine) - conj(sine) * right
-                        table[i, q] = sine * left + right.scaled(cosine)
-                moved.set(1)
-        sweeps.set(sweeps.get() + 1)
-        sweep.again = moved.get().ne(0) & (sweeps.get() < _MOST_SWEEPS)
+    with jacobi_sweeps(builder, columns) as (p, q, moved):
+        first, second, coupling = _squares(work, p), _squares(work, q), _overlap(work, p, q)
+        rounding = EPSILON**2 * real(rows) * first * second
+        with builder.when((minimum(first, second) > _NOISE) & (norm(coupling) > rounding)):
+            half_gap = 0.5 * (second - first)
+            away = half_gap + select(half_gap < 0, -1.0, 1.0) * hypot(half_gap, sqrt(norm(coupling)))
+            tangent = coupling.scaled(1 / away)
+            cosine = 1 / sqrt(1 + norm(tangent))
+            sine = tangent.scaled(cosine)
+            for table in (work, rotations):
+                with builder.loop(table.shape[0]) as i:
+                    left, right = table[i, p], table[i, q]
+                    table[i, p] = left.scaled(cosine) - conj(sine) * right
+                    table[i, q] = sine * left + right.scaled(cosine)
+            moved.set(1)
     return rotations
 
 

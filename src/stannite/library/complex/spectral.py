@@ -187,7 +187,7 @@ def eigendecompose(call: Invocation, given: Value) -> Record:
     inverse = divide(operator("/"), identity(size), vectors.value)
     change = product(call, inverse, product(call, value, vectors.value))
 
-    def values() -> Record:
+    def eigenvalues() -> Record:
         def part(name: str) -> Tensor:
             def element(i: Expr) -> Expr:
                 return custom_derivative(getattr(roots[i, i], name), getattr(at(change, i, i), name))
@@ -196,15 +196,15 @@ def eigendecompose(call: Invocation, given: Value) -> Record:
 
         return Record((part("real"), vector(size, lambda _: 0.0) if hermitian else part("imag")))
 
-    def directions() -> Record:
+    def eigenvectors() -> Record:
         mixing = Table(builder, size)
         with each(builder, (size, size)) as (i, j):
             mixing[i, j] = at(change, i, j) * _inverse_gap(roots[j, j] - roots[i, i])
         return normalized(with_change(vectors, product(call, vectors.value, mixing.value)))
 
     if "decompose" in call.name:
-        return Record((directions(), values()))
-    return values() if "values" in call.name else directions()
+        return Record((eigenvectors(), eigenvalues()))
+    return eigenvalues() if "values" in call.name else eigenvectors()
 
 
 @complex_function("complex_schur_decompose", "complex_schur_decompose_t", "complex_schur_decompose_u")

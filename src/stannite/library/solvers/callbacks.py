@@ -47,7 +47,7 @@ class Callback(Generic[_Result]):
         term with a weight of zero) where its derivatives are not.
         """
         values, tangents = builder.array([size], name="values"), builder.array([size], name="tangents")
-        with builder.jvp() as direction, builder.without_dense():
+        with builder.jvp() as direction:
 
             def seeded(argument: Moving) -> Tensor:
                 return vector(
