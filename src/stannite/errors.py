@@ -55,8 +55,15 @@ class Label:
     text: str
 
 
+def with_printed(message: str, printed: str) -> str:
+    lines = ["The program printed:", *(f"  {line}" for line in printed.splitlines())]
+    return "\n".join([message, *lines]) if printed else message
+
+
 class StanniteError(Exception):
     """Base of every error that the user can mend."""
+
+    printed = ""  # the first and the last lines that the program printed before it
 
     def __init__(
         self, message: str, span: Span | None = None, hint: str | None = None, labels: tuple[Label, ...] = ()
@@ -74,7 +81,7 @@ class StanniteError(Exception):
         parts.extend(f"{label.span.excerpt()} {label.text}" for label in self.labels)
         if self.hint:
             parts.append(f"Hint: {self.hint}")
-        return "\n".join(parts)
+        return with_printed("\n".join(parts), self.printed)
 
 
 class CompileError(StanniteError):

@@ -65,6 +65,11 @@ class Model:
             )
         self._program = language.load(Source("the program" if file is None else str(file), code), folders)
         self._default_device = _device_from(cpp_options or {}, force_recompile)
+        self._warn()
+
+    def _warn(self) -> None:
+        for message in self.warnings:
+            warn(message)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -78,10 +83,12 @@ class Model:
         self, data: "Values" = None, *, device: str = "auto", precision: str = "auto", seed: int = 0
     ) -> "Target":
         """Check the data, and compile the log density for a device. `seed` serves `transformed data`."""
+        from stannite.backends.transcript import errors_with_printed
         from stannite.target import Target
 
-        bound = self._bind(data, device, None, precision, seed)
-        bound.gradient  # noqa: B018  (loading it finds any index out of range)
+        with errors_with_printed():
+            bound = self._bind(data, device, None, precision, seed)
+            bound.gradient  # noqa: B018  (loading it finds any index out of range)
         print(bound.binding.printed, end="")
         return Target(bound)
 
@@ -319,9 +326,11 @@ class Model:
         precision: str,
         **arguments: Any,
     ) -> Result:
+        from stannite.backends.transcript import errors_with_printed
         from stannite.sampling.execution import Where
 
-        return algorithm(self, where=Where(device, opencl_ids, precision), **arguments)
+        with errors_with_printed():
+            return algorithm(self, where=Where(device, opencl_ids, precision), **arguments)
 
     def _approximate(
         self, algorithm: "Callable[..., Approximation]", arguments: dict[str, Any]
@@ -334,6 +343,13 @@ class Model:
             approximation = self._run(algorithm, watch=watch, **arguments)
         warn_after_run(approximation)
         return approximation
+
+
+class GeneratedModel(Model):
+    """A program of a formula. Refits and predictions repeat the user's snippets, so only `brm` raises its warnings."""
+
+    def _warn(self) -> None:
+        pass
 
 
 def _arguments(method: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:

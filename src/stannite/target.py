@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stannite.backends.transcript import errors_with_printed
 from stannite.bound.model import BoundModel
 from stannite.data import Values, as_mapping
 from stannite.errors import DataError
@@ -50,6 +51,7 @@ class Target:
     def log_density(self, theta: ArrayLike) -> Any:
         return self.log_density_gradient(theta)[0]
 
+    @errors_with_printed()
     def log_density_gradient(self, theta: ArrayLike) -> tuple[Any, NDArray[np.float64]]:
         """With the Jacobian and all constants. Where the model rejects, they are -inf and NaN."""
         points = self._points(theta)
@@ -58,6 +60,7 @@ class Target:
         print(*printed, sep="", end="")
         return (float(log_density[0]), gradient[0]) if points.ndim == 1 else (log_density, gradient)
 
+    @errors_with_printed()
     def constrain(self, theta: ArrayLike, *, seed: int | None = None) -> dict[str, Any]:
         """The parameters, transformed parameters and generated quantities, by name."""
         points = self._points(theta)

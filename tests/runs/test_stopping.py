@@ -17,13 +17,20 @@ from runs.support import (
 )
 
 import stannite as st
-from stannite.cli import main
+from stannite.cli import main, output
 from stannite.inference import run as run_module
 from stannite.inference.state import COUNTS, Count, Failure
 from stannite.results.diagnostics import Statistics
+from stannite.sampling import stopping
 from stannite.sampling.folders import read_folder
 
 ENDLESS = {"iter_sampling": 10**6}
+
+
+@pytest.fixture(autouse=True)
+def _forget_sigterm():
+    yield
+    stopping._terminated.clear()
 
 
 def signal_at(monkeypatch, iteration, number):
@@ -38,6 +45,7 @@ def test_a_signal_keeps_the_draws(device, number, cause, monkeypatch):
         signal_at(patch, 120, number)
         part = model().sample(DATA, **SHORT | ENDLESS | {"device": device, "parallel_chains": 1})
     assert f"of 1,000,000 draws each. The run was stopped by {cause}." in str(shown[0].message)
+    stopping._terminated.clear()
     assert_begins(sample(device=device, iter_sampling=part.info.iter_sampling + 1), part)
     assert signal.getsignal(number) is handler
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("stannite-chain")]
@@ -104,8 +112,8 @@ def test_a_command_saves_before_it_checks(command, monkeypatch, capsys):
 
 @pytest.mark.filterwarnings("default")
 def test_a_signal_waits_until_a_finished_fit_is_saved(command, monkeypatch):
-    save = st.Fit.save
-    monkeypatch.setattr(st.Fit, "save", lambda *given: signal.raise_signal(signal.SIGINT) or save(*given))
+    save = output._save
+    monkeypatch.setattr(output, "_save", lambda *given: signal.raise_signal(signal.SIGINT) or save(*given))
     forbid_diagnostics(monkeypatch)
     assert command(50) == 130
     assert st.load("fit.nc").variable("z").shape == (4, 50)
@@ -189,3 +197,21 @@ def test_brm_does_not_take_a_partial_file_for_the_fit(tmp_path, monkeypatch):
         run_out_of_time_at(patch, 1100)
         assert st.brm("y ~ 1", table, time_limit=1, cores=1, **arguments).info.partial
     assert not st.brm("y ~ 1", table, **arguments).info.partial
+
+
+def test_no_fit_starts_after_sigterm(monkeypatch):
+    table = {"y": np.random.default_rng(1).normal(size=20)}
+    settings = {"seed": 1, "progress": False, "device": "cpu"}
+    with monkeypatch.context() as patch, pytest.warns(st.StanniteWarning):
+        signal_at(patch, 1100, signal.SIGTERM)
+        part = st.brm("y ~ 1", table, iter=10**6, warmup=1000, chains=1, **settings)
+    assert part.info.partial and len(part.fitted()) == 20
+    for later in (
+        lambda: model().sample(DATA),
+        lambda: model().optimize(DATA),
+        lambda: part.kfold(K=2),
+        lambda: st.brm_multiple("y ~ 1", [table, table], **settings),
+    ):
+        with pytest.warns(st.StanniteWarning, match="no further fit"), pytest.raises(SystemExit) as ended:
+            later()
+        assert ended.value.code == 143

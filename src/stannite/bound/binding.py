@@ -73,6 +73,11 @@ class Binding:
     def dim(self) -> int:
         return int(self.boundaries[-1])
 
+    def parameter_at(self, coordinate: int) -> tuple[tree.Declaration, int]:
+        """Which parameter has that place in the unconstrained vector, and which of its elements, from 1."""
+        number = int(np.searchsorted(self.boundaries, coordinate, side="right")) - 1
+        return self.program.parameters[number], coordinate - self.boundaries[number] + 1
+
     def repeats(self, job: Job) -> list[Repeats]:
         """The loops of a job that run over the distinct rows only."""
         if job not in self._repeats:

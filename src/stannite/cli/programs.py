@@ -25,7 +25,7 @@ from stannite.cli.options import (
     TimeLimit,
     given,
 )
-from stannite.cli.output import deliver, require_writable, show_warning
+from stannite.cli.output import deliver, require_writable
 
 Program = Annotated[Path, Argument(metavar="MODEL.stan", help="A Stan program.")]
 StanData = Annotated[Path | None, Option(metavar="DATA.json", help="The program's data, in Stan's JSON.")]
@@ -133,10 +133,7 @@ def explain(
 
 
 def _open_program(path: Path, include_paths: list[Path] | None) -> "st.Model":
-    model = st.Model(file=path, include_paths=include_paths or ())
-    for message in model.warnings:
-        show_warning(message)
-    return model
+    return st.Model(file=path, include_paths=include_paths or ())
 
 
 def _number_or_path(text: str | None) -> float | str | None:

@@ -14,9 +14,13 @@ _HOPELESS_LP: Final = -1e12
 _TRIES_IF_HOPELESS: Final = 20
 
 
+def chain_generator(settings: Settings, chain_id: int) -> np.random.Generator:
+    return np.random.default_rng([chain_id, 0, settings.seed])
+
+
 def initial_points(density: Density, settings: Settings) -> NDArray[np.float64]:
     """A chain's point depends on the seed and on its id, not on the other chains, unless it follows one."""
-    generators = [np.random.default_rng([chain_id, 0, settings.seed]) for chain_id in settings.ids]
+    generators = [chain_generator(settings, chain_id) for chain_id in settings.ids]
     tried, best = np.empty((2, settings.chains, density.dim))
     best_lp = np.full(settings.chains, -np.inf)
     pending = leaders = np.arange(0, settings.chains, settings.chains // settings.starts)

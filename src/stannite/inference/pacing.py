@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Final, TypeAlias
 
 from stannite.backends.cpu.blas_threads import blas_limited_to
+from stannite.backends.interrupts import CutShortError, thread_pool
 from stannite.errors import DataError, DeviceError, SamplingError, StanniteError
 from stannite.inference.outbox import Outbox, next_length
 from stannite.inference.run import Run
@@ -37,7 +38,7 @@ class Pacer:
 
     def advance(self, due: Due) -> None:
         """Until every chain has ended, or it is time to stop."""
-        with ThreadPoolExecutor(self.threads, "stannite-chain") as pool:
+        with thread_pool(self.threads, "stannite-chain") as pool:
             while not due():
                 if self.run and self.run.engine.lockstep:
                     self._in_lockstep(self.run, pool, due)
@@ -59,6 +60,8 @@ class Pacer:
     def blaming(self, chains: Sequence[int]) -> Iterator[None]:
         try:
             yield
+        except CutShortError:
+            pass  # the run is due to stop, and whoever goes on with it repeats that gradient or those draws
         except (DataError, DeviceError, SamplingError) as error:
             for chain in chains:
                 self.failures.setdefault(chain, error)

@@ -160,12 +160,14 @@ class Builder:
         self.append(For(index, tuple(body), self._spans, parallel=parallel or shared, shared=shared))
 
     @contextmanager
-    def repeat(self) -> Iterator[Repetition]:
+    def repeat(self, *, may_never_end: bool = False) -> Iterator[Repetition]:
         """A loop that runs at least once."""
         repetition = Repetition()
         with self._loop_body() as body:
             yield repetition
-        self.append(Repeat(tuple(body), convert(repetition.again, BOOL), self._spans))
+        self.append(
+            Repeat(tuple(body), convert(repetition.again, BOOL), self._spans, may_never_end=may_never_end)
+        )
 
     @contextmanager
     def when(self, condition: Operand) -> Iterator[None]:

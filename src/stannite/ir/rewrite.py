@@ -117,8 +117,8 @@ class Rewriter:
                 return replace(stmt, index=index_var, body=self.block(stmt.body))
             case If(condition, then, otherwise):
                 return If(self.expr(condition), self.block(then), self.block(otherwise))
-            case Repeat(body, again, spans):
-                return Repeat(self.block(body), self.expr(again), spans)
+            case Repeat(body, again):
+                return replace(stmt, body=self.block(body), again=self.expr(again))
             case Jvp(direction, body):
                 return Jvp(self.define(direction), self.block(body))
             case FunctionCall(_, inputs, outputs):

@@ -193,6 +193,7 @@ class Repeat(Stmt):
     body: Block
     again: Expr
     spans: tuple[Span, ...] = ()
+    may_never_end: bool = field(default=False, kw_only=True)
 
     exprs = property(lambda self: (self.again,))
     blocks = property(lambda self: (self.body,))

@@ -19,7 +19,7 @@ from stannite.formula import Prediction
 from stannite.formula.noise import fingerprint
 from stannite.formula.stan_text import block, join_blocks
 from stannite.language import types
-from stannite.model import Model
+from stannite.model import GeneratedModel, Model
 
 Arrays = Mapping[str, NDArray[Any]]
 Draws = slice | NDArray[np.intp]
@@ -33,7 +33,7 @@ _DRAWS_IN_A_PROBE: Final = 8
 
 @lru_cache(maxsize=8)
 def _model(code: str) -> Model:
-    return Model(code=code)
+    return GeneratedModel(code=code)
 
 
 class Blocks(ABC):

@@ -20,6 +20,7 @@ from stannite.regression.dots import updated_formula
 from stannite.regression.importance import log_mean_exp
 from stannite.regression.options import seed_of, whole_number
 from stannite.regression.requests import device_for, predicting
+from stannite.sampling.stopping import exit_if_terminated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,6 +71,7 @@ def check_executor(executor: object) -> None:
 
 
 def run_all(jobs: Iterable[Refit], executor: Executor | None) -> list[Result]:
+    exit_if_terminated()
     if executor is None:
         return list(map(refit, jobs))
     return list(executor.map(refit, [job._replace(run=replace(job.run, progress=False)) for job in jobs]))
@@ -135,9 +137,8 @@ def held_out(
     try:
         results = run_all(jobs(), executor)
     except StanniteError as error:
-        raise type(error)(
-            f"In a fit without some rows: {error.message}", error.span, error.hint, error.labels
-        ) from None
+        error.message = f"In a fit without some rows: {error.message}"
+        raise
     if troubled := [result.warnings[0] for result in results if result.warnings]:
         warn(
             f"{len(troubled)} of the {len(results)} fits without some rows had warnings. The first: {troubled[0]}"

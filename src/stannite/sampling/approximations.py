@@ -12,12 +12,13 @@ from stannite.inference.advi import AdviSettings, Progress, fit_normal
 from stannite.inference.arguments import invalid, one_of, switch, whole_number
 from stannite.inference.curvature import require_room_for_a_matrix
 from stannite.inference.laplace import normal_at, normal_near
+from stannite.inference.misfit import worst_misfit
 from stannite.inference.narrowness import narrowness
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
 from stannite.inference.progress import Watch
 from stannite.inference.searches import log_densities, run_alone, run_together
-from stannite.results import Approximation, Fit, Mode, preload_diagnostics
+from stannite.results import Approximation, Fit, Mode
 from stannite.results.contents import Contents
 from stannite.results.csv_reading import read_cmdstan_csv
 from stannite.results.draws import scalars_of
@@ -73,6 +74,20 @@ def _propose(execution: Execution, normals: Sequence[Normal], count: int, calcul
         f"The model rejected {rejected:,} of {len(lp):,} draws of the approximation, which are left out."
     )
     return proposals.take(lp > -np.inf)
+
+
+def _judge(execution: Execution, proposals: _Proposals) -> float | None:
+    """Pareto k, for draws that are returned without their weights. A note says if those would move a parameter."""
+    weights, pareto_k = proposals.weights()
+    if misfit := worst_misfit(proposals.points, weights, pareto_k):
+        parameter, element = execution.target.binding.parameter_at(misfit.coordinate)
+        side = "higher" if misfit.shift > 0 else "lower"
+        proposals.notes.append(
+            f"The approximation is off. By its importance weights, the posterior of `{parameter.name}` "
+            f"(unconstrained element {element}) lies {abs(misfit.shift):.1f} sd {side} "
+            f"and is {misfit.ratio:.1f} times as wide, or differs by more. Use NUTS, which can start from these draws."
+        )
+    return pareto_k
 
 
 def _contents(
@@ -133,7 +148,7 @@ def laplace_sample(
             "Find the mode with the same model and data, and with lower tolerances."
         )
     return Approximation(
-        **_contents(execution, "laplace", proposals, proposals.weights()[1] if calculate_lp else None)
+        **_contents(execution, "laplace", proposals, _judge(execution, proposals) if calculate_lp else None)
     )
 
 
@@ -174,8 +189,6 @@ def pathfinder(
     optimizer = optimization.Optimizer.of(**options)
     execution = Execution(model, data, where, settings_of(inits, chains=paths, seed=seed), inits, watch=watch)
     starts = execution.starts("pathfinder")
-    if calculate_lp:
-        preload_diagnostics()
     searches = [
         follow_path(
             start,
@@ -200,8 +213,10 @@ def pathfinder(
             f"{cut_short} of {paths} paths were still improving after {iterations:,} iterations. "
             "Raise `max_lbfgs_iters`."
         )
-    weights, pareto_k = proposals.weights() if calculate_lp else (None, None)
-    if resample:
+    if not resample:
+        pareto_k = _judge(execution, proposals) if calculate_lp else None
+    else:
+        weights, pareto_k = proposals.weights()
         proposals = proposals.take(
             execution.rng(Stream.RESAMPLING).choice(len(proposals.points), draws, p=weights)
         )
@@ -262,7 +277,7 @@ def variational(
                 f"A mean-field normal leaves out correlations, so some intervals may be {factor} times too narrow, "
                 'whatever Pareto k is. Use `algorithm="fullrank"`, or NUTS.'
             )
-    contents = _contents(execution, algorithm, proposals, proposals.weights()[1])
+    contents = _contents(execution, algorithm, proposals, _judge(execution, proposals))
     center, _ = execution.variables(outcome.normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
     contents["center"] = scalars_of(center)
     return Approximation(**contents)

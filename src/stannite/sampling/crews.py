@@ -13,6 +13,8 @@ from typing import Any, Final, NamedTuple, Protocol
 
 from stannite import language
 from stannite.arrays import Floats
+from stannite.backends.interrupts import CutShortError, cut_short_when
+from stannite.backends.transcript import errors_with_printed
 from stannite.errors import DeviceError, StanniteError
 from stannite.inference.snapshots import Tally
 from stannite.sampling.calls import Call
@@ -20,7 +22,7 @@ from stannite.sampling.delivery import Write
 from stannite.sampling.plans import bind_as_planned
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.shares import Share
-from stannite.sampling.stopping import Stop
+from stannite.sampling.stopping import Deadline, Stop
 
 # An interrupt loses the leg that is under way, and each leg loads the model anew.
 _SHORTEST_LEG_SECONDS: Final = 2.0
@@ -92,8 +94,8 @@ class RemoteCrew:
         length = min(
             max(_LEG_SHARE * (time.monotonic() - self._began), _SHORTEST_LEG_SECONDS), _LONGEST_LEG_SECONDS
         )
-        # With no arguments, since Dask would search them for tasks. A leg may wait in a queue, hence the date.
-        task = partial(self._run, self._records, length, time.time() + stop.seconds_left)
+        # With no arguments, since Dask would search them for tasks.
+        task = partial(self._run, self._records, length, Deadline(time.time() + stop.seconds_left, stop))
         try:
             return self._executor.submit(task)
         except Exception as error:
@@ -104,6 +106,8 @@ class RemoteCrew:
     def collect(self, leg: Future[_Leg]) -> Progress:
         try:
             progress, pieces = leg.result()
+        except CutShortError:
+            return Progress({}, {})
         except StanniteError as error:
             return Progress({}, dict.fromkeys(self.members, error))
         except Exception as error:  # each executor has errors of its own
@@ -130,7 +134,19 @@ def _run_leg(
     members: Sequence[int],
     earlier: Mapping[int, Record],
     seconds: float,
-    deadline: float,
+    deadline: Deadline,
+) -> _Leg:
+    with errors_with_printed(), cut_short_when(deadline.is_overdue):
+        return _advance(call, device, members, earlier, seconds, deadline)
+
+
+def _advance(
+    call: Call,
+    device: str,
+    members: Sequence[int],
+    earlier: Mapping[int, Record],
+    seconds: float,
+    deadline: Deadline,
 ) -> _Leg:
     began, settings = time.time(), call.settings
     plan = next((record.plan for record in earlier.values()), None)
@@ -140,9 +156,12 @@ def _run_leg(
     share = Share(call, target, members, earlier, lambda *piece: pieces.append(piece))
     ready = time.time()
     # The first leg may have compiled, which says nothing of the later ones.
-    end = min(ready + max(seconds, _LEAST_WORK_FOR_SETUP * (ready - began) * bool(earlier)), deadline)
+    end = ready + max(seconds, _LEAST_WORK_FOR_SETUP * (ready - began) * bool(earlier))
     progress = share.advance(
-        lambda: time.time() > end or sum(rows.nbytes for *_, rows in pieces) > _LEG_BYTES, resumable=True
+        lambda: (
+            time.time() > end or deadline.is_due() or sum(rows.nbytes for *_, rows in pieces) > _LEG_BYTES
+        ),
+        resumable=True,
     )
     if not earlier or share.plan.precision != (plan and plan.precision):
         for record in progress.records.values():

@@ -76,8 +76,7 @@ class TargetDensity:
             return StartError(
                 f"{start} the log density is {log_density}, though each term is finite.", hint=cure
             )
-        number = int(np.searchsorted(binding.boundaries, culprits[0], side="right")) - 1
-        parameter, element = binding.program.parameters[number], culprits[0] - binding.boundaries[number] + 1
+        parameter, element = binding.parameter_at(int(culprits[0]))
         return StartError(
             f"{start} the gradient for `{parameter.name}` (unconstrained element {element}) "
             f"is {gradient[culprits[0]]}.",

@@ -19,6 +19,7 @@ from stannite.results.contents import Contents
 from stannite.sampling.density import TargetDensity
 from stannite.sampling.leaves import outer_axes
 from stannite.sampling.starts import Inits, inits_by_chain
+from stannite.sampling.stopping import exit_if_terminated
 from stannite.sampling.streams import Stream, random_stream
 
 if TYPE_CHECKING:
@@ -53,10 +54,11 @@ class Execution:
         self.settings = settings
         self.notes: list[str] = []  # warnings that cannot be told from the draws
         self.target = model._bind(data, *where, settings.seed, jacobian, settings.chains, sampling=False)
-        starts = inits_by_chain(inits, settings.chains, self.target, settings.seed)
+        starts = inits_by_chain(inits, self.target, settings)
         self.density = TargetDensity(self.target, starts, devices.usable_cores(), watch)
 
     def compile(self) -> None:
+        exit_if_terminated()
         # Loading these checks the indexes that they use, which must not wait until the draws are made.
         self.target.gradient, self.target.scales.constraining  # noqa: B018
         self.end_phase("compilation")

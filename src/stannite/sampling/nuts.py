@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from stannite import language
 from stannite.backends.devices import AUTO, requested_ids
+from stannite.backends.transcript import errors_with_printed
 from stannite.bound.model import BoundModel
 from stannite.compiler import interface
 from stannite.data import Values, as_mapping
@@ -22,10 +23,11 @@ from stannite.results.files import FilePath, local_path
 from stannite.sampling.calls import Call, Origin, with_includes
 from stannite.sampling.changes import refuse, require_same
 from stannite.sampling.checkpoints import opened
+from stannite.sampling.guesses import Guess
 from stannite.sampling.leaves import plain_data
 from stannite.sampling.running import Means, Runner
 from stannite.sampling.starts import Inits, inits_by_chain, metric_settings, settings_of
-from stannite.sampling.stopping import Stop
+from stannite.sampling.stopping import Stop, exit_if_terminated
 
 if TYPE_CHECKING:
     from stannite.model import Model
@@ -52,6 +54,7 @@ def run(
     **arguments: Any,
 ) -> Drawn:
     """With `whole`, whatever would make a partial fit is raised."""
+    exit_if_terminated()
     stop, folder = Stop(time_limit), None if checkpoint is None else local_path(checkpoint)
     if not isinstance(stream, bool | str | PathLike):
         raise invalid("stream", "True, False or a folder", stream)
@@ -62,7 +65,7 @@ def run(
             f"`executor` must be one of `concurrent.futures`, not a {type(executor).__name__}.",
             hint="A Dask client gives one with `get_executor()`.",
         )
-    with opened(folder) if folder else nullcontext() as held:
+    with errors_with_printed(), stop.enforced(), opened(folder) if folder else nullcontext() as held:
         return _draw(model, data, Means(stop, held, stream, executor, whole), **arguments)
 
 
@@ -87,6 +90,10 @@ def _draw(
         old = found.call
         call = replace(call, source=old.source, stancode=old.stancode, data=old.data, keep=old.keep)
         program = language.load(call.source)
+        if (
+            isinstance(inits, Guess) and len(old.inits) == call.settings.chains
+        ):  # and it may guess other starts
+            inits = old.inits[:: call.settings.chains // call.settings.starts]
     runner = Runner(program, call, means)
     call = _completed(call, inits, runner.target)
     if held or means.executor:
@@ -138,7 +145,7 @@ def _asked_for(
 def _completed(call: Call, inits: Inits, target: BoundModel) -> Call:
     """With what only the target can tell."""
     settings = call.settings
-    starts = inits_by_chain(inits, settings.starts, target, settings.seed)
+    starts = inits_by_chain(inits, target, settings)
     call = replace(call, inits=[start for start in starts for _ in range(settings.chains // settings.starts)])
     return call if target.dim else replace(call, fixed=True, settings=replace(settings, save_warmup=False))
 

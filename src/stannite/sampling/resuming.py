@@ -7,6 +7,7 @@ from typing import Any
 
 from stannite import language
 from stannite.backends.devices import AUTO, requested_ids
+from stannite.backends.transcript import errors_with_printed
 from stannite.errors import DataError
 from stannite.results import Fit
 from stannite.results.files import FilePath, local_path
@@ -31,7 +32,7 @@ def resume(
 ) -> Drawn:
     """Go on with the call that a checkpoint holds. A `device` moves the chains there, in any precision it has."""
     stop, folder = Stop(time_limit), _existing(checkpoint)
-    with opened(folder) as held:
+    with errors_with_printed(), stop.enforced(), opened(folder) as held:
         assert held.found
         call = held.found.call
         length = call.settings.iter_sampling if iter_sampling is None else iter_sampling

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,10 @@ import numpy as np
 
 from stannite.backends import memory
 from stannite.backends.devices import CPU
+from stannite.backends.interrupts import thread_pool
+from stannite.backends.transcript import excerpt
 from stannite.bound.model import BoundModel
-from stannite.errors import DataError, SamplingError, TimeLimitError
+from stannite.errors import DataError, SamplingError, with_printed
 from stannite.inference.pacing import WriteError
 from stannite.inference.state import vector_columns
 from stannite.language import tree
@@ -85,7 +87,7 @@ class Runner:
         try:
             with ExitStack() as stack:
                 store = self._store(run, stack)
-                threads = stack.enter_context(ThreadPoolExecutor(len(self._shares), "stannite-share"))
+                threads = stack.enter_context(thread_pool(len(self._shares), "stannite-share"))
                 crews = self._crews(call, checkpoint.write if checkpoint else store.write, threads)
                 with stop.catching_signals():
                     progress = supervise(crews, call.settings, self._earlier, checkpoint, stop)
@@ -143,6 +145,7 @@ class Runner:
         folder = checkpoint.folder if checkpoint else None
         stopped = not all(progress.is_over(each, settings) for each in range(settings.chains))
         is_usable = not self._means.whole and bool(usable_chains(call, progress)[0])
+        is_remote = self._means.executor is not None  # a worker's printing comes only in its records
         if not is_usable:
             if folder and stop.signal:
                 warn(f"The run was stopped by {stop.cause}, and is saved. {how_to_go_on(folder)}")
@@ -150,15 +153,22 @@ class Runner:
         if not (stopped or failures):
             return None
         if is_usable:
-            return partial_note(call, progress, stop.cause if stopped else None, folder)
+            note = partial_note(call, progress, stop.cause if stopped else None, folder)
+            return with_printed(note, _printed_by(progress, sorted(failures)))
         if failures:
-            raise failures[min(failures)]
-        raise TimeLimitError(
-            f"The run was stopped by {stop.cause} before it had any draws after warm-up.",
-            hint=how_to_go_on(folder)
+            error = failures[min(failures)]
+            error.printed = error.printed or _printed_by(progress, [min(failures)] * is_remote)
+            raise error
+        raise stop.without_draws(
+            how_to_go_on(folder)
             if folder
             else "Allow more time. With `checkpoint=`, a later call goes on where this one stopped.",
         )
+
+
+def _printed_by(progress: Progress, chains: Sequence[int]) -> str:
+    logs = [progress.records[each].log for each in chains if each in progress.records]
+    return excerpt("".join(log.printed + log.generated for log in logs))
 
 
 def _shares(call: Call, executor: Executor | None) -> list[tuple[str, Sequence[int]]]:

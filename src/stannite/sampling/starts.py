@@ -15,9 +15,10 @@ from stannite.inference import Metric, Settings
 from stannite.notices import warn
 from stannite.results import Fit, Mode
 from stannite.results.fit import random_draws
+from stannite.sampling.guesses import Guess, guessed_starts
 from stannite.sampling.leaves import parameters_among
 
-Inits: TypeAlias = float | Values | Sequence[Values] | Fit | Mode
+Inits: TypeAlias = float | Values | Sequence[Values] | Fit | Mode | Guess
 
 
 def settings_of(inits: Inits = None, **choices: Any) -> Settings:
@@ -27,8 +28,11 @@ def settings_of(inits: Inits = None, **choices: Any) -> Settings:
     return Settings(**{name: value for name, value in choices.items() if value is not None})
 
 
-def inits_by_chain(inits: Any, chains: int, target: BoundModel, seed: int) -> list[Leaves]:
-    """A radius gives no values."""
+def inits_by_chain(inits: Any, target: BoundModel, settings: Settings) -> list[Leaves]:
+    """For each chain, or each superchain. A radius gives no values."""
+    chains, seed = settings.starts, settings.seed
+    if isinstance(inits, Guess):
+        return guessed_starts(inits, target, settings)
     program, inits = target.binding.program, None if isinstance(inits, Real) else inits
     if isinstance(inits, Fit | Mode):
         draws = random_draws(inits if isinstance(inits, Fit) else inits._fit, seed, chains)

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     RESAMPLING = auto()
     ASCENT = auto()
     CURVATURE = auto()
+    STARTS = auto()
 
 
 def random_stream(seed: int, stream: Stream, chain_id: int, skip: int = 0) -> np.random.Generator:

@@ -22,6 +22,8 @@ class Context(IntEnum):
     POOL = 8  # the workers that help this thread, or null
     STACK_FLOOR = 9
     YIELD = 10  # the system's function to give up a time slice
+    POLL = 11  # not 0 when the host wants a word; another thread sets it
+    ANSWER = 12  # the host's function that then says whether to leave
 
 
 class Pool(IntEnum):
@@ -44,6 +46,7 @@ class Trouble(IntEnum):
     TOO_DEEP = -4
     NO_MEMORY = -5
     SHARED_TASK = -6  # one of the tasks that threads shared has failed; the host never sees this
+    CUT_SHORT = -7
 
 
 FATAL: Final = 1 << 24  # added to the number of a site that must stop the run

@@ -3,7 +3,6 @@
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Final
 
@@ -13,16 +12,18 @@ from numpy.typing import NDArray
 from stannite.backends.batches import Batch, Outcome
 from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import compile as native
-from stannite.backends.cpu.abi import Context
+from stannite.backends.cpu.abi import Context, Trouble
 from stannite.backends.cpu.processors import host
 from stannite.backends.cpu.runtime import Chain, CpuProgram
 from stannite.backends.cpu.workspace import address_of
+from stannite.backends.interrupts import result_of, thread_pool
 
 _SHORTEST_PIECE: Final = 16
 _LONGEST_PIECE: Final = 512  # an interrupt waits for the pieces that have begun
 
 # A move is five words: a source and its step for each draw, a destination and its step, and a count of bytes.
-# A list of moves ends with a null source. `each` gives the first draw that did not succeed, and unlogs it.
+# A list of moves ends with a null source. `each` gives the first draw that did not succeed, and unlogs it
+# unless it was cut short.
 _EACH: Final = f"""
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
@@ -73,6 +74,9 @@ keep:
   %next = add i64 %draw, 1
   br label %test
 unlog:
+  %cut = icmp eq i32 %status, {Trouble.CUT_SHORT}
+  br i1 %cut, label %done, label %rewind
+rewind:
   store ptr %log, ptr %log.at
   br label %done
 done:
@@ -99,8 +103,8 @@ def run_batch(program: CpuProgram, batch: Batch, threads: int) -> Outcome:
     if len(pieces) == 1:
         return run(pieces[0])
     outcome = Outcome()
-    with ThreadPoolExecutor(threads, "stannite-draws") as pool:
-        for part in pool.map(run, pieces):
+    with thread_pool(threads, "stannite-draws") as pool:
+        for part in map(result_of, [pool.submit(run, piece) for piece in pieces]):
             outcome.printed += part.printed
             outcome.rejected |= part.rejected
     return outcome
@@ -113,7 +117,7 @@ def _run_piece(program: CpuProgram, batch: Batch, each: int, run: int, draws: ra
     after = _moves(outputs)
     pointers = (run, chain.table_address, chain.workspace.address, address_of(before), address_of(after))
     outcome, draw = Outcome(chain.output.printed), draws.start
-    while (draw := _Each(each)(*pointers, draw, draws.stop)) < draws.stop:
+    while (draw := chain.run(partial(_Each(each), *pointers, draw, draws.stop))) < draws.stop:
         # By itself, it gets any memory that it lacked, or says why it is rejected.
         chain.collect()
         given = {name: values[draw] for name, values in batch.inputs.items()}

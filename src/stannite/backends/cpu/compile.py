@@ -26,9 +26,10 @@ def compile_plan(
     *,
     extra: str = "",
     processor: Processor | None = None,
+    polls: bool = True,
 ) -> Artifact:
     """By default the one entry point, `run`, has all stages. `extra` is more LLVM text for the module."""
-    module = Module(sites, processor or host())
+    module = Module(sites, processor or host(), polls=polls)
     module.add_plan(with_sizes(plan), {"run": range(len(plan.stages))} if entries is None else entries)
     manifest = {
         "slots": list(module.slots),

@@ -24,7 +24,8 @@ _RARELY_AND_USUALLY = '!0 = !{!"branch_weights", i32 1, i32 2000}\n!1 = !{!"bran
 
 
 class Module:
-    def __init__(self, sites: SiteTable, processor: Processor) -> None:
+    def __init__(self, sites: SiteTable, processor: Processor, *, polls: bool = True) -> None:
+        self.polls = polls  # whether its functions may be left in the middle
         self.sites = sites
         self.processor = processor
         self.lanes = processor.lanes
@@ -85,6 +86,7 @@ class Module:
         task = SimdWriter(self, inline=True)
         task.values[loop.index] = Value("%task", INT)
         self._start(task.text, entry=False)
+        task.poll()
         task.block(s.schedule(loop.body, [loop.index])[0])
         self._finish(task.text, task_name, f"internal i32 {task_name}({_PARAMETERS}, i64 %task)")
         code, (count,) = s.schedule((), (), [loop.count])
@@ -108,6 +110,7 @@ class Module:
             f"icmp ult ptr {text.at_entry('alloca i8')}, {text.pointer(Context.STACK_FLOOR)}"
         )
         text.leave_if(too_deep, Trouble.TOO_DEEP.value)
+        writer.poll()
         parameters = "".join(f", ptr {name}" for name in writer.addresses.values())
         writer.block(s.schedule(with_calls(function.body))[0])
         self._finish(
@@ -141,6 +144,7 @@ class Module:
         if (op, lanes) not in self._routines:
             name = self._routines[op, lanes] = f'@"{op.name}.{len(self._routines)}"'
             writer = SimdWriter(self, inline=True) if lanes > 1 else ScalarWriter(self)
+            writer.polls = False  # it has no context, and its loops have limits
             parameters = [f"{type_of(kind, lanes)} %x{number}" for number, kind in enumerate(op.operands)]
             if lanes > 1:
                 parameters.append(f"{type_of(BOOL, lanes)} %mask")

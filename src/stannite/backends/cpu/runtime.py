@@ -6,6 +6,7 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from typing import Any, Final
 
 import numpy as np
@@ -23,10 +24,12 @@ from stannite.backends.engine import HALTED, POSITION, REJECTED
 from stannite.backends.machine import Arrays, Output, Step
 from stannite.backends.sites import Message, Sites, SiteTable
 from stannite.backends.sizes import SIZES, read_sizes
+from stannite.backends.transcript import transcribe
 from stannite.errors import DataError, Source
 from stannite.ir.program import Plan
 
 _TIMINGS: Final = 5
+_MESSAGES_OF_AN_ENDED_CALL: Final = 100_000
 _WORTH_BLAS_THREADS: Final = 500_000  # elements: on a busy machine, waiting for them takes many milliseconds
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -49,7 +52,12 @@ class CpuBackend:
     ) -> Artifact:
         entries = native.entries_for(range(len(plan.stages))) if profiled else None
         return native.compile_plan(
-            plan, SiteTable(sources), entries, extra=TICKS if algorithm else "", processor=self.processor
+            plan,
+            SiteTable(sources),
+            entries,
+            extra=TICKS if algorithm else "",
+            processor=self.processor,
+            polls=not algorithm,
         )
 
     def load(self, artifact: Artifact, sources: Sequence[Source], arrays: Arrays) -> CpuProgram:
@@ -99,14 +107,25 @@ class CpuProgram:
                 raise errors[0]
             return status
 
-        failed = workspace.run(prepare)
-        messages = list(self.sites.messages(workspace.take_log()))
+        try:
+            failed = workspace.run(prepare)
+        except BaseException:
+            self.last_messages(workspace)
+            raise
+        transcribe(messages := list(self.sites.messages(workspace.take_log())))
         if failed:
             text, site = messages[-1]
             raise DataError(
                 text[:1].upper() + text[1:] + "." * (not text.endswith(".")), site.span, site.hint
             )
         return exported, "".join(message.text for message in messages)
+
+    def last_messages(self, workspace: Workspace) -> list[Message]:
+        """Those of a call that an exception has ended."""
+        transcribe(
+            messages := list(islice(self.sites.messages(workspace.stream_log()), _MESSAGES_OF_AN_ENDED_CALL))
+        )
+        return messages
 
     def steps(self, chains: int, position: ArrayLike | None = None) -> list[Step]:
         """Timed for one chain, on one thread."""
@@ -184,12 +203,21 @@ class Chain:
                 self.state[name][:] = values
             return entry(self.table_address, self.workspace.address)
 
-        status = self.workspace.run(attempt)
+        status = self.run(attempt)
         messages = self.collect()
         return status, messages[-1] if status else None
 
+    def run(self, function: Callable[[], int], *, keeps_log: bool = False) -> int:
+        """What was printed is kept even if an exception ends the call."""
+        try:
+            return self.workspace.run(function, keeps_log=keeps_log)
+        except BaseException:
+            self.output.record(self.program.last_messages(self.workspace))
+            raise
+
     def collect(self) -> list[Message]:
         messages = list(self.program.sites.messages(self.workspace.take_log()))
+        transcribe(messages)
         self.output.record(messages)
         return messages
 
@@ -261,5 +289,5 @@ class CpuEngine(_Chains):
             flags = (address_of(state[HALTED]), address_of(state[REJECTED]), address_of(left))
             chain.workspace.clear_tape()
             with chain.helped():
-                chain.workspace.run(lambda: self.ticks(*pointers, *flags), keeps_log=True)  # noqa: B023
+                chain.run(lambda: self.ticks(*pointers, *flags), keeps_log=True)  # noqa: B023
             chain.collect()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 from stannite.backends import schedule as s
 from stannite.backends.cpu import spelling
 from stannite.backends.cpu.abi import FATAL, LARGEST_ARRAY, Context, Trouble
+from stannite.backends.cpu.polls import needs_poll
 from stannite.backends.cpu.spelling import SCALAR, literal, suffix_of, type_of
 from stannite.backends.cpu.text import Text
 from stannite.ir.buffer import Buffer
@@ -52,6 +53,7 @@ class ScalarWriter:
         self.room = _MOST_IN_A_FRAME
         self.exports: frozenset[str] = frozenset()
         self.exported: dict[str, str] = {}  # later parts of `prepare` read these by name
+        self.polls = module.polls
 
     def get(self, atom: s.Atom) -> Value:
         return Value(literal(atom), atom.kind) if isinstance(atom, Const) else self.values[atom]
@@ -201,10 +203,25 @@ class ScalarWriter:
             text.leave(Trouble.ARENA_FULL.value)
         return start
 
+    def poll(self) -> None:
+        """Leaves the function if the host wants a word, and then says so."""
+        if not self.polls:
+            return
+        text = self.text
+        flag = text.value(f"load volatile i64, ptr {text.word(Context.POLL)}")
+        with text.when(text.value(f"icmp ne i64 {flag}, 0"), rarely=True):
+            answer = text.value(f"call i32 {text.pointer(Context.ANSWER)}() cold")
+            text.leave_if(text.value(f"icmp ne i32 {answer}, 0"), Trouble.CUT_SHORT.value)
+
+    def round_of(self, loop: s.Loop | s.Repeat) -> None:
+        if isinstance(loop, s.Repeat) or needs_poll(loop):
+            self.poll()
+        self.block(loop.body)
+
     def loop(self, loop: s.Loop) -> None:
         with self.text.counting(self.get(loop.rounds).text) as counter:
             self.values[loop.counter] = Value(counter, INT)
-            self.block(loop.body)
+            self.round_of(loop)
 
     def branch(self, branch: s.Branch) -> None:
         text = self.text
@@ -222,7 +239,7 @@ class ScalarWriter:
         start, after = text.name("b"), text.name("b")
         text.do(f"br label %{start}")
         text.label(start)
-        self.block(loop.body)
+        self.round_of(loop)
         text.do(f"br i1 {self.get(loop.again).text}, label %{start}, label %{after}")
         text.label(after)
 

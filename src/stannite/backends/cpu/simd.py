@@ -278,7 +278,7 @@ class SimdWriter(ScalarWriter):
         text.do(f"br label %{start}")
         text.label(start)
         with self.masked(text.value(f"load {self.flags}, ptr {running}")):
-            self.block(loop.body)
+            self.round_of(loop)
             again = self.both(self.mask, self.widen(self.get(loop.again)))
         text.do(f"store {self.flags} {again}, ptr {running}")
         text.do(f"br i1 {self.any_lane(again)}, label %{start}, label %{after}")
@@ -301,7 +301,7 @@ class SimdWriter(ScalarWriter):
         with self.text.counting(self.get(self._largest(loop.rounds)).text) as counter:
             self.values[loop.counter] = Value(counter, INT)
             with self.masked(self.text.value(f"icmp slt {integers} {self.splat('i64', counter)}, {rounds}")):
-                self.block(loop.body)
+                self.round_of(loop)
 
     def _vector_loop(self, loop: s.Loop) -> None:
         text = self.text
@@ -324,10 +324,10 @@ class SimdWriter(ScalarWriter):
             whole = text.value(f"and i64 {rounds}, {-self.lanes}")
             with text.counting(whole, self.lanes) as counter, self.masked("splat (i1 true)"):
                 self.values[loop.counter] = Value(counter, INT, Spread.CONSECUTIVE)
-                self.block(loop.body)
+                self.round_of(loop)
             rounds = text.value(f"srem i64 {rounds}, {self.lanes}")
         with text.counting(rounds, self.lanes) as counter:
             self.values[loop.counter] = Value(self.plus(INT, whole, counter), INT, Spread.CONSECUTIVE)
             left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
             with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
-                self.block(loop.body)
+                self.round_of(loop)

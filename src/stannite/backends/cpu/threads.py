@@ -61,6 +61,14 @@ yield:
   %yield.at = getelementptr i64, ptr %context, i64 {Context.YIELD}
   %give_up = load ptr, ptr %yield.at
   %ignored = call i32 %give_up()
+  %poll.at = getelementptr i64, ptr %context, i64 {Context.POLL}
+  %poll = load volatile i64, ptr %poll.at
+  %wanted = icmp ne i64 %poll, 0
+  br i1 %wanted, label %answer, label %spin
+answer:
+  %answer.at = getelementptr i64, ptr %context, i64 {Context.ANSWER}
+  %host = load ptr, ptr %answer.at
+  %heeded_by_the_tasks = call i32 %host()
   br label %spin
 spin:
   call void @relax()
@@ -180,7 +188,7 @@ gradient:
   %ordinary = icmp ult i32 %status, {FATAL}
   br i1 %ordinary, label %step, label %trouble
 trouble:
-  %again = icmp slt i32 %status, 0
+  %again = icmp uge i32 %status, {Trouble.LOG_FULL}
   %log.now = load ptr, ptr %log.at
   %log.kept = select i1 %again, ptr %log, ptr %log.now
   store ptr %log.kept, ptr %log.at

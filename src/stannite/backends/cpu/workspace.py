@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Final
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from stannite.backends import memory
 from stannite.backends.cpu.abi import Context, Pool, Trouble
 from stannite.backends.cpu.system import YIELD
+from stannite.backends.cpu.watchdog import Watch
 from stannite.errors import DataError, SamplingError
 
 # Bytes in Apple's cache line, and in the pair that Intel fetches. No two arrays share one, and no vector straddles one.
@@ -71,6 +73,10 @@ class Workspace:
         self.helpers = [Workspace() for _ in range(helpers)]
         self.executor = ThreadPoolExecutor(helpers, "stannite-rows") if helpers else None
 
+    @cached_property
+    def watch(self) -> Watch:
+        return Watch([each.words for each in (self, *self.helpers)])
+
     def _used(self, region: Context) -> int:
         return (int(self.words[region]) - self.starts[region]) // 8 if region in self.starts else 0
 
@@ -91,6 +97,12 @@ class Workspace:
         self.words[Context.LOG] = self.starts[Context.LOG]
         return list(self.regions[Context.LOG][:used].tolist()) if used else []
 
+    def stream_log(self) -> Iterator[float]:
+        """As `take_log`, until the next call. The log of a loop that never ended may be too long for a list."""
+        used = self.regions[Context.LOG][: self._used(Context.LOG)]
+        self.words[Context.LOG] = self.starts[Context.LOG]
+        return map(float, used)
+
     def run(self, function: Callable[[], int], *, keeps_log: bool = False) -> int:
         """Call compiled code, again with more memory for as long as it asks for it.
 
@@ -100,7 +112,8 @@ class Workspace:
         taped = self.regions[Context.TAPE][: self._used(Context.TAPE)].copy()
         while True:
             logged = self._used(Context.LOG)
-            status = function()
+            with self.watch:
+                status = function()
             if status >= 0:
                 return status
             if status == Trouble.NO_MEMORY:

@@ -17,6 +17,7 @@ from stannite.compiler.lower.storage import (
     unset,
 )
 from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump
+from stannite.compiler.lower.termination import surely_ends
 from stannite.compiler.lower.truncation import truncate
 from stannite.ir.expr import FALSE, ZERO, Const, Expr, Index, real, wrap
 from stannite.ir.stmt import Severity, effects_of
@@ -85,7 +86,7 @@ class Statements(Expressions):
             case tree.If(condition, then, otherwise):
                 self._branch(context, self.truth(context, condition), then, otherwise)
             case tree.While(condition, body):
-                with builder.repeat() as repetition:
+                with builder.repeat(may_never_end=not surely_ends(stmt)) as repetition:
                     again = builder.cell(0, "again")
                     with builder.when(self.truth(context, condition)):
                         again.set(self._iteration(context.nested(), body))
@@ -143,7 +144,7 @@ class Statements(Expressions):
                 iteration(index)
         else:
             counter = builder.cell(0, name)
-            with builder.when(count > 0), builder.repeat() as repetition:
+            with builder.when(count > 0), builder.repeat(may_never_end=bool(recount)) as repetition:
                 position = counter.get()
                 counter.set(position + 1)
                 goes_on = iteration(position)

@@ -32,6 +32,8 @@ def _keeps_off_a_work_item(stmt: Stmt) -> str | None:
             return "it has dense algebra inside a loop or a branch"
         case FunctionCall():
             return "it calls a recursive function"
+        case Repeat(may_never_end=True):
+            return "it has a loop that may never end, which a device could not stop; count its rounds"
         case Push() | Pop():
             return "its gradient needs the values of earlier iterations"
         case Check(site=site) if site.severity is Severity.FATAL:

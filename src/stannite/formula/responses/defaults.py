@@ -61,6 +61,9 @@ class DefaultPriors:
                 "uniform", 0, number, lower=lower, upper=number if math.isfinite(lower) else upper
             )
             return replace(below, text=f"uniform(0, {number.name})")
+        if prior is Default.IN_UNITS_OF_RESPONSE:
+            digits = max(0, math.floor(math.log10(max(self._seen_through(LINKS["identity"])[0], 1))))
+            return slot(f"gamma(0.01, {10.0 ** -(2 + digits):g})", lower, upper)
         if prior is Default.SCALE_OF_RESPONSE:
             scale = self._seen_through(LINKS["identity"])[1]
             number = self._number("prior_residual_scale", scale, "scale of the residuals")

@@ -15,7 +15,8 @@ class Link:
     """`inverse` is Stan text for a real or a vector `{0}`.
 
     `log`, `log1m` and `complement` give log p, log(1 − p) and 1 − p where p itself would lose them to rounding.
-    Where a link has a `prior_scale`, default priors follow the response as seen on that scale.
+    Where a link has a `prior_scale`, default priors follow the response as seen on that scale. `forward` is
+    the link itself, for starting values. The inverse of a link that `is_partial` serves only positive predictors.
     """
 
     name: str
@@ -26,6 +27,8 @@ class Link:
     logit: str | None = None
     prior_scale: Transform | None = None
     intercept_prior: str | None = None
+    forward: Transform | None = None
+    is_partial: bool = False
 
 
 def _off_zero(response: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -36,16 +39,35 @@ _CUBIC: Final = "0.07056 * {0}^3 + 1.5976 * {0}"
 LINKS: Final = {
     link.name: link
     for link in (
-        Link("identity", "{0}", prior_scale=np.asarray),
-        Link("log", "exp({0})", "{0}", "log1m_exp({0})", prior_scale=lambda y: np.log(_off_zero(y))),
-        Link("inverse", "inv({0})", prior_scale=lambda y: 1 / _off_zero(y)),
-        Link("1/mu^2", "inv_sqrt({0})", prior_scale=lambda y: 1 / _off_zero(y) ** 2),
-        Link("sqrt", "square({0})", prior_scale=np.sqrt),
-        Link("logm1", "(1 + exp({0}))"),
-        Link("log1p", "expm1({0})"),
-        Link("softplus", "log1p_exp({0})"),
+        Link("identity", "{0}", prior_scale=np.asarray, forward=np.asarray),
+        Link(
+            "log",
+            "exp({0})",
+            "{0}",
+            "log1m_exp({0})",
+            prior_scale=lambda y: np.log(_off_zero(y)),
+            forward=np.log,
+        ),
+        Link(
+            "inverse",
+            "inv({0})",
+            prior_scale=lambda y: 1 / _off_zero(y),
+            forward=np.reciprocal,
+            is_partial=True,
+        ),
+        Link(
+            "1/mu^2",
+            "inv_sqrt({0})",
+            prior_scale=lambda y: 1 / _off_zero(y) ** 2,
+            forward=lambda y: y**-2,
+            is_partial=True,
+        ),
+        Link("sqrt", "square({0})", prior_scale=np.sqrt, forward=np.sqrt, is_partial=True),
+        Link("logm1", "(1 + exp({0}))", forward=lambda y: np.log(y - 1)),
+        Link("log1p", "expm1({0})", forward=np.log1p),
+        Link("softplus", "log1p_exp({0})", forward=lambda y: y + np.log(-np.expm1(-y))),
         # (x + √(x² + 4)) / 2, without its cancellation below zero.
-        Link("squareplus", "exp(asinh({0} / 2))", "asinh({0} / 2)"),
+        Link("squareplus", "exp(asinh({0} / 2))", "asinh({0} / 2)", forward=lambda y: y - 1 / y),
         Link("tan_half", "(2 * atan({0}))", intercept_prior="student_t(1, 0, 1)"),
         Link(
             "logit", "inv_logit({0})", "log_inv_logit({0})", "log1m_inv_logit({0})", "inv_logit(-{0})", "{0}"

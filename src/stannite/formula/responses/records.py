@@ -19,6 +19,7 @@ class Default(Enum):
 
     SCALE_OF_RESPONSE = "a Student t on the scale of the response"
     BELOW_RESPONSE = "uniform, from 0 to the least response"
+    IN_UNITS_OF_RESPONSE = "a vague gamma, in the power of ten that the response has"
 
 
 @dataclass(frozen=True, slots=True)

@@ -217,7 +217,9 @@ real com_log_sum(int first, int last, int power, real log_mode, real shape) {
   for (direction in {-1, 1}) {
     real k = start + direction;
     real term = 1;
-    while (k >= least && k <= last && term > 1e-17 * total) {
+    int rounds = 0;
+    while (k >= least && k <= last && term > 1e-17 * total && rounds < 1000000000) {
+      rounds += 1;
       term = pow(k, power) * exp(com_term(k, log_mode, shape) - peak);
       total += term;
       k += direction;
@@ -236,7 +238,7 @@ real com_rng(real log_mode, real shape) {
   real log_total = com_log_total(log_mode, shape);
   real k = floor(fmax(mode - sqrt(74 * mode / shape), 0));
   real left = uniform_rng(0, 1);
-  while (1) {
+  for (rounds in 1:1000000000) {
     real chance = exp(com_term(k, log_mode, shape) - log_total);
     left -= chance;
     if (!(left > 0) || (k > mode && chance < 1e-17)) break;

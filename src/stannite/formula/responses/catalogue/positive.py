@@ -1,5 +1,6 @@
 """Families of sizes, lifetimes and reaction times."""
 
+from dataclasses import replace
 from typing import Final
 
 from stannite.formula.responses.catalogue.common import (
@@ -13,7 +14,7 @@ from stannite.formula.responses.catalogue.common import (
     SIZE_LINKS,
     TAILS,
 )
-from stannite.formula.responses.records import POSITIVE_LINKS, Evidence, Family
+from stannite.formula.responses.records import POSITIVE_LINKS, Default, Evidence, Family
 from stannite.formula.responses.supports import NON_NEGATIVE, POSITIVE
 from stannite.formula.responses.templates import Templates, stan
 
@@ -138,7 +139,7 @@ real wald_rng(real mu, real shape) {
 }
 """,
     ),
-    (SHAPE,),
+    (replace(SHAPE, prior=Default.IN_UNITS_OF_RESPONSE),),
     CONTINUOUS,
 )
 
