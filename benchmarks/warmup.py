@@ -21,10 +21,10 @@ from arviz_stats.base import array_stats
 import stannite as st
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
+from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Pacer
 from stannite.inference.run import Run
-from stannite.inference.state import Count, Statistic
 from stannite.inference.warmup.tuning import Tuning
 from stannite.sampling.density import TargetDensity
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stannite.inference.inverse_metric import InverseMetric
-from stannite.inference.state import Purpose
+from stannite.inference.nuts.state import Purpose
 from stannite.ir.random import derive
 
 

@@ -10,10 +10,10 @@ import stannite as st
 from stannite import inference
 from stannite.inference.initialization import initial_points
 from stannite.inference.inverse_metric import as_arrays
+from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Pacer
 from stannite.inference.run import Run
-from stannite.inference.state import Count, Statistic
 from stannite.sampling.density import TargetDensity
 
 Statistics = namedtuple("Statistics", [each.name.lower() for each in Statistic])

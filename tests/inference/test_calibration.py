@@ -6,7 +6,7 @@ from inference.support import NORMALS, density, normals, run, sample
 from scipy import special, stats
 
 from stannite import inference
-from stannite.inference.state import Count
+from stannite.inference.nuts.state import Count
 
 TAILS = np.array([0.002, 0.025, 0.25, 0.5, 0.75, 0.975, 0.998])
 

@@ -8,8 +8,8 @@ from inference.support import NORMALS, model, normals, run
 from stannite import StanniteWarning
 from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts.plan import nuts_plan
+from stannite.inference.nuts.state import VALUES, Value
 from stannite.inference.run import Run
-from stannite.inference.state import VALUES, Value
 from stannite.inference.warmup.tuning import TUNING
 from stannite.ir.random import derive
 from stannite.ir.verify import verify

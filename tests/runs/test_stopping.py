@@ -19,7 +19,7 @@ from runs.support import (
 import stannite as st
 from stannite.cli import main, output
 from stannite.inference import run as run_module
-from stannite.inference.state import COUNTS, Count, Failure
+from stannite.inference.nuts.state import COUNTS, Count, Failure
 from stannite.results.diagnostics import Statistics
 from stannite.sampling import stopping
 from stannite.sampling.folders import read_folder

@@ -21,7 +21,7 @@ from stannite.compiler.repeats import Repeats, find_repeats
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import Data
 from stannite.inference.nuts.plan import nuts_plan, size_options
-from stannite.inference.state import OPTIONS, Option
+from stannite.inference.nuts.state import OPTIONS, Option
 from stannite.inference.warmup.tuning import TUNING
 from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types

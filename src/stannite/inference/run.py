@@ -13,10 +13,7 @@ from stannite.errors import SamplingError, StanniteError
 from stannite.inference.density import Density
 from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts.plan import nuts_plan, size_options
-from stannite.inference.outbox import Outbox
-from stannite.inference.settings import Settings
-from stannite.inference.snapshots import Snapshot, Standing, Tally
-from stannite.inference.state import (
+from stannite.inference.nuts.state import (
     BLOCK,
     COMPONENTS,
     COUNTS,
@@ -37,6 +34,9 @@ from stannite.inference.state import (
     Option,
     Statistic,
 )
+from stannite.inference.outbox import Outbox
+from stannite.inference.settings import Settings
+from stannite.inference.snapshots import Snapshot, Standing, Tally
 from stannite.inference.warmup.adaptation import Adaptation, Mapper, Update
 from stannite.inference.warmup.schedule import WindowColumn
 from stannite.inference.warmup.tuning import TUNING, Tuning

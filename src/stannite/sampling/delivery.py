@@ -12,7 +12,7 @@ from stannite.backends.cpu.runtime import CpuProgram
 from stannite.bound.model import BoundModel
 from stannite.bound.scales import Scales
 from stannite.errors import DataError
-from stannite.inference.state import Statistic
+from stannite.inference.nuts.state import Statistic
 from stannite.sampling.calls import Call
 from stannite.sampling.layouts import layout_of
 from stannite.sampling.records import Log

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stannite.bound.model import BoundModel
 from stannite.bound.tables import Shaped, shaped
 from stannite.compiler import interface
-from stannite.inference.state import Statistic
+from stannite.inference.nuts.state import Statistic
 from stannite.results.tuples import OuterAxes
 from stannite.sampling.leaves import outer_axes
 

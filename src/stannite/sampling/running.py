@@ -18,8 +18,8 @@ from stannite.backends.interrupts import thread_pool
 from stannite.backends.transcript import excerpt
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError, SamplingError, with_printed
+from stannite.inference.nuts.state import vector_columns
 from stannite.inference.pacing import WriteError
-from stannite.inference.state import vector_columns
 from stannite.language import tree
 from stannite.notices import warn
 from stannite.results import Fit

@@ -4,7 +4,7 @@ from typing import Final, NamedTuple
 
 from stannite.inference.nuts import scales, step_size
 from stannite.inference.nuts.slots import slot_of, subtrees_ending_at
-from stannite.inference.state import (
+from stannite.inference.nuts.state import (
     SCHEDULE,
     SITES_REMEMBERED,
     Action,

@@ -3,7 +3,7 @@
 from typing import Final, NamedTuple
 
 from stannite.inference.nuts.slots import momentum_column, slot_of, sum_column
-from stannite.inference.state import (
+from stannite.inference.nuts.state import (
     COUNTS,
     Column,
     Component,

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from stannite.inference.nuts import scales
 from stannite.inference.nuts.measure import excess, finished_momentum, projection
 from stannite.inference.nuts.slots import momentum_column, sum_column
-from stannite.inference.state import (
+from stannite.inference.nuts.state import (
     COUNTS,
     Action,
     Column,

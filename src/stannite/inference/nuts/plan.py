@@ -9,7 +9,7 @@ from typing import Final
 from stannite.inference.nuts.decide import decide
 from stannite.inference.nuts.measure import measure, total
 from stannite.inference.nuts.move import move, move_projections
-from stannite.inference.state import Option, State
+from stannite.inference.nuts.state import Option, State
 from stannite.inference.warmup.tuning import Tuning
 from stannite.ir.builder import Builder
 from stannite.ir.program import Plan, Stage

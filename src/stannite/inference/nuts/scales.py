@@ -6,7 +6,7 @@ from a standard normal, and is exact for independent normals after any two draws
 
 from typing import Final
 
-from stannite.inference.state import Action, Column, Count, Option, State, Value, has, option
+from stannite.inference.nuts.state import Action, Column, Count, Option, State, Value, has, option
 from stannite.inference.warmup.schedule import Event, WindowColumn
 from stannite.ir.elementary import fabs, is_finite, sqrt
 from stannite.ir.expr import Expr, maximum, minimum, real, select

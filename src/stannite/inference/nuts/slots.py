@@ -7,7 +7,7 @@ ends in ones. That run of bits picks its slot, and no later point takes the slot
 Joining a new subtree to the whole trajectory is a merge like any other, with the far end as point 0.
 """
 
-from stannite.inference.state import Column
+from stannite.inference.nuts.state import Column
 from stannite.ir.elementary import to_bits
 from stannite.ir.expr import Expr, Operand, real, select, wrap
 

@@ -3,7 +3,7 @@
 import math
 from typing import Final
 
-from stannite.inference.state import TARGETS, Count, Failure, Phase, State, Value, has
+from stannite.inference.nuts.state import TARGETS, Count, Failure, Phase, State, Value, has
 from stannite.inference.warmup.schedule import Event
 from stannite.ir.buffer import load
 from stannite.ir.elementary import exp, log, sqrt
