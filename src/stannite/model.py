@@ -336,8 +336,8 @@ class Model:
         self, algorithm: "Callable[..., Approximation]", arguments: dict[str, Any]
     ) -> "Approximation":
         from stannite.inference.arguments import switch
-        from stannite.inference.progress import show_gradients
         from stannite.results import warn_after_run
+        from stannite.sampling.progress import show_gradients
 
         with show_gradients(algorithm.__name__, switch("progress", arguments.pop("progress"))) as watch:
             approximation = self._run(algorithm, watch=watch, **arguments)

@@ -1,7 +1,7 @@
 import pytest
 
 import stannite as st
-from stannite.inference import progress
+from stannite.sampling import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

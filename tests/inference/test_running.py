@@ -11,9 +11,10 @@ import pytest
 from inference.support import NORMALS, model, normals, run
 
 import stannite as st
-from stannite.inference import Settings, pacing, progress
+from stannite.inference import Settings, pacing
 from stannite.inference import run as run_module
 from stannite.inference.initialization import initial_points
+from stannite.sampling import progress
 
 DATA = normals([0.5, 1, 20])
 RIDGE = "parameters { vector[3] x; } model { x ~ std_normal(); x[1] - x[2] ~ normal(0, 0.1); }"

@@ -16,7 +16,6 @@ from stannite.inference.misfit import worst_misfit
 from stannite.inference.narrowness import narrowness
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
-from stannite.inference.progress import Watch
 from stannite.inference.searches import log_densities, run_alone, run_together
 from stannite.results import Approximation, Fit, Mode
 from stannite.results.contents import Contents
@@ -25,6 +24,7 @@ from stannite.results.draws import scalars_of
 from stannite.results.files import FilePath
 from stannite.sampling import optimization
 from stannite.sampling.execution import Execution, Where
+from stannite.sampling.progress import Watch
 from stannite.sampling.quantities import points_of
 from stannite.sampling.starts import Inits, settings_of
 from stannite.sampling.streams import Stream

@@ -13,8 +13,8 @@ from stannite.bound.model import BoundModel
 from stannite.bound.scales import Leaves
 from stannite.compiler.driver import Job
 from stannite.errors import StartError
-from stannite.inference.progress import Watch
 from stannite.ir.program import Plan
+from stannite.sampling.progress import Watch
 
 _DRAWS_CHECKED: Final = 12
 

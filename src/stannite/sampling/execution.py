@@ -13,11 +13,11 @@ from stannite.data import Values
 from stannite.errors import DataError, SamplingError
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
-from stannite.inference.progress import Watch
 from stannite.results import Info
 from stannite.results.contents import Contents
 from stannite.sampling.density import TargetDensity
 from stannite.sampling.leaves import outer_axes
+from stannite.sampling.progress import Watch
 from stannite.sampling.starts import Inits, inits_by_chain
 from stannite.sampling.stopping import exit_if_terminated
 from stannite.sampling.streams import Stream, random_stream

@@ -7,10 +7,10 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from typing import Final
 
 from stannite.inference import Settings
-from stannite.inference.progress import show_progress
 from stannite.results import preload_diagnostics
 from stannite.sampling.checkpoints import Checkpoint
 from stannite.sampling.crews import Crew
+from stannite.sampling.progress import show_progress
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.stopping import Stop
 
