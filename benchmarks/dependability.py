@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 import stannite as st
-from stannite.inference.run import Run
+from stannite.inference.nuts.sampler import Sampler
 from stannite.regression import runs as regression_runs
 from stannite.sampling import checkpoints, nuts
 from stannite.sampling.folders import read_folder
@@ -123,7 +123,7 @@ class Meter:
             (checkpoints.Checkpoint, ["_write_call", "_write_chains"]),
             (regression_runs, ["origin_of"]),
             (nuts, ["plain_data"]),
-            (Run, ["buffers"]),
+            (Sampler, ["buffers"]),
             (MemoryStore, ["write"]),
         ):
             for name in names:

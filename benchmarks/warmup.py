@@ -21,10 +21,10 @@ from arviz_stats.base import array_stats
 import stannite as st
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
+from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Pacer
-from stannite.inference.run import Run
 from stannite.inference.warmup.tuning import Tuning
 from stannite.sampling.density import TargetDensity
 
@@ -95,7 +95,7 @@ def fit(folder, length, seed, variant, most_gradients=inf, most_seconds=inf):
         table[chain, first : first + len(rows)] = rows
 
     outbox = Outbox(settings.chains, density.dim, deliver, settings.kept)
-    run = Run(density, settings, chains, outbox, replace(Tuning(), **changes))
+    run = Sampler(density, settings, chains, outbox, replace(Tuning(), **changes))
     for chain, point in enumerate(initial_points(density, settings)):
         run.start(chain, point)
     gradients, start = run.counts[:, Count.GRADIENTS], time.process_time()

@@ -63,10 +63,10 @@ def test_a_card_with_no_icd_file_comes_last_unless_the_user_chose(files, setting
 @pytest.fixture
 def trials(opencl_device, tmp_path, monkeypatch):
     """One entry for each process that tries a build, on a driver of which nothing is known yet."""
-    started, run = [], guard.run_module
+    started, run = [], guard.sampler_module
     monkeypatch.setenv("STANNITE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(guard, "_TESTED_PLATFORMS", ())
-    monkeypatch.setattr(guard, "run_module", lambda *given: started.append(given) or run(*given))
+    monkeypatch.setattr(guard, "sampler_module", lambda *given: started.append(given) or run(*given))
     return started
 
 

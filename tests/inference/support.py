@@ -10,10 +10,10 @@ import stannite as st
 from stannite import inference
 from stannite.inference.initialization import initial_points
 from stannite.inference.inverse_metric import as_arrays
+from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Pacer
-from stannite.inference.run import Run
 from stannite.sampling.density import TargetDensity
 
 Statistics = namedtuple("Statistics", [each.name.lower() for each in Statistic])
@@ -44,7 +44,7 @@ def sample(target, settings):
         table[chain, first : first + len(rows)] = rows
 
     points, outbox = initial_points(target, settings), Outbox(settings.chains, target.dim, deliver, 10**6)
-    sampler = Run(target, settings, chains, outbox)
+    sampler = Sampler(target, settings, chains, outbox)
     for chain in chains:
         sampler.start(chain, points[chain])
     Pacer(sampler, outbox, settings.parallel_chains or 2).advance(lambda: False)

@@ -12,8 +12,8 @@ from inference.support import NORMALS, model, normals, run
 
 import stannite as st
 from stannite.inference import Settings, pacing
-from stannite.inference import run as run_module
 from stannite.inference.initialization import initial_points
+from stannite.inference.nuts import sampler as sampler_module
 from stannite.sampling import progress
 
 DATA = normals([0.5, 1, 20])
@@ -33,7 +33,7 @@ def test_a_chain_depends_only_on_the_seed_and_its_id(device):
 
 def test_halting_at_full_blocks_changes_nothing(device, monkeypatch):
     whole = run(NORMALS, DATA, device, save_warmup=True, **SHORT)
-    monkeypatch.setattr(run_module, "_BLOCK_REALS", 1)
+    monkeypatch.setattr(sampler_module, "_BLOCK_REALS", 1)
     pieces = run(NORMALS, DATA, device, save_warmup=True, **SHORT)
     for name in ("draws", "statistics", "warmup_draws", "gradient_evaluations"):
         assert np.array_equal(getattr(whole, name), getattr(pieces, name))
@@ -44,7 +44,7 @@ def test_pauses_do_not_depend_on_threads_or_on_how_ticks_are_batched(device, mon
     settings = {"share_adaptation": shared, "save_warmup": True, **SHORT}
     usual = run(RIDGE, None, device, parallel_chains=4, **settings)
     monkeypatch.setattr(pacing, "next_length", lambda *_: 1)
-    monkeypatch.setattr(run_module, "_BLOCK_REALS", 1)
+    monkeypatch.setattr(sampler_module, "_BLOCK_REALS", 1)
     singly = run(RIDGE, None, device, parallel_chains=1, **settings)
     assert usual.inverse_metrics.ndim == 3
     for name in ("draws", "statistics", "warmup_draws", "gradient_evaluations", "inverse_metrics"):

@@ -8,8 +8,8 @@ from inference.support import NORMALS, model, normals, run
 from stannite import StanniteWarning
 from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts.plan import nuts_plan
+from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import VALUES, Value
-from stannite.inference.run import Run
 from stannite.inference.warmup.tuning import TUNING
 from stannite.ir.random import derive
 from stannite.ir.verify import verify
@@ -77,8 +77,10 @@ def test_transitions_match_recursive_nuts(device, spread, step_size, max_depth, 
     ("n", "metric", "iterations"), [(8, "low_rank", 100), (8, "dense_e", 60), (1100, "low_rank", 4)]
 )
 def test_transitions_with_a_learnt_metric_match_recursive_nuts(device, monkeypatch, n, metric, iterations):
-    runs, start = [], Run.__init__
-    monkeypatch.setattr(Run, "__init__", lambda run, *arguments: runs.append(run) or start(run, *arguments))
+    runs, start = [], Sampler.__init__
+    monkeypatch.setattr(
+        Sampler, "__init__", lambda run, *arguments: runs.append(run) or start(run, *arguments)
+    )
     settings = {"iter_warmup": 150, "iter_sampling": iterations, "save_warmup": True, "max_treedepth": 6}
     chains = run(RIDGES, {"n": n}, device, chains=1, seed=3, metric=metric, **settings)
     learnt, shortest_turn = (
@@ -107,7 +109,7 @@ def assert_same_transitions(chains, kernel, first_start, chain_key, first_iterat
 def test_an_ignored_turn_does_not_let_a_regular_orbit_run_to_the_depth_limit(monkeypatch):
     # 32 steps make one whole orbit of a standard normal, and the turn within it comes too early to count.
     step_size, shortest_turn = 0.202, 8.0
-    start = Run.start
+    start = Sampler.start
 
     def start_patient(run, *arguments):
         start(run, *arguments)
@@ -115,7 +117,7 @@ def test_an_ignored_turn_does_not_let_a_regular_orbit_run_to_the_depth_limit(mon
         values[Value.SHORTEST_TURN] = shortest_turn
         run.engine.write(VALUES.name, 0, values)
 
-    monkeypatch.setattr(Run, "start", start_patient)
+    monkeypatch.setattr(Sampler, "start", start_patient)
     normal = model("parameters { vector[400] x; } model { x ~ std_normal(); }")
     settings = {"iter_warmup": 0, "adapt_engaged": False, "iter_sampling": 30, "step_size": step_size}
     with pytest.warns(StanniteWarning):

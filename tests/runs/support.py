@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 import stannite as st
-from stannite.inference.run import Run
+from stannite.inference.nuts.sampler import Sampler
 from stannite.sampling import stopping
 
 CODE = """
@@ -57,7 +57,7 @@ def assert_begins(whole, part, name="z"):
 
 def at_iteration(monkeypatch, iteration, action, which=all):
     """Calls `action(run)` whenever all the chains of an engine have come that far, with slices of a few ticks."""
-    serve = Run._serve
+    serve = Sampler._serve
 
     def served(run, chain, *, empty):
         serve(run, chain, empty=empty)
@@ -65,7 +65,7 @@ def at_iteration(monkeypatch, iteration, action, which=all):
             action(run)
 
     monkeypatch.setattr("stannite.inference.pacing.next_length", lambda *_: 11)
-    monkeypatch.setattr(Run, "_serve", served)
+    monkeypatch.setattr(Sampler, "_serve", served)
 
 
 def run_out_of_time_at(monkeypatch, iteration):

@@ -19,13 +19,14 @@ ARGUMENTS = {"family": "poisson", "chains": 4, "iter": 1000, "warmup": 500, "see
 
 VICTIM = f"""
 import sys, numpy, psutil, stannite
-from stannite.inference import pacing, run
+from stannite.inference import pacing
+from stannite.inference.nuts import sampler
 from stannite.sampling import checkpoints
 
 table, folder, moment = sys.argv[1:]
 checkpoints.SHORTEST_INTERVAL, checkpoints._WORK_FOR_A_SAVE = 0.005, 0
 pacing.next_length = lambda *_: 20
-savez, write, poll = numpy.savez, checkpoints.Checkpoint._write_chains, run.Run.poll
+savez, write, poll = numpy.savez, checkpoints.Checkpoint._write_chains, sampler.Sampler.poll
 saved = [0]
 
 def write_and_count(checkpoint, noted, **options):
@@ -43,7 +44,8 @@ def write_half_and_die(file, **arrays):
         file.truncate(file.tell() // 2)
         psutil.Process().kill()
 
-numpy.savez, checkpoints.Checkpoint._write_chains, run.Run.poll = write_half_and_die, write_and_count, poll_and_die
+numpy.savez, checkpoints.Checkpoint._write_chains = write_half_and_die, write_and_count
+sampler.Sampler.poll = poll_and_die
 # A slow disk must not let the chains run far past the last checkpoint.
 checkpoints.Checkpoint.save_if_due = checkpoints.Checkpoint.save
 stannite.brm({FORMULA!r}, table, checkpoint=folder, cores=1, **{ARGUMENTS!r})

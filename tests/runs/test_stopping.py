@@ -18,7 +18,7 @@ from runs.support import (
 
 import stannite as st
 from stannite.cli import main, output
-from stannite.inference import run as run_module
+from stannite.inference.nuts import sampler as sampler_module
 from stannite.inference.nuts.state import COUNTS, Count, Failure
 from stannite.results.diagnostics import Statistics
 from stannite.sampling import stopping
@@ -173,7 +173,7 @@ def test_a_lost_device_keeps_the_draws_and_the_checkpoint(opencl_device, tmp_pat
 
     whole = sample(device=opencl_device)
     with monkeypatch.context() as patch:
-        patch.setattr(run_module, "_BLOCK_REALS", 1)
+        patch.setattr(sampler_module, "_BLOCK_REALS", 1)
         patch.setattr("stannite.sampling.checkpoints.SHORTEST_INTERVAL", 0.01)
         at_iteration(patch, 125, lose)
         part = sample(device=opencl_device, checkpoint=tmp_path)

@@ -11,8 +11,8 @@ from typing import Final, TypeAlias
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.interrupts import CutShortError, thread_pool
 from stannite.errors import DataError, DeviceError, SamplingError, StanniteError
+from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.outbox import Outbox, next_length
-from stannite.inference.run import Run
 
 Due: TypeAlias = Callable[[], bool]
 
@@ -30,7 +30,7 @@ class WriteError(Exception):
 class Pacer:
     """Without a run, it only delivers what the outbox holds. A chain that fails is left behind."""
 
-    def __init__(self, run: Run | None, outbox: Outbox, threads: int) -> None:
+    def __init__(self, run: Sampler | None, outbox: Outbox, threads: int) -> None:
         self.run, self.outbox, self.threads = run, outbox, threads
         self.chains = range(len(outbox.waiting))
         self.failures: dict[int, StanniteError] = {} if run is None else run.failures
@@ -66,7 +66,7 @@ class Pacer:
             for chain in chains:
                 self.failures.setdefault(chain, error)
 
-    def _in_lockstep(self, run: Run, pool: ThreadPoolExecutor, due: Due) -> None:
+    def _in_lockstep(self, run: Sampler, pool: ThreadPoolExecutor, due: Due) -> None:
         ticks = 1
         while not due() and (moving := [chain for chain in self.chains if run.is_moving(chain)]):
             with self.blaming(moving):
@@ -77,7 +77,7 @@ class Pacer:
                 run.check_first_draws()
             self._in_turns(None, pool, due)
 
-    def _in_turns(self, run: Run | None, pool: ThreadPoolExecutor, due: Due) -> None:
+    def _in_turns(self, run: Sampler | None, pool: ThreadPoolExecutor, due: Due) -> None:
         """Chains that outnumber the threads take turns, so that all have draws whenever the run stops."""
 
         def is_busy(chain: int) -> bool:
@@ -101,7 +101,7 @@ class Pacer:
         finally:
             abandoned.set()
 
-    def _turn(self, run: Run | None, chain: int) -> None:
+    def _turn(self, run: Sampler | None, chain: int) -> None:
         if self.outbox.is_ready(chain):
             with self.blaming([chain]):
                 self.outbox.hand_over(chain)

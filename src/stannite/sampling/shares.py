@@ -13,10 +13,10 @@ from stannite.backends.devices import usable_cores
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError, DeviceError
 from stannite.inference.initialization import initial_points
+from stannite.inference.nuts.sampler import InaccurateError, Sampler
 from stannite.inference.nuts.state import Statistic
 from stannite.inference.outbox import Outbox
 from stannite.inference.pacing import Due, Pacer
-from stannite.inference.run import InaccurateError, Run
 from stannite.inference.snapshots import Snapshot, Tally
 from stannite.sampling.calls import Call
 from stannite.sampling.delivery import Delivery, Write
@@ -64,7 +64,7 @@ class Share:
             self._hold(outbox, points[list(members)], earlier)
         clock = self._spent("initialization", clock)
         try:
-            run = None if call.fixed else Run(density, call.settings, members, outbox)
+            run = None if call.fixed else Sampler(density, call.settings, members, outbox)
         except DeviceError as error:  # the sampler's own kernels are built only now
             if not target.seating.moves_on(error):
                 raise

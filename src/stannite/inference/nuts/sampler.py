@@ -83,7 +83,7 @@ class InaccurateError(Exception):
     """The device's rounding disturbs the chains, so the run must start again, on the density's next engine."""
 
 
-class Run:
+class Sampler:
     """Some of a fit's chains on one engine, numbered from 0. Different threads may serve different chains."""
 
     def __init__(
