@@ -95,9 +95,9 @@ def test_a_fold_takes_its_part_of_a_matrix_over_the_rows(brm, table):
 
 def test_rows_without_a_response_are_not_scored(brm, table):
     fit = brm("y | mi() ~ 1", table.assign(y=table["y"].mask(table.index == 5)), **BRIEF | {"iter": 50})
-    for criterion in (fit.loo, fit.waic, fit.kfold):
-        with pytest.raises(st.DataError, match="response is missing"):
-            criterion()
+    for result in (fit.loo(), fit.waic(), fit.kfold(2)):
+        assert list(result.pointwise.index) == [row for row in range(24) if row != 5]
+        assert np.isfinite(result.elpd)
 
 
 def test_a_new_time_within_the_non_decision_time_has_no_chance(brm, table):

@@ -7,8 +7,9 @@ only the columns that a prediction reads.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.outputs import Output
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 PredictionKind = Literal["linpred", "epred", "predict", "log_lik"]
 Purpose = Literal["fit"] | PredictionKind
 T = TypeVar("T")
+OWN_NORMAL: Final = "own_at[n]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +144,11 @@ class Summand:
     after_link: Sequence[str] = ()
     by_threshold: Sequence[str] = ()
 
+    def replacing(self, old: str, new: str) -> "Summand":
+        return Summand(
+            *([text.replace(old, new) for text in getattr(self, part.name)] for part in fields(self))
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Reads:
@@ -161,6 +168,19 @@ class Reads:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class OwnValue:
+    """A latent value that each of `rows` has to itself. Its draws follow the row, so importance sampling is poor.
+
+    With `rewrite`, the value is normal but for the row's response, and can be integrated out. Given any term and its
+    summand, that function puts the standard normal `OWN_NORMAL` in the value's place. The text may read `draws`.
+    """
+
+    rows: NDArray[np.bool_]
+    rewrite: Callable[["Component", Summand], Summand] | None = None
+    draws: Sequence[Drawn] = ()
+
+
 class Component:
     """A part of a model. It overrides what it has."""
 
@@ -168,8 +188,8 @@ class Component:
     couples_rows: bool = False
     #: Whether `incl_autocor=False` leaves it out.
     is_autocorrelation: bool = False
-    #: The matrices in `data2` that have a row and a column for each row.
-    row_matrices: Sequence[str] = ()
+    #: Whether it ties values to the training rows, so that a fit must keep a row in order to predict it.
+    needs_all_rows: bool = False
 
     def data(self) -> Iterable[Datum]:
         """All that the model or any prediction may read."""
@@ -199,6 +219,10 @@ class Component:
         """For the terms of a predictor."""
         return Summand()
 
+    def own_value(self, rows: Rows) -> OwnValue | None:
+        """For the terms of a predictor."""
+        return None
+
     def effects(self) -> Iterable[tuple[str, ...]]:
         """The columns, alone or in interaction, whose conditional effects are worth showing."""
         return ()
@@ -220,6 +244,12 @@ class Context:
     @property
     def likelihood(self) -> "Likelihood":
         return self.likelihoods[self.scope.resp]
+
+    @property
+    def left_out(self) -> NDArray[np.bool_] | None:
+        """In a fit for cross-validation, the rows that keep their places although their responses do not count."""
+        places = self._lessons.get("left out", {}).get(self.scope.resp)
+        return None if places is None else np.isin(np.arange(self.rows.count), places)
 
     def learn(self, key: str, learn: Callable[[], T], is_basis: bool = False) -> T:
         """Compute a value once, and save it with the fit.

@@ -1,6 +1,7 @@
 """The summand of one group term: each row's effects, times what they are the coefficients of."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Self
@@ -9,9 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Component, Context, Datum, Drawn, GroupColumn, Purpose, Summand
+from stannite.formula.components import (
+    OWN_NORMAL,
+    Component,
+    Context,
+    Datum,
+    Drawn,
+    GroupColumn,
+    OwnValue,
+    Purpose,
+    Summand,
+)
 from stannite.formula.design import Design, coefficient_name, design_matrix, encoded_values, learn_design
 from stannite.formula.group_terms import GroupTerm, member_values
+from stannite.formula.groupings import NEW_LEVEL
 from stannite.formula.parsing import special_kind
 from stannite.formula.rows import Rows
 from stannite.formula.slots import Address, Slot
@@ -132,6 +144,40 @@ class GroupEffects(Component):
             elif not (self.design.is_indicator and 0 < place < first_special):
                 rows += self._row_terms(place)
         return Summand(rows=rows, by_threshold=by_threshold)
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        """Of the levels with one training row, or in new rows, of the levels that the fit has not seen."""
+        grouping, options = self.block.grouping, self.term.grouping
+        in_use = grouping.in_use(rows)
+        is_own = in_use.fitted_places == NEW_LEVEL
+        if not rows.is_new:
+            is_own = np.bincount(np.concatenate(in_use.codes)) == 1
+        own_rows = np.any([is_own[codes] for codes in in_use.codes], axis=0)
+        is_plain_normal = not (options.cov or options.prior_weights or options.is_student or grouping.kinds)
+        is_whole = len(self.block.parts) == len(options.members) == 1 and len(self._kept) == self.block.size
+        is_drawn_so = not rows.is_new or rows.new_levels == "gaussian"
+        if not (is_plain_normal and is_whole and is_drawn_so) or self.summand("log_lik").by_threshold:
+            return OwnValue(own_rows)
+        size, number = self.block.size, self.block.number
+        draws = [Drawn(f"sd_{number}", "real" if size == 1 else f"vector[{size}]")]
+        draws += [Drawn(f"cor_{number}", f"matrix[{size}, {size}]")] * self.block.correlated
+        own = Summand(rows=[f"sqrt({self._variance()}) * {OWN_NORMAL}"])
+        return OwnValue(own_rows, lambda term, summand: own if term is self else summand, draws=draws)
+
+    def _variance(self) -> str:
+        """Of what it adds to the row `n`, between levels."""
+        size, number = self.block.size, self.block.number
+        spreads = []
+        for place in range(size):
+            multiplier = self._multiplier(place, 1)
+            if self.design.is_indicator and place < len(self.design.coefficient_names):
+                multiplier = f"({self._data_name('level')}[n] == {place + 1})"
+            spreads.append(
+                " * ".join(filter(None, [f"sd_{number}" + f"[{place + 1}]" * (size > 1), multiplier]))
+            )
+        pairs = itertools.combinations(range(size) if self.block.correlated else (), 2)
+        covariances = (f"2 * cor_{number}[{i + 1}, {j + 1}] * {spreads[i]} * {spreads[j]}" for i, j in pairs)
+        return f"fmax({' + '.join([*(f'square({spread})' for spread in spreads), *covariances])}, 0)"
 
     def _row_terms(self, place: int) -> Iterator[str]:
         """One for each member."""

@@ -1,7 +1,7 @@
 """A model that is ready to compile, and all that the rest of the package may ask of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import PredictionKind
+from stannite.formula.conditioning import OwnRows, own_rows
 from stannite.formula.factors import Factor, Levels
 from stannite.formula.group_effects import GroupEffects
 from stannite.formula.hints import doubts, initialization_hints
@@ -18,7 +19,7 @@ from stannite.formula.migrations import FORMAT_VERSION, in_current_format
 from stannite.formula.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
 from stannite.formula.parsing import parse_responses
 from stannite.formula.population import Population
-from stannite.formula.prediction import Prediction, plan_prediction
+from stannite.formula.prediction import Prediction, chosen_predictors, plan_prediction
 from stannite.formula.prior_matching import MatchedPriors, address_of, match_priors
 from stannite.formula.recipes import Recipe
 from stannite.formula.requests import Request, chosen_responses, named_responses, open_new_data, row_reader
@@ -26,7 +27,6 @@ from stannite.formula.response_info import ResponseInfo, described
 from stannite.formula.rows import StanData, new_rows
 from stannite.formula.saving import Arrays, packed
 from stannite.formula.spec import ModelSpec
-from stannite.formula.special.autocorrelation.matrices import submatrix
 from stannite.formula.stancode import model_program
 from stannite.formula.syntax import column_names
 from stannite.formula.table import Table, own_index
@@ -108,10 +108,27 @@ class FormulaModel:
         """For `build`, so that other rows get the levels and ends of these, or their bases."""
         return {topic: self.spec.lessons.get(topic, {})}
 
-    def matrices_for(self, rows: NDArray[np.intp]) -> dict[str, Any]:
-        """Those of `data2` that have a row and a column for each row of `table`, cut to some rows."""
-        names = {name for component in self.spec.components for name in component.row_matrices}
-        return {name: submatrix(self.recipe.data2[name], rows) for name in names}
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether a fit must keep a row in its table in order to predict it."""
+        return any(component.needs_all_rows for component in self.spec.components)
+
+    @property
+    def has_joint_residuals(self) -> bool:
+        return any(response.likelihood.joint for response in self.spec.responses)
+
+    def leaving_out(self, rows: NDArray[np.intp], resp: str | Sequence[str] | None) -> dict[str, Any]:
+        """Lessons for `build`, so that the responses of these rows do not count. Correlated ones go together."""
+        responses = chosen_responses(self.spec, None if self.spec.rescor else resp)
+        return {"left out": {one.scope.resp: rows for one in responses}}
+
+    def own_rows(self, newdata: object, options: Mapping[str, Any]) -> OwnRows:
+        """Those with a latent value to themselves, in the log likelihood that has these options."""
+        known = {part.name for part in fields(Request)}
+        request = Request("log_lik", newdata, **{name: options[name] for name in options.keys() & known})
+        responses = chosen_responses(self.spec, request.resp)
+        rows = row_reader(self.spec, request)(responses[0])
+        return own_rows(self.spec, responses, chosen_predictors(self.spec, request), rows)
 
     def prior_table(self) -> "pd.DataFrame":
         """`default_prior`'s table with the user's priors in place, and a column `source`."""

@@ -1,5 +1,6 @@
 """A small Stan program that turns one posterior draw into predictions for given rows."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, get_args
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 from stannite.errors import FormulaError, Source
 from stannite.formula.chosen_groups import with_chosen_groups
 from stannite.formula.components import Code, Drawn, PredictionKind
+from stannite.formula.conditioning import data_of_choice, integrating, on_rows, own_rows, with_known_rows
 from stannite.formula.group_effects import GroupEffects
 from stannite.formula.noise import fingerprint
 from stannite.formula.predictors import Predictor, computed_for
 from stannite.formula.requests import Request, check_choice, chosen_responses, row_reader
-from stannite.formula.responses import Predicted
+from stannite.formula.responses import Likelihood, Predicted
 from stannite.formula.rows import DrawBlock, NewLevels, Rows, StanData
 from stannite.formula.spec import ModelSpec, Response
 from stannite.formula.special.smooths import Smooth
@@ -92,6 +94,24 @@ class Prediction:
         data = {name: value[rows] if name in self._by_row else value for name, value in self._data.items()}
         return data | dict.fromkeys(self._row_counts, count)
 
+    def of_rows(self, rows: NDArray[np.intp]) -> "Prediction":
+        """The same for some of its rows, in increasing order. Those that they depend on are still computed."""
+        if len(rows) == self.row_count:
+            return self
+        if self.splits_rows:
+            return replace(self, row_count=len(rows), _data=self.data(rows))
+        parts, result = self.parts, self.variable
+        body = [re.sub(rf"\b{result}\b", "all_rows", line) for line in parts.body]
+        parts = replace(
+            parts,
+            data=[*parts.data, "int<lower=1> Nshown;", "array[Nshown] int<lower=1> Jshown;"],
+            result_type=_result_type("Nshown", self.labels or ()),
+            body=[f"{parts.result_type} all_rows;", *body, f"{result} = all_rows[Jshown];"],
+            body_for_some=None,
+        )
+        data = self.data() | {"Nshown": len(rows), "Jshown": rows + 1}
+        return replace(self, parts=parts, row_count=len(rows), _data=data, _by_row=(), _row_counts=())
+
     def parameters(
         self, draws: Mapping[str, NDArray[Any]], rng: np.random.Generator, ids: NDArray[np.intp] | None = None
     ) -> dict[str, NDArray[np.float64]]:
@@ -109,22 +129,34 @@ class Prediction:
         }
 
 
+def chosen_predictors(spec: ModelSpec, request: Request) -> Sequence[Predictor]:
+    predictors = with_chosen_groups(spec.predictors, request.re_formula)
+    return predictors if request.incl_autocor else list(map(_without_autocorrelation, predictors))
+
+
 def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     check_choice("The kind of prediction", request.kind, get_args(PredictionKind))
     check_choice("`sample_new_levels`", request.sample_new_levels, get_args(NewLevels))
     responses = chosen_responses(spec, request.resp)
-    predictors = with_chosen_groups(spec.predictors, request.re_formula)
-    if not request.incl_autocor:
-        predictors = list(map(_without_autocorrelation, predictors))
+    predictors = chosen_predictors(spec, request)
     if request.smooth is not None:
         predictors = _with_only_smooth(predictors, responses, request)
-    reduced = [
-        replace(one, likelihood=one.likelihood.reduced(predictors, request.incl_autocor)) for one in responses
-    ]
+    given_rows, scoring = row_reader(spec, request), request.scoring
+    rows_of = with_known_rows(given_rows, responses, predictors)
+    own = (
+        own_rows(spec, responses, predictors, given_rows(responses[0]))
+        if scoring and scoring.integrates
+        else None
+    )
+    integrated = own.integrated if own else None
+    predictors = on_rows(predictors, spec, rows_of, integrated)
+    reduced = [replace(one, likelihood=_reduced(one, predictors, rows_of(one), request)) for one in responses]
     text = _jointly(spec, responses, request) or _joined(reduced, request)
     computed = computed_for(text.lines, predictors, request.kind, text.on_link_scale)
     predicting = [line for statements in computed.values() for line in statements]
-    body = [*predicting, *text.lines]
+    count, body = responses[0].scope.rows, [*predicting, *text.lines]
+    if integrated:
+        body = integrating(body, count, Prediction.variable)
     in_use = dict.fromkeys(
         [
             *(term for predictor in computed for term in predictor.terms),
@@ -136,16 +168,16 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     if spec.user_code.is_named_in(body):
         in_use[spec.user_code] = None
         code = spec.user_code.prediction_code() + code
-    rows_of = row_reader(spec, request)
     names = names_in(body)
     drawn: dict[str, tuple[Drawn, Rows]] = {}
     for component, response in in_use_first(spec, responses):
         for one in component.draws():
             if one.name in names:
                 drawn.setdefault(one.name, (one, rows_of(response)))
+    drawn |= {one.name: (one, rows_of(responses[0])) for one in (integrated.draws if integrated else ())}
     parameters = [f"{one.stan_type} {one.name};" for one, _ in drawn.values()]
-    count = responses[0].scope.rows
-    used = data_named_in([count, *code.transformed_data, *parameters, *body], offered_data(spec, responses))
+    offered = offered_data(spec, responses) | data_of_choice(reduced, predictors)
+    used = data_named_in([count, *code.transformed_data, *parameters, *body], offered)
     row_counts = {response.scope.rows for response in spec.responses} & {datum.name for datum, _ in used}
     renamed = [] if count == "N" or "N" in row_counts else [f"int N = {count};"]
     held = {one.scope.name(name): value for one in responses for name, value in request.held.items()}
@@ -166,7 +198,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     are_outcomes_apart = not any(one.likelihood.joint for one in reduced) and "_rng" not in "".join(
         predicting
     )
-    return Prediction(
+    prediction = Prediction(
         parts=ProgramParts(
             functions=list(function_lines([spec.user_code.functions, *code.functions])),
             data=[datum.declaration for datum, _ in used],
@@ -174,7 +206,9 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
             parameters=parameters,
             result_type=_result_type(count, text.columns),
             body=body,
-            body_for_some=predicting + _for_some_rows(text.lines, count) if are_outcomes_apart else None,
+            body_for_some=predicting + _for_some_rows(text.lines, count)
+            if are_outcomes_apart and not integrated
+            else None,
         ),
         row_count=rows_of(responses[0]).count,
         labels=text.columns or None,
@@ -188,6 +222,13 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
         _row_counts=[count],
         _drawn=list(drawn.values()),
     )
+    return prediction.of_rows(scoring.rows if scoring else np.arange(given_rows(responses[0]).count))
+
+
+def _reduced(response: Response, predictors: Sequence[Predictor], rows: Rows, request: Request) -> Likelihood:
+    joint, scoring = response.likelihood.joint if request.incl_autocor else None, request.scoring
+    unit = scoring.rows if scoring and scoring.together else None
+    return response.likelihood.reduced(predictors, joint and joint.on(rows, request.kind, unit))
 
 
 def _for_some_rows(lines: Sequence[str], count: str) -> list[str]:
@@ -275,8 +316,21 @@ def _joined(responses: Sequence[Response], request: Request) -> Predicted:
             lines.append(f"{result}[:, {f'{first}:{len(columns)}' if text.columns else first}] = {name};")
     if request.kind != "log_lik":
         return Predicted(lines, tuple(columns), on_link_scale)
-    total = " + ".join(response.scope.name(result) for response in responses)
-    return Predicted([*lines, f"{result} = {total};"], (), on_link_scale)
+    return Predicted(
+        [*lines, *block(f"for (n in 1:{count})", [_total(responses, result)])], (), on_link_scale
+    )
+
+
+def _total(responses: Sequence[Response], result: str) -> str:
+    """Over the responses that the row `n` has, and NaN if it has none."""
+    lacks = {
+        one: f"is_nan({one.scope.name('Y')}[n])" for one in responses if "mi" in one.likelihood.left.additions
+    }
+    each = {one: f"{one.scope.name(result)}[n]" for one in responses}
+    total = " + ".join(f"({lacks[one]} ? 0 : {text})" if one in lacks else text for one, text in each.items())
+    if len(lacks) == len(responses):
+        total = f"{' && '.join(lacks.values())} ? not_a_number() : {total}"
+    return f"{result}[n] = {total};"
 
 
 def _for_response(response: Response, request: Request, result: str) -> Predicted:

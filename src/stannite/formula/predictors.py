@@ -1,11 +1,11 @@
 """Predictors: the sum of some terms, and the order in which a program computes them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Component, Purpose, Scope
+from stannite.formula.components import Component, Purpose, Scope, Summand
 from stannite.formula.population import Population
 from stannite.formula.responses import PredictorPlan
 from stannite.formula.stan_text import block, names_in
@@ -20,6 +20,7 @@ class Predictor:
     scope: Scope
     plan: PredictorPlan
     terms: tuple[Component, ...]
+    rewrite: Callable[[Component, Summand], Summand] = lambda _, summand: summand
 
     @property
     def population(self) -> Population | None:
@@ -38,7 +39,7 @@ class Predictor:
     def statements(self, purpose: Purpose, apply_link: bool) -> list[str]:
         """Declare and fill the vector that is named after the parameter."""
         name, count = self.scope.variable, self.scope.rows
-        summands = [term.summand(purpose) for term in self.terms]
+        summands = [self.rewrite(term, term.summand(purpose)) for term in self.terms]
         scalars = [text for summand in summands for text in summand.scalars]
         vectors = [text for summand in summands for text in summand.vectors]
         rows = [text for summand in summands for text in summand.rows]

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stannite.errors import FormulaError
 from stannite.formula.components import PredictionKind
 from stannite.formula.rows import NewLevels, Rows, new_rows, source_where
@@ -11,6 +14,19 @@ from stannite.formula.spec import ModelSpec, Response
 from stannite.formula.table import TableSource, open_table
 from stannite.formula.training import chosen_rows
 from stannite.formula.wording import did_you_mean, quoted
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scoring:
+    """For cross-validation, the log likelihood of some `rows` alone.
+
+    If `together`, only their sum has a meaning. If `integrates`, the latent value that each has to itself is
+    integrated out.
+    """
+
+    rows: NDArray[np.intp]
+    together: bool = False
+    integrates: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +53,7 @@ class Request:
     incl_thres: bool = False
     smooth: str | None = None
     held: Mapping[str, float] = field(default_factory=dict)
+    scoring: Scoring | None = None
 
 
 def check_choice(what: str, value: object, choices: Sequence[str]) -> None:

@@ -72,13 +72,59 @@ class CorrelatedResiduals(Component):
         return [Drawn("Rescor", f"matrix[{self._size}, {self._size}]"), Drawn("nu", "real")]
 
     def log_likelihood(self) -> list[str]:
-        return self._density(self._likelihoods, "Lrescor", "target +=")
+        first = self._likelihoods[0]
+        if first.context.left_out is None:
+            return self._density(self._likelihoods, "Lrescor", "target +=")
+        is_left_out = f"{first.left_out_name}[n]"
+        if not _has_unknowns(self._likelihoods):
+            return self._density(self._likelihoods, "Lrescor", f"if (!{is_left_out}) target +=")
+        # What is unknown in a row that is left out keeps its law, given what was observed.
+        observed = self._observed(
+            self._likelihoods, "multiply_lower_tri_self_transpose(Lrescor)", "target += -"
+        )
+        return [
+            *self._density(self._likelihoods, "Lrescor", "target +="),
+            *block(f"for (n in 1:N) if ({is_left_out})", observed),
+        ]
+
+    def _observed(self, chosen: Sequence[Likelihood], correlations: str, start: str) -> list[str]:
+        """The density of the row's observed responses. A missing one gets a row and a column of the identity."""
+        size = len(chosen)
+        lines = [
+            f"vector[{size}] {name} = rep_vector(0, {size});" for name in ("seen", "gap", "scale", "noise")
+        ]
+        for at, one in enumerate(chosen, start=1):
+            y = f"{one.scope.name('Y')}[n]"
+            own = [f"seen[{at}] = 1;", f"gap[{at}] = {y} - {one.scope.of('mu').variable}[n];"]
+            own.append(f"scale[{at}] = {_scale(one)};")
+            own += [f"noise[{at}] = {one.scope.name('noise')}[n];"] * one.is_noisy
+            lines += block(f"if (!is_nan({y}))", own)
+        covariance = f"add_diag(quad_form_diag({correlations}, scale), 1 - seen + square(noise))"
+        lines += [
+            f"matrix[{size}, {size}] root = cholesky_decompose({covariance});",
+            "real distance = dot_self(mdivide_left_tri_low(root, gap));",
+            "real count = sum(seen);",
+        ]
+        density = "-(count * log(2 * pi()) + distance) / 2"
+        if self.is_student:
+            density = "lgamma((nu + count) / 2) - lgamma(nu / 2) - count / 2 * log(nu * pi())"
+            density += " - (nu + count) / 2 * log1p(distance / nu)"
+        weight = f"{chosen[0].scope.name('weights')}[n] * " * ("weights" in chosen[0].left.additions)
+        return [*lines, f"{start}{weight}({density} - sum(log(diagonal(root))));"]
 
     def predicted(self, kind: PredictionKind, chosen: Sequence[Likelihood], result: str) -> list[str]:
         """`log_lik` or `predict`, for some of the responses."""
         places = f"{{{', '.join(str(self._likelihoods.index(one) + 1) for one in chosen)}}}"
         part = "Rescor" if list(chosen) == self._likelihoods else f"Rescor[{places}, {places}]"
         factor = [f"matrix[{len(chosen)}, {len(chosen)}] Lrescor = cholesky_decompose({part});"]
+        if kind == "log_lik" and _has_unknowns(chosen):
+            if self.is_student and any(one.is_noisy for one in chosen):
+                message = (
+                    "Student responses with `rescor` and noise in `mi()` have no pointwise log likelihood."
+                )
+                raise FormulaError(message, hint="Use the gaussian family, or set `rescor=False`.")
+            lines = self._observed(chosen, part, f"{result}[n] = ")
+            return block("for (n in 1:N)", [*lines, f"if (count == 0) {result}[n] = not_a_number();"])
         if kind == "log_lik":
             return factor + self._density(chosen, "Lrescor", f"{result}[n] =")
         lines = [f"real stretch = {'sqrt(nu / chi_square_rng(nu))' if self.is_student else 1};"]
@@ -113,6 +159,10 @@ class CorrelatedResiduals(Component):
             f"real log_constant = {constant} - sum(log(diagonal({factor})));",
             *block("for (n in 1:N)", [*lines, f"{start} {density};"]),
         ]
+
+
+def _has_unknowns(likelihoods: Sequence[Likelihood]) -> bool:
+    return any("mi" in one.left.additions for one in likelihoods)
 
 
 def _scale(likelihood: Likelihood) -> str:

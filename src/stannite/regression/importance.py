@@ -81,6 +81,20 @@ def leave_one_out(log_lik: Floats, r_eff: float) -> Pointwise:
     )
 
 
+def leverage(log_lik: Floats) -> Floats:
+    """For each row, the Pareto shape that its weights would have if they came from one normal latent value.
+
+    The log likelihood is then -(m + sqrt(h) z)^2 / 2, with the variance h^2 / 2 + h m^2 and the third cumulant
+    -(h^3 + 3 h^2 m^2), and the shape is h. A fit to the tail often falls far short of a shape near 1.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        centered = log_lik - log_lik.mean(axis=1, keepdims=True)
+        variance, third = (np.mean(centered**power, axis=1) for power in (2, 3))
+        most = np.sqrt(2 * variance)
+        # The root of h^3 - 3 most^2 h - 2 third = 0 that lies between 0 and `most`.
+        return np.asarray(2 * most * np.sin(np.arcsin(np.clip(-third / most**3, 0, 1)) / 3))
+
+
 class _Affine(NamedTuple):
     """`points @ matrix + shift`. A diagonal matrix is held as a vector, since there may be many parameters."""
 

@@ -15,11 +15,10 @@ from stannite.formula.prior_matching import address_of, as_priors
 from stannite.formula.syntax import column_names
 from stannite.formula.table import DeclaredLevels, declared_factors
 from stannite.notices import warn
-from stannite.regression.blocks import Blocks
 from stannite.regression.dots import updated_formula
-from stannite.regression.importance import log_mean_exp
 from stannite.regression.options import seed_of, whole_number
-from stannite.regression.requests import device_for, predicting
+from stannite.regression.pointwise import densities
+from stannite.regression.requests import device_for
 from stannite.sampling.stopping import exit_if_terminated
 
 if TYPE_CHECKING:
@@ -32,9 +31,10 @@ _OF_THE_SCORE: Final = ("resp", "re_formula", "sample_new_levels")
 
 
 class Score(NamedTuple):
-    """`options` are those of `log_lik`, and rows with one number in `units` are scored together."""
+    """The `rows` of `newdata` or of the fit. `options` are of `log_lik`, and rows with one of `units` go together."""
 
-    rows: "pd.DataFrame"
+    newdata: "pd.DataFrame | None"
+    rows: NDArray[np.intp]
     units: NDArray[np.intp]
     options: Mapping[str, Any]
 
@@ -57,8 +57,7 @@ class Result(NamedTuple):
 def refit(job: Refit) -> Result:
     fit, scores = job.run.fit(build(**job.model)), np.empty(0)
     if job.score:
-        with predicting(fit, "log_lik", "log_lik", job.score.rows, job.score.options) as blocks:
-            scores = densities(blocks, job.score.units)
+        scores = densities(fit, "log_lik", *job.score)
     return Result(fit if job.returns_fit else None, scores, fit.warnings)
 
 
@@ -85,14 +84,6 @@ def seeds_from(seed: int | None, count: int) -> list[int]:
     )
 
 
-def densities(blocks: Blocks, units: NDArray[np.intp]) -> Floats:
-    """The log predictive density of each unit, in the order of their numbers."""
-    numbers, places = np.unique(units, return_inverse=True)
-    if len(numbers) < len(units):
-        return log_mean_exp(blocks.sums(places, len(numbers), np.ones(len(units))).T)
-    return blocks.by_piece(lambda _, values: log_mean_exp(values.T))[np.argsort(units)]
-
-
 def held_out(
     fit: "FormulaFit",
     left_out: Sequence[NDArray[np.intp]],
@@ -101,7 +92,10 @@ def held_out(
     units: NDArray[np.intp] | None = None,
     returns_fits: bool = False,
 ) -> list[Result]:
-    """Fits the model without each set of rows, and scores it on them. `options` are of `log_lik` or of `brm`."""
+    """Fits the model without each set of rows, and scores it on them. `options` are of `log_lik` or of `brm`.
+
+    Where rows depend on each other, those left out stay in the table, and only their responses cease to count.
+    """
     scoring: dict[str, Any] = {"allow_new_levels": True, "sample_new_levels": "gaussian"}
     scoring |= {name: options[name] for name in _OF_THE_SCORE if name in options}
     sampling = {
@@ -109,6 +103,12 @@ def held_out(
     }
     run = _run_of(fit, sampling).changed(**sampling)
     table, places = _table_of(fit), fit._model.rows_of(options.get("resp"))
+    if keeps_rows := fit._model.needs_all_rows:
+        if scoring["sample_new_levels"] != "gaussian":
+            raise DataError(
+                "This model's refits draw the effects of all levels, so `sample_new_levels` has no use."
+            )
+        run = replace(run, save_pars={**(run.save_pars or {}), "group": True, "latent": True})
     # A level that only the rows left out have must keep its parameters.
     arguments: dict[str, Any] = fit._model.arguments | {
         "drop_unused_levels": False,
@@ -123,16 +123,14 @@ def held_out(
         for rows, seed in zip(
             left_out, seeds_from(seed_of(fit, options.get("seed")), len(left_out)), strict=True
         ):
-            held, kept = places[rows], np.delete(np.arange(len(table)), places[rows])
-            matrices = {"newdata2": fit._model.matrices_for(held)}
-            score = Score(table.iloc[held], rows if units is None else units[rows], scoring | matrices)
-            data2 = arguments["data2"] | fit._model.matrices_for(kept)
-            yield Refit(
-                arguments | {"data": table.iloc[kept], "data2": data2},
-                replace(run, seed=seed),
-                score,
-                returns_fits,
-            )
+            own_units = rows if units is None else units[rows]
+            if keeps_rows:
+                lessons = arguments["lessons"] | fit._model.leaving_out(rows, options.get("resp"))
+                model, score = {"data": table, "lessons": lessons}, Score(None, rows, own_units, scoring)
+            else:
+                model = {"data": table.iloc[np.delete(np.arange(len(table)), places[rows])]}
+                score = Score(table.iloc[places[rows]], np.arange(len(rows)), own_units, scoring)
+            yield Refit(arguments | model, replace(run, seed=seed), score, returns_fits)
 
     try:
         results = run_all(jobs(), executor)

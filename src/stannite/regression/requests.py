@@ -12,7 +12,7 @@ from stannite.backends import devices
 from stannite.errors import DataError, DeviceError
 from stannite.formula import FormulaModel, Prediction, PredictionKind, ResponseInfo
 from stannite.formula.noise import fingerprint
-from stannite.formula.requests import Request
+from stannite.formula.requests import Request, Scoring
 from stannite.formula.table import own_index
 from stannite.notices import warn
 from stannite.regression.blocks import Blocks, PooledBlocks, ProgramBlocks
@@ -39,7 +39,13 @@ class Options(TypedDict, total=False):
 
 
 _OF_THE_RUN: Final = ("ndraws", "draw_ids", "seed", "device")
-_OF_THE_PROGRAM: Final = {field.name for field in fields(Request)} - {"newdata", "kind", "smooth", "held"}
+_OF_THE_PROGRAM: Final = {field.name for field in fields(Request)} - {
+    "newdata",
+    "kind",
+    "smooth",
+    "held",
+    "scoring",
+}
 _VARIABLES_IN_A_FINGERPRINT: Final = 8
 _ROWS_IN_A_WARNING: Final = 10
 
@@ -53,6 +59,7 @@ def predicting(
     options: Mapping[str, Any],
     smooth: str | None = None,
     held: Mapping[str, float] | None = None,
+    scoring: Scoring | None = None,
 ) -> Iterator[Blocks]:
     """`call` names the user's call. Draws that could not be computed are warned of at the end."""
     refuse_others(
@@ -65,7 +72,7 @@ def predicting(
     device, labels = device_for(fit, options.get("device")), _row_labels(fit, newdata)
 
     def blocks_of(model: FormulaModel, rows: object, draws: NDArray[np.intp] | None) -> ProgramBlocks:
-        prediction = model.prediction(rows, kind, smooth=smooth, held=held or {}, **chosen)
+        prediction = model.prediction(rows, kind, smooth=smooth, held=held or {}, scoring=scoring, **chosen)
         return _blocks(fit, prediction, labels, draws, device, seed)
 
     if fit._tables > 1:

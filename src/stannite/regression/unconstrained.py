@@ -24,10 +24,9 @@ def parameter_draws(fit: "FormulaFit", draws: NDArray[np.intp] | None = None) ->
 
 
 class Unconstrained:
-    """`points` has a row for each draw. `prediction` is that of the log likelihood of the fitted rows."""
+    """`points` has a row for each draw."""
 
-    def __init__(self, fit: "FormulaFit", prediction: Prediction, device: str) -> None:
-        self._prediction = prediction
+    def __init__(self, fit: "FormulaFit", device: str) -> None:
         self._target = Model(code=fit.stancode()).bind(fit._model.standata, device=device)
         self.points = self._target.unconstrain(parameter_draws(fit))
 
@@ -39,16 +38,16 @@ class Unconstrained:
         values[list(outcome.rejected)] = -np.inf
         return values[:, 0]
 
-    def log_lik(self, row: int, points: Floats) -> Floats:
+    def log_lik(self, prediction: Prediction, row: int, points: Floats) -> Floats:
         """NaN where the model rejects a point, and everywhere if one breaks a constraint."""
         keys = np.zeros((1, len(points)), np.int64)
         try:
             variables, _ = bound_of(self._target).scales.constrain(
-                points[np.newaxis], keys, self._prediction.needs, []
+                points[np.newaxis], keys, prediction.needs, []
             )
             draws = {name: values[0] for name, values in variables.items()}
-            parameters = self._prediction.parameters(draws, np.random.default_rng(0))
-            blocks = ProgramBlocks(self._prediction, parameters, len(points), self._target.device, seed=0)
+            parameters = prediction.parameters(draws, np.random.default_rng(0))
+            blocks = ProgramBlocks(prediction, parameters, len(points), self._target.device, seed=0)
             return blocks.of_rows(slice(row, row + 1))[:, 0]
         except DataError:
             return np.full(len(points), np.nan)

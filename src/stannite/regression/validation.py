@@ -16,7 +16,8 @@ from stannite.regression.columns import column_of
 from stannite.regression.criteria import Kfold, Loo, Waic
 from stannite.regression.folds import assign_folds
 from stannite.regression.options import random_numbers, refuse_others
-from stannite.regression.requests import Options, device_for, predicting
+from stannite.regression.pointwise import Places, densities, observed_rows, pointwise
+from stannite.regression.requests import Options, device_for
 from stannite.regression.unconstrained import Unconstrained, parameter_draws
 
 if TYPE_CHECKING:
@@ -62,38 +63,47 @@ def loo(
     if moment_match:
         parameter_draws(fit, np.arange(1))  # to fail early
     in_chains = options.get("ndraws") is None and options.get("draw_ids") is None
-    with predicting(fit, "loo", "log_lik", newdata, options) as blocks:
-        if blocks.draw_count < importance.FEWEST_DRAWS_TO_SMOOTH:
+    rows = observed_rows(fit, newdata, options.get("resp"))
+    with pointwise(fit, "loo", newdata, rows, options) as scores:
+        if (draw_count := scores.draw_count) < importance.FEWEST_DRAWS_TO_SMOOTH:
             raise DataError(
-                f"`loo` needs at least {importance.FEWEST_DRAWS_TO_SMOOTH} draws, not {blocks.draw_count}."
+                f"`loo` needs at least {importance.FEWEST_DRAWS_TO_SMOOTH} draws, not {draw_count}."
             )
         if r_eff is None:
+            blocks = max((blocks for _, blocks in scores.parts), key=lambda blocks: blocks.row_count)
             sample = blocks.of_rows(slice(0, min(blocks.row_count, _ROWS_FOR_THE_EFFICIENCY)))
             r_eff = importance.relative_efficiency(sample.T, fit._shape[0] if in_chains else 1)
-        elpd, lpd, pareto_k = blocks.by_piece(partial(_loo_of_piece, r_eff)).T.copy()
-    threshold = importance.highest_good_k(blocks.draw_count) if k_threshold is None else k_threshold
-    if moment_match and len(bad := np.flatnonzero(pareto_k > threshold)):
-        posterior = Unconstrained(fit, blocks.prediction, device_for(fit, options.get("device")))
-        for row in bad.tolist():
-            log_lik_of_row = partial(posterior.log_lik, row)
+        has_own = scores.has_own_value
+        elpd, lpd, pareto_k, leverage = scores.by_row(partial(_loo_of_rows, r_eff, has_own.any())).T.copy()
+    pareto_k[has_own] = np.fmax(pareto_k, leverage)[has_own]
+    for places, blocks in scores.parts:
+        # Latent values that were not kept are drawn anew, and importance weights from those mean nothing.
+        if newdata is None and blocks.prediction.optional - fit._stan_dims.keys():
+            pareto_k[places[has_own[places]]] = np.inf
+    threshold = importance.highest_good_k(draw_count) if k_threshold is None else k_threshold
+    # Moving all draws alike cannot widen a row's own value to its prior, yet it does lower the estimate of k.
+    if moment_match and len(bad := np.flatnonzero((pareto_k > threshold) & ~has_own)):
+        posterior = Unconstrained(fit, device_for(fit, options.get("device")))
+        for place in bad.tolist():
+            blocks, row = scores.source_of(place)
+            log_lik_of_row = partial(posterior.log_lik, blocks.prediction, row)
             matched = importance.match_moments(
                 posterior.points, posterior.log_density, log_lik_of_row, r_eff, threshold
             )
-            elpd[row], pareto_k[row] = matched or (elpd[row], pareto_k[row])
+            elpd[place], pareto_k[place] = matched or (elpd[place], pareto_k[place])
     if reloo and len(bad := np.flatnonzero(pareto_k > threshold)):
-        elpd[bad] = np.concatenate(
-            [each.densities for each in refits.held_out(fit, list(bad[:, np.newaxis]), options, executor)]
-        )
-        pareto_k[bad] = 0
-    by_row = _labeller(fit, len(elpd), newdata, options)
-    digest = _digest(fit, newdata, options)
-    result = Loo(
-        by_row(elpd), by_row(lpd - elpd), blocks.draw_count, digest, by_row(pareto_k), threshold, r_eff
-    )
+        results = refits.held_out(fit, list(rows[bad, np.newaxis]), options, executor)
+        elpd[bad], pareto_k[bad] = np.concatenate([each.densities for each in results]), 0
+    by_row, digest = _labeller(fit, rows, newdata, options), _digest(fit, rows, newdata, options)
+    result = Loo(by_row(elpd), by_row(lpd - elpd), draw_count, digest, by_row(pareto_k), threshold, r_eff)
     if _is_from_the_prior(fit):
         warn(_PRIOR_ONLY.format("loo"))
     elif count := len(result.pareto_k_ids):
-        cures = "`reloo=True`" if moment_match else "`moment_match=True`, `reloo=True`"
+        cures = (
+            "`reloo=True`"
+            if moment_match or has_own[pareto_k > threshold].all()
+            else "`moment_match=True`, `reloo=True`"
+        )
         warn(
             f"Pareto k is above {threshold:.2g} in {count:,} of {len(elpd):,} rows, so their estimates "
             f"are not reliable. Try {cures} or `kfold`."
@@ -104,8 +114,9 @@ def loo(
 def waic(fit: "FormulaFit", newdata: object = None, **options: Unpack[Options]) -> Waic:
     """The widely applicable information criterion. `loo` is more robust, and says when it fails."""
     _refuse_fits("waic", newdata)
-    with predicting(fit, "waic", "log_lik", newdata, options) as blocks:
-        lpd, penalty = blocks.by_piece(_waic_of_piece).T.copy()
+    rows = observed_rows(fit, newdata, options.get("resp"))
+    with pointwise(fit, "waic", newdata, rows, options) as scores:
+        lpd, penalty = scores.by_row(_waic_of_rows).T.copy()
     if _is_from_the_prior(fit):
         warn(_PRIOR_ONLY.format("waic"))
     elif count := np.sum(penalty > _HIGHEST_WAIC_PENALTY):
@@ -113,8 +124,8 @@ def waic(fit: "FormulaFit", newdata: object = None, **options: Unpack[Options]) 
             f"`p_waic` is above {_HIGHEST_WAIC_PENALTY} in {count:,} of {len(lpd):,} rows, "
             "so WAIC is not reliable. Use `loo`."
         )
-    by_row = _labeller(fit, len(lpd), newdata, options)
-    return Waic(by_row(lpd - penalty), by_row(penalty), blocks.draw_count, _digest(fit, newdata, options))
+    by_row, digest = _labeller(fit, rows, newdata, options), _digest(fit, rows, newdata, options)
+    return Waic(by_row(lpd - penalty), by_row(penalty), scores.draw_count, digest)
 
 
 def kfold(
@@ -152,32 +163,35 @@ def kfold(
     shared: dict[str, Any] = {
         name: options[name] for name in ("resp", "re_formula", "device") if name in options
     }
-    with predicting(fit, "kfold", "log_lik", None, shared) as blocks:
-        lpd = refits.densities(blocks, units)
-    if np.isnan(lpd).any():
-        raise DataError(
-            "`kfold` cannot score rows whose log likelihood is not a number, as where the response is missing.",
-            hint="Choose a complete response with `resp=`, or give the complete rows to `loo` as `newdata`.",
-        )
-    left_out = [np.flatnonzero(assigned == fold) for fold in range(1, assigned.max() + 1)]
+    rows = observed_rows(fit, None, resp)
+    lpd = densities(fit, "kfold", None, rows, units[rows], shared)
+    left_out = [rows[assigned[rows] == fold] for fold in np.unique(assigned[rows])]
     results = refits.held_out(fit, left_out, options, executor, units, save_fits)
-    elpd = np.empty(units.max() + 1)
-    for rows, result in zip(left_out, results, strict=True):
-        elpd[np.unique(units[rows])] = result.densities
+    numbers, elpd = np.unique(units[rows]), np.empty(len(lpd))
+    for held, result in zip(left_out, results, strict=True):
+        elpd[np.searchsorted(numbers, np.unique(units[held]))] = result.densities
     fits = tuple(result.fit for result in results) if save_fits else ()
-    by_unit = by_row = _labeller(fit, row_count, None, options)
+    by_unit = _labeller(fit, rows, None, options)
     if joint not in (False, "obs"):
-        by_unit = partial(pd.Series, index=levels if joint == "group" else range(1, len(elpd) + 1))
-    digest = _digest(fit, None, options)
-    return Kfold(by_unit(elpd), by_unit(lpd - elpd), blocks.draw_count, digest, by_row(assigned), fits)
+        by_unit = partial(
+            pd.Series, index=levels[numbers] if levels is not None and joint == "group" else numbers + 1
+        )
+    each_fold, digest = (
+        _labeller(fit, np.arange(row_count), None, options)(assigned),
+        _digest(fit, rows, None, options),
+    )
+    return Kfold(by_unit(elpd), by_unit(lpd - elpd), fit._draw_count, digest, each_fold, fits)
 
 
 def _labeller(
-    fit: "FormulaFit", count: int, newdata: object, options: Mapping[str, Any]
+    fit: "FormulaFit", rows: Places, newdata: object, options: Mapping[str, Any]
 ) -> Callable[[Any], "pd.Series[Any]"]:
     import pandas as pd
 
-    return partial(pd.Series, index=fit._model.index_of(count, options.get("resp"), newdata))
+    resp = options.get("resp")
+    return partial(
+        pd.Series, index=fit._model.index_of(len(fit._model.response(newdata, resp)), resp, newdata)[rows]
+    )
 
 
 def _units(joint: object, folds: Any, groups: Any) -> Any:
@@ -195,23 +209,13 @@ def _units(joint: object, folds: Any, groups: Any) -> Any:
     return groups
 
 
-def _loo_of_piece(r_eff: float, rows: slice, values: Floats) -> Floats:
-    return np.column_stack(importance.leave_one_out(_by_row(rows, values), r_eff))
+def _loo_of_rows(r_eff: float, with_leverage: bool, log_lik: Floats) -> Floats:
+    leverage = importance.leverage(log_lik) if with_leverage else np.zeros(len(log_lik))
+    return np.column_stack([*importance.leave_one_out(log_lik, r_eff), leverage])
 
 
-def _waic_of_piece(rows: slice, values: Floats) -> Floats:
-    log_lik = _by_row(rows, values)
+def _waic_of_rows(log_lik: Floats) -> Floats:
     return np.column_stack([importance.log_mean_exp(log_lik), log_lik.var(axis=1, ddof=1)])
-
-
-def _by_row(rows: slice, values: Floats) -> Floats:
-    if (undefined := ~(values < np.inf).all(axis=0)).any():
-        raise DataError(
-            f"The log likelihood of row {rows.start + int(np.argmax(undefined))}, counting from 0, "
-            "is not a number in some draws.",
-            hint="If its response is missing, give the complete rows as `newdata`.",
-        )
-    return np.ascontiguousarray(values.T)
 
 
 def _is_from_the_prior(fit: "FormulaFit") -> bool:
@@ -225,7 +229,7 @@ def _refuse_fits(call: str, newdata: object) -> None:
         )
 
 
-def _digest(fit: "FormulaFit", newdata: object, options: Mapping[str, Any]) -> str:
+def _digest(fit: "FormulaFit", rows: Places, newdata: object, options: Mapping[str, Any]) -> str:
     return hashlib.sha256(
-        fit._model.response(newdata, options.get("resp")).astype(np.float64).tobytes()
+        fit._model.response(newdata, options.get("resp"))[rows].astype(np.float64).tobytes()
     ).hexdigest()

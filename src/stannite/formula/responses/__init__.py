@@ -11,6 +11,7 @@ from stannite.formula.responses.families import (
 )
 from stannite.formula.responses.likelihood import Likelihood
 from stannite.formula.responses.links import Link
+from stannite.formula.responses.missing import normal_given_measurement
 from stannite.formula.responses.pieces import Predicted, PredictorPlan
 from stannite.formula.responses.records import Evidence, Family
 
@@ -28,5 +29,6 @@ __all__ = [
     "family_from_json",
     "family_to_json",
     "mixture",
+    "normal_given_measurement",
     "parse_left_side",
 ]

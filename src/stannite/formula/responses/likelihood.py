@@ -17,7 +17,7 @@ from stannite.formula.responses.additions import LeftSide
 from stannite.formula.responses.dpars import Dpars, category_suffixes
 from stannite.formula.responses.laws import Law, Mixed, UnavailableError
 from stannite.formula.responses.links import Value
-from stannite.formula.responses.missing import Unknowns
+from stannite.formula.responses.missing import Unknowns, normal_given_measurement
 from stannite.formula.responses.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
 from stannite.formula.responses.outcomes import outcome_of
 from stannite.formula.responses.parts import Part
@@ -53,6 +53,10 @@ class Likelihood(Component):
         self.fixed = fixed
         self.predictors: dict[str, Predictor] = {}
         self.joint: Joint | None = None
+        #: Whether another formula reads the response through `mi()`.
+        self.is_predictor = False
+        self.is_noisy = left.argument("mi", "sdy") is not None
+        self.past_name, self.left_out_name = self.scope.name("Ypast"), self.scope.name("left_out")
         self._outcome = outcome_of(left, family, context)
         self._row_data = RowData(self._outcome)
         self._parts = [
@@ -89,12 +93,24 @@ class Likelihood(Component):
     def _shifts(self) -> list[str]:
         return self.predictors["mu"].by_threshold
 
-    def reduced(self, predictors: Iterable["Predictor"], is_joint: bool) -> Self:
+    @property
+    def left_out(self) -> NDArray[np.bool_] | None:
+        """The rows whose density a fit omits. That of an unknown response stays, as its prior."""
+        if (rows := self.context.left_out) is None or not self._unknowns:
+            return rows
+        return None if self.is_noisy else rows & ~np.isnan(self.past(self.context.rows))
+
+    def past(self, rows: Rows) -> NDArray[np.float64]:
+        """The response where the rows have it, and NaN elsewhere."""
+        response = self.left.response
+        return rows.with_gaps(response) if rows.has(response) else np.full(rows.count, np.nan)
+
+    def reduced(self, predictors: Iterable["Predictor"], joint: Joint | None) -> Self:
         """The same for a prediction, in which these predictors may lack some of their terms."""
         by_scope = {predictor.scope: predictor for predictor in predictors}
         reduced = copy.copy(self)
         reduced.predictors = {dpar: by_scope[own.scope] for dpar, own in self.predictors.items()}
-        reduced.joint = self.joint if is_joint else None
+        reduced.joint = joint
         return reduced
 
     @property
@@ -154,6 +170,10 @@ class Likelihood(Component):
 
         for datum in (datum for piece in self._pieces for datum in piece.data()):
             yield replace(datum, value=checked) if datum.name == self._outcome.name else datum
+        yield Datum(self.past_name, f"vector[{self.scope.rows}]", self.past, "the response, or NaN")
+        if (left_out := self.context.left_out) is not None:
+            stan_type = f"array[{self.scope.rows}] int<lower=0, upper=1>"
+            yield Datum(self.left_out_name, stan_type, left_out.astype(np.int32), "for cross-validation")
 
     def slots(self) -> dict[Address, Slot]:
         return {address: default for piece in self._pieces for address, default in piece.slots().items()}
@@ -225,9 +245,14 @@ class Likelihood(Component):
         confined = [f"real {name} = {value};" for name, value in self._confined().items()]
 
         def write(law: Law) -> list[str]:
-            if "weights" not in self._row_data and (whole := law.log_density_of_all(y)):
+            keeps_all = self.left_out is None
+            if keeps_all and "weights" not in self._row_data and (whole := law.log_density_of_all(y)):
                 return [f"target += {whole};"]
-            return [*confined, *self._each_row("fit", self._log_chance(law, y, "fit", "target += "))]
+            lines = self._log_chance(law, y, "fit", "target += ")
+            if not keeps_all:
+                is_unknown = f" || is_nan({self._outcome.name}[n])" * bool(self._unknowns)
+                lines = block(f"if (!{self.left_out_name}[n]{is_unknown})", lines)
+            return [*confined, *self._each_row("fit", lines)]
 
         return self._text("fit", write)
 
@@ -244,10 +269,33 @@ class Likelihood(Component):
         def write(law: Law) -> list[str]:
             if kind != "log_lik":
                 return (statements.mean if kind == "epred" else statements.draw)(law, row, len(columns))
-            lines = self._log_chance(law, y, kind, f"{row} = ")
+            if self._unknowns and self.is_noisy:
+                lines = self._unknowns.measurement_density(law, row, self._normal_scale())
+            else:
+                lines = self._log_chance(law, y, kind, f"{row} = ")
             return statements.unless_missing(y, row, lines) if self._unknowns else lines
 
         return self._text(kind, lambda law: self._each_row(kind, write(law)), columns)
+
+    def given_measurement(self, standard: str) -> str | None:
+        """The row's unknown response from a standard normal, if it is normal given its measurement or its absence."""
+        if self.joint or not (scale := self._normal_scale()):
+            return None
+        mean, given = self._dpars.value("mu", ()), f"{self._outcome.name}[n]"
+        unmeasured = f"{mean} + {scale} * {standard}"
+        if not self.is_noisy:
+            return f"({unmeasured})"
+        measured = normal_given_measurement(
+            str(mean), scale, given, f"{self.scope.name('noise')}[n]", standard
+        )
+        return f"(is_nan({given}) ? {unmeasured} : {measured})"
+
+    def _normal_scale(self) -> str | None:
+        """The sd of a row, if its law is a plain normal."""
+        if self.family.name != "gaussian" or any(name in self._row_data for name in ("lb", "ub", "weights")):
+            return None
+        sigma = self._dpars.value("sigma", ())
+        return f"hypot({sigma}, {self.scope.name('se')}[n])" if "se" in self._row_data else str(sigma)
 
     def _means(self, result: str) -> Predicted:
         means = {one.name: self._dpars.variable(one.name) for one in self._dpars.predicted if one.is_mean}

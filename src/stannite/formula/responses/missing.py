@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from stannite.errors import FormulaError
 from stannite.formula.components import Code, Datum, Drawn
 from stannite.formula.outputs import Output, ReportedArray
+from stannite.formula.quadrature import log_integral
 from stannite.formula.responses import reading
+from stannite.formula.responses.laws import Law
 from stannite.formula.responses.pieces import Piece
 from stannite.formula.responses.row_data import RowData
 from stannite.formula.responses.supports import POSITIVE
@@ -48,7 +50,7 @@ class Unknowns(Piece):
 
     def _places(self, rows: Rows) -> NDArray[np.int32]:
         places = np.zeros(rows.count, dtype=np.int32)
-        if rows.is_new:
+        if rows.is_new and self.context.likelihood.is_predictor:
             expr, hint = self.outcome.expr, "The fit has imputed values for its own rows alone."
             reading.refuse(np.isnan(self.outcome.read(rows)), rows, expr, f"`{show(expr)}` is missing", hint)
         unknown = self._unknown_among(rows)
@@ -100,11 +102,55 @@ class Unknowns(Piece):
         code = Code(parameters=[commented(declaration, f"unknown values of {show(self.outcome.expr)}")])
         if self._noise:
             measured = f"normal_lpdf({given} | {self._name}[n], {self.scope.name('noise')}[n])"
-            code.model += block(f"for (n in 1:{count})", [f"if (!is_nan({given})) target += {measured};"])
+            # A left-out measurement stays where it informs another formula's predictor.
+            likelihood, counts = self.context.likelihood, f"!is_nan({given})"
+            if self.context.left_out is not None and not likelihood.is_predictor:
+                counts += f" && !{likelihood.left_out_name}[n]"
+            code.model += block(f"for (n in 1:{count})", [f"if ({counts}) target += {measured};"])
         else:
             filling = block(f"for (n in 1:{count})", [f"{self.filled}[n] = {self.completed('n')[1:-1]};"])
             code.transformed_parameters += [f"vector[{count}] {self.filled};", *filling]
         return code
+
+    def measurement_density(self, law: Law, into: str, normal_scale: str | None) -> list[str]:
+        """The log density of the row's measurement, whatever its true value. Only that value's law is weighted."""
+        given, noise = f"{self.outcome.name}[n]", f"{self.scope.name('noise')}[n]"
+        if normal_scale:
+            return [f"{into} = normal_lpdf({given} | {law.mean()}, hypot({normal_scale}, {noise}));"]
+        lower, upper = (self._end(*each) for each in (("lower", "lb", "fmax"), ("upper", "ub", "fmin")))
+        weight = f"{self.scope.name('weights')}[n] * " * ("weights" in self.row_data)
+        # The variable of integration has no bounds, and a scale of about 1 near the measurement.
+        start = [
+            f"real low = {lower};",
+            f"real high = {upper};",
+            f"real margin = fmin({noise}, (high - low) / 4);",
+            f"real inner = fmin(fmax({given}, low + margin), high - margin);",
+            "real rate = 1 / (inner - low) + 1 / (high - inner);",
+            "vector[1] integral;",
+        ]
+        integrand = [
+            f"real shift = {noise} * true_at[1];",
+            "real grown = rate == 0 ? shift : expm1(rate * shift) / rate;",
+            "real damping = 1 + grown / (high - inner);",
+            "real true_y = inner + grown / damping;",
+            "true_value[1] = negative_infinity();",
+            *block(
+                "if (true_y > low && true_y < high)",
+                [
+                    f"real log_slope = log({noise}) + rate * shift - 2 * log(damping);",
+                    f"real log_prior = {law.log_density('true_y')};",
+                    f"true_value[1] = normal_lpdf({given} | true_y, {noise}) + {weight}log_prior + log_slope;",
+                ],
+            ),
+        ]
+        integral = log_integral("true_", "1", integrand, "integral", reach=100)
+        return [*start, *integral, f"{into} = integral[1];"]
+
+    def _end(self, side: str, bound: str, tightest: str) -> str:
+        ends = [getattr(part.support, side) for part in self.outcome.family.each_part]
+        end, infinity = (max(ends), "negative") if side == "lower" else (min(ends), "positive")
+        text = stan_number(end) if np.isfinite(end) else f"{infinity}_infinity()"
+        return f"{tightest}({text}, {self.scope.name(bound)}[n])" if bound in self.row_data else text
 
     def outputs(self) -> Iterator[Output]:
         if len(self._rows):
@@ -134,3 +180,11 @@ class Unknowns(Piece):
         ends = {"lower": -np.inf, "upper": np.inf} | dict(self._ends(rows))
         lower, upper = ((end - measured) / noise for end in ends.values())
         return truncnorm(lower, upper, measured, noise).rvs((draws.count, rows.count), draws.rng)
+
+
+def normal_given_measurement(mean: str, sd: str, measured: str, error: str, standard: str) -> str:
+    """Stan text for a normal value that was measured with a normal error, from a standard normal."""
+    total = f"hypot({sd}, {error})"
+    return (
+        f"({mean} + square({sd} / {total}) * ({measured} - {mean}) + {sd} * {error} / {total} * {standard})"
+    )

@@ -1,11 +1,15 @@
 """What the parts of a likelihood have in common."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
-from stannite.formula.components import Component, Context, PredictionKind, Purpose
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.formula.components import Component, Context, Datum, PredictionKind, Purpose
 from stannite.formula.responses.links import Link, Value
+from stannite.formula.rows import Rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,11 @@ class Predicted:
 
 class Joint(Protocol):
     """A distribution of all rows together, in place of the family's for each."""
+
+    def on(self, rows: Rows, kind: PredictionKind, unit: NDArray[np.intp] | None) -> Self:
+        """The same for a prediction of these rows. Those of `unit` are scored together."""
+
+    def data(self) -> Iterable[Datum]: ...
 
     def log_likelihood(self) -> Predicted: ...
 

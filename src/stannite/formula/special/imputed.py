@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Component, Context, Datum
+from stannite.formula.components import OWN_NORMAL, Component, Context, Datum, OwnValue
 from stannite.formula.factors import Levels
 from stannite.formula.group_levels import group_factor
 from stannite.formula.rows import Rows
@@ -22,6 +22,8 @@ def mi_arguments(call: Call) -> Arguments:
 class Imputed(Component):
     """With `idx`, each row names the row of that response whose `index` it shares."""
 
+    needs_all_rows = True
+
     def __init__(self, arguments: Arguments, number: int, context: Context) -> None:
         variable, span = arguments.given["x"], arguments.call.span
         self._scope, self._ids = context.scope, arguments.grouping("idx")
@@ -33,6 +35,7 @@ class Imputed(Component):
             hint = f"Add a formula for it, such as `{show(variable)} | mi() ~ 1`, with `mvbf`."
             raise FormulaError(f"`{show(variable)}` is not another response with `mi()`.", span, hint)
         self._source, index = source, source.left.additions.get("index")
+        source.is_predictor = True
         if self._ids and not isinstance(index, Name):
             raise FormulaError(f"`idx` needs `index(column)` on the response `{show(variable)}`.", span)
         if not self._ids and any(own.left.subset for own in (source, context.likelihood)):
@@ -41,6 +44,17 @@ class Imputed(Component):
     @property
     def row(self) -> str:
         return self._source.completed(f"{self._places_name}[n]" if self._ids else "n")
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        source = self._source
+        if self._ids:
+            places = self._places(rows) - 1
+            is_unknown = np.isnan(source.past(rows if rows.is_new else source.context.rows)) | source.is_noisy
+            return OwnValue((is_unknown & (np.bincount(places, minlength=len(is_unknown)) == 1))[places])
+        own_rows, value = np.isnan(source.past(rows)) | source.is_noisy, source.given_measurement(OWN_NORMAL)
+        if value is None:
+            return OwnValue(own_rows)
+        return OwnValue(own_rows, lambda _, summand: summand.replacing(self.row, value))
 
     def data(self) -> Iterator[Datum]:
         if self._ids:

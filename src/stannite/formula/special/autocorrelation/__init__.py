@@ -79,9 +79,7 @@ def _over_all_rows(arguments: Arguments, context: Context) -> Iterator[Component
     else:
         coefficient, structure = simultaneous_autoregression(arguments, context)
         yield coefficient
-    joint = _joint(arguments, structure, context)
-    joint.row_matrices = [show(arguments.given["M"])]
-    yield joint
+    yield _joint(arguments, structure, context)
 
 
 def _in_time(arguments: Arguments, context: Context) -> Iterator[Component]:

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stannite.formula.components import Component, Context, Datum, Purpose, Summand
-from stannite.formula.rows import Rows
 from stannite.formula.special.autocorrelation.series import Series, stan_block
 
 # Series are padded to one length, so that a GPU can take them side by side, if that wastes no more than this.
@@ -65,26 +61,20 @@ class LagIndex(Component):
 class ResidualRegression(Component):
     """For the gaussian and student families. As in brms, `ar` takes what is left after `ma` is removed."""
 
-    couples_rows = is_autocorrelation = True
+    couples_rows = is_autocorrelation = needs_all_rows = True
 
     def __init__(self, series: Series, p: int, q: int, context: Context) -> None:
-        self._series, self._p, self._q, self._context = series, p, q, context
+        self.series, self._p, self._q, self._context = series, p, q, context
         self._scope, self._lag_index = context.scope, LagIndex(series, max(p, q))
 
     def data(self) -> Iterator[Datum]:
-        yield from self._series.data()
+        yield from self.series.data()
         yield from self._lag_index.data()
-        yield Datum(
-            self._scope.name("Ypast"), f"vector[{self._scope.rows}]", self._past, "the response, or NaN"
-        )
 
-    def _past(self, rows: Rows) -> NDArray[np.float64]:
-        response = self._context.likelihood.left.response
-        return rows.with_gaps(response) if rows.has(response) else np.full(rows.count, np.nan)
-
-    def _outcome(self) -> str:
+    def _outcome(self, purpose: Purpose) -> str:
         """A response that is missing is drawn, so that a forecast carries on from it."""
-        likelihood, past = self._context.likelihood, f"{self._scope.name('Ypast')}[n]"
+        likelihood = self._context.likelihood
+        past = likelihood.completed("n") if purpose == "log_lik" else f"{likelihood.past_name}[n]"
         sigma, nu = (
             self._scope.of(dpar).variable + "[n]" * (dpar in likelihood.plans) for dpar in ("sigma", "nu")
         )
@@ -95,7 +85,7 @@ class ResidualRegression(Component):
 
     def summand(self, purpose: Purpose) -> Summand:
         ar, ma, lags = self._scope.name("ar"), self._scope.name("ma"), max(self._p, self._q)
-        response, layout = self._context.likelihood.response_name, self._series.layout(self._context.rows)
+        response, layout = self._context.likelihood.response_name, self.series.layout(self._context.rows)
 
         def on_grid(coefficients: str, order: int) -> list[str]:
             places = {lag: f"t + {lags - lag}".removesuffix(" + 0") for lag in range(1, order + 1)}
@@ -110,7 +100,7 @@ class ResidualRegression(Component):
             template = _SIDE_BY_SIDE
         lines = stan_block(
             template,
-            **self._series.names,
+            **self.series.names,
             Y=response,
             mu=self._scope.variable,
             lags=str(lags),
@@ -118,6 +108,6 @@ class ResidualRegression(Component):
             ma_sum=self._lag_index.weighted_sum(ma, self._q, "residual"),
             ma_grid=" + ".join(on_grid(ma, self._q)),
             both_grid=" + ".join(on_grid(ma, self._q) + on_grid(ar, self._p)),
-            outcome=f"{response}[n]" if purpose == "fit" else self._outcome(),
+            outcome=f"{response}[n]" if purpose == "fit" else self._outcome(purpose),
         )
         return Summand(after_link=lines)

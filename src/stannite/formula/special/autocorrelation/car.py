@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.components import Code, Component, Context, Datum, Drawn, Purpose, Summand
+from stannite.formula.components import Code, Component, Context, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.factors import Levels
 from stannite.formula.group_levels import group_factor
 from stannite.formula.outputs import Output, array
@@ -69,6 +69,7 @@ class LocationEffects(Component):
         self._type, self._grouping = arguments.choice("type", _TYPES), arguments.grouping("gr")
         self._levels = self._known_locations() if self._grouping else ()
         self._count = len(self._levels) if self._grouping else context.rows.count
+        self.needs_all_rows = not self._grouping
         self._names = {stem: self._scope.name(stem) for stem in _STEMS.split()}
         self._graph = context.learn("car", self._learn)
 
@@ -164,6 +165,10 @@ class LocationEffects(Component):
 
     def draws(self) -> list[Drawn]:
         return [Drawn(self._names["rcar"], f"vector[{self._names['Nloc']}]")]
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        places = self._locations(rows)
+        return OwnValue(np.bincount(places)[places] == 1)
 
     def summand(self, purpose: Purpose) -> Summand:
         return Summand(vectors=[f"{self._names['rcar']}[{self._names['Jloc']}]"])

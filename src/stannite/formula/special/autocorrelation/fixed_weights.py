@@ -19,17 +19,30 @@ _FIXED_MEASURE: Final = """
     squares[1] = dot_self(whitened);
     log_det[1] = -2 * sum(log(diagonal(<whitener>)));
 """
-_FIXED_CONDITION: Final = """
-    pull = <whitener>' * whitened;
-    precision = columns_dot_self(<whitener>)';
-"""
 _SPATIAL_MEASURE: Final = """
     squares[1] = dot_self(scaled);
     log_det[1] = -sum(log(square(1 - <rho> * <eigen>[1]) + square(<rho> * <eigen>[2])));
 """
-_SPATIAL_CONDITION: Final = """
-    pull = scaled[1:<N>] - <rho> * (<W>' * scaled[1:<N>]);
-    precision = 1 - 2 * <rho> * diagonal(<W>) + square(<rho>) * columns_dot_self(<W>)';
+_SPATIAL_WHITENER: Final = """
+    matrix[<N>, <N>] <whitener> = add_diag(-<rho> * <W>, 1);
+    vector[<N>] whitened = scaled[1:<N>];
+"""
+# Only the precision of the hidden rows is factorized. `reach` spans what they can change in `whitened`.
+_WITHOUT_HIDDEN: Final = """
+    matrix[<N>, <H>] columns = <whitener>[:, <hidden>];
+    matrix[<H>, <H>] factor = cholesky_decompose(crossprod(columns));
+    matrix[<H>, <N>] reach = mdivide_left_tri_low(factor, columns');
+    vector[<H>] reached = reach * whitened;
+    vector[<N>] rest = whitened - reach' * reached;
+    squares[1] = dot_self(rest);
+    log_det[1] += 2 * sum(log(diagonal(factor)));
+"""
+_CONDITION: Final = """
+    matrix[<H>, <H>] inverse_factor = mdivide_left_tri_low(factor, identity_matrix(<H>));
+    variance = inv((columns_dot_self(<whitener>) - columns_dot_self(reach * <whitener>))');
+    gap = variance .* (<whitener>' * rest);
+    variance[<hidden>] = columns_dot_self(inverse_factor)';
+    gap[<hidden>] = inverse_factor' * reached;
 """
 _SPREAD: Final = "add_diag(-<rho> * <W>, 1) \\ "
 
@@ -50,7 +63,8 @@ def fixed_covariance(arguments: Arguments, context: Context) -> Structure:
     )
     color = "colored = mdivide_left_tri_low(<whitener>, white[1:<N>]);"
     series = Series(None, (), scope)
-    return Structure(series, _FIXED_MEASURE, _FIXED_CONDITION, color, names={"whitener": name}, data=[datum])
+    measures = _FIXED_MEASURE, _FIXED_MEASURE + _WITHOUT_HIDDEN
+    return Structure(series, *measures, _CONDITION, color, names={"whitener": name}, data=[datum])
 
 
 def simultaneous_autoregression(arguments: Arguments, context: Context) -> tuple[Coefficient, Structure]:
@@ -85,9 +99,10 @@ def simultaneous_autoregression(arguments: Arguments, context: Context) -> tuple
     return Coefficient(f"{kind}sar", scope, bounds, "spatial dependence"), Structure(
         Series(None, (), scope),
         _SPATIAL_MEASURE,
-        _SPATIAL_CONDITION,
+        _SPATIAL_MEASURE + _SPATIAL_WHITENER + _WITHOUT_HIDDEN,
+        _CONDITION,
         color=f"colored = {_SPREAD}white[1:<N>];",
-        names=names,
+        names=names | {"whitener": "whitener"},
         data=data,
         scaled=f"(<Y> - <mu> - <rho> * (<W> * {lagged})) ./ <sigma>",
         mean=f"({_SPREAD}<mu>)" if kind == "lag" else "<mu>",

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stannite.errors import DataError
 from stannite.formula.factors import label_of
@@ -47,9 +46,3 @@ def matrix_over_rows(arguments: Arguments, rows: Rows, symmetric: bool) -> "csr_
         hint = "Rows with missing values are dropped. For new data, pass a new matrix in `data2`."
         raise matrix_error(arguments, f"has {matrix.shape[0]} rows, but the data have {rows.count}", hint)
     return matrix
-
-
-def submatrix(given: Any, places: NDArray[np.intp]) -> Any:
-    from scipy.sparse import csr_array, issparse
-
-    return (csr_array(given) if issparse(given) else np.asarray(given))[np.ix_(places, places)]

@@ -4,8 +4,9 @@ Each fragment reads vectors over the rows, which end in a zero for the padding o
 
 - `measure` reads `scaled`, the residuals over sigma. For each series it sets `squares`, their quadratic
   form, and `log_det`, the log determinant of the structure.
-- `condition` follows it. For each row it sets `pull`, the inverse of the structure times `scaled`, and
-  `precision`, the diagonal of that inverse.
+- `measure_known` does the same for the rows where `known` is 1. The others, `hidden`, may hold any finite number.
+- `condition` follows that. For each row, given the other known ones, it sets `gap`, the excess of `scaled`
+  over its mean, and `variance`.
 - `color` reads `white`, which is standard normal, and sets `colored`, which has the structure.
 """
 
@@ -21,11 +22,12 @@ from stannite.formula.special.autocorrelation.series import Series
 class Structure:
     """`setup` comes before each task, and `names` fill in all of them.
 
-    `mean` may replace the predictor, and `quick_measure` may replace `measure` where nothing follows it.
+    `mean` may replace the predictor.
     """
 
     series: Series
     measure: str
+    measure_known: str
     condition: str
     color: str
     setup: str = ""
@@ -33,7 +35,6 @@ class Structure:
     data: Iterable[Datum] = ()
     scaled: str = "(<Y> - <mu>) ./ <sigma>"
     mean: str = "<mu>"
-    quick_measure: str = ""
 
 
 # A residual is a state plus a shock, and the next state is `decay` times this one plus `feed` times the shock.
@@ -47,8 +48,8 @@ _FILTER: Final = """
       state_var[g, 1] = start_var;
       for (t in 1:<T>) {
         real total_var = state_var[g, t] + shock_var<own_var>;
-        real gain = (decay * state_var[g, t] + feed * shock_var) / total_var;
-        state[g, t + 1] = decay * state[g, t] + gain * %s;
+        real gain = %(known)s(decay * state_var[g, t] + feed * shock_var) / total_var;
+        state[g, t + 1] = decay * state[g, t] + gain * %(surprise)s;
         state_var[g, t + 1] = square(decay) * state_var[g, t] + square(feed) * shock_var
                               - square(gain) * total_var;
       }
@@ -61,8 +62,8 @@ _FILTER_MEASURE: Final = """
       for (t in 1:<T>) {
         if (t <= <length>[g]) {
           real total_var = state_var[g, t] + shock_var<own_var>;
-          square_sum += square(scaled[<row>[g, t]] - state[g, t]) / total_var;
-          log_sum += log(total_var);
+          square_sum += %(known)ssquare(scaled[<row>[g, t]] - state[g, t]) / total_var;
+          log_sum += %(known)slog(total_var);
         }
       }
       squares[g] = square_sum;
@@ -77,11 +78,14 @@ _FILTER_CONDITION: Final = """
         int t = <length>[g] + 1 - back;
         int n = <row>[g, t];
         real total_var = state_var[g, t] + shock_var<own_var>;
-        real gain = (decay * state_var[g, t] + feed * shock_var) / total_var;
-        pull[n] = (scaled[n] - state[g, t]) / total_var - gain * later_pull;
-        precision[n] = 1 / total_var + square(gain) * later_precision;
-        later_pull = pull[n] + decay * later_pull;
-        later_precision = precision[n] + decay * (decay - 2 * gain) * later_precision;
+        real with_next = decay * state_var[g, t] + feed * shock_var;
+        real gain = known[n] * with_next / total_var;
+        real pull = known[n] * (scaled[n] - state[g, t]) / total_var - gain * later_pull;
+        real precision = known[n] / total_var + square(gain) * later_precision;
+        gap[n] = known[n] > 0 ? pull / precision : scaled[n] - state[g, t] - with_next * later_pull;
+        variance[n] = known[n] > 0 ? 1 / precision : total_var - square(with_next) * later_precision;
+        later_pull = pull + decay * later_pull;
+        later_precision = precision + decay * (decay - 2 * gain) * later_precision;
       }
     }
 """
@@ -109,11 +113,13 @@ def _filtered(
     setup = f"real decay = {decay};\nreal feed = {feed};\nreal shock_var = {shock_var};\nreal start_var = {start_var};"
     if known_errors:
         setup += "\nvector[<N> + 1] known_var = append_row(square(<se> ./ <sigma>), 0);"
+    measure, surprise = _FILTER + _FILTER_MEASURE, "(scaled[<row>[g, t]] - state[g, t])"
     return Structure(
         series,
-        measure=_FILTER % "(scaled[<row>[g, t]] - state[g, t])" + _FILTER_MEASURE,
+        measure=measure % {"known": "", "surprise": surprise},
+        measure_known=measure % {"known": "known[<row>[g, t]] * ", "surprise": surprise},
         condition=_FILTER_CONDITION,
-        color=_FILTER % "sqrt(total_var) * white[<row>[g, t]]" + _FILTER_COLOR,
+        color=_FILTER % {"known": "", "surprise": "sqrt(total_var) * white[<row>[g, t]]"} + _FILTER_COLOR,
         setup=setup,
         names={"own_var": f" + known_var[{series.names['row']}[g, t]]" * known_errors},
     )
@@ -125,7 +131,7 @@ def stationary_arma(series: Series, p: int, q: int, known_errors: bool) -> Struc
     feed = " + ".join([ar] * p + [ma] * q)
     start_var = "square(feed) / (1 - square(decay))"
     structure = _filtered(series, known_errors, ar if p else "0", feed, "1", start_var)
-    return structure if q or known_errors else replace(structure, quick_measure=_AUTOREGRESSIVE_MEASURE)
+    return structure if q or known_errors else replace(structure, measure=_AUTOREGRESSIVE_MEASURE)
 
 
 def compound_symmetry(series: Series, known_errors: bool) -> Structure:

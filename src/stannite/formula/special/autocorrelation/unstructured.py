@@ -36,11 +36,29 @@ _MEASURE: Final = """
       log_det[g] = pattern_log_det[<pattern>[g]];
     }
 """
+_MEASURE_KNOWN: Final = """
+    array[<G>] matrix[<K>, <K>] whitener;
+    array[<G>] vector[<K>] whitened;
+    for (g in 1:<G>) {
+      vector[<K>] is_known = known[<at>[g]];
+      matrix[<K>, <K>] factor = cholesky_decompose(add_diag(quad_form_diag(<cor>, is_known), 1 - is_known));
+      whitener[g] = mdivide_left_tri_low(factor, diag_matrix(is_known));
+      whitened[g] = whitener[g] * scaled[<at>[g]];
+      squares[g] = dot_self(whitened[g]);
+      log_det[g] = 2 * sum(log(diagonal(factor)));
+    }
+"""
 _CONDITION: Final = """
     for (n in 1:<N>) {
       int g = <series>[n];
-      pull[n] = dot_product(col(whitener[<pattern>[g]], <time>[n]), whitener[<pattern>[g]] * scaled[<at>[g]]);
-      precision[n] = dot_self(col(whitener[<pattern>[g]], <time>[n]));
+      if (known[n] > 0) {
+        variance[n] = 1 / dot_self(col(whitener[g], <time>[n]));
+        gap[n] = variance[n] * dot_product(col(whitener[g], <time>[n]), whitened[g]);
+      } else {
+        vector[<K>] loadings = whitener[g] * col(<cor>, <time>[n]);
+        variance[n] = 1 - dot_self(loadings);
+        gap[n] = scaled[n] - dot_product(loadings, whitened[g]);
+      }
     }
 """
 _COLOR: Final = """
@@ -73,7 +91,7 @@ class TimeCorrelations(Component):
         self._names = {key: self._scope.name(stem) for key, stem in stems.items()} | {
             "K": str(len(self._levels.labels))
         }
-        self.structure = Structure(series, _MEASURE, _CONDITION, _COLOR, _SETUP, self._names)
+        self.structure = Structure(series, _MEASURE, _MEASURE_KNOWN, _CONDITION, _COLOR, _SETUP, self._names)
 
     def _patterns(self, rows: Rows) -> _Patterns:
         def find() -> _Patterns:

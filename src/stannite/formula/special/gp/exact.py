@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Datum, Drawn, Purpose, Summand
+from stannite.formula.components import Code, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.outputs import Output
 from stannite.formula.rows import DrawBlock, Rows
 from stannite.formula.special.arguments import numeric_points
@@ -146,6 +146,10 @@ class ExactProcess(ProcessTerm):
                 wanted[unseen], known, fitted[draw], self.kernel, sds[draw], lscales[draw], noise[draw]
             )
         return values
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        alone = [np.bincount(places)[places] == 1 for places in self._points(rows).places]
+        return OwnValue(np.any(alone, axis=0))
 
     def summand(self, purpose: Purpose) -> Summand:
         layers = range(1, self.layer_count + 1)
