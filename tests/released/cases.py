@@ -1,7 +1,7 @@
 """Writes the fits and checkpoints that every later release must open: `python tests/released/cases.py`.
 
-Run it once for each release that changes a format or a generated program. It replaces the folder of the present
-version, so raise the version first. The files of a version that has been released never change.
+It replaces the folder of the present format. Run it whenever what is stored changes, until that format is released.
+From then on its files never change, and a change needs a new format. The folder `0.1.0` has those of format 1.
 """
 
 import shutil
@@ -15,6 +15,8 @@ import pytest
 
 import stannite as st
 from stannite.sampling.assembly import how_to_go_on
+from stannite.support.codec import FORMAT
+from stannite.support.schema import RECORDS
 
 HERE = Path(__file__).parent
 CODE = """
@@ -90,6 +92,13 @@ def answers(fit):
     return {"new": fit.posterior_epred(new, **simple), "log_lik": fit.log_lik(), "names": list(fit.draws())}
 
 
+def stored_names():
+    """A line for each schema, without the names of its class and attributes, which are free to change."""
+    import stannite.regression  # noqa: F401  (it imports every schema)
+
+    return "".join(sorted(f"{' '.join(names)}\n" for names in RECORDS.values()))
+
+
 def write(folder):
     from runs.support import run_out_of_time_at
 
@@ -117,4 +126,5 @@ def write(folder):
 if __name__ == "__main__":
     sys.path.insert(0, str(HERE.parent))
     warnings.simplefilter("ignore", st.StanniteWarning)
-    write(HERE / st.__version__)
+    write(HERE / f"format-{FORMAT}")
+    (HERE / "schemas.txt").write_text(stored_names(), encoding="utf-8")

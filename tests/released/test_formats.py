@@ -1,20 +1,25 @@
 """The fits and checkpoints of each release open whole. `cases.py` wrote them."""
 
+import inspect
 import shutil
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from released.cases import CODE, DATA, HERE, LINE, STAN, answers, models, table
+from released.cases import CODE, DATA, HERE, LINE, STAN, answers, models, stored_names, table
 
 import stannite as st
+from stannite.formula import group_forms
 from stannite.formula import model as formula_model
+from stannite.formula.group_blocks import GroupBlock
+from stannite.regression.runs import Run
 from stannite.sampling import plans
+from stannite.support.schema import RECORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 
 
-@pytest.fixture(params=sorted(each.name for each in HERE.glob("[0-9]*")))
+@pytest.fixture(params=sorted(each.parent.name for each in HERE.glob("*/stan.nc")))
 def kept(request, tmp_path, monkeypatch):
     monkeypatch.setattr(plans, "compiler_identity", lambda: "a later one")
     return shutil.copytree(HERE / request.param, tmp_path / "kept")
@@ -26,6 +31,17 @@ def assert_follows_its_program(fit):
     assert_allclose(fit.variable("grid"), np.stack([shares * mu[..., None], shares], -1))
     assert_array_equal(fit.variable("pair.1"), (mu > 0.5).astype(int), strict=True)
     assert_array_equal(fit.variable("pair.2"), mu + 2j)
+
+
+def test_no_stored_name_changes_by_accident():
+    assert stored_names() == (HERE / "schemas.txt").read_text(encoding="utf-8"), "Write `stored=attribute`."
+
+
+def test_each_schema_has_all_the_fields_of_its_class():
+    derived = {"standata", "section", "rows", "group", "latent"}
+    assert stored_names()
+    for kind, names in RECORDS.items():
+        assert not inspect.signature(kind).parameters.keys() - {*names.values(), *derived}, kind
 
 
 def test_the_fit_of_a_program(kept):
@@ -74,6 +90,29 @@ def test_a_programs_checkpoint_goes_on_to_the_right_posterior(kept, folder, note
     if folder == "stan-in-sampling":
         early = st.load(kept / "partial.nc").variable("mu")
         assert np.isin(early, fit.variable("mu")[:, : early.shape[1]]).all()
+
+
+def test_a_released_file_is_reused_by_its_call(kept, monkeypatch):
+    monkeypatch.delattr(Run, "fit")
+    call = {"chains": 2, "warmup": 30, "iter": 34, "seed": 1}
+    for name, arguments in models().items():
+        fit = st.brm(data=(rows := table().rename(index=str)), file=kept / name, **call, **arguments)
+        assert fit.data.index.equals(rows.index)
+
+
+def rename_private_variables(monkeypatch):
+    """As a later release might. Its group effects also have another parameterization, since none is centered."""
+    create = GroupBlock.__init__
+    monkeypatch.setattr(GroupBlock, "__init__", lambda block, number, *rest: create(block, number + 6, *rest))
+    monkeypatch.setattr(group_forms, "_is_ordinary", lambda _: False)
+
+
+def test_predictions_rest_on_reported_names_alone(kept, monkeypatch):
+    rename_private_variables(monkeypatch)
+    fit = st.load(kept / "groups.nc")
+    assert "sd_7" in st.make_stancode(data=table(), **models()["groups"]) and "sd_7" not in fit.stancode()
+    with np.load(kept / "groups-answers.npz") as expected:
+        assert_allclose(fit.log_lik(), expected["log_lik"], rtol=1e-6)
 
 
 def test_a_formulas_checkpoint_goes_on_though_the_program_is_now_another(kept, monkeypatch):

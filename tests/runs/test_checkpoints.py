@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 import stannite as st
 from stannite import sampling
 from stannite.backends.opencl import algebra
-from stannite.sampling import archives, checkpoints, plans
+from stannite.sampling import checkpoints, plans
+from stannite.support import codec
 
 
 def stopped_at(iteration, monkeypatch, **arguments):
@@ -220,8 +221,8 @@ def test_other_files_and_later_formats_are_left_alone(finished, tmp_path, monkey
     for path in (tmp_path, tmp_path / "notes.txt"):
         with pytest.raises(st.DataError, match="is not a checkpoint"):
             sample(checkpoint=path)
-    monkeypatch.setattr(archives, "FORMAT", 0)
-    with pytest.raises(st.DataError, match="has format 1"):
+    monkeypatch.setattr(codec, "FORMAT", 1)
+    with pytest.raises(st.DataError, match="has format 2"):
         sample(checkpoint=finished)
 
 

@@ -12,7 +12,7 @@ from stannite.language import types
 
 
 class Shaped(NamedTuple):
-    """A variable whose values lie side by side, first axis fastest. Checkpoints hold these fields by name."""
+    """A variable whose values lie side by side, first axis fastest."""
 
     name: str
     shape: Sequence[int]

@@ -71,8 +71,8 @@ def blas(
         from stannite.blas.plot import draw
         from stannite.results.files import replacing
 
-        with replacing(picture) as file:
-            draw(measurements).savefig(file, format=picture.suffix[1:].lower(), dpi=130)
+        with replacing(picture) as stream:
+            draw(measurements).savefig(stream, format=picture.suffix[1:].lower(), dpi=130)
         print(f"Drew {picture}.", file=sys.stderr)
 
 

@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Any, Final, Literal
 
 from stannite.errors import FormulaError
+from stannite.formula.factors import label_of
 from stannite.formula.formulas import AnyFormula, Formula, MultiFormula, Part, mvbf, one_for_each_response
 from stannite.formula.priors import Prior
 from stannite.formula.responses import Family, as_family, family_from_json, family_to_json
 from stannite.formula.stanvars import StanVariable
+from stannite.support.schema import PLAIN, Schema, many, record
 
 SamplePrior = Literal["no", "yes", "only"]
 Families = str | Family | Sequence[str | Family] | None
@@ -48,51 +50,46 @@ class Recipe:
         }
 
     def to_saved(self) -> dict[str, Any]:
-        responses = [
-            {
-                "parts": list(map(asdict, one.parts)),
-                "family": _saved_family(one.family),
-                "plain": {
-                    "fixed": one.fixed,
-                    "autocor": one.autocor,
-                    "mecor": one.mecor,
-                    "unused": one.unused,
-                },
-            }
-            for one in self.formula.responses
-        ]
-        return self.arguments | {
-            "formula": {"responses": responses, "rescor": self.formula.rescor},
-            "family": _saved_family(self.family),
-            "prior": tuple(map(asdict, self.prior)),
-            "stanvars": tuple(map(asdict, self.stanvars)),
-        }
+        return dict(_RECIPE.saved(self))
 
-    @classmethod
-    def from_saved(cls, saved: Mapping[str, Any]) -> Self:
-        responses = (
-            Formula(
-                tuple(Part(**part) for part in one["parts"]),
-                family=_loaded_family(one["family"]),
-                **one["plain"],
-            )
-            for one in saved["formula"]["responses"]
-        )
-        loaded = {
-            "formula": MultiFormula(tuple(responses), saved["formula"]["rescor"]),
-            "family": _loaded_family(saved["family"]),
-            "prior": tuple(Prior(**one) for one in saved["prior"]),
-            "stanvars": tuple(StanVariable(**one) for one in saved["stanvars"]),
-        }
-        return cls(**{**saved, **loaded})
+    @staticmethod
+    def from_saved(saved: Mapping[str, Any]) -> "Recipe":
+        recipe: Recipe = _RECIPE.loaded(saved)
+        return recipe
 
 
-def _saved_family(family: Family | None) -> object:
-    return None if family is None else family_to_json(family)
+def _with_text_labels(data2: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value.rename(index=label_of, columns=label_of)
+        if hasattr(value, "iloc") and value.ndim == 2
+        else value
+        for name, value in data2.items()
+    }
 
 
-def _loaded_family(saved: Any) -> Family | None:
-    return None if saved is None else family_from_json(saved)
+_FAMILY: Final = Schema(
+    lambda one: one and family_to_json(one), lambda saved: saved and family_from_json(saved)
+)
+_RESPONSE: Final = record(
+    Formula,
+    "parts family fixed autocor mecor unused",
+    parts=many(record(Part, "text nl center resp cmc sparse decomp loop")),
+    family=_FAMILY,
+)
+_NESTED: Final = _RESPONSE._replace(loaded=lambda one: _RESPONSE.loaded(one | one.get("plain", {})))
+_RECIPE: Final = record(
+    Recipe,
+    "formula family prior sample_prior data2 knots stanvars drop_unused_levels",
+    formula=record(
+        MultiFormula,
+        "responses rescor",
+        responses=many(_NESTED),
+    ),
+    family=_FAMILY,
+    prior=many(record(Prior, "text class_ coef group resp dpar nlpar lb ub check")),
+    data2=PLAIN._replace(saved=_with_text_labels),
+    stanvars=many(record(StanVariable, "value name scode block position")),
+)
 
 
 def with_family(formula: AnyFormula, family: Families) -> tuple[MultiFormula, Family | None]:

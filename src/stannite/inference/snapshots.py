@@ -1,4 +1,4 @@
-"""A chain between two ticks, in plain values. Checkpoints hold these fields by name."""
+"""A chain between two ticks, in plain values."""
 
 from typing import Any, NamedTuple
 

@@ -34,6 +34,18 @@ class Effect:
     surface: bool
     points: Callable[[str], "pd.DataFrame"]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The observed rows go in place of the model that finds them."""
+        try:
+            points: Any = {str(each): self.points(str(each)) for each in self.table["cond__"].unique()}.get
+        except DataError as error:
+            points = partial(_refuse, error)
+        return Effect, (self.table, self.variables, self.quantity, self.surface, points)
+
+
+def _refuse(error: DataError, _condition: str) -> None:
+    raise error
+
 
 class ConditionalEffects(Mapping[str, "pd.DataFrame"]):
     """A table for each effect, such as `"x"` or `"x:group"`. `plot()` draws them."""

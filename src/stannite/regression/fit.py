@@ -1,17 +1,15 @@
 """The fit of a formula: draws under brms's names, its summary, and all that follows a fit."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
-from stannite.formula import FormulaModel, Outline, Output
-from stannite.formula.naming import Arrays, Dims, stan_variables
-from stannite.formula.saving import packed, unpacked
+from stannite.formula import FormulaModel, Outline
+from stannite.formula.naming import Arrays, Dims
 from stannite.notices import warn
 from stannite.regression import (
     coefficients,
@@ -23,12 +21,21 @@ from stannite.regression import (
     validation,
 )
 from stannite.regression.absent import missing_method
+from stannite.regression.origins import stored_model, stored_part
+from stannite.regression.programs import (
+    PROGRAM_SCHEMA,
+    SampledProgram,
+    declared_dims,
+    reported_names,
+    variables_from,
+)
 from stannite.regression.unconstrained import parameter_draws
 from stannite.results import Approximation, Fit, report, warn_after_run
 from stannite.results.checks import Vocabulary
 from stannite.results.contents import Attachment, Contents
 from stannite.results.draws import select
 from stannite.results.info import APPROXIMATIONS
+from stannite.support.codec import packed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,18 +59,15 @@ class FormulaFit(Fit):
     def __init__(
         self,
         model: FormulaModel,
-        stan_dims: Dims,
+        program: SampledProgram,
         settings: Mapping[str, Any],
         tables: int,
         **contents: Unpack[Contents],
     ) -> None:
-        """`stan_dims` are the shapes of the program's variables that `contents` holds, mostly renamed.
-
-        `settings` are the sampling arguments of `brm`, and `tables` counts the data sets whose draws are pooled.
-        """
+        """`settings` are the sampling arguments of `brm`, and `tables` counts the data sets whose draws are pooled."""
         super().__init__(**contents)
-        self._model, self._stan_dims, self._settings, self._tables = model, stan_dims, settings, tables
-        self._digests: Mapping[str, str] = {}  # of the parts of its call that it does not hold
+        self._model, self._program, self._settings, self._tables = model, program, settings, tables
+        self._starts_digest: str | None = None
         self._later_models: Sequence[FormulaModel] = ()  # of the pooled tables after the first
         self._draw_count = math.prod(self._shape)
         if tables > 1:
@@ -108,8 +112,10 @@ class FormulaFit(Fit):
 
     def standata(self) -> dict[str, Any]:
         """A copy of the data of `stancode()`."""
+        data = self._model.standata if self._program.data is None else self._program.data
         return {
-            name: np.copy(value) if np.ndim(value) else value for name, value in self._model.standata.items()
+            name: np.copy(value) if np.ndim(value) else np.asarray(value).item()
+            for name, value in data.items()
         }
 
     def create_inits(self, seed: int | None = None, chains: int = 4) -> list[dict[str, Any]] | dict[str, Any]:
@@ -126,50 +132,39 @@ class FormulaFit(Fit):
         contents["labels"] = {}
         return Fit(**contents)
 
+    @cached_property
+    def _stan_dims(self) -> Dims:
+        """The shapes of those variables of today's program that the reported draws give."""
+        model = self._model
+        if model.stancode == self.stancode():
+            return self._program.dims
+        dims, saved = declared_dims(model), self._variables.keys()
+        lacking = {one.variable for one in model.outputs if not saved >= set(reported_names(one))}
+        return {one.variable: dims[one.variable] for one in model.outputs if one.variable not in lacking}
+
     def _stan_draws(self, names: Collection[str], draws: NDArray[np.intp] | None) -> Arrays:
-        """Variables of the program as `(draws, *dims)`, for some draws or all."""
-        if lacking := [name for name in names if name not in self._stan_dims]:
-            hint = 'Fit with `save_pars={"all": True}`.'
-            raise DataError(
-                f"This needs the draws of `{lacking[0]}` in `stancode()`, which were not saved.", hint=hint
-            )
+        """Variables of today's program, which predictions read, as `(draws, *dims)`."""
+        return variables_from(partial(self._draws_of, draws), self._model.outputs, self._stan_dims, names)
 
-        def chosen(name: str) -> NDArray[Any]:
-            return (
-                self.stan_variable(name)
-                if draws is None
-                else self.variable(name)[np.unravel_index(draws, self._shape)]
-            )
-
-        saved = [output for output in self._model.outputs if output.variable in self._stan_dims]
-        sharers = Counter(table.name for output in saved for table in output.tables)
-        # There may be gigabytes of group effects, so a table that is one whole variable is not copied.
-        restored = {
-            one.variable: chosen(one.tables[0].name).reshape(-1, *self._stan_dims[one.variable])
-            for one in saved
-            if one.variable in names and len(one.tables) == 1 and sharers[one.tables[0].name] == 1
-        }
-        wanted = set(names) - restored.keys()
-        # Blocks of effects that share a table are told apart by their order in it.
-        tables = {table.name for output in saved if output.variable in wanted for table in output.tables}
-        if outputs := [one for one in saved if one.variable in wanted or tables.intersection(_reported(one))]:
-            reported = {name: chosen(name) for output in outputs for name in _reported(output)}
-            restored |= stan_variables(outputs, self._stan_dims, reported)
-        return {name: restored[name] if name in restored else chosen(name) for name in names}
+    def _draws_of(self, draws: NDArray[np.intp] | None, name: str) -> NDArray[Any]:
+        """Some draws, or all."""
+        return (
+            self.stan_variable(name)
+            if draws is None
+            else self.variable(name)[np.unravel_index(draws, self._shape)]
+        )
 
     def _attachment(self) -> Attachment:
         model, arrays = self._model.to_saved()
-        settings = packed(self._settings, arrays)
+        rest = {
+            "program": PROGRAM_SCHEMA.saved(self._program),
+            "settings": self._settings,
+            "tables": self._tables,
+            "starts_digest": self._starts_digest,
+            "later_models": [one.to_saved() for one in self._later_models],
+        }
         return Attachment(
-            {
-                "model": model,
-                "stan_dims": self._stan_dims,
-                "settings": settings,
-                "tables": self._tables,
-                "digests": self._digests,
-                "later_models": packed([one.to_saved() for one in self._later_models], arrays),
-            },
-            arrays,
+            {"model": model, **{name: packed(each, arrays) for name, each in rest.items()}}, arrays
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -235,23 +230,21 @@ def warn_of_new_fit(fit: FormulaFit) -> None:
 
 
 def formula_fit(
-    model: FormulaModel, stan_dims: Dims, settings: Mapping[str, Any], contents: Contents, tables: int = 1
+    model: FormulaModel,
+    program: SampledProgram,
+    settings: Mapping[str, Any],
+    contents: Contents,
+    tables: int = 1,
 ) -> FormulaFit:
     kind = FormulaApproximation if contents["info"].algorithm in APPROXIMATIONS else FormulaFit
-    return kind(model, stan_dims, settings, tables, **contents)
+    return kind(model, program, settings, tables, **contents)
 
 
 def restore(contents: Contents, attachment: Attachment) -> FormulaFit:
-    saved, arrays = attachment
-    model = FormulaModel.from_saved(saved["model"], arrays)
-    fit = formula_fit(
-        model, saved["stan_dims"], unpacked(saved["settings"], arrays), contents, saved["tables"]
-    )
-    fit._digests = saved.get("digests", {})
-    later = unpacked(saved.get("later_models", ()), arrays)
-    fit._later_models = [FormulaModel.from_saved(*one) for one in later]
+    model, part = stored_model(attachment), partial(stored_part, attachment)
+    program = PROGRAM_SCHEMA.loaded(part("program"))
+    program = program._replace(outputs=program.outputs or model.outputs)
+    fit = formula_fit(model, program, part("settings"), contents, part("tables"))
+    fit._starts_digest = part("starts_digest")
+    fit._later_models = [FormulaModel.from_saved(*one) for one in part("later_models")]
     return fit
-
-
-def _reported(output: Output) -> list[str]:
-    return [*output.reported_variables, *(table.name for table in output.tables)]

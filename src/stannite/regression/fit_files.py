@@ -8,17 +8,16 @@ from typing import Any, Final
 
 from stannite.errors import DataError, SamplingError, StanniteError
 from stannite.formula import FormulaModel
-from stannite.formula.saving import Arrays, packed
 from stannite.notices import warn
 from stannite.regression.fit import FormulaFit, restore
 from stannite.regression.options import one_of
-from stannite.regression.origins import definition, model_changes
+from stannite.regression.origins import compared
 from stannite.regression.runs import Run
 from stannite.results import Fit, Mode
 from stannite.results.files import FilePath, local_path, require_writable
 from stannite.results.fit import save_fit
 from stannite.results.storage import read_fit, reading
-from stannite.sampling.archives import are_same
+from stannite.support.codec import Arrays, are_same, packed
 
 # Of `Model`'s arguments, those that change no draw or are compared in a way of their own.
 _NOT_COMPARED: Final = {
@@ -47,7 +46,7 @@ class FitFile:
         saved, name = self._load(), repr(str(self._path))
         is_demanded = self._refit == "never" and not saved.info.partial
         try:
-            changes = _changes(saved, run, models())
+            changes, current = _changes(saved, run, models())
         except StanniteError as error:
             if not is_demanded:
                 raise
@@ -66,6 +65,8 @@ class FitFile:
         elif saved.info.partial:
             self._unfinished_draws = saved._draw_count
             return None
+        else:
+            saved._model, *saved._later_models = current
         return saved
 
     def _load(self) -> FormulaFit:
@@ -94,10 +95,15 @@ def fit_file(file: FilePath | None, file_refit: str) -> FitFile | None:
     return None if file is None else FitFile(file, file_refit)
 
 
-def digests_of(run: Run, models: Sequence[FormulaModel]) -> dict[str, str]:
-    """Of what decides the draws, but is not saved with them."""
-    unsaved = {"init": _starts_outside(run.init), "data": [_digest(definition(each)) for each in models[1:]]}
-    return {name: _digest(value) for name, value in unsaved.items() if value}
+def digest_of_starts(run: Run) -> str | None:
+    """Of the results and files in `init`, which are not saved with the draws."""
+    if not (starts := _starts_outside(run.init)):
+        return None
+    arrays: Arrays = {}
+    digest = hashlib.sha256(json.dumps(packed(starts, arrays)).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def _starts_outside(init: Any) -> list[Any]:
@@ -109,25 +115,17 @@ def _starts_outside(init: Any) -> list[Any]:
     return [local_path(init).read_text("latin-1")] if is_path and local_path(init).is_file() else []
 
 
-def _digest(value: Any) -> str:
-    arrays: Arrays = {}
-    digest = hashlib.sha256(json.dumps(packed(value, arrays)).encode())
-    for array in arrays.values():
-        digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def _changes(saved: FormulaFit, run: Run, models: Sequence[FormulaModel]) -> list[str]:
-    """In the user's terms. A seed, device or precision that the call leaves open matches any."""
+def _changes(
+    saved: FormulaFit, run: Run, models: Sequence[FormulaModel]
+) -> tuple[list[str], list[FormulaModel]]:
+    """With the models that `compared` gives. A seed, device or precision that the call leaves open matches any."""
     old, new, info = Run(**saved._settings), Run(**run._to_repeat()), saved.info
-    digests = digests_of(run, models)
+    results = list(map(compared, [saved._model, *saved._later_models], models))
     same = {
-        "the number of tables": saved._tables == len(models),
-        "the data of a further table": saved._digests.get("data") == digests.get("data"),
+        "the tables": saved._tables == len(models) == len(results),
         "`algorithm`": old.algorithm == new.algorithm,
         "`save_pars`": old.save_pars == new.save_pars,
-        "`init`": saved._digests.get("init") == digests.get("init")
-        and _digest(old.init) == _digest(new.init),
+        "`init`": saved._starts_digest == digest_of_starts(run) and are_same(old.init, new.init),
         "`seed`": run.seed in (None, info.seed),
         "`device`": new.device in ("auto", ["auto"], old.device, info.device, [info.device]),
         "`precision`": new.precision in ("auto", old.precision, info.precision),
@@ -136,4 +134,5 @@ def _changes(saved: FormulaFit, run: Run, models: Sequence[FormulaModel]) -> lis
         before, after = old._arguments(), new._arguments()
         for name in sorted({*before, *after} - _NOT_COMPARED):
             same[_SPELLINGS.get(name, f"`{name}`")] = are_same(before.get(name), after.get(name))
-    return [*model_changes(saved._model, models[0]), *(name for name, is_same in same.items() if not is_same)]
+    changes = [*(name for names, _ in results for name in names), *(name for name in same if not same[name])]
+    return list(dict.fromkeys(changes)), [model for _, model in results]

@@ -14,12 +14,12 @@ from stannite.formula.recipes import Families
 from stannite.formula.table import DeclaredLevels
 from stannite.regression import refits, settings
 from stannite.regression.fit import FormulaFit, formula_fit, warn_of_new_fit
-from stannite.regression.fit_files import FitFile, digests_of, fit_file
+from stannite.regression.fit_files import FitFile, digest_of_starts, fit_file
 from stannite.regression.runs import Run
 from stannite.results.contents import Contents
 from stannite.results.files import FilePath, replacing
 from stannite.results.fit import contents_of
-from stannite.sampling.archives import are_same
+from stannite.support.codec import are_same
 
 # These serve one call, and are not among the settings that a refit takes over.
 _MEANS: Final = {"checkpoint": None, "time_limit": None, "stream": False, "executor": None}
@@ -110,7 +110,7 @@ def fit_formula(
     (model,) = models()
     if stored:
         stored.require_writable()
-    return _finished(run.fit(model, **means), digests_of(run, [model]), stored)
+    return _finished(run.fit(model, **means), run, stored)
 
 
 def _split(defaults: Run, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Run]:
@@ -119,8 +119,8 @@ def _split(defaults: Run, arguments: Mapping[str, Any]) -> tuple[dict[str, Any],
     return {name: value for name, value in arguments.items() if name in names}, run
 
 
-def _finished(fit: FormulaFit, digests: Mapping[str, str], stored: FitFile | None) -> FormulaFit:
-    fit._digests = digests
+def _finished(fit: FormulaFit, run: Run, stored: FitFile | None) -> FormulaFit:
+    fit._starts_digest = digest_of_starts(run)
     if stored:
         stored.save(fit)
     warn_of_new_fit(fit)
@@ -171,7 +171,7 @@ def brm_multiple(
     ]
     fits: list[Any] = [result.fit for result in refits.run_all(jobs, executor)]
     if combine:
-        return _finished(_pooled(fits, run.seed), digests_of(run, [fit._model for fit in fits]), stored)
+        return _finished(_pooled(fits, run.seed), run, stored)
     for fit in fits:
         warn_of_new_fit(fit)
     return fits
@@ -220,7 +220,7 @@ def _pooled(fits: Sequence[FormulaFit], seed: int | None) -> FormulaFit:
             },
         ),
     )
-    pooled = formula_fit(first._model, first._stan_dims, first._settings, contents, len(fits))
+    pooled = formula_fit(first._model, first._program, first._settings, contents, len(fits))
     pooled._later_models = [fit._model for fit in fits[1:]]
     return pooled
 

@@ -16,7 +16,8 @@ from stannite.notices import warn
 from stannite.regression import settings
 from stannite.regression.fit import FormulaFit, formula_fit
 from stannite.regression.options import one_of, whole_number
-from stannite.regression.origins import origin_of, stored_model, stored_settings
+from stannite.regression.origins import compared, origin_of, stored_model, stored_part
+from stannite.regression.programs import OUTPUTS_SCHEMA, SampledProgram
 from stannite.results import Fit, Mode
 from stannite.results.contents import Attachment
 from stannite.results.fit import contents_of
@@ -151,11 +152,11 @@ class Run:
             means["origin"] = origin_of(model, outputs, own_names, self._to_repeat())
         drawn, stored = self._draw(model, program, _to_keep(outputs, own_names), means or {"whole": True})
         if stored:
-            model, outputs, own_names = stored_model(stored)
-        return self._named(model, drawn, outputs, own_names)
+            return self._named(compared(stored_model(stored), model)[1], drawn, *_stored_program(stored))
+        return self._named(model, drawn, model.standata, outputs, own_names)
 
     def _named(
-        self, model: FormulaModel, drawn: Fit, outputs: list[Output], own_names: list[str]
+        self, model: FormulaModel, drawn: Fit, data: Any, outputs: list[Output], own_names: list[str]
     ) -> FormulaFit:
         contents = contents_of(drawn)
         variables = contents["variables"]
@@ -167,7 +168,7 @@ class Run:
         contents["notes"] = [*model.doubts, *contents.get("notes", ())]
         contents.pop("center", None)
         dims = {name: variables[name].shape[2:] for name in _to_keep(outputs, own_names)}
-        return formula_fit(model, dims, self._to_repeat(), contents)
+        return formula_fit(model, SampledProgram(data, outputs, dims), self._to_repeat(), contents)
 
     def _draw(self, model: FormulaModel, program: Model, keep: list[str], means: Mapping[str, Any]) -> Drawn:
         try:
@@ -190,11 +191,20 @@ _NAMES: Final = [each.name for each in fields(Run) if each.name != "further"]
 
 def resumed(drawn: Fit, attachment: Attachment) -> FormulaFit:
     """From the draws and the origin of a checkpoint, whose run may have been lengthened."""
-    (model, outputs, own_names), run = stored_model(attachment), Run(**stored_settings(attachment))
+    run = Run(**stored_part(attachment, "settings"))
     warmup = run.iter // 2 if run.warmup is None else run.warmup
     if warmup + drawn.info.iter_sampling > run.iter:
         run = replace(run, iter=warmup + drawn.info.iter_sampling, warmup=warmup)
-    return run._named(model, drawn, outputs, own_names)
+    return run._named(stored_model(attachment), drawn, *_stored_program(attachment))
+
+
+def _stored_program(stored: Attachment) -> tuple[Any, list[Output], list[str]]:
+    """Its data, what is reported, and the further variables that keep its own names."""
+    return (
+        stored.standata,
+        OUTPUTS_SCHEMA.loaded(stored_part(stored, "outputs")),
+        stored_part(stored, "own_names"),
+    )
 
 
 def _to_keep(outputs: list[Output], own_names: list[str]) -> list[str]:

@@ -40,10 +40,11 @@ class Contents(TypedDict):
 
 
 class Attachment(NamedTuple):
-    """What a special kind of fit saves besides: values that JSON can hold, and Stan data."""
+    """What a special kind of fit saves besides: values that JSON can hold, and the arrays that they name."""
 
     description: dict[str, Any]
     data: Mapping[str, Any]
+    standata: Mapping[str, Any] | None = None  # of a checkpoint's program, which its call holds
 
 
 def variables_of(contents: Contents) -> list[Variable]:

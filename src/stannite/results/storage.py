@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -18,11 +17,19 @@ from stannite.results.contents import Attachment, Contents, Draws, variables_of
 from stannite.results.files import FilePath, local_path, replacing, retrying, unused_path
 from stannite.results.info import Info
 from stannite.results.netcdf import Group, matches_checksum, write_netcdf
+from stannite.support.codec import FORMAT, require_readable
+from stannite.support.migration import fit_from_format_1
+from stannite.support.schema import PLAIN, record
 
-_FORMAT: Final = 2
 _FORMAT_ATTRIBUTE: Final = "stannite_format"
 _EXTRAS: Final = ("outer_axes", "center", "notes")
 _ADAPTED: Final = ("step_size", "inv_metric")
+_INFO: Final = record(
+    Info,
+    """algorithm device device_name precision seed gradient_evaluations divergences seconds iter_warmup iter_sampling
+    thin adapt_delta max_treedepth superchains pareto_k partial""",
+    seconds=PLAIN._replace(saved=dict),
+)
 _OTHER_FORMATS: Final = """arrow avro bz2 csv db dill doc docx dta duckdb feather gz htm html ipynb joblib jpeg jpg
     json jsonl log mat md npy npz ods orc parquet pdf pickle pkl png pq pt py qs r rda rdata rds sas7bdat sav sqlite
     stan svg tab tar tex tgz toml tsv txt xls xlsb xlsm xlsx xml xpt xz yaml yml zarr zip zst""".split()  # noqa: SIM905
@@ -68,9 +75,9 @@ def is_worth_keeping(path: Path) -> bool:
 
 
 def _groups(contents: Contents, attachment: Attachment | None) -> dict[str, Group]:
-    variables, info = variables_of(contents), contents["info"]
+    variables = variables_of(contents)
     manifest = {
-        "info": asdict(replace(info, seconds=dict(info.seconds))),
+        "info": _INFO.saved(contents["info"]),
         "stancode": contents["stancode"],
         "outputs": list(contents["outputs"]),
         "names": posterior_names(variables),
@@ -82,7 +89,7 @@ def _groups(contents: Contents, attachment: Attachment | None) -> dict[str, Grou
     text = json.dumps(manifest, default=np.generic.item).encode()
     own: dict[str, Any] = {name: value for name, value in contents.items() if name in _ADAPTED}
     return {
-        "/": Group({}, attrs={_FORMAT_ATTRIBUTE: _FORMAT}),
+        "/": Group({}, attrs={_FORMAT_ATTRIBUTE: FORMAT}),
         **arviz_groups(contents),
         "stannite": _group_of(own | {"manifest": np.frombuffer(text, dtype=np.uint8)}),
         **({"constant_data": _group_of(attachment.data)} if attachment else {}),
@@ -110,12 +117,11 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
             if _FORMAT_ATTRIBUTE not in file.attrs:
                 hint = "ArviZ opens the files of other samplers."
                 raise DataError(f"{os.fspath(path)!r} is not a fit that stannite saved.", hint=hint)
-            if (found := file.attrs[_FORMAT_ATTRIBUTE].item()) > _FORMAT:
-                message = f"{os.fspath(path)!r} has format {found}, and this version reads up to {_FORMAT}."
-                raise DataError(message, hint="Upgrade stannite.")
+            require_readable(os.fspath(path), found := file.attrs[_FORMAT_ATTRIBUTE].item())
             if not is_intact and found != 1:
                 raise ValueError("no checksum")
-            yield file, json.loads(file["stannite/manifest"][()].tobytes())
+            manifest = json.loads(file["stannite/manifest"][()].tobytes())
+            yield file, fit_from_format_1(manifest) if found == 1 else manifest
 
 
 @contextmanager
@@ -146,7 +152,7 @@ def _unpack(file: Any, manifest: Mapping[str, Any]) -> tuple[Contents, Attachmen
     contents = Contents(
         variables=variables,
         statistics=statistics,
-        info=Info(**manifest["info"]),
+        info=_INFO.loaded(manifest["info"]),
         stancode=manifest["stancode"],
         outputs=manifest["outputs"],
         labels={

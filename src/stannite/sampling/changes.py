@@ -7,9 +7,9 @@ from typing import Any, Final
 import numpy as np
 
 from stannite.errors import SamplingError
-from stannite.sampling.archives import are_same
 from stannite.sampling.calls import Call
-from stannite.sampling.saved_forms import saved_call
+from stannite.sampling.saved_forms import CALL_SCHEMA
+from stannite.support.codec import are_same
 
 _FREE_TO_CHANGE: Final = ("parallel_chains", "progress", "threads", "iter_sampling")
 _SPELLINGS: Final = {
@@ -49,7 +49,7 @@ def changed_data(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def _changed_settings(old: Call, new: Call) -> list[str]:
     found = []
-    before, after = ({**saved, **saved["settings"]} for saved in map(saved_call, (old, new)))
+    before, after = ({**saved, **saved["settings"]} for saved in map(CALL_SCHEMA.saved, (old, new)))
     for name in [*before["settings"], "inits", "keep", "fixed", "devices", "precision"]:
         if name not in _FREE_TO_CHANGE and not are_same(before[name], after[name]):
             if name in ("chain_ids", "inits") and old.settings.chains != new.settings.chains:

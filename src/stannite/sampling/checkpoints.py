@@ -14,11 +14,11 @@ from stannite.errors import DataError
 from stannite.inference.pacing import WriteError
 from stannite.notices import warn
 from stannite.results.files import FileInUseError, replacing, retrying
-from stannite.sampling.archives import are_same, damaged, write_archive
+from stannite.sampling.archives import damaged, write_archive
 from stannite.sampling.folders import CALL, CHAINS, LATEST, Saved, is_passing, read_folder, require_ours
 from stannite.sampling.locks import locked
 from stannite.sampling.records import Progress, Record
-from stannite.sampling.saved_forms import by_name, saved_call, saved_record
+from stannite.sampling.saved_forms import ATTACHMENT_SCHEMA, CALL_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA
 from stannite.sampling.stores import (
     FileStore,
     MemoryStore,
@@ -29,6 +29,7 @@ from stannite.sampling.stores import (
     require_space,
     writing,
 )
+from stannite.support.codec import are_same
 
 SHORTEST_INTERVAL: float = 10.0
 _WORK_FOR_A_SAVE: Final = 200.0  # times as long as the last one took
@@ -177,15 +178,15 @@ class Checkpoint:
 
     def _write_call(self) -> None:
         call, layout, attachment, *_ = self._run
-        stored = {"call": saved_call(call), "layout": by_name(layout), "attachment": by_name(attachment)}
-        write_archive(self.folder / CALL, stored)
+        stored = {"call": CALL_SCHEMA.saved(call), "layout": LAYOUT_SCHEMA.saved(layout)}
+        write_archive(self.folder / CALL, stored | {"attachment": ATTACHMENT_SCHEMA.saved(attachment)})
 
     def _write_chains(self, noted: dict[int, tuple[Record, int]], *, synced: bool = True) -> None:
         if synced:
             self._file.sync()
         start = time.perf_counter()
         chains = [
-            {"place": member, "checksum": checksum, **saved_record(record)}
+            {"place": member, "checksum": checksum, **RECORD_SCHEMA.saved(record)}
             for member, (record, checksum) in noted.items()
         ]
         state = {"iter_sampling": self._run.call.settings.iter_sampling, "chains": chains}

@@ -1,4 +1,4 @@
-"""The files of a checkpoint, and how they are read. This is format 1, which every later release must read.
+"""The files of a checkpoint, and how they are read.
 
 `call.npz` is written once. Draws are only added to their file, so a save costs no more as they grow. `chains.npz`
 says how many of them count, and replacing it is the one step that makes a save. A short call does not wait for the
@@ -20,7 +20,7 @@ from stannite.sampling.calls import Call
 from stannite.sampling.layouts import Layout
 from stannite.sampling.locks import LOCK
 from stannite.sampling.records import Record
-from stannite.sampling.saved_forms import loaded_call, loaded_layout, loaded_record
+from stannite.sampling.saved_forms import ATTACHMENT_SCHEMA, CALL_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA
 from stannite.sampling.stores import Shape, bytes_of
 
 CALL: Final = "call.npz"
@@ -68,8 +68,9 @@ def read_folder(folder: Path) -> Saved | None:
         return None
     stored = read_archive(folder / CALL)
     try:
-        attachment = stored["attachment"] and Attachment(**stored["attachment"])
-        begun = Saved(loaded_call(stored["call"]), loaded_layout(stored["layout"]), attachment)
+        call, attachment = CALL_SCHEMA.loaded(stored["call"]), ATTACHMENT_SCHEMA.loaded(stored["attachment"])
+        attachment = attachment and attachment._replace(standata=call.data)
+        begun = Saved(call, LAYOUT_SCHEMA.loaded(stored["layout"]), attachment)
     except (LookupError, TypeError, ValueError) as error:
         raise damaged(folder / CALL) from error
     if (folder / LATEST).exists():
@@ -89,7 +90,7 @@ def _with_chains(begun: Saved, path: Path) -> Saved:
         settings = replace(begun.call.settings, iter_sampling=state["iter_sampling"])
         saved = begun._replace(
             call=replace(begun.call, settings=settings),
-            records={each["place"]: loaded_record(each) for each in state["chains"]},
+            records={each["place"]: RECORD_SCHEMA.loaded(each) for each in state["chains"]},
             checksums={each["place"]: each["checksum"] for each in state["chains"]},
         )
     except (LookupError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""All that is known of a chain, but for its draws. Checkpoints hold these fields by name."""
+"""All that is known of a chain, but for its draws."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -1,11 +1,6 @@
-"""Calls, layouts and records as a checkpoint holds them.
+"""The schemas of a checkpoint. Every later release must read these names, so a new field needs a default."""
 
-The names here are format 1, which every later release must read: a new field needs a default.
-"""
-
-from collections.abc import Mapping
-from dataclasses import asdict, fields
-from typing import Any
+from typing import Final
 
 import numpy as np
 
@@ -14,41 +9,48 @@ from stannite.errors import Source
 from stannite.inference import Settings
 from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.snapshots import Snapshot, Standing, Tally
+from stannite.results.contents import Attachment
 from stannite.sampling.calls import Call
 from stannite.sampling.layouts import Layout
 from stannite.sampling.plans import Plan
 from stannite.sampling.records import Log, Record
+from stannite.support.schema import PLAIN, many, record
 
+_SETTINGS: Final = record(
+    Settings,
+    """chains chain_ids seed iter_warmup iter_sampling thin save_warmup adapt_engaged adapt_delta max_treedepth
+    step_size metric inv_metric share_adaptation superchains init_radius parallel_chains progress""",
+    inv_metric=PLAIN._replace(saved=lambda table: None if table is None else np.asarray(table, float)),
+)
+CALL_SCHEMA: Final = record(
+    Call,
+    "source stancode data settings inits keep fixed devices precision threads",
+    source=record(Source, "name text"),
+    settings=_SETTINGS,
+)
+LAYOUT_SCHEMA: Final = record(
+    Layout, "statistics variables outer_axes", variables=many(record(Shaped, "name shape is_integer"), list)
+)
+ATTACHMENT_SCHEMA: Final = record(Attachment, "description data")
 
-def saved_call(call: Call) -> dict[str, Any]:
-    settings = {each.name: getattr(call.settings, each.name) for each in fields(Settings)}
-    if call.settings.inv_metric is not None:
-        settings["inv_metric"] = np.asarray(call.settings.inv_metric, float)
-    settings |= {"metric": call.settings.metric.value, "init_radius": float(call.settings.init_radius)}
-    settings["step_size"] = float(call.settings.step_size)
-    return {**vars(call), "source": asdict(call.source), "settings": settings}
-
-
-def loaded_call(saved: Mapping[str, Any]) -> Call:
-    return Call(**{**saved, "source": Source(**saved["source"]), "settings": Settings(**saved["settings"])})
-
-
-def saved_record(record: Record) -> dict[str, Any]:
-    return {**by_name(record), "log": asdict(record.log)}
-
-
-def by_name(value: Any) -> Any:
-    if hasattr(value, "_asdict"):
-        return {name: by_name(each) for name, each in value._asdict().items()}
-    return list(map(by_name, value)) if isinstance(value, list) else value
-
-
-def loaded_record(saved: Mapping[str, Any]) -> Record:
-    snapshot = {**saved["snapshot"], "tally": Tally(**saved["snapshot"]["tally"])}
-    if standing := snapshot["standing"]:
-        snapshot["standing"] = Standing(**{**standing, "metric": InverseMetric(**standing["metric"])})
-    return Record(Snapshot(**snapshot), Plan(**saved["plan"]), Log(**saved["log"]), saved["seconds"])
-
-
-def loaded_layout(saved: Mapping[str, Any]) -> Layout:
-    return Layout(**{**saved, "variables": [Shaped(**each) for each in saved["variables"]]})
+_SNAPSHOT: Final = record(
+    Snapshot,
+    "tally delivered waiting witnesses standing buffers",
+    tally=record(Tally, "iteration gradients warmup_gradients divergences rejections warmup_rejections"),
+    standing=record(
+        Standing,
+        "position step_size shortest_turn metric",
+        metric=record(InverseMetric, "scales directions stretches"),
+    ),
+)
+RECORD_SCHEMA: Final = record(
+    Record,
+    "snapshot plan log seconds",
+    snapshot=_SNAPSHOT,
+    plan=record(
+        Plan,
+        """device device_name precision on_host quantities_device quantities_on_host offloads blas_threads
+        version compiler hardware""",
+    ),
+    log=record(Log, "printed generated rejections lost_in_warmup lost first_loss notes"),
+)

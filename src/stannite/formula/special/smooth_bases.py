@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
@@ -24,6 +24,7 @@ from stannite.formula.special.splines.penalized import MAX_FUNCTIONS, Penalized,
 from stannite.formula.special.splines.thin_plate import ThinPlate, shrinking_thin_plate, thin_plate
 from stannite.formula.syntax import Call, Expr, show
 from stannite.notices import warn
+from stannite.support.schema import Schema, record
 
 _BASES: Final[dict[str, Callable[[Floats, Request], Penalized]]] = {
     "tp": thin_plate,
@@ -36,7 +37,14 @@ _BASES: Final[dict[str, Callable[[Floats, Request], Penalized]]] = {
     "bs": piecewise.b_spline,
 }
 _OPTIONS: Final = {"s": ("k", "fx", "bs", "m", "by", "xt", "pc"), "t2": ("k", "bs", "m", "d", "by", "full")}
-_SAVED_KINDS: Final = {kind.__name__: kind for kind in (ThinPlate, piecewise.Piecewise, piecewise.Indicators)}
+_SAVED_KINDS: Final[dict[str, tuple[type, Schema]]] = {
+    name: (kind, record(kind, fields))
+    for name, kind, fields in (
+        ("ThinPlate", ThinPlate, "center knots order weights polynomial_scales offsets"),
+        ("Piecewise", piecewise.Piecewise, "knots coefficients degree cyclic"),
+        ("Indicators", piecewise.Indicators, "count"),
+    )
+}
 _TENSOR_MARGIN_SIZE: Final = 5
 
 
@@ -127,7 +135,12 @@ class SmoothBasis:
             mixed = single_smooth(smooths[0], weights, self._constraint(smooths[0], sums_to_zero), penalized)
         if not np.isfinite(mixed.transform).all():
             raise self._arguments.error("k", "is too large for the spacing of these values")
-        margins = [[type(basis).__name__, asdict(basis)] for basis in mixed.margins]  # type: ignore[call-overload]
+        margins = [
+            [name, schema.saved(basis)]
+            for basis in mixed.margins
+            for name, (kind, schema) in _SAVED_KINDS.items()
+            if isinstance(basis, kind)
+        ]
         return {"margins": margins, "transform": mixed.transform, "block_sizes": mixed.block_sizes}
 
     def _constraint(self, smooth: Penalized, sums_to_zero: bool) -> Floats | None:
@@ -181,5 +194,5 @@ class SmoothBasis:
 
 
 def restored(saved: Mapping[str, Any]) -> MixedBasis:
-    margins = tuple(_SAVED_KINDS[kind](**fields) for kind, fields in saved["margins"])
+    margins = tuple(_SAVED_KINDS[kind][1].loaded(fields) for kind, fields in saved["margins"])
     return MixedBasis(margins, saved["transform"], tuple(saved["block_sizes"]))

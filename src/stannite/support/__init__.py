@@ -1,0 +1,1 @@
+"""What several layers share, and that knows nothing of models."""
