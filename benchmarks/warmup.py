@@ -21,12 +21,12 @@ from arviz_stats.base import array_stats
 import stannite as st
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
+from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
-from stannite.inference.outbox import Outbox
-from stannite.inference.pacing import Pacer
 from stannite.inference.warmup.tuning import Tuning
 from stannite.sampling.density import TargetDensity
+from stannite.sampling.pacing import Pacer
 
 # `control` changes every draw and no mechanism, so its row shows the noise.
 VARIANTS = {

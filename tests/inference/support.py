@@ -10,11 +10,11 @@ import stannite as st
 from stannite import inference
 from stannite.inference.initialization import initial_points
 from stannite.inference.inverse_metric import as_arrays
+from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
-from stannite.inference.outbox import Outbox
-from stannite.inference.pacing import Pacer
 from stannite.sampling.density import TargetDensity
+from stannite.sampling.pacing import Pacer
 
 Statistics = namedtuple("Statistics", [each.name.lower() for each in Statistic])
 

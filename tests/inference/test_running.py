@@ -11,10 +11,10 @@ import pytest
 from inference.support import NORMALS, model, normals, run
 
 import stannite as st
-from stannite.inference import Settings, pacing
+from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
 from stannite.inference.nuts import sampler as sampler_module
-from stannite.sampling import progress
+from stannite.sampling import pacing, progress
 
 DATA = normals([0.5, 1, 20])
 RIDGE = "parameters { vector[3] x; } model { x ~ std_normal(); x[1] - x[2] ~ normal(0, 0.1); }"

@@ -64,7 +64,7 @@ def at_iteration(monkeypatch, iteration, action, which=all):
         if not empty and which(run.tally(each).iteration >= iteration for each in range(len(run.counts))):
             action(run)
 
-    monkeypatch.setattr("stannite.inference.pacing.next_length", lambda *_: 11)
+    monkeypatch.setattr("stannite.sampling.pacing.next_length", lambda *_: 11)
     monkeypatch.setattr(Sampler, "_serve", served)
 
 

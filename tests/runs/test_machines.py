@@ -20,7 +20,7 @@ def short_legs(monkeypatch):
     monkeypatch.setattr(crews, "_SHORTEST_LEG_SECONDS", 0.001)
     monkeypatch.setattr(crews, "_LONGEST_LEG_SECONDS", 0.001)
     monkeypatch.setattr(crews, "_LEAST_WORK_FOR_SETUP", 0)
-    monkeypatch.setattr("stannite.inference.pacing.next_length", lambda *_: 150)
+    monkeypatch.setattr("stannite.sampling.pacing.next_length", lambda *_: 150)
 
 
 def test_each_device_runs_its_share_of_the_chains(opencl_device):

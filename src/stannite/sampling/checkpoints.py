@@ -11,12 +11,12 @@ from typing import Any, Final
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.inference.pacing import WriteError
 from stannite.notices import warn
 from stannite.results.files import FileInUseError, replacing, retrying
 from stannite.sampling.archives import damaged, write_archive
 from stannite.sampling.folders import CALL, CHAINS, LATEST, Saved, is_passing, read_folder, require_ours
 from stannite.sampling.locks import locked
+from stannite.sampling.pacing import WriteError
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.saved_forms import ATTACHMENT_SCHEMA, CALL_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA
 from stannite.sampling.stores import (

@@ -19,7 +19,6 @@ from stannite.backends.transcript import excerpt
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError, SamplingError, with_printed
 from stannite.inference.nuts.state import vector_columns
-from stannite.inference.pacing import WriteError
 from stannite.language import tree
 from stannite.notices import warn
 from stannite.results import Fit
@@ -32,6 +31,7 @@ from stannite.sampling.crews import Crew, LocalCrew, RemoteCrew
 from stannite.sampling.delivery import Write
 from stannite.sampling.folders import Saved
 from stannite.sampling.layouts import layout_of
+from stannite.sampling.pacing import WriteError
 from stannite.sampling.plans import Plan, bind_as_planned
 from stannite.sampling.records import Progress, Record
 from stannite.sampling.shares import Share

@@ -13,14 +13,14 @@ from stannite.backends.devices import usable_cores
 from stannite.bound.model import BoundModel
 from stannite.errors import DataError, DeviceError
 from stannite.inference.initialization import initial_points
+from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import InaccurateError, Sampler
 from stannite.inference.nuts.state import Statistic
-from stannite.inference.outbox import Outbox
-from stannite.inference.pacing import Due, Pacer
 from stannite.inference.snapshots import Snapshot, Tally
 from stannite.sampling.calls import Call
 from stannite.sampling.delivery import Delivery, Write
 from stannite.sampling.density import TargetDensity
+from stannite.sampling.pacing import Due, Pacer
 from stannite.sampling.plans import plan_of
 from stannite.sampling.records import Log, Progress, Record
 

@@ -17,7 +17,7 @@ from stannite.arrays import Floats
 from stannite.backends import memory
 from stannite.bound.tables import as_integers
 from stannite.errors import DataError, SamplingError
-from stannite.inference.pacing import WriteError
+from stannite.sampling.pacing import WriteError
 from stannite.sampling.records import Record
 
 Shape: TypeAlias = tuple[int, int, int]

@@ -12,6 +12,7 @@ from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
 from stannite.errors import SamplingError, StanniteError
 from stannite.inference.density import Density
 from stannite.inference.inverse_metric import InverseMetric
+from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.plan import nuts_plan, size_options
 from stannite.inference.nuts.state import (
     BLOCK,
@@ -34,7 +35,6 @@ from stannite.inference.nuts.state import (
     Option,
     Statistic,
 )
-from stannite.inference.outbox import Outbox
 from stannite.inference.settings import Settings
 from stannite.inference.snapshots import Snapshot, Standing, Tally
 from stannite.inference.warmup.adaptation import Adaptation, Mapper, Update

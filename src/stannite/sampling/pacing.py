@@ -11,16 +11,16 @@ from typing import Final, TypeAlias
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.interrupts import CutShortError, thread_pool
 from stannite.errors import DataError, DeviceError, SamplingError, StanniteError
+from stannite.inference.nuts.outbox import Outbox, next_length
 from stannite.inference.nuts.sampler import Sampler
-from stannite.inference.outbox import Outbox, next_length
 
 Due: TypeAlias = Callable[[], bool]
 
 _SLICE_SECONDS: Final = 0.05
 _CLOSING_SECONDS: Final = 0.4  # for the variables of the last draws
 # A device launches what is enqueued even after the last chain has halted; a CPU just returns.
-_MOST_ENQUEUED_TICKS: Final = 256
-_MOST_NATIVE_TICKS: Final = 2**16
+_MOST_ENQUEUED_STEPS: Final = 256
+_MOST_NATIVE_STEPS: Final = 2**16
 
 
 class WriteError(Exception):
@@ -34,7 +34,7 @@ class Pacer:
         self.run, self.outbox, self.threads = run, outbox, threads
         self.chains = range(len(outbox.waiting))
         self.failures: dict[int, StanniteError] = {} if run is None else run.failures
-        self._ticks = [1] * len(self.chains)
+        self._steps = [1] * len(self.chains)
 
     def advance(self, due: Due) -> None:
         """Until every chain has ended, or it is time to stop."""
@@ -67,13 +67,13 @@ class Pacer:
                 self.failures.setdefault(chain, error)
 
     def _in_lockstep(self, run: Sampler, pool: ThreadPoolExecutor, due: Due) -> None:
-        ticks = 1
+        steps = 1
         while not due() and (moving := [chain for chain in self.chains if run.is_moving(chain)]):
             with self.blaming(moving):
                 start = time.perf_counter()
-                run.engine.advance(moving, ticks)
+                run.engine.advance(moving, steps)
                 run.poll_all(moving)
-                ticks = next_length(ticks, time.perf_counter() - start, _SLICE_SECONDS, _MOST_ENQUEUED_TICKS)
+                steps = next_length(steps, time.perf_counter() - start, _SLICE_SECONDS, _MOST_ENQUEUED_STEPS)
                 run.check_first_draws()
             self._in_turns(None, pool, due)
 
@@ -108,8 +108,8 @@ class Pacer:
         elif run:
             with self.blaming([chain]):
                 start, before = time.perf_counter(), run.tally(chain).gradients
-                run.engine.advance([chain], self._ticks[chain])
+                run.engine.advance([chain], self._steps[chain])
                 seconds = time.perf_counter() - start
                 run.poll(chain)
                 done = run.tally(chain).gradients - before
-                self._ticks[chain] = next_length(done, seconds, _SLICE_SECONDS, _MOST_NATIVE_TICKS)
+                self._steps[chain] = next_length(done, seconds, _SLICE_SECONDS, _MOST_NATIVE_STEPS)
