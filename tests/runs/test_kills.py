@@ -19,9 +19,8 @@ ARGUMENTS = {"family": "poisson", "chains": 4, "iter": 1000, "warmup": 500, "see
 
 VICTIM = f"""
 import sys, numpy, psutil, stannite
-from stannite.inference import pacing
 from stannite.inference.nuts import sampler
-from stannite.sampling import checkpoints
+from stannite.sampling import checkpoints, pacing
 
 table, folder, moment = sys.argv[1:]
 checkpoints.SHORTEST_INTERVAL, checkpoints._WORK_FOR_A_SAVE = 0.005, 0
