@@ -115,6 +115,24 @@ def test_predictions_rest_on_reported_names_alone(kept, monkeypatch):
         assert_allclose(fit.log_lik(), expected["log_lik"], rtol=1e-6)
 
 
+def test_moment_matching_rests_on_the_fits_own_program(tmp_path, monkeypatch):
+    rows = table().assign(y=lambda rows: rows.y + 3 * (rows.index == 0))
+    fit = st.brm(data=rows, iter=350, save_pars={"all": True}, file=tmp_path / "fit", **LINE)
+    matched = fit.loo(moment_match=True).elpd
+    assert abs(matched - fit.loo().elpd) > 0.01
+    # As in a file of 0.1.0, where today's data must prove to be the program's.
+    fit._program = fit._program._replace(data=None)
+    assert fit.loo(moment_match=True).elpd == pytest.approx(matched)
+    fit._model.standata["Y"] = fit._model.standata["Y"] + 1
+    with pytest.raises(st.DataError, match="its release did not save"):
+        fit.loo(moment_match=True)
+    rename_private_variables(monkeypatch)
+    loaded = st.load(tmp_path / "fit.nc")
+    assert loaded.loo(moment_match=True).elpd == pytest.approx(matched)
+    assert loaded.standata().keys() == fit.standata().keys()
+    assert loaded.create_inits(1, 1).keys() == fit.create_inits(1, 1).keys()
+
+
 def test_a_formulas_checkpoint_goes_on_though_the_program_is_now_another(kept, monkeypatch):
     def reworded(*arguments, write=formula_model.model_program):
         code, *rest = write(*arguments)
