@@ -81,7 +81,6 @@ class Builder:
         # The user's loop variables, which a failed check reports so that it names the row.
         self.context: tuple[tuple[str, Expr], ...] = ()
         self.loop_depth = 0
-        self.allows_dense = True
 
     def append(self, *stmts: Stmt) -> None:
         self._open[-1].extend(stmts)
@@ -115,13 +114,6 @@ class Builder:
         with self.capture() as body:
             yield body
         self.loop_depth -= 1
-
-    @contextmanager
-    def without_dense(self) -> Iterator[None]:
-        """Linear algebra is written as loops here."""
-        outer, self.allows_dense = self.allows_dense, False
-        yield
-        self.allows_dense = outer
 
     def dense(self, routine: Routine, *operands: Matrix, lower_only: bool = False) -> Buffer:
         """The result, in a buffer of its own."""
