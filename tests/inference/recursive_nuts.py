@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts.state import Purpose
+from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.ir.random import derive
 
 
@@ -29,16 +29,16 @@ class Kernel(NamedTuple):
     step_size: float
     inverse_metric: InverseMetric
     max_depth: int = 10
-    shortest_turn: float = 0.0
+    turn_delay: float = 0.0
 
 
 class Transition:
     def __init__(self, kernel, position, key):
         self.kernel, self.log_density = kernel, kernel.log_density
-        scales, directions, stretches = kernel.inverse_metric
+        scales, eigenvectors, root_eigenvalues = kernel.inverse_metric
         # The inverse metric, applied as a root and its transpose.
         self.stretch = lambda vector, power: (
-            vector + directions.T @ ((stretches**power - 1) * (directions @ vector))
+            vector + eigenvectors.T @ ((root_eigenvalues**power - 1) * (eigenvectors @ vector))
         )
         self.velocity = lambda momentum: scales * self.stretch(self.stretch(scales * momentum, 1), 1)
         count = max(2 * len(position), 2**kernel.max_depth)
@@ -96,9 +96,9 @@ class Transition:
 
     def turns(self, left, right):
         time = (len(left + right) - 1) * self.kernel.step_size
-        if time >= 2.5 * self.kernel.shortest_turn:
+        if time >= 2.5 * self.kernel.turn_delay:
             return self.turns_anywhere(left + right)
-        return time >= self.kernel.shortest_turn and self.turns_at_the_ends(left, right)
+        return time >= self.kernel.turn_delay and self.turns_at_the_ends(left, right)
 
     def turns_anywhere(self, points):
         left, right = points[: len(points) // 2], points[len(points) // 2 :]

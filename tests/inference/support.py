@@ -9,10 +9,10 @@ import numpy as np
 import stannite as st
 from stannite import inference
 from stannite.inference.initialization import initial_points
-from stannite.inference.inverse_metric import as_arrays
 from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
+from stannite.inference.warmup.inverse_metric import as_arrays
 from stannite.sampling.density import TargetDensity
 from stannite.sampling.pacing import Pacer
 

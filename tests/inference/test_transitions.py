@@ -6,10 +6,10 @@ from inference.recursive_nuts import Kernel, Transition
 from inference.support import NORMALS, model, normals, run
 
 from stannite import StanniteWarning
-from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts.plan import nuts_plan
 from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import VALUES, Value
+from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.inference.warmup.tuning import TUNING
 from stannite.ir.random import derive
 from stannite.ir.verify import verify
@@ -83,14 +83,14 @@ def test_transitions_with_a_learnt_metric_match_recursive_nuts(device, monkeypat
     )
     settings = {"iter_warmup": 150, "iter_sampling": iterations, "save_warmup": True, "max_treedepth": 6}
     chains = run(RIDGES, {"n": n}, device, chains=1, seed=3, metric=metric, **settings)
-    learnt, shortest_turn = (
+    learnt, turn_delay = (
         runs[0].inverse_metric(0),
-        runs[0].engine.read(VALUES.name, 0)[Value.SHORTEST_TURN],
+        runs[0].engine.read(VALUES.name, 0)[Value.TURN_DELAY],
     )
-    assert learnt.rank == n if metric == "dense_e" else learnt.rank and shortest_turn > chains.step_sizes[0]
+    assert learnt.rank == n if metric == "dense_e" else learnt.rank and turn_delay > chains.step_sizes[0]
 
     log_density = model(RIDGES).bind({"n": n}, device="cpu").log_density_gradient
-    kernel = Kernel(log_density, chains.step_sizes[0], learnt, 6, shortest_turn)
+    kernel = Kernel(log_density, chains.step_sizes[0], learnt, 6, turn_delay)
     assert_same_transitions(chains, kernel, chains.warmup_draws[0, -1], derive(0, 3, 1), first_iteration=150)
 
 
@@ -108,13 +108,13 @@ def assert_same_transitions(chains, kernel, first_start, chain_key, first_iterat
 
 def test_an_ignored_turn_does_not_let_a_regular_orbit_run_to_the_depth_limit(monkeypatch):
     # 32 steps make one whole orbit of a standard normal, and the turn within it comes too early to count.
-    step_size, shortest_turn = 0.202, 8.0
+    step_size, turn_delay = 0.202, 8.0
     start = Sampler.start
 
     def start_patient(run, *arguments):
         start(run, *arguments)
         values = run.engine.read(VALUES.name, 0)
-        values[Value.SHORTEST_TURN] = shortest_turn
+        values[Value.TURN_DELAY] = turn_delay
         run.engine.write(VALUES.name, 0, values)
 
     monkeypatch.setattr(Sampler, "start", start_patient)

@@ -20,7 +20,7 @@ _DEEPEST_TREE: Final = 40
 
 
 class Metric(StrEnum):
-    LOW_RANK = "low_rank"  # the next, with the directions that pay for themselves
+    LOW_RANK = "low_rank"  # the next, with the eigenvectors that pay for themselves
     FISHER = "diag_fisher"  # diagonal, from the variances of draws and of gradients
     VARIANCE = "diag_e"  # diagonal, from the variance of draws, in Stan's windows
     COVARIANCE = "dense_e"  # the same, with all covariances

@@ -9,7 +9,7 @@ import numpy as np
 from stannite.arrays import Floats
 from stannite.bound.tables import variables_in
 from stannite.errors import DeviceError
-from stannite.inference.inverse_metric import as_arrays
+from stannite.inference.warmup.inverse_metric import as_arrays
 from stannite.results import Info
 from stannite.results.contents import Contents, Draws
 from stannite.results.info import FIXED_PARAM
@@ -120,10 +120,10 @@ def assemble(
         notes=[*([partial] if partial else []), *_notes(records)],
         outer_axes=layout.outer_axes,
     )
-    standings = [record.snapshot.standing for record in records if record.snapshot.standing]
-    if len(standings) == len(records):
-        contents["step_size"] = np.array([each.step_size for each in standings])
-        contents["inv_metric"] = as_arrays([each.metric for each in standings])
+    states = [record.snapshot.state for record in records if record.snapshot.state]
+    if len(states) == len(records):
+        contents["step_size"] = np.array([each.step_size for each in states])
+        contents["inv_metric"] = as_arrays([each.metric for each in states])
     if settings.save_warmup:
         contents["warmup"] = draws_in(table[:, :warmup])
     return contents

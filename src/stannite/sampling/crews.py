@@ -16,7 +16,7 @@ from stannite.arrays import Floats
 from stannite.backends.interrupts import CutShortError, cut_short_when
 from stannite.backends.transcript import errors_with_printed
 from stannite.errors import DeviceError, StanniteError
-from stannite.inference.snapshots import Tally
+from stannite.inference.nuts.snapshots import Tally
 from stannite.sampling.calls import Call
 from stannite.sampling.delivery import Write
 from stannite.sampling.plans import bind_as_planned

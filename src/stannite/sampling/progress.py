@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from stannite.arrays import Floats
+from stannite.inference.nuts.snapshots import Tally
 from stannite.inference.settings import Settings
-from stannite.inference.snapshots import Tally
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stannite.errors import StanniteError
 from stannite.inference import Settings
-from stannite.inference.snapshots import Snapshot
+from stannite.inference.nuts.snapshots import Snapshot
 from stannite.sampling.plans import Plan
 
 

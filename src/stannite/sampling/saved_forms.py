@@ -7,8 +7,8 @@ import numpy as np
 from stannite.bound.tables import Shaped
 from stannite.errors import Source
 from stannite.inference import Settings
-from stannite.inference.inverse_metric import InverseMetric
-from stannite.inference.snapshots import Snapshot, Standing, Tally
+from stannite.inference.nuts.snapshots import PortableState, Snapshot, Tally
+from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.results.contents import Attachment
 from stannite.sampling.calls import Call
 from stannite.sampling.layouts import Layout
@@ -35,12 +35,12 @@ ATTACHMENT_SCHEMA: Final = record(Attachment, "description data")
 
 _SNAPSHOT: Final = record(
     Snapshot,
-    "tally delivered waiting witnesses standing buffers",
+    "tally delivered waiting witnesses=check_draws standing=state buffers",
     tally=record(Tally, "iteration gradients warmup_gradients divergences rejections warmup_rejections"),
     standing=record(
-        Standing,
-        "position step_size shortest_turn metric",
-        metric=record(InverseMetric, "scales directions stretches"),
+        PortableState,
+        "position step_size shortest_turn=turn_delay metric",
+        metric=record(InverseMetric, "scales directions=eigenvectors stretches=root_eigenvalues"),
     ),
 )
 RECORD_SCHEMA: Final = record(

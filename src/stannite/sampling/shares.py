@@ -15,8 +15,8 @@ from stannite.errors import DataError, DeviceError
 from stannite.inference.initialization import initial_points
 from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import InaccurateError, Sampler
+from stannite.inference.nuts.snapshots import Snapshot, Tally
 from stannite.inference.nuts.state import Statistic
-from stannite.inference.snapshots import Snapshot, Tally
 from stannite.sampling.calls import Call
 from stannite.sampling.delivery import Delivery, Write
 from stannite.sampling.density import TargetDensity
@@ -89,7 +89,7 @@ class Share:
         run, snapshot, log = self._pacer.run, record.snapshot, self._logs[chain]
         is_exact = record.plan.shares_state_with(self.plan)
         if run:
-            (run.restore if is_exact else run.take_on)(chain, snapshot)
+            (run.restore if is_exact else run.continue_from)(chain, snapshot)
         if (is_exact and record.plan.hardware == self.plan.hardware) or record.is_complete(
             self.call.settings
         ):
@@ -147,9 +147,11 @@ class Share:
             log.rejections += [each for each in reasons if each not in log.rejections]
             del log.rejections[_REJECTIONS_SHOWN:]
             with self._pacer.blaming([chain]):
-                snapshot = snapshot._replace(standing=run.standing(chain))
+                snapshot = snapshot._replace(state=run.state(chain))
                 if resumable:
                     snapshot = snapshot._replace(
-                        waiting=outbox.rows(chain), witnesses=run.witnesses[chain], buffers=run.buffers(chain)
+                        waiting=outbox.rows(chain),
+                        check_draws=run.check_draws[chain],
+                        buffers=run.buffers(chain),
                     )
         return Record(snapshot, self.plan, log, dict(self.seconds))

@@ -132,7 +132,7 @@ def _lowest_turn(state: State) -> Expr:
         for other in others:
             least = minimum(least, other)
         time = ((ONE << (level + 1)) - 1) * state.values[Value.STEP_SIZE]
-        leaf, shortest = state.counts[Count.LEAF], state.values[Value.SHORTEST_TURN]
+        leaf, shortest = state.counts[Count.LEAF], state.values[Value.TURN_DELAY]
         last_turn = state.counts[Count.LAST_TURN] = select(least > 0, state.counts[Count.LAST_TURN], leaf)
         # Past an ignored turn, an orbit that fits the tree's length would hide every later one.
         overdue = (last_turn > leaf - (ONE << (level + 1))) & (time >= state.tuning.overdue_factor * shortest)

@@ -11,9 +11,9 @@ from stannite.arrays import Floats
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
 from stannite.errors import SamplingError, StanniteError
 from stannite.inference.density import Density
-from stannite.inference.inverse_metric import InverseMetric
 from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.plan import nuts_plan, size_options
+from stannite.inference.nuts.snapshots import PortableState, Snapshot, Tally
 from stannite.inference.nuts.state import (
     BLOCK,
     COMPONENTS,
@@ -36,8 +36,8 @@ from stannite.inference.nuts.state import (
     Statistic,
 )
 from stannite.inference.settings import Settings
-from stannite.inference.snapshots import Snapshot, Standing, Tally
 from stannite.inference.warmup.adaptation import Adaptation, Mapper, Update
+from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.inference.warmup.schedule import WindowColumn
 from stannite.inference.warmup.tuning import TUNING, Tuning
 from stannite.ir.expr import known
@@ -47,7 +47,7 @@ _SMALLEST_BLOCK: Final = 4
 # A lost device takes with it the draws since its blocks were last emptied.
 _EMPTYING_SECONDS: Final = 0.5
 _EMPTYING_SECONDS_FOR_A_CHAIN: Final = 0.04
-_WITNESSES: Final = 24
+_CHECK_DRAWS: Final = 24
 _TALLIED: Final = [Count[name.upper()] for name in Tally._fields]
 _LASTING: Final = (
     *(POSITION, GRADIENT, LOG_DENSITY),
@@ -104,8 +104,8 @@ class Sampler:
         )
         self.counts = np.zeros((len(members), known(COUNTS.size)), np.int64)
         self.failures: dict[int, StanniteError] = {}
-        self.witnesses = [np.empty((0, self.dim))] * len(members)
-        self._first_witnesses, self._checked_early = -(-_WITNESSES // len(members)), False
+        self.check_draws = [np.empty((0, self.dim))] * len(members)
+        self._first_check_draws, self._checked_early = -(-_CHECK_DRAWS // len(members)), False
         self._emptied = [time.monotonic()] * len(members)
         self._emptying_seconds = max(_EMPTYING_SECONDS, _EMPTYING_SECONDS_FOR_A_CHAIN * len(members))
         self.engine = density.engine(
@@ -116,14 +116,14 @@ class Sampler:
         metric = self.adaptation.initial[self._members[chain]]
         self.counts[chain, Count.START_EVENTS] = self.adaptation.schedule.first_events
         self.counts[chain, Count.FITTED] = metric.rank > 0
-        self._place(chain, Standing(point, self.settings.step_size, 0.0, metric))
+        self._place(chain, PortableState(point, self.settings.step_size, 0.0, metric))
 
-    def _place(self, chain: int, standing: Standing) -> None:
+    def _place(self, chain: int, state: PortableState) -> None:
         self.counts[chain, Count.CHAIN_ID] = self.settings.ids[self._members[chain]]
-        self._set_metric(chain, standing.metric)
+        self._set_metric(chain, state.metric)
         self.engine.write(COUNTS.name, chain, self.counts[chain])
-        self.engine.write(VALUES.name, chain, np.array([standing.step_size, standing.shortest_turn], float))
-        self.engine.write(POSITION, chain, standing.position)
+        self.engine.write(VALUES.name, chain, np.array([state.step_size, state.turn_delay], float))
+        self.engine.write(POSITION, chain, state.position)
 
     def restore(self, chain: int, snapshot: Snapshot) -> None:
         """From the bytes of this very sampler, in the same precision."""
@@ -132,23 +132,25 @@ class Sampler:
         self.counts[chain] = self.engine.read(COUNTS.name, chain)
         self._take_draws(chain, snapshot)
 
-    def take_on(self, chain: int, snapshot: Snapshot) -> None:
+    def continue_from(self, chain: int, snapshot: Snapshot) -> None:
         """From where a chain stood. Warm-up starts again there, since its estimators are any sampler's own."""
-        assert snapshot.standing
+        assert snapshot.state
         if snapshot.tally.iteration < self.settings.iter_warmup:
-            self.start(chain, snapshot.standing.position)
+            self.start(chain, snapshot.state.position)
             return
-        scales, directions, stretches = snapshot.standing.metric
+        scales, eigenvectors, root_eigenvalues = snapshot.state.metric
         most = self.adaptation.most_rank
         self.counts[chain, _TALLIED] = snapshot.tally
         self._place(
             chain,
-            snapshot.standing._replace(metric=InverseMetric(scales, directions[:most], stretches[:most])),
+            snapshot.state._replace(
+                metric=InverseMetric(scales, eigenvectors[:most], root_eigenvalues[:most])
+            ),
         )
         self._take_draws(chain, snapshot)
 
     def _take_draws(self, chain: int, snapshot: Snapshot) -> None:
-        self.outbox.delivered[chain], self.witnesses[chain] = snapshot.delivered, snapshot.witnesses
+        self.outbox.delivered[chain], self.check_draws[chain] = snapshot.delivered, snapshot.check_draws
         self.outbox.add(chain, snapshot.waiting)
 
     def buffers(self, chain: int) -> dict[str, NDArray[Any]]:
@@ -205,10 +207,10 @@ class Sampler:
     def _empty_block(self, chain: int, stored: int) -> None:
         rows = self.engine.read(BLOCK.name, chain, stored * self.outbox.width).reshape(stored, -1)
         numbers = np.arange(stored) + self.outbox.count(chain) - self.settings.kept_warmup
-        stride = max(self.settings.kept * len(self._members) // _WITNESSES, 1)
-        is_witness = (numbers < self._first_witnesses) | (numbers % stride == 0)
-        chosen = rows[(numbers >= 0) & is_witness, len(Statistic) :]
-        self.witnesses[chain] = np.concatenate([self.witnesses[chain], chosen])
+        stride = max(self.settings.kept * len(self._members) // _CHECK_DRAWS, 1)
+        is_checked = (numbers < self._first_check_draws) | (numbers % stride == 0)
+        chosen = rows[(numbers >= 0) & is_checked, len(Statistic) :]
+        self.check_draws[chain] = np.concatenate([self.check_draws[chain], chosen])
         self.outbox.add(chain, rows)
         self.counts[chain, Count.STORED], self._emptied[chain] = 0, time.monotonic()
         self.engine.write(COUNTS.name, chain, np.zeros(1, np.int64))
@@ -234,7 +236,9 @@ class Sampler:
         if not (paused := [chain for chain in living if self.counts[chain, Count.PAUSED]]):
             self.check_first_draws()
             if living:
-                self._check(lambda: np.concatenate([self.witnesses[chain] for chain in living]), settled=True)
+                self._check(
+                    lambda: np.concatenate([self.check_draws[chain] for chain in living]), settled=True
+                )
             return False
         iteration = int(self.counts[paused, Count.ITERATION].min())
         chains = [chain for chain in paused if self.counts[chain, Count.ITERATION] == iteration]
@@ -255,9 +259,9 @@ class Sampler:
 
     def check_first_draws(self) -> None:
         """So that a long run learns early that it must start again. The draws do not depend on when this is."""
-        living = [each for chain, each in enumerate(self.witnesses) if chain not in self.failures]
-        first = [each[: self._first_witnesses] for each in living]
-        if first and not self._checked_early and all(len(each) == self._first_witnesses for each in first):
+        living = [each for chain, each in enumerate(self.check_draws) if chain not in self.failures]
+        first = [each[: self._first_check_draws] for each in living]
+        if first and not self._checked_early and all(len(each) == self._first_check_draws for each in first):
             self._checked_early = True
             self._check(lambda: np.concatenate(first), settled=True)
 
@@ -278,7 +282,7 @@ class Sampler:
         self.counts[chain, Count.FITTED] = update.metric is not None
         if update.metric is not None:
             self._set_metric(chain, update.metric)
-        values = [self.step_size(chain), update.shortest_turn, update.margin, update.inverse_time_limit]
+        values = [self.step_size(chain), update.turn_delay, update.margin, update.inverse_time_limit]
         self.engine.write(VALUES.name, chain, np.array(values))
 
     def _window(self, chain: int) -> NDArray[np.float64]:
@@ -290,9 +294,9 @@ class Sampler:
         """The caller then writes the counts."""
         self.counts[chain, Count.RANK] = metric.rank
         self.engine.write(VECTORS.name, chain, metric.scales)
-        self.engine.write(EIGENSPACE.name, chain, metric.stretches)
+        self.engine.write(EIGENSPACE.name, chain, metric.root_eigenvalues)
         self.engine.write(
-            EIGENVECTORS.name, chain, np.pad(metric.directions, [(0, 0), (0, self._padded_dim - self.dim)])
+            EIGENVECTORS.name, chain, np.pad(metric.eigenvectors, [(0, 0), (0, self._padded_dim - self.dim)])
         )
 
     def tally(self, chain: int) -> Tally:
@@ -302,14 +306,14 @@ class Sampler:
         """The first few distinct values of `REJECTED`."""
         return [site for site in self.counts[chain, Count.SITES :].tolist() if site]
 
-    def standing(self, chain: int) -> Standing:
+    def state(self, chain: int) -> PortableState:
         if self.counts[chain, Count.GRADIENTS]:
             start = (Column.PROPOSED_POSITIONS + int(self.counts[chain, Count.CHOSEN])) * self._padded_dim
             position = self.engine.read(VECTORS.name, chain, start + self.dim)[start:].copy()
         else:
             position = self.engine.read(POSITION, chain)
-        step_size, shortest_turn = self.engine.read(VALUES.name, chain, 2).tolist()
-        return Standing(position, step_size, shortest_turn, self.inverse_metric(chain))
+        step_size, turn_delay = self.engine.read(VALUES.name, chain, 2).tolist()
+        return PortableState(position, step_size, turn_delay, self.inverse_metric(chain))
 
     def step_size(self, chain: int) -> float:
         return float(self.engine.read(VALUES.name, chain, 1)[0])
@@ -321,6 +325,6 @@ class Sampler:
         )
         return InverseMetric(
             scales=self.engine.read(VECTORS.name, chain, self.dim),
-            directions=basis[:, : self.dim],
-            stretches=self.engine.read(EIGENSPACE.name, chain, rank),
+            eigenvectors=basis[:, : self.dim],
+            root_eigenvalues=self.engine.read(EIGENSPACE.name, chain, rank),
         )

@@ -120,7 +120,7 @@ class Value(Field):
     """A chain's reals. The host sets the first four."""
 
     STEP_SIZE = auto()
-    SHORTEST_TURN = auto()  # the time within which a U-turn does not count
+    TURN_DELAY = auto()  # the time within which a U-turn does not count
     MARGIN = auto()  # the share of the step size that is given up at the end of warm-up
     INVERSE_TIME_LIMIT = auto()  # of the time at which a trajectory of warm-up stops doubling
     STEP = auto()  # signed, of the leapfrog step in flight

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
-from stannite.inference.inverse_metric import InverseMetric, initial_metrics
 from stannite.inference.settings import Metric, Settings
 from stannite.inference.warmup import low_rank
+from stannite.inference.warmup.inverse_metric import InverseMetric, initial_metrics
 from stannite.inference.warmup.schedule import WindowColumn, thin_records, warmup_schedule
 from stannite.inference.warmup.tuning import TUNING, Tuning
 
@@ -19,7 +19,7 @@ Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any
 
 class Update(NamedTuple):
     metric: InverseMetric | None = None  # None leaves the scales to the chain's running estimators
-    shortest_turn: float = 0.0
+    turn_delay: float = 0.0
     margin: float = 0.0
     inverse_time_limit: float = 0.0
 
@@ -86,10 +86,10 @@ class Adaptation:
         )
         if iteration < max(self.schedule.windows):
             return Update(metric, inverse_time_limit=is_nearly_normal / self.tuning.short_trajectory_time)
-        shortest_turn = self.tuning.turn_delay * math.sqrt(
+        turn_delay = self.tuning.turn_delay * math.sqrt(
             min(max(fitted.residual_variance, 1), self.tuning.most_residual_variance) - 1
         )
-        return Update(metric, shortest_turn, self._margin(fitted.unevenness))
+        return Update(metric, turn_delay, self._margin(fitted.unevenness))
 
     def _margin(self, unevenness: float) -> float:
         # Scales alone leave the straight ridges too, which would pass for unevenness and are no danger.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
-from stannite.inference.inverse_metric import InverseMetric
+from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.inference.warmup.tuning import Tuning
 
 _REGULARIZATION: Final = 1e-10

@@ -1,11 +1,11 @@
-"""A chain between two ticks, in plain values."""
+"""A chain between two leapfrog steps, in plain values."""
 
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
-from stannite.inference.inverse_metric import InverseMetric
+from stannite.inference.warmup.inverse_metric import InverseMetric
 
 
 class Tally(NamedTuple):
@@ -19,21 +19,21 @@ class Tally(NamedTuple):
     warmup_rejections: int = 0
 
 
-class Standing(NamedTuple):
+class PortableState(NamedTuple):
     """Enough for any sampler on any device to take the chain on, though not with the same bits."""
 
     position: Floats
     step_size: float
-    shortest_turn: float
+    turn_delay: float
     metric: InverseMetric
 
 
 class Snapshot(NamedTuple):
-    """A chain whose parameters are fixed has no standing, nor has one whose device is lost."""
+    """A chain whose parameters are fixed has no state, nor has one whose device is lost."""
 
     tally: Tally
     delivered: int  # draws, those of warm-up included
     waiting: Floats  # the draws after those, as an outbox holds them
-    witnesses: Floats  # a few draws, at which rounding is checked when the run ends
-    standing: Standing | None
+    check_draws: Floats  # a few draws, at which rounding is checked when the run ends
+    state: PortableState | None
     buffers: dict[str, NDArray[Any]]  # the sampler's own bytes, if they were asked for

@@ -1,4 +1,4 @@
-"""An inverse metric as the host holds it: a scale for each parameter, and a stretch along some directions."""
+"""An inverse metric as the host holds it: a scale for each parameter, and a low-rank correction."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple, Self
@@ -17,11 +17,11 @@ _ASYMMETRY: Final = 1e-5  # of a correlation: files often keep only six digits
 
 
 class InverseMetric(NamedTuple):
-    """S (I + Uᵀ (diag(stretches²) − I) U) S, where S is diag(scales) and the rows of U are `directions`."""
+    """S (I + Uᵀ (diag(stretches²) − I) U) S, where S is diag(scales) and the rows of U are `eigenvectors`."""
 
     scales: Floats
-    directions: Floats  # orthonormal
-    stretches: Floats
+    eigenvectors: Floats  # orthonormal
+    root_eigenvalues: Floats
 
     @classmethod
     def of_scales(cls, scales: Floats) -> Self:
@@ -35,13 +35,13 @@ class InverseMetric(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return len(self.stretches)
+        return len(self.root_eigenvalues)
 
     def diagonal(self) -> Floats:
-        return self.scales**2 * (1 + (self.stretches**2 - 1) @ self.directions**2)
+        return self.scales**2 * (1 + (self.root_eigenvalues**2 - 1) @ self.eigenvectors**2)
 
     def matrix(self) -> Floats:
-        excess = (self.directions.T * (self.stretches**2 - 1)) @ self.directions
+        excess = (self.eigenvectors.T * (self.root_eigenvalues**2 - 1)) @ self.eigenvectors
         return np.outer(self.scales, self.scales) * (np.eye(len(self.scales)) + (excess + excess.T) / 2)
 
 
@@ -86,6 +86,6 @@ def initial_metrics(settings: Settings, dim: int) -> list[InverseMetric]:
 def _checked(matrix: Floats) -> InverseMetric:
     metric = InverseMetric.of_matrix(matrix)
     asymmetry = np.abs(matrix - matrix.T) / np.outer(metric.scales, metric.scales)
-    if asymmetry.max() > _ASYMMETRY or metric.stretches.min() <= np.sqrt(SMALLEST_VARIANCE):
+    if asymmetry.max() > _ASYMMETRY or metric.root_eigenvalues.min() <= np.sqrt(SMALLEST_VARIANCE):
         raise SamplingError("`inv_metric` must be symmetric and positive definite.")
     return metric
