@@ -91,7 +91,7 @@ def test_poly_agrees_with_a_qr_decomposition(table):
         ("ifelse(a == 'q' & !x > 0, z, 0)", lambda t: t.z * ((t.a == "q") & (t.x <= 0))),
         ("I(g %in% 9:10)", lambda t: t.g.isin([9, 10])),
         ("pmax(x, 0)", lambda t: t.x.clip(lower=0)),
-        ("as.numeric(b)", lambda t: 1 + (t.b == "v")),
+        ("as.numeric(factor(b))", lambda t: 1 + (t.b == "v")),
     ],
 )
 def test_expressions_have_r_semantics(table, term, expected):

@@ -57,7 +57,7 @@ def test_poly_and_scale_keep_their_training_basis():
         "factor(g)",
         "ordered(g)",
         "relevel(a, 'r')",
-        "as.numeric(a)",
+        "as.numeric(factor(a))",
         "I(a == 'r')",
         "I(x > 0)",
         "I(factor(g) == 8)",

@@ -129,7 +129,7 @@ def test_a_stray_word_does_not_make_a_factor():
         ({"y": [1, 2], "x": np.eye(2)}, "one value for each row"),
         ({"y": [1, 2], "x": [[1], [2]]}, "one number or label"),
         ({"y": [1, 2], "x": [1, np.inf]}, "row 2"),
-        ({"y": [1, 2], "x": pd.date_range("2020-01-01", periods=2)}, "cannot use"),
+        ({"y": [1, 2], "x": pl.Series([[1], [2]])}, "cannot use"),
         (pd.DataFrame([[1, 2, 3]], columns=["y", "x", "x"]), "same name"),
         (np.eye(2), "must be a data frame"),
         ("no such file.csv", "Cannot read"),

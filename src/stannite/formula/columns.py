@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.factors import MISSING, Factor, Levels, label_of
+from stannite.formula.factors import MISSING, Declaration, Factor, is_alphabetical, label_of, listed_values
+from stannite.formula.level_values import as_dates, own_values
 
 Column = Factor | NDArray[Any]
 
@@ -45,11 +46,14 @@ def read_column(name: str, given: Any) -> RawColumn:
         series = nw.from_native(pd.Series(given, dtype=object if has_none else None), series_only=True)
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         return _from_numeric_series(series)
-    if series.dtype.is_temporal() or series.dtype.is_nested():
-        hint = "Convert it to numbers, such as days since a date, or to text."
-        raise DataError(
-            f"The column `{name}` has the type {series.dtype}, which a model cannot use.", hint=hint
-        )
+    if series.dtype.is_nested():
+        raise DataError(f"The column `{name}` has the type {series.dtype}, which a model cannot use.")
+    if series.dtype.is_temporal() and not series.implementation.is_pandas():
+        import pandas as pd
+
+        if series.dtype == nw.Date:
+            series = series.cast(nw.Datetime)
+        return _from_pandas(name, pd.Series(series.to_list()))
     if series.dtype == nw.Categorical and (series.implementation.is_pyarrow() or _is_arrow_backed(given)):
         return _from_pandas(name, series.to_arrow().to_pandas())
     return _from_pandas(name, series.to_native()) if series.implementation.is_pandas() else _from_text(series)
@@ -86,29 +90,34 @@ def _from_numeric_series(series: Any) -> RawColumn:
 def _from_pandas(name: str, series: Any) -> RawColumn:
     if series.dtype.name == "category":
         codes = series.cat.codes.to_numpy().astype(np.int32)
-        labels = tuple(map(label_of, series.cat.categories.tolist()))
-        return RawColumn(_merged(Factor(codes, labels, bool(series.cat.ordered))), codes == MISSING)
+        factor = replace(_labelled(codes, series.cat.categories), ordered=bool(series.cat.ordered))
+        # pandas sorts the categories that nobody lists.
+        declaration = Declaration(factor.levels, not is_alphabetical(factor.levels))
+        return RawColumn(replace(factor, declaration=declaration), codes == MISSING)
     try:
         codes, uniques = series.factorize()
     except TypeError:
         raise DataError(f"The column `{name}` must hold one number or label for each row.") from None
-    values = uniques.tolist()
+    values = listed_values(uniques)
     if any(isinstance(value, complex) for value in values):
         raise DataError(f"The column `{name}` holds complex numbers, which a model cannot use.")
     if all(isinstance(value, numbers.Number | np.bool_) for value in values):
         as_numbers = np.array(values or [0.0])
         as_numbers = as_numbers.astype(np.float64) if as_numbers.dtype == object else as_numbers
         return RawColumn(as_numbers[codes], codes == MISSING)
-    factor = Factor(codes.astype(np.int32), tuple(map(label_of, values)))
-    return RawColumn(_merged(factor).sorted(), codes == MISSING)
+    factor = _labelled(codes, uniques)
+    factor = (
+        factor if factor.own is None else as_dates(factor, own_is_in_order=len(factor.levels) == len(values))
+    )
+    return RawColumn(factor if factor.is_time else factor.sorted(), codes == MISSING)
 
 
-def _merged(factor: Factor) -> Factor:
+def _labelled(codes: NDArray[Any], distinct: Any) -> Factor:
     """A column of mixed types may spell one label in two ways, as `7` and `"7"`."""
-    distinct = tuple(dict.fromkeys(factor.levels))
-    if len(distinct) == len(factor.levels):
-        return factor
-    return factor.recoded(Levels(distinct, factor.ordered), name="")
+    own = None if distinct.inferred_type in ("string", "empty") else distinct
+    return Factor(codes.astype(np.int32), (), own=own).relabelled(
+        list(map(label_of, listed_values(distinct)))
+    )
 
 
 def _from_text(series: Any) -> RawColumn:
@@ -125,4 +134,18 @@ def _from_text(series: Any) -> RawColumn:
             labels, list(range(len(labels))), return_dtype=nw.Int32
         ).to_numpy()
     factor = Factor(codes, tuple(labels))
-    return RawColumn(factor if declared else factor.sorted(), missing)
+    factor = factor if declared else factor.sorted()
+    if series.dtype in (nw.Enum, nw.Categorical):
+        factor = replace(factor, declaration=Declaration(factor.levels, bool(declared)))
+    return RawColumn(factor, missing)
+
+
+def as_pandas(factor: Factor, as_categories: bool) -> Any:
+    """An array with the table's own values."""
+    import pandas as pd
+
+    own = own_values(factor, factor.levels)
+    values = pd.Index(factor.levels, dtype=object) if own is None else own
+    if as_categories:
+        return pd.Categorical.from_codes(factor.codes, values.rename(None), ordered=factor.ordered)
+    return pd.Series(values).reindex(factor.codes).array

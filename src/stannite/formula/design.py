@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Final
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError, Source
+from stannite.formula.distinct_names import distinct_names
 from stannite.formula.evaluation import Evaluator
 from stannite.formula.factors import Factor, Levels, as_factor
 from stannite.formula.numerals import refuse_stray_words
@@ -57,14 +58,29 @@ class CodedVariable:
 
 @dataclass(frozen=True)
 class Design:
-    """The columns of some terms. An intercept is no column of the matrix."""
+    """The columns of some terms. An intercept is no column of the matrix.
+
+    A group term's columns are called as those of the `population` are, where brms's names would clash.
+    """
 
     intercept: bool
     terms: tuple[tuple[CodedVariable, ...], ...]
+    population: "Design | None" = None
 
     @cached_property
     def column_names(self) -> tuple[str, ...]:
-        return tuple(name for term in self.terms for name in _column_names(term))
+        known = None
+        if self.population and (self._has_clashes or self.population._has_clashes):
+            known = dict(zip(self.population._texts, self.population.coefficient_names, strict=True))
+        return tuple(distinct_names(self._texts, coefficient_name, known)[self.intercept :])
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return ["Intercept"] * self.intercept + [text for term in self.terms for text in _column_texts(term)]
+
+    @property
+    def _has_clashes(self) -> bool:
+        return len(set(map(coefficient_name, self._texts))) < len(self._texts)
 
     @property
     def coefficient_names(self) -> tuple[str, ...]:
@@ -73,7 +89,7 @@ class Design:
     def with_intercept_column(self) -> "Design":
         """The same coefficients, with the intercept as the first column of the matrix."""
         ones = CodedVariable(_RESERVED_INTERCEPT, 1, every_level=False)
-        return Design(False, ((ones,), *self.terms)) if self.intercept else self
+        return replace(self, intercept=False, terms=((ones,), *self.terms)) if self.intercept else self
 
     @property
     def variables(self) -> list[Expr]:
@@ -142,6 +158,15 @@ def coefficient_name(text: str) -> str:
     return text.translate(_NAME_SPELLING)
 
 
+def coefficient_names(texts: Sequence[str]) -> list[str]:
+    return distinct_names(texts, coefficient_name)
+
+
+def own_name(text: str, known: dict[str, str]) -> str:
+    """Unlike those of the other texts that are `known`, which it joins."""
+    return known.setdefault(text, distinct_names([text], coefficient_name, known)[0])
+
+
 def plan_design(terms: Terms, encodings: Mapping[str, Encoding]) -> Design:
     """R's rule: a factor has contrasts if the rest of its term lies within an earlier term."""
     variables = (variable for product in terms.products for variable in product)
@@ -172,9 +197,9 @@ def _combinations(choices: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]
     return (combination[::-1] for combination in itertools.product(*choices[::-1]))
 
 
-def _column_names(term: tuple[CodedVariable, ...]) -> list[str]:
+def _column_texts(term: tuple[CodedVariable, ...]) -> list[str]:
     choices = [[show(variable.expr) + suffix for suffix in variable.suffixes] for variable in term]
-    return [coefficient_name(":".join(parts)) for parts in _combinations(choices)]
+    return [":".join(parts) for parts in _combinations(choices)]
 
 
 def _check_columns(design: Design) -> None:
@@ -184,7 +209,7 @@ def _check_columns(design: Design) -> None:
         if len(source_of) + math.prod(len(variable.suffixes) for variable in term) > MAX_COLUMNS:
             hint = "A factor with many levels is better written as a group term, `(1 | g)`."
             raise FormulaError(f"With `{label}` there are over {MAX_COLUMNS:,} coefficients.", span, hint)
-        for name in _column_names(term):
+        for name in _column_texts(term):
             if name in source_of:
                 message = f"Both {source_of[name]} and `{label}` give a coefficient called `{name}`."
                 raise FormulaError(message, span, "Rename a column, or the levels of a factor.")

@@ -1,13 +1,16 @@
 """Categorical columns: integer codes into a tuple of labels."""
 
+import datetime as dt
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
+from stannite.formula.dates import moment_label
 from stannite.formula.wording import quoted
 
 MISSING: Final = -1
@@ -23,14 +26,45 @@ class Levels:
     ordered: bool = False
 
 
+class Declaration(NamedTuple):
+    """The levels that a factor came with, used or not, and whether someone chose their order."""
+
+    labels: tuple[str, ...]
+    is_order_chosen: bool
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Factor:
-    """`numbers` holds each level's value where a file's ids, read as text, are all numbers."""
+    """Without a `declaration` it is text, whose levels only the alphabet orders.
+
+    `numbers` holds each level's value where a file's ids, read as text, are all numbers, and its days if
+    `is_time`. `own` is a pandas index of the table's distinct values, where those are not text.
+    """
 
     codes: NDArray[np.int32]
     levels: tuple[str, ...]
     ordered: bool = False
     numbers: NDArray[np.float64] | None = None
+    declaration: Declaration | None = None
+    own: Any = None
+    is_time: bool = False
+
+    @property
+    def has_order(self) -> bool:
+        return self.ordered or (self.declaration is not None and self.declaration.is_order_chosen)
+
+    def by_row(self, of_level: NDArray[Any]) -> NDArray[np.float64]:
+        """NaN where a row has no level."""
+        return np.append(of_level, np.nan)[self.codes]
+
+    def relabelled(self, labels: Sequence[str]) -> "Factor":
+        """With a new label for each level. Levels that get the same one are joined."""
+        first_of: dict[str, int] = {}
+        firsts = [first_of.setdefault(label, place) for place, label in enumerate(labels)]
+        if len(first_of) == len(labels):
+            return replace(self, levels=tuple(labels))
+        joined = replace(self, codes=np.array([*firsts, MISSING], np.int32)[self.codes], levels=tuple(labels))
+        return joined.with_levels_at(np.array(list(first_of.values()), np.intp))
 
     def without_unused_levels(self) -> "Factor":
         used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
@@ -63,7 +97,10 @@ class Factor:
             message = f"`{name}` holds {quoted(unknown)}, but its levels are {quoted(levels.labels)}."
             raise DataError(message, span)
         new_codes = np.array([*(place_of[label] for label in used.levels), MISSING], dtype=np.int32)
-        return Factor(new_codes[used.codes], levels.labels, levels.ordered)
+        return Factor(new_codes[used.codes], levels.labels, levels.ordered, None, self.declaration, self.own)
+
+    def recoded_as(self, other: "Factor", name: str, span: Span | None = None) -> "Factor":
+        return replace(other, codes=self.recoded(Levels(other.levels), name, span).codes)
 
 
 def as_factor(column: Factor | NDArray[Any]) -> Factor:
@@ -75,11 +112,8 @@ def as_factor(column: Factor | NDArray[Any]) -> Factor:
     values, codes = unique_with_codes(column)
     if values.dtype.kind != "f":
         return Factor(codes, tuple(map(str, values.tolist())))
-    factor = Factor(codes, tuple(map(label_of, values.tolist())))
-    if len(set(factor.levels)) < len(values):
-        # Numbers that agree to 15 digits print alike, so they are one level.
-        distinct = Levels(tuple(dict.fromkeys(factor.levels)))
-        factor = factor.recoded(distinct, name="")
+    # Numbers that agree to 15 digits print alike, so they are one level.
+    factor = Factor(codes, ()).relabelled(list(map(label_of, values.tolist())))
     return factor.with_levels_at(np.arange(len(factor.levels) - 1)) if np.isnan(values).any() else factor
 
 
@@ -99,7 +133,20 @@ def label_of(value: object) -> str:
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):
         return str(int(value)) if float(value).is_integer() else f"{value:.15g}"
-    return str(value)
+    return moment_label(value) if isinstance(value, dt.datetime | dt.timedelta) else str(value)
+
+
+def listed_values(index: Any) -> list[Any]:
+    """Python's own dates are several times as quick as those of pandas."""
+    for method in ("to_pydatetime", "to_pytimedelta"):
+        if hasattr(index, method):
+            return list(getattr(index, method)())
+    return list(index.tolist())
+
+
+def is_alphabetical(labels: Sequence[str]) -> bool:
+    """By R's rules or by Python's."""
+    return list(labels) in (sorted(labels), sorted(labels, key=collation_key))
 
 
 def collation_key(label: str) -> str:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Self
 
@@ -46,7 +47,7 @@ class GroupEffects(Component):
     block: "GroupBlock"
     start: int
 
-    def __init__(self, term: GroupTerm, context: Context) -> None:
+    def __init__(self, term: GroupTerm, context: Context, population: Design) -> None:
         self.term, self.context, self.scope = term, context, context.scope
         products = term.effects.products
         self._of_members = [product[0] for product in products if member_values(product[0])]
@@ -60,7 +61,8 @@ class GroupEffects(Component):
         if by_threshold and by_threshold != set(products):
             raise FormulaError("Category-specific effects need a group term of their own.", term.span)
         intercept = term.effects.intercept and not by_threshold
-        self.design = learn_design(Terms(intercept, tuple(plain), term.effects.cell_means), context.rows)
+        design = learn_design(Terms(intercept, tuple(plain), term.effects.cell_means), context.rows)
+        self.design = replace(design, population=population)
         self.coefficients = (
             *self.design.coefficient_names,
             *(column.name for column in self._special),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError, Label
 from stannite.formula.components import Code, Component, Datum, Scope
+from stannite.formula.distinct_names import distinct_names
 from stannite.formula.factors import Factor, Levels, unique_with_codes
 from stannite.formula.group_levels import (
     UNNAMED_GROUP,
@@ -78,7 +79,8 @@ class Grouping(Component):
                 for one in self._training
             ]
         )
-        self.kinds = [self.term.by_name + "".join(level.split()) for level in self._by_levels]
+        kinds = distinct_names(self._by_levels, lambda level: "".join(level.split()))
+        self.kinds = [self.term.by_name + name for name in kinds]
         self.kind_of_level = np.zeros(len(self.levels), dtype=np.intp)
         if self.kinds:
             pairs = (

@@ -1,15 +1,19 @@
 """From a recipe and a table to the components of a model."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from stannite.formula.factors import Levels
-from stannite.formula.parsing import Linear, parse_responses
+import numpy as np
+
+from stannite.formula.columns import Column
+from stannite.formula.factors import Factor, Levels
+from stannite.formula.numerals import question_text
+from stannite.formula.parsing import Linear, ParsedResponse, parse_responses
 from stannite.formula.recipes import Recipe
 from stannite.formula.spec import ModelSpec, assemble
 from stannite.formula.special.smooths import SMOOTHS, warn_of_unused_knots
-from stannite.formula.syntax import column_names, show
+from stannite.formula.syntax import Call, Expr, Name, column_names, show
 from stannite.formula.table import open_table
 from stannite.formula.training import TrainingTable, read_training_table, training_rows
 
@@ -29,8 +33,40 @@ def train(
             source.require(name.name, name.span)
     sides = (side for response in parsed for side in response.sides)
     warn_of_unused_knots(recipe.knots, (term for side in sides for term in side.special.get(SMOOTHS, ())))
-    own = copy.deepcopy(dict(lessons)) | {"table columns": source.names}
-    return spec_on(read_training_table(source, parsed, declared), recipe, own)
+    own: dict[str, Any] = copy.deepcopy(dict(lessons)) | {"table columns": source.names}
+    training = read_training_table(source, parsed, declared, own.pop("declarations", {}))
+    spec = spec_on(training, recipe, own)
+    _question_text(parsed, training.table.columns)
+    return spec
+
+
+def _question_text(parsed: Sequence[ParsedResponse], columns: Mapping[str, Column]) -> None:
+    values = [expr for response in parsed for expr in _taken_as_they_are(response)]
+    for name, span in column_names(values).items():
+        if (
+            isinstance(column := columns[name], Factor)
+            and column.declaration is None
+            and column.numbers is None
+        ):
+            question_text(name, column.levels, np.bincount(column.codes + 1)[1:], span)
+
+
+def _taken_as_they_are(response: ParsedResponse) -> list[Expr]:
+    """The predictors that no function converts, so that their type alone decides what they mean."""
+    found: list[Expr] = []
+    for side in response.sides:
+        if isinstance(side, Linear):
+            special = [expr for products in side.special.values() for product in products for expr in product]
+            in_cs = (
+                expr
+                for call in special
+                if isinstance(call, Call) and call.function == "cs"
+                for expr in call.positional
+            )
+            found += [*side.bare_columns, *in_cs, *(expr for expr in special if isinstance(expr, Name))]
+        else:
+            found += side.covariates
+    return found
 
 
 def spec_on(training: TrainingTable, recipe: Recipe, lessons: dict[str, Any]) -> ModelSpec:

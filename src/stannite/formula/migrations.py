@@ -19,4 +19,14 @@ def in_current_format(description: Mapping[str, Any], arrays: Mapping[str, NDArr
 
 
 def _from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
-    return saved | {"kept_rows": None, "index": None}
+    """Text was a factor in the order of its levels, whatever they spelled, and `round` was NumPy's."""
+    meanings = {}
+    for name, column in saved["columns"].items():
+        if isinstance(column, dict):
+            is_full = not saved["recipe"]["drop_unused_levels"]
+            labels = saved["all_levels"][name][0] if is_full else column["levels"]
+            declaration = (labels, True) if column["numbers"] is None else None
+            meanings[name] = {"declaration": declaration, "own": None, "is_time": False}
+    for ranges in saved["lessons"]["ranges"].values():
+        ranges["rounding by scaling"] = True
+    return saved | {"kept_rows": None, "index": None, "meanings": meanings}

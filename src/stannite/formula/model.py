@@ -15,6 +15,7 @@ from stannite.formula.group_effects import GroupEffects
 from stannite.formula.hints import doubts, initialization_hints
 from stannite.formula.indexes import loaded_index, saved_index
 from stannite.formula.learning import spec_on
+from stannite.formula.level_values import is_ranked_otherwise
 from stannite.formula.migrations import FORMAT_VERSION, in_current_format
 from stannite.formula.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
 from stannite.formula.parsing import parse_responses
@@ -30,7 +31,7 @@ from stannite.formula.spec import ModelSpec
 from stannite.formula.stancode import model_program
 from stannite.formula.syntax import column_names
 from stannite.formula.table import Table, own_index
-from stannite.formula.training import TrainingTable, chosen_rows
+from stannite.formula.training import TrainingTable, chosen_rows, loaded_factor, saved_meaning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,14 +100,38 @@ class FormulaModel:
         levels = {
             name: training.all_levels[name] for name in training.declared if name in training.all_levels
         }
+        # To list the labels of numbers in text would be to choose the alphabet as their order.
+        by_value = {
+            name for name, one in self._factors.items() if name in levels and is_ranked_otherwise(one)
+        }
         return {
-            "factors": {name: one.labels for name, one in levels.items()},
+            "factors": {name: () if name in by_value else one.labels for name, one in levels.items()},
             "ordered": [name for name, one in levels.items() if one.ordered],
         }
 
+    @property
+    def _factors(self) -> dict[str, Factor]:
+        return {
+            name: one for name, one in self.spec.training.table.columns.items() if isinstance(one, Factor)
+        }
+
+    def level_labels(self, group: str) -> "pd.Index[Any]":
+        """The levels of a grouping factor as the table has them. Those of `a:b` are text."""
+        import pandas as pd
+
+        grouping = next(one for one in self.spec.groupings if one.name == group)
+        if any(len(member) > 1 for member in grouping.term.members):
+            return pd.Index(grouping.levels, name=group)
+        names = [column.name for (column,) in grouping.term.members]
+        return self.spec.training.own_levels(names, grouping.levels).rename(group)
+
     def lessons(self, topic: Literal["ranges", "bases"]) -> dict[str, Any]:
         """For `build`, so that other rows get the levels and ends of these, or their bases."""
-        return {topic: self.spec.lessons.get(topic, {})}
+        lessons: dict[str, Any] = {topic: self.spec.lessons.get(topic, {})}
+        if topic == "ranges":
+            factors = self._factors.items()
+            lessons["declarations"] = {name: one.declaration for name, one in factors if one.declaration}
+        return lessons
 
     @property
     def needs_all_rows(self) -> bool:
@@ -228,6 +253,7 @@ class FormulaModel:
                 name: _saved_factor(column) if isinstance(column, Factor) else column
                 for name, column in training.table.columns.items()
             },
+            "meanings": {name: saved_meaning(factor) for name, factor in self._factors.items()},
             "row_count": training.table.row_count,
             "kept_rows": training.table.kept_rows,
             "index": None if training.own_index is None else saved_index(training.own_index),
@@ -241,7 +267,8 @@ class FormulaModel:
     def from_saved(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "FormulaModel":
         saved = in_current_format(description, arrays)
         columns = {
-            name: Factor(**one) if isinstance(one, dict) else one for name, one in saved["columns"].items()
+            name: loaded_factor(one, saved["meanings"][name]) if isinstance(one, dict) else one
+            for name, one in saved["columns"].items()
         }
         all_levels = {name: Levels(*one) for name, one in saved["all_levels"].items()}
         table, index = Table(columns, saved["row_count"], saved["kept_rows"]), saved["index"]

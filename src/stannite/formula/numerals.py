@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
+from stannite.formula.dates import moment_of
 from stannite.formula.wording import quoted
+from stannite.notices import warn
 
 MARKS: Final = (".", ",")
 MISSING_ADVICE: Final = (
@@ -33,6 +35,30 @@ _MEASURED: Final = re.compile(r"[-−]?\d+[.,]\d+ ?[^\d]{1,6}")
 _NO_VALUE: Final = re.compile(r"n[./]?[ad]\.?|nan|null|missing|[-–—.?*]*|#.*[!?A]", re.IGNORECASE)
 # Scales such as "1", "2", "3", "4 or more" have fewer numbers than this.
 _MANY_NUMBERS: Final = 10
+_R_NUMBER: Final = re.compile(
+    r"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|inf(inity)?|(?P<hex>0x[\da-f]+(\.[\da-f]*)?(p[-+]?\d{1,3})?))",
+    re.IGNORECASE | re.ASCII,
+)
+_TYPED_DATE: Final = re.compile(
+    r"(\d{1,2}[-/. ]+(\d{1,2}|[^\W\d]{3,9})[-/. ]+(\d\d){1,2}|\d{4}[-/.]\d\d?[-/.]\d\d?|[^\W\d]{3,9}\.? \d\d?, \d{4})"
+    r"([T ]\d\d?:\d\d.*)?"
+)
+
+
+def numbers_in_text(labels: Sequence[str]) -> NDArray[np.float64]:
+    """As R's `as.numeric` reads them, with NaN for what is no number."""
+
+    def number(label: str) -> float:
+        if not (found := _R_NUMBER.fullmatch(label.strip())):
+            return np.nan
+        return float.fromhex(found[0]) if found["hex"] else float(found[0].lower().replace("d", "e"))
+
+    return np.array(list(map(number, labels)), dtype=np.float64)
+
+
+def is_padded(label: str) -> bool:
+    """As `007` is."""
+    return label[:1] == "0" and label[1:2].isdigit()
 
 
 def numbers_by_mark(cells: Sequence[str], marks: Iterable[str]) -> dict[str, NDArray[Any]]:
@@ -67,11 +93,50 @@ def stray_words(labels: Sequence[str]) -> list[str]:
     return words if numbers > 1 and is_slip else []
 
 
+def _as_written(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def _factor_advice(name: str) -> str:
+    return f"For a factor, write `factor({_as_written(name)})`."
+
+
+def date_advice(name: str) -> str:
+    call = f'as.Date({_as_written(name)}, "%d/%m/%Y")'
+    return f'Write dates as "2024-01-31", or name their format, as in `{call}`.'
+
+
+def question_text(name: str, labels: Sequence[str], counts: NDArray[Any], span: Span | None) -> None:
+    """For text that becomes a factor, though it is mostly numbers or dates. `counts` are the labels' rows."""
+
+    def is_usual(chosen: NDArray[np.bool_]) -> bool:
+        return bool(2 * chosen.sum() >= len(labels) or 2 * counts[chosen].sum() >= counts.sum())
+
+    def others(chosen: NDArray[np.bool_]) -> str:
+        return quoted([labels[place] for place in np.flatnonzero(~chosen).tolist()], 5)
+
+    if (
+        is_usual(is_date := np.array([moment_of(label) is not None for label in labels]))
+        and not is_date.all()
+    ):
+        hint = f"Mend those cells, or mark them as missing. {_factor_advice(name)}"
+        raise DataError(f"`{name}` holds dates, apart from {others(is_date)}.", span, hint)
+    taken = f"is taken as a factor of {len(labels):,} levels"
+    is_number = np.array([any(one.fullmatch(x.strip()) for one in _NUMERALS.values()) for x in labels])
+    if is_usual(is_number) and not is_number.all():
+        warn(
+            f"`{name}` holds numbers, apart from {others(is_number)}, so it {taken}. "
+            f"{MISSING_ADVICE} {_factor_advice(name)}"
+        )
+    elif is_usual(np.array([bool(_TYPED_DATE.fullmatch(label)) for label in labels])):
+        warn(f'`{name}` {taken}, such as "{labels[0]}". {date_advice(name)} {_factor_advice(name)}')
+
+
 def refuse_stray_words(name: str, labels: Sequence[str], span: Span | None) -> None:
     """A stray word must not turn a numeric column into a factor with a level for every value."""
     if not (words := stray_words(labels)):
         return
-    as_factor = f"For a factor, write `factor({name if name.isidentifier() else f'`{name}`'})`."
+    as_factor = _factor_advice(name)
     if numbers_by_mark(labels, MARKS):
         hint = (
             f"Convert it to plain numbers, or give the file's path as `data` in place of a frame. {as_factor}"

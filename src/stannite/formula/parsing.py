@@ -1,11 +1,11 @@
 """From the user's formulas to what each response needs from the table."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stannite.errors import FormulaError, Label, Span
 from stannite.formula.components import Reads, SpecialKind
+from stannite.formula.distinct_names import distinct_names, letters_and_digits
 from stannite.formula.formulas import Formula, MultiFormula, Part
 from stannite.formula.group_terms import GroupTerm, group_terms, member_values
 from stannite.formula.responses import Family, LeftSide, as_family, parse_left_side
@@ -114,12 +114,12 @@ def parse_responses(formula: MultiFormula, columns: Sequence[str]) -> list[Parse
     """`columns` are those of the table, for which `.` stands."""
     each = [(one, left) for one in formula.responses for left in _left_sides(one.parts[0].sides[0])]
     lefts = [parse_left_side(left, as_family(one.family)) for one, left in each]
-    names = [response_name(left.response) for left in lefts]
+    names = distinct_names([show(left.response) for left in lefts], letters_and_digits)
+    names = names if len(names) > 1 else [response_name(lefts[0].response)]
     for place, (name, left) in enumerate(zip(names, lefts, strict=True)):
         if name in names[:place]:
             earlier = Label(lefts[names.index(name)].response.span, "and here")
-            hint = "Names of responses keep only their letters and digits."
-            raise FormulaError(f"Two responses are called `{name}`.", left.response.span, hint, (earlier,))
+            raise FormulaError(f"Two responses are called `{name}`.", left.response.span, labels=(earlier,))
     addressed = [part for one in formula.responses for part in one.parts[1:] if part.resp]
     for part in addressed:
         if part.resp not in names:
@@ -132,7 +132,7 @@ def parse_responses(formula: MultiFormula, columns: Sequence[str]) -> list[Parse
 
 
 def response_name(response: Expr) -> str:
-    return re.sub(r"[\W_]", "", show(response))
+    return letters_and_digits(show(response))
 
 
 def _left_sides(left: Expr) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Final
 
@@ -10,9 +11,12 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
-from stannite.formula.factors import Factor, Levels
+from stannite.formula.conversions import as_character, as_date, as_logical, as_numeric
+from stannite.formula.factors import Declaration, Factor, Levels
+from stannite.formula.level_values import as_ordered
+from stannite.formula.numerals import numbers_in_text
 from stannite.formula.polynomials import PolynomialBasis
-from stannite.formula.syntax import Call, Expr, Name, Text, bind_arguments, flag_value, show
+from stannite.formula.syntax import Call, Expr, Text, bind_arguments, flag_value, show
 from stannite.formula.wording import did_you_mean, quoted
 
 if TYPE_CHECKING:
@@ -64,19 +68,12 @@ def as_numbers(value: Value, expr: Expr) -> Floats:
     if isinstance(value, tuple):
         raise FormulaError(f"Expected a number or a numeric column, not `{show(expr)}`.", expr.span)
     if isinstance(value, Factor):
-        words = [label for label in value.levels if not _spells_number(label)] or value.levels
+        words = [label for label in value.levels if np.isnan(numbers_in_text([label]))] or value.levels
+        hint = "`as.numeric` reads numbers in text." if words is value.levels else None
         raise DataError(
-            f"`{show(expr)}` must be numeric, but holds the labels {quoted(words, 5)}.", expr.span
+            f"`{show(expr)}` must be numeric, but holds the labels {quoted(words, 5)}.", expr.span, hint
         )
     return one_column(value, expr).astype(np.float64, copy=False)
-
-
-def _spells_number(label: str) -> bool:
-    try:
-        float(label)
-    except ValueError:
-        return False
-    return True
 
 
 def one_column(value: NDArray[Any], expr: Expr) -> NDArray[Any]:
@@ -101,8 +98,22 @@ def _log(evaluator: "Evaluator", call: Call) -> Value:
 
 def _round(evaluator: "Evaluator", call: Call) -> Value:
     arguments = bind_arguments(call, ("x",), ("digits",))
-    digits = int(evaluator.constant(arguments["digits"])) if "digits" in arguments else 0
-    return np.asarray(np.round(evaluator.numbers(arguments["x"]), digits))
+    digits = evaluator.constant(arguments["digits"]) if "digits" in arguments else 0
+    values = evaluator.numbers(arguments["x"])
+    if evaluator.training.table.rounds_by_scaling:
+        return np.asarray(np.round(values, int(digits)))
+    return _rounded(values, np.clip(np.floor(digits + 0.5), -308, 308))
+
+
+def _rounded(values: Floats, digits: float) -> Floats:
+    """As R 4 does: to the nearer of the two candidates as doubles hold them, and in a tie to the even one."""
+    size, scale = np.abs(values), 10.0**digits
+    steps = np.floor(size * scale)
+    down, up = steps / scale, np.ceil(size * scale) / scale
+    goes_down = (size - down < up - size) | ((size - down == up - size) & (steps % 2 == 0))
+    # A double has no digits beyond the 15th.
+    is_exact = (digits != 0) & (digits + (np.frexp(size)[1] - 0.5) * np.log10(2) > 15)
+    return np.where(is_exact, values, np.copysign(np.where(goes_down, down, up), values))
 
 
 def _all_arguments(call: Call) -> tuple[Expr, ...]:
@@ -126,16 +137,6 @@ def _ifelse(evaluator: "Evaluator", call: Call) -> Value:
     if isinstance(yes, Text) and isinstance(no, Text) and yes != no:
         return Factor(test.astype(np.int32), (no.value, yes.value)).sorted()
     return np.where(test, evaluator.numbers(yes), evaluator.numbers(no))
-
-
-def _as_numeric(evaluator: "Evaluator", call: Call) -> Value:
-    operand = _only_argument(call)
-    value = evaluator.value(operand)
-    if isinstance(value, Factor) and not isinstance(operand, Name):
-        # The codes of a computed factor would depend on which rows are present.
-        raise FormulaError(f"`{call.function}` takes numbers, or a factor that is a column.", call.span)
-    numbers = value.codes + 1.0 if isinstance(value, Factor) else as_numbers(value, operand)
-    return np.asarray(np.trunc(numbers)) if call.function == "as.integer" else numbers
 
 
 def _scale(evaluator: "Evaluator", call: Call) -> Value:
@@ -192,11 +193,14 @@ def _factor(evaluator: "Evaluator", call: Call) -> Value:
     listed = {name: evaluator.labels(arguments[name]) for name in ("levels", "labels") if name in arguments}
     if "levels" in listed:
         factor = factor.recoded(Levels(listed["levels"]), show(arguments["x"]), call.span)
+    elif ordered:
+        factor = as_ordered(factor, show(arguments["x"]), warns=evaluator.is_learning)
     if "labels" in listed and len(listed["labels"]) != len(listed.get("levels", ())):
         raise FormulaError("`labels` needs `levels` of the same length.", call.span)
     if any(len(set(labels)) < len(labels) for labels in listed.values()):
         raise FormulaError("The levels of a factor must be distinct.", call.span)
-    return Factor(factor.codes, listed.get("labels", factor.levels), ordered)
+    labels = listed.get("labels", factor.levels)
+    return Factor(factor.codes, labels, ordered, None, Declaration(labels, bool(listed) or factor.has_order))
 
 
 def _relevel(evaluator: "Evaluator", call: Call) -> Value:
@@ -208,7 +212,10 @@ def _relevel(evaluator: "Evaluator", call: Call) -> Value:
         raise DataError(
             f"{show(reference)} is not one of the levels {quoted(factor.levels)}.", reference.span
         )
-    return factor.recoded(Levels(tuple(dict.fromkeys([reference.value, *factor.levels]))), show(call))
+    labels = tuple(dict.fromkeys([reference.value, *factor.levels]))
+    return replace(
+        factor.recoded(Levels(labels), show(call)), declaration=Declaration(labels, factor.has_order)
+    )
 
 
 _FUNCTIONS: Final[dict[str, Callable[["Evaluator", Call], Value]]] = {
@@ -221,6 +228,9 @@ _FUNCTIONS: Final[dict[str, Callable[["Evaluator", Call], Value]]] = {
     "poly": _poly,
     "relevel": _relevel,
     **dict.fromkeys(("pmin", "pmax"), _parallel_extreme),
-    **dict.fromkeys(("as.numeric", "as.double", "as.integer"), _as_numeric),
+    **dict.fromkeys(("as.numeric", "as.double", "as.integer"), as_numeric),
+    "as.logical": as_logical,
+    "as.character": as_character,
+    "as.Date": as_date,
     **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered"), _factor),
 }

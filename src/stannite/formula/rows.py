@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from stannite.errors import DataError, Span
 from stannite.formula.columns import Column, RawColumn, take
 from stannite.formula.evaluation import Evaluator, Learner
-from stannite.formula.factors import MISSING, Factor, Levels
+from stannite.formula.factors import MISSING, Factor, Levels, as_factor
 from stannite.formula.noise import fingerprint, normals_by_label
 from stannite.formula.r_functions import Value
+from stannite.formula.spellings import as_fitted
 from stannite.formula.syntax import CONSTANTS, Call, Expr, Name, column_names, show
 from stannite.formula.table import Table, TableSource, read_new_rows
 
@@ -98,18 +99,23 @@ class Rows(_Memo):
         if self.source is None:
             return self.evaluator.table.columns[name.name]
         self.source.require(name.name, name.span)
-        return _read(self.source, self.count, name.name, None, {})
+        column = _read(self.source, self.count, name.name, None)
+        column = as_fitted(name.name, column, self.evaluator.training.table.columns.get(name.name), name.span)
+        return column.relabelled(column.levels) if isinstance(column, Factor) and column.is_time else column
 
     def with_gaps(self, expr: Expr) -> NDArray[np.float64]:
         """Numbers that are NaN where a column is missing."""
-        columns = self.evaluator.table.columns
+        columns, training = self.evaluator.table.columns, self.evaluator.training
         if self.source is not None:
             columns = {}
             for name, (values, missing) in self.source.read(column_names([expr])).items():
                 is_label = isinstance(values, Factor) and not missing.all()
                 columns[name] = values if is_label else _with_nan(values, missing)
+                if is_label:
+                    columns[name] = as_fitted(name, values, training.table.columns.get(name), expr.span)
         with np.errstate(all="ignore"):
-            return Evaluator(Table(columns, self.count), self.evaluator.constants).column(expr).copy()
+            evaluator = Evaluator(Table(columns, self.count), self.evaluator.constants, training)
+            return evaluator.column(expr).copy()
 
     def where(self, chosen: NDArray[np.bool_]) -> "Rows":
         """Some of the training rows."""
@@ -119,7 +125,8 @@ class Rows(_Memo):
 def _table_where(table: Table, chosen: NDArray[np.bool_], names: Iterable[str]) -> Table:
     places = np.flatnonzero(chosen)
     columns = {name: take(table.columns[name], places) for name in names}
-    return Table(columns, len(places), places if table.kept_rows is None else table.kept_rows[places])
+    kept = places if table.kept_rows is None else table.kept_rows[places]
+    return replace(table, columns=columns, row_count=len(places), kept_rows=kept)
 
 
 class _OnSubset(Learner):
@@ -179,11 +186,9 @@ def new_rows(
     return Rows(evaluator, {**training.data2, **data2}, training.all_levels, source, new_levels)
 
 
-def _read(
-    source: TableSource, count: int, name: str, required_at: Span | None, levels: Mapping[str, Levels]
-) -> Column:
+def _read(source: TableSource, count: int, name: str, required_at: Span | None) -> Column:
     complete = {} if required_at is None else {name: required_at}
-    table = read_new_rows(source, complete, [name], levels)
+    table = read_new_rows(source, complete, [name])
     if table.row_count != count:
         raise DataError(f"The columns differ in length: `{name}` has {table.row_count}, not {count}.")
     return table.columns[name]
@@ -193,21 +198,29 @@ class _OnDemand(Evaluator):
     """Reads a column of new data when it is first used, and codes it as in training."""
 
     def __init__(self, source: TableSource, training: Rows) -> None:
-        super().__init__(read_new_rows(source, {}, (), {}), training.evaluator.constants)
+        super().__init__(read_new_rows(source, {}, ()), training.evaluator.constants, training.evaluator)
         self._source = source
-        self._training = training.evaluator
+        self._given: dict[str, Column] = {}
 
     def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
-        if show(call) not in self._training.constants:
-            self._training.value(call)
-        return self._training.constants[show(call)]
+        if show(call) not in self.training.constants:
+            self.training.value(call)
+        return self.training.constants[show(call)]
+
+    def given(self, name: Name) -> Column:
+        if name.name not in self._given:
+            column = _read(self._source, self.table.row_count, name.name, name.span)
+            fitted = self.training.table.columns.get(name.name)
+            is_id = isinstance(fitted, Factor) and fitted.numbers is not None and not fitted.is_time
+            if isinstance(column, Factor) or not is_id:
+                column = as_fitted(name.name, column, fitted, name.span)
+            self._given[name.name] = column
+        return self._given[name.name]
 
     def value(self, expr: Expr) -> Value:
         if isinstance(expr, Name) and expr.name not in CONSTANTS and expr.name not in self.table.columns:
-            fitted = self._training.table.columns.get(expr.name)
-            levels = {}
+            column, fitted = self.given(expr), self.training.table.columns.get(expr.name)
             if isinstance(fitted, Factor) and fitted.numbers is None:
-                levels[expr.name] = Levels(fitted.levels, fitted.ordered)
-            column = _read(self._source, self.table.row_count, expr.name, expr.span, levels)
+                column = as_factor(column).recoded_as(fitted, expr.name, expr.span)
             self.table.columns[expr.name] = column
         return super().value(expr)

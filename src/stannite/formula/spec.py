@@ -41,7 +41,7 @@ class Response:
 
     @property
     def name(self) -> str:
-        return response_name(self.likelihood.left.response)
+        return self.scope.resp or response_name(self.likelihood.left.response)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,13 +194,13 @@ def _predictor(side: Linear | Nonlinear, plan: PredictorPlan, context: Context) 
     if isinstance(side, Nonlinear):
         terms.append(NonlinearFormula(side, context))
     else:
-        terms.append(Population(side, plan, context))
+        terms.append(population := Population(side, plan, context))
     for kind, products in side.special.items():
         terms += kind.build(products, context)
     if isinstance(side, Nonlinear):
         return Predictor(context.scope, plan, tuple(terms))
     groups = sorted(side.groups, key=lambda term: collation_key(term.grouping.name))
-    terms += [GroupEffects(term, context) for term in groups]
+    terms += [GroupEffects(term, context, population.design) for term in groups]
     return Predictor(context.scope, plan, tuple(terms))
 
 

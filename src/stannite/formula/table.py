@@ -12,8 +12,17 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
 from stannite.formula.columns import Column, RawColumn, is_sequence, read_column, take
-from stannite.formula.factors import MISSING, Factor, Levels, as_factor, label_of
+from stannite.formula.factors import (
+    MISSING,
+    Declaration,
+    Factor,
+    Levels,
+    as_factor,
+    is_alphabetical,
+    label_of,
+)
 from stannite.formula.files import Sheet, is_parquet, read_parquet, read_table
+from stannite.formula.level_values import as_dates, as_ordered, label_values
 from stannite.formula.numerals import MARKS, MISSING_ADVICE, numbers_by_mark, stray_words
 from stannite.formula.wording import did_you_mean, quoted
 from stannite.notices import warn
@@ -70,11 +79,15 @@ def _require_one_row_order(given: Mapping[str, Any]) -> None:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Table:
-    """`kept_rows` holds each row's place in the user's table, where some were dropped."""
+    """`kept_rows` holds each row's place in the user's table, where some were dropped.
+
+    `rounds_by_scaling` is for a model of the first release, whose `round` was NumPy's.
+    """
 
     columns: dict[str, Column]
     row_count: int
     kept_rows: NDArray[np.intp] | None = None
+    rounds_by_scaling: bool = False
 
     def describe_rows(self, faulty: NDArray[np.bool_]) -> str:
         first, others = int(np.argmax(faulty)), int(faulty.sum()) - 1
@@ -167,19 +180,17 @@ def read_training_rows(
         column = values if kept is None else take(values, kept)
         if name in declared:
             column = _declare(name, column, declared[name])
-        elif kept is not None and isinstance(values, Factor) and isinstance(column, Factor):
+        elif isinstance(values, Factor) and isinstance(column, Factor):
             column = _without_dropped_words(name, values, column.without_unused_levels())
+            if column.declaration is None and column.numbers is None:
+                column = as_dates(column)
+            _warn_of_alphabetical_rank(name, column)
         columns[name] = column.without_unused_levels() if isinstance(column, Factor) else column
     return Table(columns, len(incomplete) if kept is None else len(kept), kept)
 
 
-def read_new_rows(
-    source: TableSource,
-    complete: Mapping[str, Span],
-    may_be_missing: Iterable[str],
-    levels: Mapping[str, Levels],
-) -> Table:
-    """Keep every row, and code factors with the `levels` of the training data."""
+def read_new_rows(source: TableSource, complete: Mapping[str, Span], may_be_missing: Iterable[str]) -> Table:
+    """Keep every row."""
     raw = source.read({**dict.fromkeys(may_be_missing), **complete})
     counted = raw or source.read(dict.fromkeys(source.names[:1] if source.row_count is None else ()))
     row_count = len(next(iter(counted.values())).missing) if counted else source.row_count
@@ -193,15 +204,13 @@ def read_new_rows(
                 raise DataError(message, complete[name])
             factor = as_factor(values)
             values = replace(factor, codes=np.where(missing, MISSING, factor.codes).astype(np.int32))
-        if name in levels and name in complete:
-            values = as_factor(values).recoded(levels[name], name, complete[name])
         table.columns[name] = values
     return table
 
 
 def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:
     """A word in a row that is dropped, such as a note below the table, must not leave a factor behind."""
-    if whole.ordered or whole.numbers is not None or len(kept.levels) == len(whole.levels):
+    if whole.ordered or whole.numbers is not None or kept.levels == whole.without_unused_levels().levels:
         return kept
     readings = list(numbers_by_mark(kept.levels, MARKS).values())
     if not readings or not (words := stray_words(whole.without_unused_levels().levels)):
@@ -214,11 +223,21 @@ def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:
 
 def _declare(name: str, column: Column, levels: Levels) -> Factor:
     factor = as_factor(column)
+    if not isinstance(column, Factor):
+        import pandas as pd
+
+        factor = replace(factor, own=pd.Index(np.unique(column)).dropna())
     if levels.labels:
-        return factor.recoded(levels, name)
-    is_unranked_text = isinstance(column, Factor) and column.numbers is None and not column.ordered
-    if levels.ordered and is_unranked_text and factor.levels == factor.sorted().levels:
-        warn(
-            f"`{name}` is ordered alphabetically: {quoted(factor.levels)}. To choose, give `ordered={{NAME: [...]}}`."
-        )
-    return Factor(factor.codes, factor.levels, levels.ordered or factor.ordered)
+        return replace(factor.recoded(levels, name), declaration=Declaration(levels.labels, True))
+    factor = as_ordered(factor, name) if levels.ordered and isinstance(column, Factor) else factor
+    declaration = Declaration(factor.levels, factor.has_order)
+    return Factor(
+        factor.codes, factor.levels, levels.ordered or factor.ordered, None, declaration, factor.own
+    )
+
+
+def _warn_of_alphabetical_rank(name: str, factor: Factor) -> None:
+    """pandas ranks text by the alphabet if it is given no categories."""
+    values = label_values(factor.levels) if factor.ordered and is_alphabetical(factor.levels) else None
+    if values is not None and (np.diff(values) < 0).any() and (np.diff(values) > 0).any():
+        warn(f"`{name}` is ordered alphabetically, and not by value: {quoted(factor.levels)}.")

@@ -8,11 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.columns import Column, RawColumn, take
+from stannite.formula.columns import Column, RawColumn, as_pandas, take
+from stannite.formula.dates import zone_of
 from stannite.formula.evaluation import Evaluator, Learner
-from stannite.formula.factors import MISSING, Factor, Levels, label_of
+from stannite.formula.factors import MISSING, Declaration, Factor, Levels, label_of
+from stannite.formula.indexes import loaded_index, saved_index
+from stannite.formula.level_values import first_moment, moments_of, own_values
+from stannite.formula.numerals import is_padded, numbers_in_text
 from stannite.formula.parsing import ParsedResponse
 from stannite.formula.rows import Rows, reading_with
+from stannite.formula.spellings import with_one_spelling
 from stannite.formula.syntax import Expr, column_names, show
 from stannite.formula.table import Table, TableSource, read_training_rows
 
@@ -51,8 +56,10 @@ class TrainingTable:
         def native(name: str, column: Column) -> Any:
             if not isinstance(column, Factor):
                 return column
-            if (numbers := column.numbers) is not None and (
-                name in quantities or tuple(map(label_of, numbers.tolist())) == column.levels
+            if (
+                (numbers := column.numbers) is not None
+                and not column.is_time
+                and (name in quantities or tuple(map(label_of, numbers.tolist())) == column.levels)
             ):
                 is_whole = (
                     not (numbers % 1).any()
@@ -60,25 +67,95 @@ class TrainingTable:
                     and column.codes.min() != MISSING
                 )
                 return (numbers.astype(np.int64) if is_whole else np.append(numbers, np.nan))[column.codes]
-            full = column.recoded(self.all_levels[name], name)
-            return pd.Categorical.from_codes(
-                full.codes, pd.Index(full.levels, dtype=object), ordered=column.ordered
-            )
+            # As categories, numbers in text would no longer be read as numbers.
+            if column.is_time or (
+                column.declaration is None and not np.isnan(numbers_in_text(column.levels)).any()
+            ):
+                return as_pandas(column, as_categories=False)
+            return as_pandas(column.recoded(self.all_levels[name], name), as_categories=True)
 
         columns = {name: native(name, column) for name, column in self.table.columns.items()}
         return pd.DataFrame(columns).set_axis(self.index)
 
+    def time_axes(self) -> dict[str, Any]:
+        """Each column of dates or durations in the type of pandas for them, whatever the table held."""
+        import pandas as pd
+
+        axes = {}
+        for name, column in self.table.columns.items():
+            if isinstance(column, Factor) and column.is_time:
+                moments: Any = moments_of(column)
+                zone = zone_of(first_moment(column))
+                times = pd.to_datetime(moments, utc=True).tz_convert(zone) if zone else pd.Index(moments)
+                axes[name] = pd.Series(times).reindex(column.codes).array
+        return axes
+
+    def own_levels(self, names: Sequence[str], levels: Sequence[str]) -> "pd.Index[Any]":
+        """The values that these columns hold for some of their levels."""
+        import pandas as pd
+
+        values = pd.concat([_values_by_label(self.table.columns[name]) for name in names])
+        return pd.Index(values[~values.index.duplicated()].loc[list(levels)])
+
+
+def saved_meaning(factor: Factor) -> dict[str, Any]:
+    """What a factor is, beyond its rows and labels."""
+    return {
+        "declaration": factor.declaration,
+        "own": None if factor.own is None else saved_index(factor.own),
+        "is_time": factor.is_time,
+    }
+
+
+def loaded_factor(saved: Mapping[str, Any], meaning: Mapping[str, Any]) -> Factor:
+    declaration, own = meaning["declaration"], meaning["own"]
+    return Factor(
+        **saved,
+        declaration=declaration and Declaration(*declaration),
+        own=own and loaded_index(own),
+        is_time=meaning["is_time"],
+    )
+
+
+def _values_by_label(column: Column) -> "pd.Series[Any]":
+    """A file's ids are numbers if any reader of the file would keep them apart as numbers."""
+    import pandas as pd
+
+    if not isinstance(column, Factor):
+        distinct = np.unique(column)
+        return pd.Series(distinct, list(map(label_of, distinct.tolist())))
+    values, numbers = own_values(column, column.levels), column.numbers
+    if values is None and numbers is not None and not column.is_time:
+        if all(label.isdecimal() and not is_padded(label) for label in column.levels):
+            values = list(map(int, column.levels))
+        elif len(np.unique(numbers)) == len(numbers) and not any(map(is_padded, column.levels)):
+            values = numbers if (numbers % 1).any() else numbers.astype(np.int64)
+    return pd.Series(column.levels if values is None else values, list(column.levels))
+
 
 def read_training_table(
-    source: TableSource, responses: Sequence[ParsedResponse], declared: Mapping[str, Levels]
+    source: TableSource,
+    responses: Sequence[ParsedResponse],
+    declared: Mapping[str, Levels],
+    inherited: Mapping[str, Declaration],
 ) -> TrainingTable:
-    """A row is dropped if it lacks a value that one of its responses needs."""
+    """A row is dropped if it lacks a value that one of its responses needs.
+
+    A fit to some rows of another has `inherited` the declarations of its factors.
+    """
     reads = [response.reads for response in responses]
     optional = column_names(expr for one in reads for expr in one.optional)
     subsets = column_names(response.left.subset for response in responses if response.left.subset)
     needs = [column_names([*one.values, *one.labels]) for one in reads]
     mentions = {name: span for names in (*needs, optional, subsets) for name, span in names.items()}
     raw = source.read(mentions)
+    for name, (values, missing) in raw.items():
+        if isinstance(values, Factor) and name in inherited:
+            raw[name] = RawColumn(replace(values, declaration=inherited[name]), missing)
+        elif isinstance(values, Factor) and not (
+            values.is_time or (name in declared and declared[name].labels)
+        ):
+            raw[name] = RawColumn(with_one_spelling(name, values), missing)
     wanted: dict[str, Mask | bool] = {name: name in subsets for name in raw}
     for response, names in zip(responses, needs, strict=True):
         chosen = _raw_subset(response.left.subset, raw)
@@ -138,7 +215,7 @@ def training_rows(
     drop_unused_levels: bool,
     ranges: dict[str, Any],
 ) -> Rows:
-    table = training.table
+    table = replace(training.table, rounds_by_scaling="rounding by scaling" in ranges)
     if not drop_unused_levels:
         full = {
             name: column.recoded(training.all_levels[name], name)

@@ -26,7 +26,7 @@ class LevelEffects(NamedTuple):
     """Each coefficient as `(draws, levels)`."""
 
     group: str
-    levels: tuple[str, ...]
+    levels: "pd.Index[Any]"
     draws: dict[str, Floats]
 
     def column(self, label: str) -> Floats:
@@ -39,10 +39,8 @@ class LevelEffects(NamedTuple):
     def reported(self, labels: Sequence[str], summary: Summary | None) -> Any:
         if summary is None:
             return np.stack([self.draws[label] for label in labels], axis=-1)
-        import pandas as pd
-
         table = np.stack([summary.of(self.draws[label]) for label in labels], axis=1)
-        return summary.frame(table, pd.Index(self.levels, name=self.group), labels)
+        return summary.frame(table, self.levels, labels)
 
 
 def fixef(
@@ -104,8 +102,9 @@ def by_level(fit: "FormulaFit", name: str, with_population: bool) -> LevelEffect
                 f"The effects of `{name}` were not saved.", hint='Fit with `save_pars={"group": True}`.'
             )
         own[label] = fit.stan_variable(table)[..., fit._variables[table].labels[1].index(column)]
+    levels = fit._model.level_labels(name)
     if not with_population:
-        return LevelEffects(name, group.levels, own)
+        return LevelEffects(name, levels, own)
     sums, zeros = dict(own), np.zeros((1, len(group.levels)))
     for label, draws in _population(fit).items():
         if threshold := _THRESHOLD.fullmatch(label):
@@ -115,7 +114,7 @@ def by_level(fit: "FormulaFit", name: str, with_population: bool) -> LevelEffect
             sums[label] = _threshold_sign(fit, label) * (draws[:, np.newaxis] - shift)
         else:
             sums[label] = draws[:, np.newaxis] + own.get(label, zeros)
-    return LevelEffects(name, group.levels, sums)
+    return LevelEffects(name, levels, sums)
 
 
 def _threshold_sign(fit: "FormulaFit", label: str) -> int:

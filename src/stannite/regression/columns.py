@@ -1,12 +1,14 @@
 """Columns that a call after the fit names, from the fitted rows or from new data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stannite.errors import DataError
-from stannite.formula.factors import Factor
+from stannite.formula.columns import as_pandas
+from stannite.formula.factors import MISSING, Factor
 from stannite.formula.table import open_table, own_index
 from stannite.regression.options import listed
 
@@ -25,9 +27,8 @@ def _read_frame(data: object, names: Sequence[str] | None = None) -> "pd.DataFra
         dict.fromkeys(source.names if names is None else names)
     ).items():
         if isinstance(values, Factor):
-            columns[name] = pd.Series(
-                pd.Categorical.from_codes(np.where(missing, -1, values.codes), pd.Index(values.levels))
-            )
+            factor = replace(values, codes=np.where(missing, MISSING, values.codes))
+            columns[name] = pd.Series(as_pandas(factor, as_categories=not factor.is_time))
         else:
             columns[name] = pd.Series(values).mask(missing)
     return pd.DataFrame(columns)

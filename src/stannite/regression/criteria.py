@@ -159,7 +159,7 @@ def loo_compare(*models: Any, criterion: str = "loo", **named: Any) -> "pd.DataF
     return pd.DataFrame(rows, [name for name, _ in results])
 
 
-def _paired(result: Elpd, other: Elpd) -> NDArray[np.float64]:
+def _paired(result: Elpd, other: Elpd) -> NDArray[Any]:
     """The values of one result in the order of the other's rows, if its table is a shuffle of that one."""
     own, wanted = result.pointwise.index, other.pointwise.index
     if (

@@ -1,6 +1,7 @@
 """The rows at which conditional effects are predicted."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from itertools import product
 from typing import TYPE_CHECKING, Any, Final
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from stannite.errors import DataError
 from stannite.formula import FormulaModel, ResponseInfo
+from stannite.formula.factors import label_of
+from stannite.formula.level_values import label_values
 from stannite.formula.requests import Request, chosen_responses, row_reader
 from stannite.formula.special.gp.approximate import ApproximateProcess
 from stannite.formula.special.imputed import mi_arguments
@@ -45,6 +48,10 @@ class Grids:
             if call.function in _MAKE_LEVELS
             for name in column_names(call.positional[:1])
         }
+        axes, rows = model.spec.training.time_axes(), model.rows_of(response.name)
+        self.table = self.table.assign(
+            **{name: axes[name][rows] for name in axes.keys() - self.makers.keys()}
+        )
         self.links: set[str] = set()
         for call in calls:
             if call.function == "mi":
@@ -70,7 +77,7 @@ class Grids:
         self.table = self.table.assign(**{name: meant[name].to_numpy() for name in source.columns})
 
     def is_discrete(self, name: str) -> bool:
-        return name in self.makers or self.table[name].dtype.kind not in "iuf"
+        return name in self.makers or self.table[name].dtype.kind not in "iufMm"
 
     def split_by(self, names: Sequence[str]) -> None:
         """A condition for each combination of a few values of these columns."""
@@ -153,7 +160,12 @@ class Grids:
             given = self.values[name]
             return list(dict.fromkeys(listed(given(column.dropna()) if callable(given) else given)))
         if self.is_discrete(name):
-            return self._levels(name)
+            return _in_order(self._levels(name), column)
+        if is_axis and column.dtype.kind in "Mm":
+            return [
+                column.min() + share * (column.max() - column.min())
+                for share in np.linspace(0, 1, self.resolution)
+            ]
         if is_axis:
             return np.linspace(column.min(), column.max(), self.resolution).tolist()
         return list(dict.fromkeys(column.mean() + steps * column.std() for steps in (-1, 0, 1)))
@@ -199,13 +211,19 @@ class Grids:
         return observed
 
 
+def _in_order(levels: list[Any], column: "pd.Series[Any]") -> list[Any]:
+    """Numbers in text go by their values."""
+    values = None if column.dtype == "category" else label_values(list(map(label_of, levels)))
+    return levels if values is None else [levels[place] for place in np.argsort(values, kind="stable")]
+
+
 def _labels(values: Sequence[Any]) -> list[str]:
     """With as few digits as tell the values apart."""
     for digits in (3, 6, 17):
         labels = [
             f"{value:.{digits}g}"
             if isinstance(value, float) and value % 1
-            else str(int(value) if isinstance(value, float) else value)
+            else (label_of if isinstance(value, float | datetime) else str)(value)
             for value in values
         ]
         if len(set(labels)) >= len(set(values)):

@@ -16,13 +16,17 @@ _TOTAL: Final = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|mean|average)
 
 
 class Grid(NamedTuple):
-    """Rows may be shorter than the header. `layout` tells the user where the header was found."""
+    """Rows may be shorter than the header. `layout` tells the user where the header was found.
+
+    With `has_dates`, the file has a type for dates, whose cells are written here as ISO text.
+    """
 
     file: str
     header: Row
     rows: Sequence[Row]
     usual_decimal: str
     layout: str
+    has_dates: bool = False
 
 
 def option(name: str) -> str:

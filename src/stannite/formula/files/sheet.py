@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.columns import RawColumn
+from stannite.formula.columns import RawColumn, as_pandas
+from stannite.formula.dates import moment_of
 from stannite.formula.factors import Factor, label_of
 from stannite.formula.files.grid import MISSING_MARKERS, Grid, Row, option
+from stannite.formula.level_values import as_dates, moments_of
 from stannite.formula.numerals import MARKS, numbers_by_mark
 from stannite.notices import warn
 
@@ -56,7 +58,9 @@ class Sheet:
         frame = {}
         for name in self.columns:
             values, missing = self._column(name, as_text=name in text)
-            if isinstance(values, Factor):
+            if isinstance(values, Factor) and name not in text and (dates := _with_dates(values)) is not None:
+                values = as_pandas(dates, as_categories=False)
+            elif isinstance(values, Factor):
                 values = np.array([*values.levels, None], dtype=object)[values.codes]
             frame[name] = pd.Series(values).mask(missing) if missing.any() else pd.Series(values)
         return pd.DataFrame(frame)
@@ -69,7 +73,8 @@ class Sheet:
         gaps = np.isin(cells, self._missing_numbers)
         numbers = self._numbers(name, np.where(gaps, "0", cells).tolist(), must_settle=not as_text)
         if numbers is None:
-            gaps = np.isin(cells, self._missing)
+            if gaps.all() or not all(map(moment_of, cells[~gaps])):
+                gaps = np.isin(cells, self._missing)
             if not as_text and set(cells[~gaps]) <= {*_TRUE, *_FALSE}:
                 return RawColumn(np.isin(cells, _TRUE)[codes], gaps[codes])
             _warn_of_respellings(name, labels)
@@ -81,6 +86,8 @@ class Sheet:
         factor = Factor(codes, tuple(labels)).with_levels_at(np.flatnonzero(~gaps))
         if numbers is not None:
             factor = replace(factor, numbers=numbers[~gaps].astype(np.float64))
+        elif self._grid.has_dates and (dates := _with_dates(factor)) is not None:
+            return RawColumn(as_dates(dates), gaps[codes])
         return RawColumn(factor.sorted(), gaps[codes])
 
     def _numbers(self, name: str, cells: list[str], must_settle: bool) -> NDArray[Any] | None:
@@ -110,6 +117,15 @@ class Sheet:
         )
         readings = (numbers_by_mark([*{*labels} - {*self._missing_numbers}], MARKS) for labels in columns)
         return {mark for marks in readings if len(marks) == 1 for mark in marks}
+
+
+def _with_dates(factor: Factor) -> Factor | None:
+    """With dates as its own values, if its labels are ISO text."""
+    if (moments := moments_of(factor)) is None:
+        return None
+    import pandas as pd
+
+    return replace(factor.relabelled(list(map(label_of, moments))), own=pd.Index(moments))
 
 
 def _coded(rows: Sequence[Row], place: int) -> tuple[list[str], NDArray[np.int32]]:

@@ -17,7 +17,8 @@ def read_workbook(file: Path, wanted: str | int | None, skip: int | None, decima
             shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
             chosen = shown or names if wanted is None else [_sheet_name(wanted, names, file)]
             # Notes fill one column or one row, and charts none.
-            sheet = max(map(book.get_sheet_by_name, chosen), key=lambda one: min(one.height, one.width, 2))
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
+            sheet = max(sheets, key=lambda one: min(one.height, one.width, 2))
             cells = sheet.to_python(skip_empty_area=False)[skip:]
     except CalamineError as error:
         hint = "If it is text under a workbook's name, rename it to end in .csv."
@@ -27,7 +28,9 @@ def read_workbook(file: Path, wanted: str | int | None, skip: int | None, decima
     place = header_place(str(file), rows) if skip is None else 0
     layout = f"The names come from row {(skip or 0) + place + 1} of the sheet {sheet.name!r}; "
     layout += f"{option('skip')} changes the row, and {option('sheet')} chooses among {quoted(names)}."
-    return Grid(str(file), rows[place], data_rows(str(file), rows[place + 1 :]), decimal, layout)
+    return Grid(
+        str(file), rows[place], data_rows(str(file), rows[place + 1 :]), decimal, layout, has_dates=True
+    )
 
 
 def _sheet_name(wanted: str | int, names: list[str], file: Path) -> str:

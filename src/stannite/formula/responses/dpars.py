@@ -1,13 +1,13 @@
 """The distributional parameters of a response: predicted, constant or fixed."""
 
 import math
-import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Code, Drawn
+from stannite.formula.distinct_names import distinct_names, letters_and_digits
 from stannite.formula.outputs import FURTHER, Output, scalars
 from stannite.formula.responses.defaults import DefaultPriors
 from stannite.formula.responses.links import Link, Value
@@ -48,14 +48,12 @@ def category_suffixes(family: Family, outcome: Outcome) -> list[str | None]:
     if family.refcat is not None and family.refcat not in categories:
         raise DataError(f'The `refcat` "{family.refcat}" is not one of the categories {quoted(categories)}.')
     reference = (categories[0] if family.refcat is None else family.refcat) if family.has_reference else None
-    suffixes = [None if label == reference else re.sub(r"[\W_]", "", label) for label in categories]
-    if "" in suffixes or len(set(suffixes)) < len(suffixes):
-        raise DataError(
-            f"The categories {quoted(categories)} do not give distinct names to their parameters.",
-            outcome.expr.span,
-            "Names keep only letters and digits.",
-        )
-    return suffixes
+    others = [label for label in categories if label != reference]
+    if "" in others or len(set(categories)) < len(categories):
+        message = f"The categories {quoted(categories)} do not give distinct names to their parameters."
+        raise DataError(message, outcome.expr.span)
+    suffix_of = dict(zip(others, distinct_names(others, letters_and_digits), strict=True))
+    return list(map(suffix_of.get, categories))
 
 
 class Dpars(Piece):

@@ -74,7 +74,9 @@ class _Binary(Outcome):
 
     def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
         super().__init__(left, family, context)
-        levels = _levels(context.rows, self.expr)
+        rows = context.rows
+        ranked = rows.evaluator.ranked(self.expr) or rows.evaluator.factor(self.expr)
+        levels = rows.range_of("categories", self.expr, lambda: ranked.levels)
         self._levels = ("0", "1") if levels in (("0",), ("1",)) else levels
         if len(self._levels) != 2:
             raise DataError(
@@ -120,6 +122,8 @@ class _Ordered(_Labelled):
 
     def _known(self, wanted: int) -> tuple[str, ...]:
         rows, support = self.context.rows, self.family.support
+        if (ranked := rows.evaluator.ranked(self.expr)) is not None:
+            return ranked.levels
         if not isinstance(factor := rows.evaluator.variable(self.expr), Factor):
             highest = int(reading.numbers(support, rows, self.expr, self.role).max())
             return tuple(map(str, range(int(support.lower), min(highest, _MOST_CATEGORIES + 1) + 1)))

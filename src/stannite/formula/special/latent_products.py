@@ -120,8 +120,10 @@ class LatentProducts(Component):
         self._columns: dict[str, list[tuple[Expr, list[Callable[[bool], str]]]]] = {}
         self._covariates: dict[str, str] = {}
         self.names_of: dict[frozenset[Expr], Sequence[str]] = {}
-        for term in _design(products, context).terms:
-            names = Design(False, (term,)).column_names
+        design = _design(products, context)
+        all_names = iter(design.column_names)
+        for term in design.terms:
+            names = tuple(itertools.islice(all_names, len(Design(False, (term,)).column_names)))
             self.names_of[frozenset(variable.expr for variable in term)] = names
             if plain := tuple(variable for variable in term if not _is_latent(variable.expr)):
                 value = partial(_design_columns, Design(False, (plain,)))

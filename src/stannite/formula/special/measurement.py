@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Code, Component, Context, Datum, Drawn
-from stannite.formula.design import coefficient_name
+from stannite.formula.design import own_name
 from stannite.formula.group_levels import group_factor
 from stannite.formula.noise import fingerprint
 from stannite.formula.outputs import Output, array, correlations, scalars
@@ -26,10 +26,7 @@ from stannite.notices import warn
 class Measured:
     value: Expr
     error: Expr
-
-    @property
-    def label(self) -> str:
-        return coefficient_name(f"me{show(self.value)}")
+    label: str
 
 
 class TrueValues(Component):
@@ -213,7 +210,11 @@ def true_values(arguments: Arguments, context: Context) -> tuple[TrueValues, Mea
     if any(likelihood.left.subset for likelihood in context.likelihoods.values()):
         raise FormulaError("`me()` cannot be used together with `subset()`.", arguments.call.span)
     sets = context.shared(TrueValues, dict[tuple[Name, ...], TrueValues])
-    grouping, measured = arguments.grouping("gr"), Measured(arguments.given["x"], arguments.given["sdx"])
+    label = own_name(f"me{show(arguments.given['x'])}", context.shared(Measured, dict))
+    grouping, measured = (
+        arguments.grouping("gr"),
+        Measured(arguments.given["x"], arguments.given["sdx"], label),
+    )
     own = sets.setdefault(tuple(grouping), TrueValues(grouping, len(sets) + 1, context))
     if measured not in own.measured:
         if any(other.label == measured.label for each in sets.values() for other in each.measured):

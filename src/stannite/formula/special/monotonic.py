@@ -29,6 +29,8 @@ class Monotonic(Component):
             f"{self._scope.name(s)}_{number}" for s in ("simo", "mo", "Xmo")
         )
         self._levels = encoding_in(context.rows, variable)
+        if (ranked := context.rows.evaluator.ranked(variable)) is not None:
+            self._levels = Levels(context.rows.range_of("ranks", variable, lambda: ranked.levels), True)
         if isinstance(self._levels, Levels):
             if not self._levels.ordered:
                 hint = "Declare the order of its levels with `factors=` and `ordered=`, or an ordered Categorical."

@@ -20,7 +20,7 @@ from stannite.formula.components import (
     SpecialKind,
     Summand,
 )
-from stannite.formula.design import coefficient_name, learn_encoding
+from stannite.formula.design import coefficient_name, coefficient_names, learn_encoding, own_name
 from stannite.formula.factors import Levels
 from stannite.formula.outputs import Output, ReportedArray
 from stannite.formula.rows import Rows
@@ -57,7 +57,11 @@ class Smooth(Component):
         self._mixed = restored(context.learn(show(arguments.call), self._learn, is_basis=True))
 
         stem = arguments.call.function + "".join(map(show, arguments.variables))
-        by_labels = [show(self._by) + label for label in by_labels] if self._by else by_labels
+        # Those with another `by` differ anyway.
+        stem = own_name(stem, context.shared(("smooths", self._scope, self._by), dict))
+        by_labels = (
+            coefficient_names([show(self._by) + label for label in by_labels]) if self._by else by_labels
+        )
         self.labels = [coefficient_name(stem + label) for label in by_labels]
         self.free_names = [
             coefficient_name(f"{stem}{':' * bool(label)}{label}_{column + 1}")

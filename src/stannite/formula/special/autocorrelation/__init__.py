@@ -84,7 +84,8 @@ def _over_all_rows(arguments: Arguments, context: Context) -> Iterator[Component
 
 def _in_time(arguments: Arguments, context: Context) -> Iterator[Component]:
     scope, likelihood, function = context.scope, context.likelihood, arguments.call.function
-    series = Series(arguments.given.get("time"), tuple(arguments.grouping("gr")), scope)
+    needs_order = function not in ("cosy", "unstr")
+    series = Series(arguments.given.get("time"), tuple(arguments.grouping("gr")), scope, needs_order)
     is_natural = likelihood.family.name in _NATURAL_RESIDUALS
     known_errors = is_natural and "se" in likelihood.left.additions
     structure, p, q = None, 0, 0

@@ -53,11 +53,15 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """Times only order the rows: as in brms, a gap between them counts as one step."""
+    """Times only order the rows: as in brms, a gap between them counts as one step.
+
+    Without `needs_order` any order gives the same model, so the times may be words.
+    """
 
     time: Expr | None
     grouping: tuple[Name, ...]
     scope: Scope
+    needs_order: bool = True
 
     def layout(self, rows: Rows) -> Layout:
         return rows.once(self, lambda: self._arrange(rows))
@@ -68,8 +72,11 @@ class Series:
         )
         times: NDArray[Any] = np.arange(rows.count)
         if self.time:
-            value = rows.evaluator.variable(self.time)
-            times = value.codes if isinstance(value, Factor) else rows.evaluator.numeric_variable(self.time)
+            is_word = not self.needs_order and rows.evaluator.training.ranked(self.time) is None
+            if is_word and isinstance(rows.evaluator.training.variable(self.time), Factor):
+                times = rows.evaluator.text(self.time).codes
+            else:
+                times = rows.evaluator.sort_keys(self.time)
         order = np.lexsort((times, series))
         repeats = (series[order][1:] == series[order][:-1]) & (times[order][1:] == times[order][:-1])
         if self.time and repeats.any():

@@ -78,7 +78,7 @@ class _Patterns(NamedTuple):
 class TimeCorrelations(Component):
     def __init__(self, series: Series, time: Expr, context: Context) -> None:
         self._series, self._time, self._scope = series, time, context.scope
-        times = context.rows.evaluator.factor(time).without_unused_levels()
+        times = context.rows.evaluator.ranked(time) or context.rows.evaluator.text(time)
         self._levels = Levels(context.rows.range_of("times of series", time, lambda: times.levels))
         stems = {
             "P": "Npatterns",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula.components import Code, Component, Context
-from stannite.formula.design import CodedVariable, coefficient_name, learn_encoding
+from stannite.formula.design import CodedVariable, coefficient_names, learn_encoding, own_name
 from stannite.formula.factors import Levels
 from stannite.formula.outputs import Output, ReportedArray, scalars
 from stannite.formula.polynomials import polynomial_contrasts
@@ -45,7 +45,8 @@ class ProcessTerm(Component):
         self._levels = learn_encoding(self._by, context.rows.evaluator) if self._by else 1
         suffixes, self._coding = self._coded_levels()
         stem = "gp" + "".join(map(show, (*arguments.variables, *arguments.exprs("by"))))
-        self.labels = [coefficient_name(stem + suffix) for suffix in suffixes]
+        stem = own_name(stem, context.shared(("processes", self.scope), dict))
+        self.labels = coefficient_names([stem + suffix for suffix in suffixes])
         self.layer_count = int(np.count_nonzero(self._coding, axis=1).max())
         self.is_weighted = self.layer_count > 1 or bool(self._by and not isinstance(self._levels, Levels))
         self.learned = context.learn(show(arguments.call), self._learn, is_basis=True)
