@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import stannite as st
 from stannite import DataError, StanniteWarning
 from stannite.formula import build
 
@@ -132,3 +133,13 @@ def test_points_beyond_a_basis_are_refused_by_name(table):
     ring = pd.DataFrame(np.roll(np.eye(5), 1, 0) + np.roll(np.eye(5), -1, 0), LABELS[:5], LABELS[:5])
     with pytest.raises(DataError, match=r"`g` .*new"):
         build("y ~ car(W, g)", table, data2={"W": ring}).prediction({"g": ["new"]}, allow_new_levels=True)
+
+
+def test_a_noisy_response_as_a_predictor_has_the_law_that_me_has(table, at):
+    point = at(st.mvbf("y ~ mi(x)", "x | mi(0.5) ~ z", rescor=False), table)
+    means = point.predict({"x": [3, 3], "z": [1, 2]}, resp="y", draws=4000)
+    true, named = (means - point.b_y_Intercept) / point.bsp_y[0], point.reported()
+    share = 1 / (1 + 0.25 / named["sigma_x"] ** 2)
+    prior_means = named["b_x_Intercept"] + named["b_x_z"] * np.array([1, 2])
+    assert_allclose(true.mean(axis=0), prior_means + share * (3 - prior_means), atol=0.03)
+    assert_allclose(np.cov(true.T), 0.25 * share * np.eye(2), atol=0.02)

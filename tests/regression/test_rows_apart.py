@@ -59,10 +59,14 @@ def test_an_infinite_row_counts_in_its_own_group_alone(count_fit):
     assert np.isinf(means["b"]).all()
 
 
-def test_rows_that_share_latent_residuals_fail_alone(brm):
-    fit = brm("y ~ x + ar(t)", COUNTS, "poisson", iter=100)
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("y ~ x + ar(t)", "poisson"), (st.bf("y ~ ar(t)", "sigma ~ offset(x)"), "gaussian")],
+)
+def test_rows_of_a_series_fail_alone(brm, formula, family):
+    fit = brm(formula, COUNTS, family, iter=100)
     with pytest.warns(st.StanniteWarning, match="in row 2 "):
-        drawn = fit.posterior_predict({"x": [0, 900, 0], "t": [1, 2, 3]})
+        drawn = fit.posterior_predict({"x": [0, 900, 0], "t": [1, 2, 3], "y": [1, 2, 3]})
     assert np.isnan(drawn).any(axis=0).tolist() == [False, True, False]
 
 

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import OWN_NORMAL, Datum, OwnValue
+from stannite.formula.components import OWN_NORMAL, Component, Datum, OwnValue, Summand
 from stannite.formula.predictors import Predictor
 from stannite.formula.quadrature import log_integral
 from stannite.formula.rows import Rows
@@ -16,6 +16,7 @@ from stannite.formula.special.autocorrelation.arma import ResidualRegression
 from stannite.formula.special.autocorrelation.fitted_series import with_fitted_rows
 from stannite.formula.special.autocorrelation.joint import JointResiduals
 from stannite.formula.special.autocorrelation.latent import LatentResiduals
+from stannite.formula.special.imputed import Imputed
 
 RowsOf = Callable[[Response], Rows]
 # Beyond this a normal has no weight left, and a predictor may overflow.
@@ -57,7 +58,10 @@ def with_known_rows(
 def on_rows(
     predictors: Sequence[Predictor], spec: ModelSpec, rows_of: RowsOf, integrated: OwnValue | None
 ) -> list[Predictor]:
-    """Latent residuals learn which rows were fitted, and a standard normal stands in for the `integrated` value."""
+    """Latent residuals learn which rows were fitted, and a standard normal stands in for the `integrated` value.
+
+    In new rows, the true values behind noisy measurements are drawn given their own formulas.
+    """
     owners = {response.scope.resp: response for response in spec.responses}
 
     def placed(predictor: Predictor) -> Predictor:
@@ -65,9 +69,16 @@ def on_rows(
         terms = tuple(
             term.on(rows_of(owner)) if isinstance(term, LatentResiduals) else term for term in predictor.terms
         )
-        return replace(
-            predictor, terms=terms, rewrite=(integrated and integrated.rewrite) or predictor.rewrite
-        )
+        first = (integrated and integrated.rewrite) or predictor.rewrite
+        imputed = [term for term in terms if isinstance(term, Imputed) and rows_of(owner).is_new]
+
+        def rewrite(term: Component, summand: Summand) -> Summand:
+            summand = first(term, summand)
+            for one in imputed:
+                summand = summand.replacing(one.row, one.new_row or one.row)
+            return summand
+
+        return replace(predictor, terms=terms, rewrite=rewrite)
 
     return list(map(placed, predictors))
 

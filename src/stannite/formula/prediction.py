@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, Final, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from stannite.formula.special.smooths import Smooth
 from stannite.formula.stan_text import block, join_blocks, names_in
 from stannite.formula.stancode import data_named_in, function_lines, in_use_first, offered_data, value_of
 from stannite.formula.syntax import parse, show
+
+_SOME_ROWS: Final = "first_row:last_row"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,13 +103,18 @@ class Prediction:
         if self.splits_rows:
             return replace(self, row_count=len(rows), _data=self.data(rows))
         parts, result = self.parts, self.variable
-        body = [re.sub(rf"\b{result}\b", "all_rows", line) for line in parts.body]
+
+        def shown(lines: Sequence[str]) -> list[str]:
+            body = (re.sub(rf"\b{result}\b", "all_rows", line) for line in lines)
+            narrowed = (line.replace(_SOME_ROWS, f"Jshown[{_SOME_ROWS}]") for line in body)
+            return [f"{parts.result_type} all_rows;", *narrowed, f"{result} = all_rows[Jshown];"]
+
         parts = replace(
             parts,
             data=[*parts.data, "int<lower=1> Nshown;", "array[Nshown] int<lower=1> Jshown;"],
             result_type=_result_type("Nshown", self.labels or ()),
-            body=[f"{parts.result_type} all_rows;", *body, f"{result} = all_rows[Jshown];"],
-            body_for_some=None,
+            body=shown(parts.body),
+            body_for_some=parts.body_for_some and shown(parts.body_for_some),
         )
         data = self.data() | {"Nshown": len(rows), "Jshown": rows + 1}
         return replace(self, parts=parts, row_count=len(rows), _data=data, _by_row=(), _row_counts=())
@@ -153,6 +160,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     reduced = [replace(one, likelihood=_reduced(one, predictors, rows_of(one), request)) for one in responses]
     text = _jointly(spec, responses, request) or _joined(reduced, request)
     computed = computed_for(text.lines, predictors, request.kind, text.on_link_scale)
+    _refuse_two_scales(computed, text.on_link_scale, request)
     predicting = [line for statements in computed.values() for line in statements]
     count, body = responses[0].scope.rows, [*predicting, *text.lines]
     if integrated:
@@ -181,7 +189,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     row_counts = {response.scope.rows for response in spec.responses} & {datum.name for datum, _ in used}
     renamed = [] if count == "N" or "N" in row_counts else [f"int N = {count};"]
     held = {one.scope.name(name): value for one in responses for name, value in request.held.items()}
-    data = {
+    data: StanData = {
         datum.name: np.full(rows_of(response).count, held[datum.name])
         if datum.name in held
         else value_of(datum, rows_of(response))
@@ -195,9 +203,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
         for term in group_terms
         for label in term.block.grouping.in_use(drawn[term.block.drawn.name][1]).new_labels
     )
-    are_outcomes_apart = not any(one.likelihood.joint for one in reduced) and "_rng" not in "".join(
-        predicting
-    )
+    are_outcomes_apart = not (integrated or any(one.likelihood.joint for one in reduced))
     prediction = Prediction(
         parts=ProgramParts(
             functions=list(function_lines([spec.user_code.functions, *code.functions])),
@@ -206,9 +212,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
             parameters=parameters,
             result_type=_result_type(count, text.columns),
             body=body,
-            body_for_some=predicting + _for_some_rows(text.lines, count)
-            if are_outcomes_apart and not integrated
-            else None,
+            body_for_some=predicting + _for_some_rows(text.lines, count) if are_outcomes_apart else None,
         ),
         row_count=rows_of(responses[0]).count,
         labels=text.columns or None,
@@ -231,12 +235,24 @@ def _reduced(response: Response, predictors: Sequence[Predictor], rows: Rows, re
     return response.likelihood.reduced(predictors, joint and joint.on(rows, request.kind, unit))
 
 
+def _refuse_two_scales(
+    computed: Mapping[Predictor, Sequence[str]], on_link_scale: Collection[str], request: Request
+) -> None:
+    """A program holds each parameter once, and another response's formula reads it after its inverse link."""
+    for one in computed if request.kind == "linpred" else ():
+        if one.scope.variable in on_link_scale and one.plan.link.name != "identity":
+            others = (lines for other, lines in computed.items() if other.scope.resp != one.scope.resp)
+            if any(one.scope.variable in names_in(lines) for lines in others):
+                message = (
+                    f"Another formula reads `{one.scope.resp}`, so their linear predictors need a call each."
+                )
+                raise FormulaError(message, hint="Choose one response with `resp=`.")
+
+
 def _for_some_rows(lines: Sequence[str], count: str) -> list[str]:
     every_row = f"for (n in 1:{count}) "
     return [
-        f"for (n in first_row:last_row) {line.removeprefix(every_row)}"
-        if line.startswith(every_row)
-        else line
+        f"for (n in {_SOME_ROWS}) {line.removeprefix(every_row)}" if line.startswith(every_row) else line
         for line in lines
     ]
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import OWN_NORMAL, Component, Context, Datum, OwnValue
+from stannite.formula.components import OWN_NORMAL, Component, Context, Datum, Drawn, OwnValue
 from stannite.formula.factors import Levels
 from stannite.formula.group_levels import group_factor
-from stannite.formula.rows import Rows
+from stannite.formula.rows import DrawBlock, Rows
 from stannite.formula.special.arguments import Arguments
 from stannite.formula.syntax import Call, Name, show
 
@@ -55,6 +55,23 @@ class Imputed(Component):
         if value is None:
             return OwnValue(own_rows)
         return OwnValue(own_rows, lambda _, summand: summand.replacing(self.row, value))
+
+    @property
+    def new_row(self) -> str | None:
+        """For a new row with a noisy normal measurement, its true value given that and its own formula."""
+        name, source = self._source.scope.name, self._source
+        return (
+            source.given_measurement(f"{name('zYl')}[{name('Jmi')}[n]]")
+            if source.is_noisy and not self._ids
+            else None
+        )
+
+    def draws(self) -> list[Drawn]:
+        def normals(rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+            return draws.rng.standard_normal((draws.count, rows.count))
+
+        name = self._source.scope.name
+        return [Drawn(name("zYl"), f"vector[{name('Nmi')}]", normals, ("lprior",))]
 
     def data(self) -> Iterator[Datum]:
         if self._ids:
