@@ -96,6 +96,7 @@ def test_weights_follow_the_ratios_and_report_their_tail():
     assert weights.argmax() == log_ratios.argmax()
     assert smoothed_weights(np.full(100, -3.0))[1] is None
     assert smoothed_weights(-1e4 * np.arange(100.0))[1] > 1
+    assert all(abs(smoothed_weights(log_ratios[:count])[1]) < 1 for count in range(25, 31))
 
 
 @pytest.mark.parametrize("dim", [2, 9])

@@ -7,9 +7,10 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.errors import SamplingError
-from stannite.inference.ascent import Tolerances, climb
+from stannite.inference.ascent import Point, Tolerances, climb
 from stannite.inference.curvature import Newton, minus_hessian
 from stannite.inference.normals import Normal
+from stannite.inference.rescaling import scales_at
 from stannite.inference.searches import Search
 
 _STEP_IN_SDS: Final = 1e-3
@@ -41,6 +42,9 @@ def normal_at(mode: Floats) -> Search[tuple[Normal, float]]:
         )
     # A first pass finds each parameter's scale, so that the steps of the second suit it.
     diagonal = np.diag((yield from minus_hessian(mode)))
+    if not (diagonal > 0).all():  # its steps may have been too long for some
+        scales = yield from scales_at(Point(mode, float(lp[0]), gradient))
+        diagonal = np.diag((yield from minus_hessian(mode, _STEP_IN_SDS * scales)))
     if (diagonal > 0).all():
         precision = yield from minus_hessian(mode, _STEP_IN_SDS / np.sqrt(diagonal))
         if (factor := _cholesky(precision)) is not None:

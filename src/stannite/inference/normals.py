@@ -8,6 +8,7 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.inference.searches import Search
+from stannite.inference.smoothing import smoothed_tails, tail_length
 
 _FEWEST_FOR_A_TAIL: Final = 25
 _LEAST_OTHER_WEIGHT: Final = 0.1
@@ -44,14 +45,11 @@ def smoothed_weights(log_ratios: Floats) -> tuple[Floats, float | None]:
     """Weights that sum to 1, and their Pareto k if they have a tail to fit (Vehtari et al. 2024)."""
     log_weights, pareto_k = log_ratios - log_ratios.max(), None
     if len(log_ratios) >= _FEWEST_FOR_A_TAIL and -log_weights.mean() > _ALIKE:
-        from arviz_stats.base import array_stats
-
-        with np.errstate(all="ignore"):
-            # ArviZ takes log likelihoods, which are minus the log ratios of leaving a row out.
-            smoothed, shape = array_stats.psislw(-log_weights)
+        largest = np.argsort(log_weights)[-1 - tail_length(len(log_weights), r_eff=1.0) :]
+        (smoothed,), (shape,) = smoothed_tails(log_weights[np.newaxis, largest])
         # Where one weight outweighs all the rest, the tail underflows and its fit means nothing.
         lopsided = shape < 1 and np.exp(log_weights).sum() < 1 + _LEAST_OTHER_WEIGHT
-        pareto_k = float(shape) if np.isfinite(shape) and not lopsided else math.inf
-        log_weights = smoothed if np.isfinite(smoothed).all() else log_weights
+        pareto_k = None if np.isnan(shape) else math.inf if lopsided else float(shape)
+        log_weights[largest[1:]] = smoothed
     weights = np.exp(log_weights)
     return weights / weights.sum(), pareto_k

@@ -166,8 +166,8 @@ def brm_multiple(
         of_model["lessons"] = build(**of_model | tables[0]).lessons("bases")
     seeds = refits.seeds_from(run.seed, len(data))
     jobs = [
-        refits.Refit(of_model | table, replace(run, seed=seed))
-        for table, seed in zip(tables, seeds, strict=True)
+        refits.Refit(of_model | table, replace(run, seed=seed), warns=number == 0)
+        for number, (table, seed) in enumerate(zip(tables, seeds, strict=True))
     ]
     fits: list[Any] = [result.fit for result in refits.run_all(jobs, executor)]
     if combine:

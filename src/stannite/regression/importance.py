@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from stannite.arrays import Floats
-from stannite.regression.smoothing import smoothed_tails, tail_length
+from stannite.inference.smoothing import smoothed_tails, tail_length
 from stannite.results.diagnostics import FEWEST_DRAWS
 
 FEWEST_DRAWS_TO_SMOOTH: Final = 25

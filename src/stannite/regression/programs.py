@@ -15,7 +15,7 @@ from stannite.errors import DataError
 from stannite.formula import FormulaModel, Output
 from stannite.formula.naming import Arrays, Dims, stan_variables
 from stannite.formula.outputs import EffectTable, ReportedArray
-from stannite.model import Model
+from stannite.model import GeneratedModel
 from stannite.support.schema import PLAIN, many, record
 
 
@@ -41,7 +41,9 @@ PROGRAM_SCHEMA: Final = record(SampledProgram, "data outputs dims", outputs=OUTP
 
 
 def declared_dims(model: FormulaModel) -> Dims:
-    columns = Model(code=model.stancode)._bind(model.standata, "cpu", None, "auto", 0).binding.columns
+    columns = (
+        GeneratedModel(code=model.stancode)._bind(model.standata, "cpu", None, "auto", 0).binding.columns
+    )
     return {column.field.name: column.shape for column in columns}
 
 

@@ -46,6 +46,7 @@ class Refit(NamedTuple):
     run: "Run"
     score: Score | None = None
     returns_fit: bool = True
+    warns: bool = False  # of the compiler's doubts
 
 
 class Result(NamedTuple):
@@ -55,7 +56,7 @@ class Result(NamedTuple):
 
 
 def refit(job: Refit) -> Result:
-    fit, scores = job.run.fit(build(**job.model)), np.empty(0)
+    fit, scores = job.run.fit(build(**job.model), warns=job.warns), np.empty(0)
     if job.score:
         scores = densities(fit, "log_lik", *job.score)
     return Result(fit if job.returns_fit else None, scores, fit.warnings)

@@ -10,8 +10,9 @@ from stannite.compiler.interface import outputs as declared_outputs
 from stannite.errors import SamplingError, StartError
 from stannite.formula import FormulaModel, Output
 from stannite.formula.naming import reported_variables
+from stannite.formula.starts import data_scale_starts
 from stannite.formula.wording import did_you_mean
-from stannite.model import Model
+from stannite.model import GeneratedModel, Model
 from stannite.notices import warn
 from stannite.regression import settings
 from stannite.regression.fit import FormulaFit, formula_fit
@@ -22,6 +23,7 @@ from stannite.results import Fit, Mode
 from stannite.results.contents import Attachment
 from stannite.results.fit import contents_of
 from stannite.sampling import run
+from stannite.sampling.guesses import Guess
 from stannite.sampling.nuts import Drawn
 
 _APPROXIMATIONS: Final[dict[str, Any]] = {
@@ -137,12 +139,13 @@ class Run:
             **settings.tuning(self.control),
         }
 
-    def fit(self, model: FormulaModel, **means: Any) -> FormulaFit:
+    def fit(self, model: FormulaModel, *, warns: bool = True, **means: Any) -> FormulaFit:
         """An approximation raises its own warnings, but those of chains are left to the caller.
 
-        `means` are `brm`'s arguments for long runs. Without them a fit is whole, or there is none.
+        `means` are `brm`'s arguments for long runs. Without them a fit is whole, or there is none. Unless
+        it `warns`, the compiler's warnings are taken to be known from an earlier fit.
         """
-        program = Model(code=model.stancode)
+        program = (Model if warns else GeneratedModel)(code=model.stancode)
         outputs, own_names = _to_save(model, program, settings.what_to_save(self.save_pars))
         if self.algorithm in _APPROXIMATIONS and (unused := [name for name, value in means.items() if value]):
             raise SamplingError(
@@ -171,14 +174,16 @@ class Run:
         return formula_fit(model, SampledProgram(data, outputs, dims), self._to_repeat(), contents)
 
     def _draw(self, model: FormulaModel, program: Model, keep: list[str], means: Mapping[str, Any]) -> Drawn:
+        is_random = isinstance(self.init, str) and self.init == "random"
+        starts = data_scale_starts(model.spec, model.priors, model.standata) if is_random else None
+        arguments = (replace(self, init=Guess(starts)) if starts else self)._arguments()
         try:
             if self.algorithm in _APPROXIMATIONS:
-                return Drawn(_APPROXIMATIONS[self.algorithm](program, model.standata, **self._arguments()))
-            return run(program, model.standata, keep=keep, **self._arguments(), **means)
+                return Drawn(_APPROXIMATIONS[self.algorithm](program, model.standata, **arguments))
+            return run(program, model.standata, keep=keep, **arguments, **means)
         except StartError as error:
-            if not (hints := model.initialization_hints):
-                raise
-            raise StartError(error.message, error.span, " ".join(hints), error.labels) from None
+            error.hint = " ".join(model.initialization_hints) or error.hint
+            raise
 
     def _to_repeat(self) -> dict[str, Any]:
         """What a refit takes over. An earlier result that gave the starting points is not kept."""

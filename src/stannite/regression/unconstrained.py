@@ -13,7 +13,7 @@ from stannite.bound.scales import batches_of
 from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.formula.naming import reported_variables
-from stannite.model import Model
+from stannite.model import GeneratedModel
 from stannite.regression.blocks import Arrays, ProgramBlocks
 from stannite.regression.programs import variables_from
 from stannite.target import bound_of
@@ -26,7 +26,7 @@ _MOST_ROUNDING: Final = 0.1  # of a log density, in single precision
 
 
 def parameter_draws(fit: "FormulaFit", draws: NDArray[np.intp] | None = None) -> Arrays:
-    names = [each.name for each in Model(code=fit.stancode())._program.parameters]
+    names = [each.name for each in GeneratedModel(code=fit.stancode())._program.parameters]
     return variables_from(partial(fit._draws_of, draws), fit._program.outputs, fit._program.dims, names)
 
 
@@ -34,7 +34,7 @@ class Unconstrained:
     """That of the program that was sampled. `points` has a row for each draw."""
 
     def __init__(self, fit: "FormulaFit", device: str) -> None:
-        self._fit, self._target = fit, Model(code=fit.stancode()).bind(fit.standata(), device=device)
+        self._fit, self._target = fit, GeneratedModel(code=fit.stancode()).bind(fit.standata(), device=device)
         self.points = self._target.unconstrain(parameter_draws(fit))
         if fit._program.data is None and "lp" in fit._sampler:
             stored = fit._sampler["lp"].ravel()[:_DRAWS_CHECKED]

@@ -16,6 +16,7 @@ from stannite.inference.misfit import worst_misfit
 from stannite.inference.narrowness import narrowness
 from stannite.inference.normals import Normal, paired_noise, smoothed_weights
 from stannite.inference.pathfinder import follow_path
+from stannite.inference.rescaling import Units, units_at
 from stannite.inference.searches import log_densities, run_alone, run_together
 from stannite.results import Approximation, Fit, Mode
 from stannite.results.contents import Contents
@@ -24,6 +25,7 @@ from stannite.results.draws import scalars_of
 from stannite.results.files import FilePath
 from stannite.sampling import optimization
 from stannite.sampling.execution import Execution, Where
+from stannite.sampling.guesses import Guess
 from stannite.sampling.progress import Watch
 from stannite.sampling.quantities import points_of
 from stannite.sampling.starts import Inits, settings_of
@@ -74,6 +76,13 @@ def _propose(execution: Execution, normals: Sequence[Normal], count: int, calcul
         f"The model rejected {rejected:,} of {len(lp):,} draws of the approximation, which are left out."
     )
     return proposals.take(lp > -np.inf)
+
+
+def _units(execution: Execution, inits: Inits, start: Floats) -> Units:
+    """Only at a start on the scale of the data does the curvature tell that of the posterior."""
+    if isinstance(inits, Guess):
+        return run_alone(units_at(start), execution.density.evaluate)
+    return Units(np.ones_like(start))
 
 
 def _judge(execution: Execution, proposals: _Proposals) -> float | None:
@@ -189,6 +198,7 @@ def pathfinder(
     optimizer = optimization.Optimizer.of(**options)
     execution = Execution(model, data, where, settings_of(inits, chains=paths, seed=seed), inits, watch=watch)
     starts = execution.starts("pathfinder")
+    units = _units(execution, inits, starts[0])
     searches = [
         follow_path(
             start,
@@ -197,11 +207,11 @@ def pathfinder(
             iterations,
             optimizer.tolerances,
         )
-        for path, start in enumerate(starts)
+        for path, start in enumerate(starts / units.scales)
     ]
-    found = run_together(searches, execution.density.evaluate)
+    found = run_together(searches, units.of(execution.density.evaluate))
     execution.end_phase("optimization")
-    if not (normals := [path.normal for path in found if path.normal]):
+    if not (normals := [units.restored(path.normal) for path in found if path.normal]):
         raise SamplingError(
             "No path found an approximation whose draws the model accepts.", hint=_REJECTED_HINT
         )
@@ -250,7 +260,10 @@ def variational(
     if settings.full_rank:
         require_room_for_a_matrix(execution.target.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
     (start,) = execution.starts("variational")
-    outcome = fit_normal(start, settings, execution.rng(Stream.ASCENT), execution.density.evaluate)
+    units = _units(execution, inits, start)
+    outcome = fit_normal(
+        start / units.scales, settings, execution.rng(Stream.ASCENT), units.of(execution.density.evaluate)
+    )
     execution.end_phase("optimization")
     if outcome is None:
         hint = "Use a smaller `eta`. " * (eta is not None) + _REJECTED_HINT
@@ -264,13 +277,12 @@ def variational(
         raise SamplingError(
             f"{unsettled}.", hint=f"{cure} `require_converged=False` returns the draws anyway."
         )
-    proposals = _propose(execution, [outcome.normal], draws, calculate_lp=True)
+    normal = units.restored(outcome.normal)
+    proposals = _propose(execution, [normal], draws, calculate_lp=True)
     if outcome.progress is not Progress.SETTLED:
         proposals.notes.append(f"{unsettled}. {cure}")
     if not settings.full_rank:
-        ratio = run_alone(
-            narrowness(outcome.normal, execution.rng(Stream.CURVATURE)), execution.density.evaluate
-        )
+        ratio = run_alone(narrowness(normal, execution.rng(Stream.CURVATURE)), execution.density.evaluate)
         if ratio > _MOST_NARROWNESS:
             factor = f"{ratio:,.0f}" if ratio < np.inf else "many"
             proposals.notes.append(
@@ -278,6 +290,6 @@ def variational(
                 'whatever Pareto k is. Use `algorithm="fullrank"`, or NUTS.'
             )
     contents = _contents(execution, algorithm, proposals, _judge(execution, proposals))
-    center, _ = execution.variables(outcome.normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
+    center, _ = execution.variables(normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
     contents["center"] = scalars_of(center)
     return Approximation(**contents)

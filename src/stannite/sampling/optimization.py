@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any, Final, Self
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.data import Values
 from stannite.errors import SamplingError
 from stannite.inference.arguments import one_of, switch, whole_number
 from stannite.inference.ascent import Ending, Summit, Tolerances, climb
 from stannite.inference.curvature import Bfgs, Curvature, LimitedMemory, Newton, require_room_for_a_matrix
-from stannite.inference.searches import run_alone
+from stannite.inference.rescaling import climb_on
+from stannite.inference.searches import Search, run_alone
 from stannite.notices import warn
 from stannite.results import Mode
 from stannite.sampling.execution import Execution, Where
@@ -49,9 +51,13 @@ class Optimizer:
             require_room_for_a_matrix(execution.target.dim, f"`{self.algorithm}`", '`algorithm="lbfgs"`')
             curvature = Bfgs() if self.algorithm == "bfgs" else Newton()
         (start,) = execution.starts(method)
-        summit = run_alone(
-            climb(start, curvature, self.tolerances, self.iterations), execution.density.evaluate
-        )
+
+        def climb_from(point: Floats) -> Search[Summit]:
+            curvature.forget()
+            return climb(point, curvature, self.tolerances, self.iterations)
+
+        summit = run_alone(climb_from(start), execution.density.evaluate)
+        summit = run_alone(climb_on(summit, climb_from), execution.density.evaluate)
         execution.end_phase("optimization")
         return summit
 

@@ -53,6 +53,15 @@ class DefaultPriors:
         center = self._number(f"prior_location{suffix}", location, "center of the intercept")
         return data_slot("student_t", 3, center, self._scale(link, suffix))
 
+    def below_response_intercept(self, link: Link, suffix: str) -> Slot:
+        """The likelihood levels off as a shift nears 0, so under such a link a flat prior leaves no posterior."""
+        assert link.forward
+        least = float(np.nanmin(self.outcome.read(self.outcome.context.rows)))
+        low, middle, high = link.forward(least * np.array([1 / math.e, 0.5, 1]))
+        center = self._number(f"prior_location_{suffix}", float(f"{middle:.3g}"), f"center of {suffix}")
+        scale = self._number(f"prior_scale_{suffix}", float(f"{high - low:.3g}"), f"scale of {suffix}")
+        return data_slot("normal", center, scale)
+
     def of(self, prior: str | Default, lower: float = -math.inf, upper: float = math.inf) -> Slot:
         if prior is Default.BELOW_RESPONSE:
             least = float(np.nanmin(self.outcome.read(self.outcome.context.rows)))
@@ -62,7 +71,8 @@ class DefaultPriors:
             )
             return replace(below, text=f"uniform(0, {number.name})")
         if prior is Default.IN_UNITS_OF_RESPONSE:
-            digits = max(0, math.floor(math.log10(max(self._seen_through(LINKS["identity"])[0], 1))))
+            median = self._seen_through(LINKS["identity"])[0]
+            digits = len(str(int(median))) if median >= 10 else 0
             return slot(f"gamma(0.01, {10.0 ** -(2 + digits):g})", lower, upper)
         if prior is Default.SCALE_OF_RESPONSE:
             scale = self._seen_through(LINKS["identity"])[1]

@@ -13,7 +13,7 @@ from stannite.formula.responses.defaults import DefaultPriors
 from stannite.formula.responses.links import Link, Value
 from stannite.formula.responses.outcomes import Outcome
 from stannite.formula.responses.pieces import Piece
-from stannite.formula.responses.records import Dpar, Family, Layout
+from stannite.formula.responses.records import Default, Dpar, Family, Layout
 from stannite.formula.slots import Address, Slot
 from stannite.formula.stan_parameters import Parameters
 from stannite.formula.stan_text import stan_number
@@ -133,6 +133,8 @@ class Dpars(Piece):
         one = self.by_name[name]
         if one.is_mean:
             return self.defaults.mean_intercept(one.link, mean_offset, name.removeprefix("mu"))
+        if one.record.prior is Default.BELOW_RESPONSE and one.link.name != "identity":
+            return self.defaults.below_response_intercept(one.link, name)
         return self.defaults.of(
             one.record.prior if one.link.name == "identity" else one.record.intercept_prior
         )
