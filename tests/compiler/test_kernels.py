@@ -39,7 +39,7 @@ def test_a_team_divides_the_rows_and_adds_up_in_local_memory(kernel):
     in_order = [
         "in chain:",
         "barrier for global memory",
-        "for i.2 from lane by shift_left(1, log_width) below 1000:",
+        "for i.2 from lane by width below 1000:",
         "sum[] += rows[i.2]",
         "parts[item, 0] = sum[]",
         "team sum of 1 in local parts, 2 ** log_width wide",

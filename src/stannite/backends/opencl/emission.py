@@ -71,7 +71,7 @@ class Writer:
         if isinstance(atom, Const):
             if atom.kind is REAL:
                 return self.real.literal(atom.value)
-            return f"(long){atom.value % 2**64}UL" if atom.value < 0 else f"{atom.value:d}L"
+            return "LONG_MIN" if atom.value == -(2**63) else f"({atom.value:d}L)"
         if atom not in self.names:
             self.names[atom] = self.fresh("v")
         return self.names[atom]
@@ -86,8 +86,11 @@ class Writer:
         held = self.held_as(buffer) if buffer.kind is REAL else self.real
         return self.real.converted(self.element(buffer, self.name(position)), held)
 
+    def type_of(self, var: Var) -> str:
+        return type_of(var.kind, self.real)
+
     def define(self, var: Var, value: str) -> None:
-        self.lines.append(f"const {type_of(var.kind, self.real)} {self.name(var)} = {value};")
+        self.lines.append(f"const {self.type_of(var)} {self.name(var)} = {value};")
 
     def _operation(self, op: Op, operands: list[str]) -> str:
         if op.name in _FORMS:

@@ -12,13 +12,15 @@ from stannite.backends.opencl.reals import Real, preamble, rows_for, wide_for
 from stannite.backends.sites import SiteTable
 from stannite.ir import kernel as k
 from stannite.ir.buffer import Buffer
-from stannite.ir.expr import INT, REAL, Const
+from stannite.ir.expr import BOOL, INT, REAL, SHIFT_LEFT, SHIFT_RIGHT, Const, Var
 from stannite.ir.program import Stage
 from stannite.ir.stmt import effects_of
 
 _MOST_IN_A_NAME: Final = 12
 _MOST_SIZES: Final = 24
+_SMALL: Final = 64  # times the number of a launch's work-items, it fits 32 bits
 
+_SHIFTS: Final = {SHIFT_LEFT: "<<", SHIFT_RIGHT: ">>"}
 _SUMS: Final = {
     Real.DOUBLE: "typedef double wide;\n#define plus(a, b) ((a) + (b))\n#define settled(x) (x)",
     Real.PAIR: "typedef pair wide;\n#define plus pair_joined\n#define settled pair_total",
@@ -38,11 +40,16 @@ p[0] = total;
 }
 }
 """
-# A `#pragma unroll` on a loop with a barrier makes rusticl abort, as it cannot parse the SPIR-V that results.
+# NVIDIA's compiler spends registers on unrolling loops with barriers. The same pragma makes rusticl abort.
+_ROLLED: Final = """#ifdef __NV_CL_C_VERSION
+#define ROLLED _Pragma("unroll 1")
+#else
+#define ROLLED
+#endif"""
 _TEAM_SUM: Final = """{{
 const int width = 1 << (int){log_width}, lane = item & (width - 1);
 int log_parts = {log_width};
-do {{
+ROLLED do {{
 barrier(CLK_LOCAL_MEM_FENCE);
 if (log_parts > 0) add_up(parts + (item - lane), {row}, {sums}, lane, width, log_parts);
 log_parts -= 3;
@@ -71,7 +78,9 @@ def emit_kernels(plan: k.KernelPlan, sites: SiteTable, precision: Precision) -> 
             steps.append(algebra.describe(dense, step, rows))
         else:
             steps.append({"host": step, **_transfers(plan.stages[step], state)})
-    return Emitted("\n".join([preamble(wide), _SUMS[wide], _ADD_UP, *routines.definitions]), steps, forms)
+    return Emitted(
+        "\n".join([preamble(wide), _SUMS[wide], _ROLLED, _ADD_UP, *routines.definitions]), steps, forms
+    )
 
 
 def _transfers(stage: Stage, state: set[str]) -> dict[str, list[str]]:
@@ -93,6 +102,7 @@ class _KernelWriter(Writer):
         self.kernel, self.data_form, self.wide, self.forms = kernel, real, wide, forms
         self.names |= {each: each.name for each in k.COORDINATES}
         self.names |= {kernel.shapes: "launch.shape", kernel.parts: "parts"}
+        self.small: set[s.Atom] = {*k.COORDINATES}  # integers that only say which work-item does what
         self.external: dict[str, Buffer] = {}  # by name, in the order of the kernel's arguments
         self.sizes: list[tuple[str, int]] = []  # integers of the data that come with the launch
 
@@ -131,7 +141,24 @@ class _KernelWriter(Writer):
                 return f"launch.size[{self.sizes.index(size)}]"
         return super().read(buffer, position)
 
+    def type_of(self, var: Var) -> str:
+        """These are live throughout, so in 64 bits they would cost the rows registers."""
+        return "int" if var in self.small else super().type_of(var)
+
     def instruction(self, instruction: s.Instruction) -> None:
+        match instruction:
+            case s.Read(result, buffer) if buffer is self.kernel.shapes:
+                self.small.add(result)
+            case s.Compute(result, op, operands) if not self.small.isdisjoint(operands):
+                integers = [each for each in operands if each.kind is not BOOL and each not in self.small]
+                if result.kind is INT and all(
+                    isinstance(x, Const) and abs(x.value) <= _SMALL for x in integers
+                ):
+                    self.small.add(result)
+                    if symbol := _SHIFTS.get(op):
+                        return self.define(result, f"(int){f' {symbol} '.join(map(self.name, operands))}")
+            case s.Repeat() if not self.exit:
+                self.lines.append("ROLLED")
         if not isinstance(instruction, s.InKernel):
             return super().instruction(instruction)
         operands, body = [*map(self.name, instruction.operands)], instruction.body
@@ -151,6 +178,7 @@ class _KernelWriter(Writer):
             case k.Try(_, failure):
                 self.failure, self.exit = self.element(failure, "0"), self.fresh("done")
                 self.nested("{", body, f"}} {self.exit}:;")
+                self.failure = self.exit = ""
             case k.Wide():
                 outer, self.real = self.real, self.wide
                 self.nested("{", body)

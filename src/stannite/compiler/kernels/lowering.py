@@ -145,7 +145,7 @@ class _Body:
         """Every work-group goes round at least once: for each barrier that may be skipped, PoCL copies all after it."""
         builder, index = self.builder, team.loop.index
         log_width = builder.let(select(taken, log_width, 0), "log_width")
-        width, teams = ONE << log_width, GROUP_SIZE >> log_width
+        width, teams = builder.let(ONE << log_width, "width"), GROUP_SIZE >> log_width
         lane = builder.let(ITEM & (width - 1), "lane")
         tasks, base = builder.cell(0, "tasks"), builder.cell(maximum(group, 0) * teams, "base")
         with builder.when(taken):
