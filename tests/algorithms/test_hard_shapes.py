@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import stannite as st
-from stannite.inference.ascent import Point
-from stannite.inference.normals import smoothed_weights
-from stannite.inference.pathfinder import local_normal
+from stannite.inference.optimize.maximize import Point
+from stannite.inference.variational.diagnostics import smoothed_weights
+from stannite.inference.variational.pathfinder import local_normal
 
 OPTIMIZERS = ["lbfgs", "bfgs", "newton"]
 

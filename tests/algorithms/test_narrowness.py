@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import stannite as st
-from stannite.inference.narrowness import narrowness
-from stannite.inference.normals import Normal
-from stannite.inference.searches import run_alone
+from stannite.inference.optimize.searches import run_alone
+from stannite.inference.variational.diagnostics import narrowness
+from stannite.inference.variational.normals import Normal
 
 RIDGE = """
 data { real<lower=0> width; }

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import stannite as st
-from stannite.inference.misfit import worst_misfit
-from stannite.inference.normals import smoothed_weights
+from stannite.inference.variational.diagnostics import smoothed_weights, worst_misfit
 
 UNEVEN = """data { vector[3] m, s; } parameters { vector[3] x; }
 model { x ~ normal(m, s); target += -0.5 * square(x[1] / s[1] - x[3] / s[3] + 2); }"""

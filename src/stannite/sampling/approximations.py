@@ -8,16 +8,15 @@ import numpy as np
 from stannite.arrays import Floats
 from stannite.data import Values
 from stannite.errors import SamplingError
-from stannite.inference.advi import AdviSettings, Progress, fit_normal
 from stannite.inference.arguments import invalid, one_of, switch, whole_number
-from stannite.inference.curvature import require_room_for_a_matrix
-from stannite.inference.laplace import normal_at, normal_near
-from stannite.inference.misfit import worst_misfit
-from stannite.inference.narrowness import narrowness
-from stannite.inference.normals import Normal, paired_noise, smoothed_weights
-from stannite.inference.pathfinder import follow_path
-from stannite.inference.rescaling import Units, units_at
-from stannite.inference.searches import log_densities, run_alone, run_together
+from stannite.inference.optimize.curvature import require_room_for_a_matrix
+from stannite.inference.optimize.rescaling import Units, units_at
+from stannite.inference.optimize.searches import log_densities, run_alone, run_together
+from stannite.inference.variational.advi import AdviSettings, Progress, fit_normal
+from stannite.inference.variational.diagnostics import narrowness, smoothed_weights, worst_misfit
+from stannite.inference.variational.laplace import normal_at, normal_near
+from stannite.inference.variational.normals import Normal, paired_noise
+from stannite.inference.variational.pathfinder import follow_path
 from stannite.results import Approximation, Fit, Mode
 from stannite.results.contents import Contents
 from stannite.results.csv_reading import read_cmdstan_csv
@@ -140,10 +139,10 @@ def laplace_sample(
     )
     require_room_for_a_matrix(execution.target.dim, "`laplace_sample`", "`pathfinder`")
     if mode is None:
-        summit = optimizer.climb(execution, "laplace_sample")
-        if error := optimization.failure(summit, "`iter` in `opt_args`"):
+        optimum = optimizer.maximize(execution, "laplace_sample")
+        if error := optimization.failure(optimum, "`iter` in `opt_args`"):
             raise error
-        center = summit.point.position
+        center = optimum.point.position
     else:
         execution.require_parameters("laplace_sample")
         execution.compile()
@@ -211,7 +210,7 @@ def pathfinder(
     ]
     found = run_together(searches, units.of(execution.density.evaluate))
     execution.end_phase("optimization")
-    if not (normals := [units.restored(path.normal) for path in found if path.normal]):
+    if not (normals := [path.normal.times(units.scales) for path in found if path.normal]):
         raise SamplingError(
             "No path found an approximation whose draws the model accepts.", hint=_REJECTED_HINT
         )
@@ -277,7 +276,7 @@ def variational(
         raise SamplingError(
             f"{unsettled}.", hint=f"{cure} `require_converged=False` returns the draws anyway."
         )
-    normal = units.restored(outcome.normal)
+    normal = outcome.normal.times(units.scales)
     proposals = _propose(execution, [normal], draws, calculate_lp=True)
     if outcome.progress is not Progress.SETTLED:
         proposals.notes.append(f"{unsettled}. {cure}")

@@ -9,10 +9,16 @@ from stannite.arrays import Floats
 from stannite.data import Values
 from stannite.errors import SamplingError
 from stannite.inference.arguments import one_of, switch, whole_number
-from stannite.inference.ascent import Ending, Summit, Tolerances, climb
-from stannite.inference.curvature import Bfgs, Curvature, LimitedMemory, Newton, require_room_for_a_matrix
-from stannite.inference.rescaling import climb_on
-from stannite.inference.searches import Search, run_alone
+from stannite.inference.optimize.curvature import (
+    Bfgs,
+    Curvature,
+    LimitedMemory,
+    Newton,
+    require_room_for_a_matrix,
+)
+from stannite.inference.optimize.maximize import Optimum, Termination, Tolerances, maximize
+from stannite.inference.optimize.rescaling import maximize_rescaled
+from stannite.inference.optimize.searches import Search, run_alone
 from stannite.notices import warn
 from stannite.results import Mode
 from stannite.sampling.execution import Execution, Where
@@ -45,36 +51,38 @@ class Optimizer:
         history_size = whole_number("history_size", given.pop("history_size", _HISTORY_SIZE), 1)
         return cls(algorithm, iterations, history_size, Tolerances(**given))
 
-    def climb(self, execution: Execution, method: str) -> Summit:
+    def maximize(self, execution: Execution, method: str) -> Optimum:
         curvature: Curvature = LimitedMemory(self.history_size)
         if self.algorithm != "lbfgs":
             require_room_for_a_matrix(execution.target.dim, f"`{self.algorithm}`", '`algorithm="lbfgs"`')
             curvature = Bfgs() if self.algorithm == "bfgs" else Newton()
         (start,) = execution.starts(method)
 
-        def climb_from(point: Floats) -> Search[Summit]:
+        def maximize_from(point: Floats) -> Search[Optimum]:
             curvature.forget()
-            return climb(point, curvature, self.tolerances, self.iterations)
+            return maximize(point, curvature, self.tolerances, self.iterations)
 
-        summit = run_alone(climb_from(start), execution.density.evaluate)
-        summit = run_alone(climb_on(summit, climb_from), execution.density.evaluate)
+        optimum = run_alone(maximize_from(start), execution.density.evaluate)
+        optimum = run_alone(maximize_rescaled(optimum, maximize_from), execution.density.evaluate)
         execution.end_phase("optimization")
-        return summit
+        return optimum
 
 
-def failure(summit: Summit, iterations: str) -> SamplingError | None:
+def failure(optimum: Optimum, iterations: str) -> SamplingError | None:
     """`iterations` is how the caller spells that argument."""
-    if summit.ending is Ending.CONVERGED:
+    if optimum.termination is Termination.CONVERGED:
         return None
-    state = f"the log density is {summit.point.lp:.6g} and its steepest slope {np.abs(summit.point.gradient).max():.3g}"
+    _, lp, gradient = optimum.point
+    state = f"the log density is {lp:.6g} and its steepest slope {np.abs(gradient).max():.3g}"
     unbounded = "The density may have no highest point, as when the scale of group effects can shrink to 0."
-    if summit.ending is Ending.OUT_OF_ITERATIONS:
+    if optimum.termination is Termination.OUT_OF_ITERATIONS:
         return SamplingError(
-            f"The optimizer did not converge in {summit.iterations:,} iterations: {state}.",
+            f"The optimizer did not converge in {optimum.iterations:,} iterations: {state}.",
             hint=f"Raise {iterations}, or center and scale the predictors. {unbounded}",
         )
     return SamplingError(
-        f"The optimizer did not converge: after {summit.iterations:,} iterations {state}, and no step nears a mode.",
+        f"The optimizer did not converge: after {optimum.iterations:,} iterations {state}, "
+        "and no step nears a mode.",
         hint=f"{unbounded} Otherwise declare the bounds of each parameter, or try other `inits`.",
     )
 
@@ -95,14 +103,16 @@ def optimize(
     execution = Execution(
         model, data, where, settings_of(inits, chains=1, seed=seed), inits, jacobian=jacobian
     )
-    summit = optimizer.climb(execution, "optimize")
-    if error := failure(summit, "`iter`"):
+    optimum = optimizer.maximize(execution, "optimize")
+    if error := failure(optimum, "`iter`"):
         if require_converged:
             hint = f"{error.hint} `require_converged=False` returns the last point."
             raise SamplingError(error.message, hint=hint)
         warn(f"{error.message} {error.hint}")
-    point = summit.point.position.reshape(1, 1, -1)
-    contents = execution.contents(point, {"lp": np.array([[summit.point.lp]])}, algorithm=optimizer.algorithm)
+    point = optimum.point.position.reshape(1, 1, -1)
+    contents = execution.contents(
+        point, {"lp": np.array([[optimum.point.lp]])}, algorithm=optimizer.algorithm
+    )
     for note in execution.notes:
         warn(note)
     return Mode(contents, converged=error is None, jacobian=jacobian)

@@ -17,7 +17,7 @@ _ASYMMETRY: Final = 1e-5  # of a correlation: files often keep only six digits
 
 
 class InverseMetric(NamedTuple):
-    """S (I + Uᵀ (diag(stretches²) − I) U) S, where S is diag(scales) and the rows of U are `eigenvectors`."""
+    """S (I + Uᵀ (diag(root_eigenvalues²) − I) U) S, where S is diag(scales) and U has the rows `eigenvectors`."""
 
     scales: Floats
     eigenvectors: Floats  # orthonormal

@@ -7,28 +7,28 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.errors import SamplingError
-from stannite.inference.ascent import Point, Tolerances, climb
-from stannite.inference.curvature import Newton, minus_hessian
-from stannite.inference.normals import Normal
-from stannite.inference.rescaling import scales_at
-from stannite.inference.searches import Search
+from stannite.inference.optimize.curvature import Newton, minus_hessian
+from stannite.inference.optimize.maximize import Point, Tolerances, maximize
+from stannite.inference.optimize.rescaling import scales_at
+from stannite.inference.optimize.searches import Search
+from stannite.inference.variational.normals import Normal
 
 _STEP_IN_SDS: Final = 1e-3
 # The share of a parameter's curvature that the others leave unexplained. Less is the error of differences.
 _LEAST_OWN_CURVATURE: Final = 1e-10
 _NEAR_A_MODE: Final = 0.1  # standard deviations
 _NEWTON_STEPS: Final = 200
-# On a narrow ridge a short step says nothing, so only the rise that Newton's method promises ends its climb.
+# On a narrow ridge a short step says nothing, so only the rise that Newton's method promises ends its search.
 _BY_PROMISE_ALONE: Final = Tolerances(tol_obj=0, tol_rel_obj=0, tol_param=0)
 
 
-def normal_near(summit: Floats) -> Search[tuple[Normal, float]]:
+def normal_near(optimum: Floats) -> Search[tuple[Normal, float]]:
     """As `normal_at`, but Newton's method goes on from where an optimizer stopped short of the mode."""
     with suppress(SamplingError):
-        normal, distance = yield from normal_at(summit)
+        normal, distance = yield from normal_at(optimum)
         if distance < _NEAR_A_MODE:
             return normal, distance
-    higher = yield from climb(summit, Newton(), _BY_PROMISE_ALONE, _NEWTON_STEPS)
+    higher = yield from maximize(optimum, Newton(), _BY_PROMISE_ALONE, _NEWTON_STEPS)
     return (yield from normal_at(higher.point.position))
 
 

@@ -1,6 +1,6 @@
 """One path of Pathfinder (Zhang, Carpenter, Gelman and Vehtari 2022).
 
-Each point of an L-BFGS climb has a normal, from its estimate of the curvature; the one with the highest ELBO is
+Each point of an L-BFGS path has a normal, from its estimate of the curvature; the one with the highest ELBO is
 kept. Unlike in the paper, all ELBOs of a path use the same noise, so that chance plays less part in the choice.
 """
 
@@ -12,10 +12,10 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from stannite.arrays import Floats
-from stannite.inference.ascent import Ending, Point, Tolerances, climb
-from stannite.inference.curvature import LimitedMemory
-from stannite.inference.normals import Normal
-from stannite.inference.searches import Search
+from stannite.inference.optimize.curvature import LimitedMemory
+from stannite.inference.optimize.maximize import Point, Termination, Tolerances, maximize
+from stannite.inference.optimize.searches import Search
+from stannite.inference.variational.normals import Normal
 
 _LEAST_CURVATURE: Final = 1e-12
 
@@ -47,10 +47,10 @@ def follow_path(
             diagonal = _updated_diagonal(diagonal, step, fall)
         yield from consider(after)
 
-    summit = yield from climb(start, LimitedMemory(history_size), tolerances, iterations, visit)
-    if not summit.iterations:
-        yield from consider(summit.point)
-    return Path(best, summit.ending is Ending.OUT_OF_ITERATIONS and best_point is summit.point)
+    optimum = yield from maximize(start, LimitedMemory(history_size), tolerances, iterations, visit)
+    if not optimum.iterations:
+        yield from consider(optimum.point)
+    return Path(best, optimum.termination is Termination.OUT_OF_ITERATIONS and best_point is optimum.point)
 
 
 def _updated_diagonal(diagonal: Floats, step: Floats, fall: Floats) -> Floats:
@@ -82,6 +82,6 @@ def local_normal(point: Point, diagonal: Floats, pairs: Iterable[tuple[Floats, F
 
     return Normal(
         mean=point.position + apply(covariance, scales * point.gradient),
-        stretch=lambda noise: apply(factor, noise),
+        scale=lambda noise: apply(factor, noise),
         log_volume=float(np.log(scales).sum() + np.log(np.diag(factor)).sum()),
     )

@@ -11,7 +11,7 @@ import numpy as np
 from stannite.arrays import Floats
 from stannite.backends import memory
 from stannite.errors import SamplingError
-from stannite.inference.searches import Search
+from stannite.inference.optimize.searches import Search
 
 _LARGEST_DENSE: Final = 20_000  # factoring takes minutes
 _MATRICES_AT_ONCE: Final = 5
@@ -79,7 +79,7 @@ class Bfgs(_Dense):
 
 
 class Newton(_Dense):
-    """With the signs of the eigenvalues made positive, so that each step climbs even at a saddle."""
+    """With the signs of the eigenvalues made positive, so that each step rises even at a saddle."""
 
     def learn(self, position: Floats, step: Floats, fall: Floats) -> Search[None]:
         precision = yield from minus_hessian(position)

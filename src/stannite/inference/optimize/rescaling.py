@@ -1,4 +1,4 @@
-"""Finds each coordinate's scale from a few dozen gradients, and climbs on in those units.
+"""Finds each coordinate's scale from a few dozen gradients, and goes on optimizing in those units.
 
 A quasi-Newton method sees no rise along a coordinate whose scale is many powers of ten above another's, and stops.
 """
@@ -9,9 +9,8 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from stannite.arrays import Floats
-from stannite.inference.ascent import Ending, Point, Summit
-from stannite.inference.normals import Normal
-from stannite.inference.searches import Evaluate, Evaluation, Search
+from stannite.inference.optimize.maximize import Optimum, Point, Termination
+from stannite.inference.optimize.searches import Evaluate, Evaluation, Search
 
 _ROUNDS: Final = 24
 _PROBES: Final = 4
@@ -19,7 +18,7 @@ _STEP: Final = 1e-3  # scales
 _MOST_CHANGE: Final = 1e3
 _SETTLED_CHANGE: Final = 3.0
 _EVEN_ENOUGH: Final = 1e3
-_CLIMBS: Final = 4
+_RESTARTS: Final = 4
 _LEAST_GAIN: Final = 1e-4
 
 
@@ -55,12 +54,6 @@ class Units(NamedTuple):
 
         return in_units
 
-    def restored(self, normal: Normal) -> Normal:
-        log_volume = normal.log_volume + float(np.log(self.scales).sum())
-        return Normal(
-            normal.mean * self.scales, lambda noise: normal.stretch(noise) * self.scales, log_volume
-        )
-
 
 def units_at(position: Floats) -> Search[Units]:
     """They are all 1 unless the scales there are uneven."""
@@ -69,28 +62,33 @@ def units_at(position: Floats) -> Search[Units]:
     return Units(np.ones_like(scales) if _are_even(scales) else scales)
 
 
-def climb_on(summit: Summit, climb_from: Callable[[Floats], Search[Summit]]) -> Search[Summit]:
-    """`summit`, unless its scales are uneven and a climb in their units goes higher."""
-    for _ in range(_CLIMBS if summit.ending is not Ending.OUT_OF_ITERATIONS else 0):
-        scales = yield from scales_at(summit.point)
+def maximize_rescaled(
+    optimum: Optimum, maximize_from: Callable[[Floats], Search[Optimum]]
+) -> Search[Optimum]:
+    """`optimum`, unless its scales are uneven and a search in their units goes higher."""
+    for _ in range(_RESTARTS if optimum.termination is not Termination.OUT_OF_ITERATIONS else 0):
+        scales = yield from scales_at(optimum.point)
         if _are_even(scales):
             break
-        further = yield from _in_units(climb_from(np.zeros_like(scales)), summit.point.position, scales)
-        if further.ending is not Ending.CONVERGED and summit.ending is not Ending.CONVERGED:
+        further = yield from _in_units(maximize_from(np.zeros_like(scales)), optimum.point.position, scales)
+        if (
+            further.termination is not Termination.CONVERGED
+            and optimum.termination is not Termination.CONVERGED
+        ):
             break
-        if not further.point.lp > summit.point.lp + _LEAST_GAIN:
+        if not further.point.lp > optimum.point.lp + _LEAST_GAIN:
             break
-        summit = further._replace(iterations=summit.iterations + further.iterations)
-    return summit
+        optimum = further._replace(iterations=optimum.iterations + further.iterations)
+    return optimum
 
 
-def _in_units(search: Search[Summit], origin: Floats, scales: Floats) -> Search[Summit]:
+def _in_units(search: Search[Optimum], origin: Floats, scales: Floats) -> Search[Optimum]:
     try:
         steps = next(search)
         while True:
             lp, gradients = yield origin + scales * steps
             steps = search.send(Evaluation(lp, gradients * scales))
     except StopIteration as end:
-        summit: Summit = end.value
-    position, lp_there, gradient = summit.point
-    return summit._replace(point=Point(origin + scales * position, lp_there, gradient / scales))
+        optimum: Optimum = end.value
+    position, lp_there, gradient = optimum.point
+    return optimum._replace(point=Point(origin + scales * position, lp_there, gradient / scales))

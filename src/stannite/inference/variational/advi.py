@@ -19,10 +19,10 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.inference.arguments import positive_number, whole_number
-from stannite.inference.ascent import Tolerances
-from stannite.inference.normals import Normal, paired_noise
-from stannite.inference.pathfinder import follow_path
-from stannite.inference.searches import Evaluate, Search, run_alone, run_together
+from stannite.inference.optimize.maximize import Tolerances
+from stannite.inference.optimize.searches import Evaluate, Search, run_alone, run_together
+from stannite.inference.variational.normals import Normal, paired_noise
+from stannite.inference.variational.pathfinder import follow_path
 
 _STEP_SCALES: Final = (100.0, 10.0, 1.0, 0.1, 0.01)
 _TRIAL_SLACK: Final = 0.25  # of the ELBO, for each parameter
@@ -77,7 +77,7 @@ class _Member(NamedTuple):
     mean: Floats
     factor: Floats
 
-    def stretch(self, rows: Floats) -> Floats:
+    def scale(self, rows: Floats) -> Floats:
         return rows @ self.factor.T if self.factor.ndim == 2 else rows * self.factor
 
     def pull_back(self, gradients: Floats) -> Floats:
@@ -85,11 +85,11 @@ class _Member(NamedTuple):
 
     def after(self, inner: "_Member") -> "_Member":
         """The member that is `inner` in the units of this one."""
-        return _Member(self.mean + self.stretch(inner.mean), self.stretch(inner.factor.T).T)
+        return _Member(self.mean + self.scale(inner.mean), self.scale(inner.factor.T).T)
 
     def normal(self) -> Normal:
         scales = np.diag(self.factor) if self.factor.ndim == 2 else self.factor
-        return Normal(self.mean, self.stretch, float(np.log(scales).sum()))
+        return Normal(self.mean, self.scale, float(np.log(scales).sum()))
 
 
 class _Ascent:
@@ -129,7 +129,7 @@ class _Ascent:
     def _elbo_gradient(self, member: _Member) -> Search[Floats | None]:
         """Over the draws that the model accepts, if there are any."""
         noise = self.rng.standard_normal(self.noise_shape)
-        lp, gradients = yield self.base.mean + self.base.stretch(member.mean + member.stretch(noise))
+        lp, gradients = yield self.base.mean + self.base.scale(member.mean + member.scale(noise))
         scales, valid = np.diag(member.factor) if self.below else member.factor, lp > -math.inf
         if not (valid.any() and scales.all()):
             return None
@@ -165,7 +165,7 @@ def _from_a_path(start: Floats, rng: np.random.Generator) -> Search[list[_Member
     normal, _ = yield from follow_path(start, noise, _PATH_HISTORY, _PATH_ITERATIONS, Tolerances())
     if normal is None:
         return []
-    return [_Member(normal.mean, normal.stretch(rng.standard_normal((_SCALE_DRAWS, len(start)))).std(axis=0))]
+    return [_Member(normal.mean, normal.scale(rng.standard_normal((_SCALE_DRAWS, len(start)))).std(axis=0))]
 
 
 def _tune_and_settle(

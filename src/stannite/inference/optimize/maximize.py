@@ -1,4 +1,4 @@
-"""Climbs to a mode with a quasi-Newton or Newton method.
+"""Finds a mode with a quasi-Newton or Newton method.
 
 SciPy's optimizers cannot back away from a point that the model rejects, nor share launches between paths.
 """
@@ -13,8 +13,8 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.inference.arguments import positive_number
-from stannite.inference.curvature import Curvature
-from stannite.inference.searches import Search
+from stannite.inference.optimize.curvature import Curvature
+from stannite.inference.optimize.searches import Search
 
 _EPSILON: Final = float(np.finfo(np.float64).eps)
 # The weak Wolfe conditions, which unlike the strong ones can be met at a kink (Lewis and Overton 2013).
@@ -50,43 +50,43 @@ class Point(NamedTuple):
     gradient: Floats
 
 
-class Ending(Enum):
+class Termination(Enum):
     CONVERGED = "converged"
     OUT_OF_ITERATIONS = "out of iterations"
     STUCK = "stuck"  # the line along the gradient has no higher point, or no end of them
 
 
-class Summit(NamedTuple):
+class Optimum(NamedTuple):
     point: Point
-    ending: Ending
+    termination: Termination
     iterations: int
 
 
-def climb(
+def maximize(
     start: Floats,
     curvature: Curvature,
     tolerances: Tolerances,
     iterations: int,
     visit: Callable[[Point, Point], Search[None]] | None = None,
-) -> Search[Summit]:
+) -> Search[Optimum]:
     """`visit` gets both ends of each step."""
     here = yield from _point_at(start)
     direction, confirming = None, False
     for iteration in range(iterations):
         if np.linalg.norm(here.gradient) <= tolerances.tol_grad:
-            return Summit(here, Ending.CONVERGED, iteration)
+            return Optimum(here, Termination.CONVERGED, iteration)
         there, levelled = (here, False) if direction is None else (yield from _line_search(here, direction))
         if there is here:
             length = min(tolerances.init_alpha, _LONGEST_FIRST_STEP / np.abs(here.gradient).max())
             there, levelled = yield from _line_search(here, length * here.gradient)
             found = levelled or there is not here
             if confirming and found and _is_slight(here, there, tolerances, tolerances.tol_rel_grad):
-                return Summit(here, Ending.CONVERGED, iteration)
+                return Optimum(here, Termination.CONVERGED, iteration)
             curvature.forget()
         if there is here:
             # A solver's error can hide the last of the rise.
             arrived = levelled and direction is not None and abs(direction @ here.gradient) < _HIDDEN_RISE
-            return Summit(here, Ending.CONVERGED if arrived else Ending.STUCK, iteration)
+            return Optimum(here, Termination.CONVERGED if arrived else Termination.STUCK, iteration)
         if levelled:
             step, fall = there.position - here.position, here.gradient - there.gradient
             yield from curvature.learn(there.position, step, fall)
@@ -97,7 +97,7 @@ def climb(
         confirming = levelled and _seems_converged(here, there, direction, tolerances)
         # Curvature learnt far away makes steps small too, so a search along the gradient has the last word.
         here, direction = there, None if confirming else direction
-    return Summit(here, Ending.OUT_OF_ITERATIONS, iterations)
+    return Optimum(here, Termination.OUT_OF_ITERATIONS, iterations)
 
 
 def _point_at(position: Floats) -> Search[Point]:

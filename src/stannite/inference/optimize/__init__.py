@@ -1,0 +1,1 @@
+"""Finds a mode of a density."""

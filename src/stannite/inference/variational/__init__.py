@@ -1,0 +1,1 @@
+"""Normal approximations to a density: ADVI, Pathfinder and Laplace's method."""
