@@ -87,7 +87,7 @@ def data_of_choice(
     responses: Sequence[Response], predictors: Sequence[Predictor]
 ) -> dict[str, tuple[Datum, Response]]:
     """Those that say which rows this prediction knows."""
-    data = {}
+    data: dict[str, tuple[Datum, Response]] = {}
     for response in responses:
         terms = (term for one in _predictors_of([response], predictors) for term in one.terms)
         latent = [term for term in terms if isinstance(term, LatentResiduals)]
@@ -120,6 +120,7 @@ def integrating(body: Sequence[str], count: str, result: str) -> list[str]:
     weighting = (
         f"for (n in 1:{count}) own_value[n] = {result}[n] - (square({OWN_NORMAL}) + log(2 * pi())) / 2;"
     )
-    unobserved = f"for (n in 1:{count}) if (!is_nan({result}[n])) {result}[n] = own_integral[n];"
+    # A row without a response stays NaN.
+    keeping = f"for (n in 1:{count}) if (!is_inf(own_integral[n])) {result}[n] = own_integral[n];"
     integral = log_integral("own_", count, [*body, weighting], "own_integral", _MOST_SDS)
-    return [f"vector[{count}] own_integral;", *integral, unobserved]
+    return [f"vector[{count}] own_integral;", *integral, keeping]

@@ -1,6 +1,6 @@
 """Correlated residuals: one multivariate normal or Student t for the responses of a row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from stannite.errors import FormulaError
@@ -9,6 +9,7 @@ from stannite.formula.outputs import FURTHER, Output, correlations, scalars
 from stannite.formula.parsing import ParsedResponse
 from stannite.formula.responses import Likelihood
 from stannite.formula.slots import Address, Slot, slot
+from stannite.formula.special.imputed import Imputed
 from stannite.formula.stan_parameters import Parameters
 from stannite.formula.stan_text import block
 
@@ -79,26 +80,49 @@ class CorrelatedResiduals(Component):
         if not _has_unknowns(self._likelihoods):
             return self._density(self._likelihoods, "Lrescor", f"if (!{is_left_out}) target +=")
         # What is unknown in a row that is left out keeps its law, given what was observed.
-        observed = self._observed(
-            self._likelihoods, "multiply_lower_tri_self_transpose(Lrescor)", "target += -"
-        )
+        observed = self._observed(self._likelihoods, "multiply_lower_tri_self_transpose(Lrescor)")
         return [
             *self._density(self._likelihoods, "Lrescor", "target +="),
-            *block(f"for (n in 1:N) if ({is_left_out})", observed),
+            *block(f"for (n in 1:N) if ({is_left_out})", [*observed, "target += -density;"]),
         ]
 
-    def _observed(self, chosen: Sequence[Likelihood], correlations: str, start: str) -> list[str]:
-        """The density of the row's observed responses. A missing one gets a row and a column of the identity."""
-        size = len(chosen)
+    def _observed(self, chosen: Sequence[Likelihood], correlations: str) -> list[str]:
+        """Sets `density`, that of the row's observed responses given those values that their formulas read."""
+        sources = _sources(chosen)
+        if self.is_student and any(one.is_noisy and one not in sources for one in chosen):
+            message = "Student responses with `rescor` and noise in `mi()` have no pointwise log likelihood."
+            raise FormulaError(message, hint="Use the gaussian family, or set `rescor=False`.")
+        counted = {one: f"!is_nan({_given(one)})" for one in chosen} | dict.fromkeys(sources, "1")
+        lines = ["real density = 0;", *self._marginal(counted, sources, correlations, "+=")]
+        unscored = {
+            one: f"is_nan({_given(one)})" if one in chosen and not one.is_noisy else "1" for one in sources
+        }
+        lines += self._marginal(unscored, sources, correlations, "-=") if sources else []
+        if "weights" in chosen[0].left.additions:
+            lines.append(f"density *= {chosen[0].scope.name('weights')}[n];")
+        for one in (one for one in sources if one.is_noisy and one in chosen):
+            measured = f"normal_lpdf({_given(one)} | {one.completed('n')}, {one.scope.name('noise')}[n])"
+            lines.append(f"if (!is_nan({_given(one)})) density += {measured};")
+        return lines
+
+    def _marginal(
+        self,
+        counted: Mapping[Likelihood, str],
+        sources: Sequence[Likelihood],
+        correlations: str,
+        operator: str,
+    ) -> list[str]:
+        """Of the responses whose condition holds. Each other one gets a row and a column of the identity."""
+        size = self._size
         lines = [
             f"vector[{size}] {name} = rep_vector(0, {size});" for name in ("seen", "gap", "scale", "noise")
         ]
-        for at, one in enumerate(chosen, start=1):
-            y = f"{one.scope.name('Y')}[n]"
+        for one, condition in counted.items():
+            at, y = self._likelihoods.index(one) + 1, one.completed("n") if one in sources else _given(one)
             own = [f"seen[{at}] = 1;", f"gap[{at}] = {y} - {one.scope.of('mu').variable}[n];"]
             own.append(f"scale[{at}] = {_scale(one)};")
-            own += [f"noise[{at}] = {one.scope.name('noise')}[n];"] * one.is_noisy
-            lines += block(f"if (!is_nan({y}))", own)
+            own += [f"noise[{at}] = {one.scope.name('noise')}[n];"] * (one.is_noisy and one not in sources)
+            lines += block(f"if ({condition})", own)
         covariance = f"add_diag(quad_form_diag({correlations}, scale), 1 - seen + square(noise))"
         lines += [
             f"matrix[{size}, {size}] root = cholesky_decompose({covariance});",
@@ -109,22 +133,20 @@ class CorrelatedResiduals(Component):
         if self.is_student:
             density = "lgamma((nu + count) / 2) - lgamma(nu / 2) - count / 2 * log(nu * pi())"
             density += " - (nu + count) / 2 * log1p(distance / nu)"
-        weight = f"{chosen[0].scope.name('weights')}[n] * " * ("weights" in chosen[0].left.additions)
-        return [*lines, f"{start}{weight}({density} - sum(log(diagonal(root))));"]
+        return block("", [*lines, f"density {operator} {density} - sum(log(diagonal(root)));"])
 
     def predicted(self, kind: PredictionKind, chosen: Sequence[Likelihood], result: str) -> list[str]:
         """`log_lik` or `predict`, for some of the responses."""
         places = f"{{{', '.join(str(self._likelihoods.index(one) + 1) for one in chosen)}}}"
         part = "Rescor" if list(chosen) == self._likelihoods else f"Rescor[{places}, {places}]"
         factor = [f"matrix[{len(chosen)}, {len(chosen)}] Lrescor = cholesky_decompose({part});"]
-        if kind == "log_lik" and _has_unknowns(chosen):
-            if self.is_student and any(one.is_noisy for one in chosen):
-                message = (
-                    "Student responses with `rescor` and noise in `mi()` have no pointwise log likelihood."
-                )
-                raise FormulaError(message, hint="Use the gaussian family, or set `rescor=False`.")
-            lines = self._observed(chosen, part, f"{result}[n] = ")
-            return block("for (n in 1:N)", [*lines, f"if (count == 0) {result}[n] = not_a_number();"])
+        if kind == "log_lik" and (_has_unknowns(chosen) or _sources(chosen)):
+            lacks_all = " && ".join(f"is_nan({_given(one)})" for one in chosen)
+            lines = [
+                *self._observed(chosen, "Rescor"),
+                f"{result}[n] = {lacks_all} ? not_a_number() : density;",
+            ]
+            return block("for (n in 1:N)", lines)
         if kind == "log_lik":
             return factor + self._density(chosen, "Lrescor", f"{result}[n] =")
         lines = [f"real stretch = {'sqrt(nu / chi_square_rng(nu))' if self.is_student else 1};"]
@@ -163,6 +185,16 @@ class CorrelatedResiduals(Component):
 
 def _has_unknowns(likelihoods: Sequence[Likelihood]) -> bool:
     return any("mi" in one.left.additions for one in likelihoods)
+
+
+def _sources(likelihoods: Sequence[Likelihood]) -> list[Likelihood]:
+    """The responses that their formulas read through `mi()`."""
+    terms = (term for one in likelihoods for predictor in one.predictors.values() for term in predictor.terms)
+    return list(dict.fromkeys(term.source for term in terms if isinstance(term, Imputed)))
+
+
+def _given(likelihood: Likelihood) -> str:
+    return f"{likelihood.scope.name('Y')}[n]"
 
 
 def _scale(likelihood: Likelihood) -> str:

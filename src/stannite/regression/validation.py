@@ -74,7 +74,9 @@ def loo(
             sample = blocks.of_rows(slice(0, min(blocks.row_count, _ROWS_FOR_THE_EFFICIENCY)))
             r_eff = importance.relative_efficiency(sample.T, fit._shape[0] if in_chains else 1)
         has_own = scores.has_own_value
-        elpd, lpd, pareto_k, leverage = scores.by_row(partial(_loo_of_rows, r_eff, has_own.any())).T.copy()
+        elpd, lpd, pareto_k, leverage = scores.by_row(
+            partial(_loo_of_rows, r_eff, bool(has_own.any()))
+        ).T.copy()
     pareto_k[has_own] = np.fmax(pareto_k, leverage)[has_own]
     for places, blocks in scores.parts:
         # Latent values that were not kept are drawn anew, and importance weights from those mean nothing.

@@ -143,6 +143,19 @@ def test_a_true_value_is_integrated_out_given_its_measurement():
     )
 
 
+def test_a_response_is_scored_given_an_imputed_predictor_that_it_correlates_with():
+    table, left_out = pd.DataFrame({"y": [0.3, 1, -1], "x": [np.nan, 0.5, 2]}), np.array([0, 1])
+    formula = st.mvbf("y ~ mi(x)", "x | mi() ~ 1", rescor=True)
+    point = Point(formula, table, "gaussian", lessons={"left out": dict.fromkeys("yx", left_out)})
+    at = point.at
+    x, rho = np.array([*at["Ymi_x"], 0.5, 2]), at["Rescor"][0, 1]
+    mean = at["Intercept_y"] + at["bsp_y"] * x + rho * at["sigma_y"] * (x - at["Intercept_x"]) / at["sigma_x"]
+    of_y = stats.norm.logpdf(table.y, mean, at["sigma_y"] * np.sqrt(1 - rho**2))
+    of_x = stats.norm.logpdf(x, at["Intercept_x"], at["sigma_x"])
+    assert_allclose(point.predict("log_lik"), of_y + of_x * [0, 1, 1])
+    assert_allclose(point.likelihood, of_x[0] + of_x[2] + of_y[2])
+
+
 def test_a_missing_predictor_is_integrated_out_and_adds_nothing():
     table = TABLE.assign(x=TABLE.x.mask(TABLE.index.isin(HIDDEN)))
     point = Point(st.mvbf("y ~ mi(x)", "x | mi() ~ 1", rescor=False), table, "gaussian")

@@ -34,7 +34,7 @@ class Imputed(Component):
         if source is None or "mi" not in source.left.additions:
             hint = f"Add a formula for it, such as `{show(variable)} | mi() ~ 1`, with `mvbf`."
             raise FormulaError(f"`{show(variable)}` is not another response with `mi()`.", span, hint)
-        self._source, index = source, source.left.additions.get("index")
+        self.source, index = source, source.left.additions.get("index")
         source.is_predictor = True
         if self._ids and not isinstance(index, Name):
             raise FormulaError(f"`idx` needs `index(column)` on the response `{show(variable)}`.", span)
@@ -43,10 +43,10 @@ class Imputed(Component):
 
     @property
     def row(self) -> str:
-        return self._source.completed(f"{self._places_name}[n]" if self._ids else "n")
+        return self.source.completed(f"{self._places_name}[n]" if self._ids else "n")
 
     def own_value(self, rows: Rows) -> OwnValue:
-        source = self._source
+        source = self.source
         if self._ids:
             places = self._places(rows) - 1
             is_unknown = np.isnan(source.past(rows if rows.is_new else source.context.rows)) | source.is_noisy
@@ -59,7 +59,7 @@ class Imputed(Component):
     @property
     def new_row(self) -> str | None:
         """For a new row with a noisy normal measurement, its true value given that and its own formula."""
-        name, source = self._source.scope.name, self._source
+        name, source = self.source.scope.name, self.source
         return (
             source.given_measurement(f"{name('zYl')}[{name('Jmi')}[n]]")
             if source.is_noisy and not self._ids
@@ -70,12 +70,12 @@ class Imputed(Component):
         def normals(rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
             return draws.rng.standard_normal((draws.count, rows.count))
 
-        name = self._source.scope.name
+        name = self.source.scope.name
         return [Drawn(name("zYl"), f"vector[{name('Nmi')}]", normals, ("lprior",))]
 
     def data(self) -> Iterator[Datum]:
         if self._ids:
-            stan_type = f"array[{self._scope.rows}] int<lower=1, upper={self._source.scope.rows}>"
+            stan_type = f"array[{self._scope.rows}] int<lower=1, upper={self.source.scope.rows}>"
             yield Datum(self._places_name, stan_type, self._places, "the row that is meant", by_row=True)
 
     def _places(self, rows: Rows) -> NDArray[Any]:
@@ -85,11 +85,11 @@ class Imputed(Component):
 
     def _index_values(self, rows: Rows) -> tuple[str, ...]:
         """In the order of the other response's rows."""
-        index, subset = self._source.left.additions["index"], self._source.left.subset
+        index, subset = self.source.left.additions["index"], self.source.left.subset
         assert isinstance(index, Name)
         if rows.is_new and self._own_subset and rows.has(self._own_subset):
             raise DataError("In new data, `idx` is not supported for a response with `subset()`.", index.span)
-        known = group_factor([index], rows if rows.is_new else self._source.context.rows)
+        known = group_factor([index], rows if rows.is_new else self.source.context.rows)
         is_cut = rows.is_new and subset and rows.has(subset)
         codes = (
             known.codes[rows.evaluator.numeric_variable(subset) != 0] if subset and is_cut else known.codes

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Code, Component, Context, Datum, Drawn
+from stannite.formula.components import OWN_NORMAL, Code, Component, Context, Datum, Drawn, OwnValue
 from stannite.formula.design import own_name
 from stannite.formula.group_levels import group_factor
 from stannite.formula.noise import fingerprint
 from stannite.formula.outputs import Output, array, correlations, scalars
+from stannite.formula.responses import normal_given_measurement
 from stannite.formula.rows import DrawBlock, Rows
 from stannite.formula.slots import Address, Slot, slot
 from stannite.formula.special.arguments import Arguments
@@ -36,6 +37,7 @@ class TrueValues(Component):
         self._grouping, self._number, self._context = grouping, number, context
         self._group = ":".join(name.name for name in grouping)
         self.measured: list[Measured] = []
+        self.needs_all_rows = bool(grouping)
 
     def _name(self, stem: str, *place: int) -> str:
         return "_".join(map(str, [stem, self._number, *(at + 1 for at in place)]))
@@ -134,6 +136,20 @@ class TrueValues(Component):
             yield replace(
                 array(self._name("Xme", at), "Xme", f"Xme_{label}", shape, labels=levels), latent=True
             )
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        units = self._units(rows)
+        own_rows = np.bincount(units)[units] == 1
+        if len(self.measured) > 1 or self._grouping:
+            return OwnValue(own_rows)
+        draws = [Drawn(self._name(stem), "vector[1]") for stem in ("meanme", "sdme")]
+        mean, sd = (f"{one.name}[1]" for one in draws)
+        measured, error = (f"{self._name(stem, 0)}[{self._name('Jme')}[n]]" for stem in ("Xn", "noise"))
+        old, new = (
+            self.row(self.measured[0], False),
+            normal_given_measurement(mean, sd, measured, error, OWN_NORMAL),
+        )
+        return OwnValue(own_rows, lambda _, summand: summand.replacing(old, new), draws)
 
     def draws(self) -> Iterator[Drawn]:
         for at in range(len(self.measured)):
