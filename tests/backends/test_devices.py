@@ -205,7 +205,7 @@ def test_a_chain_with_many_parameters_halts_without_a_race():
         import stannite as st
         from stannite.backends.opencl.machine import DeviceMachine
         advance = DeviceMachine.advance
-        DeviceMachine.advance = lambda self, chains, ticks: advance(self, chains, ticks + 3)  # past the last draw
+        DeviceMachine.advance = lambda self, chains, steps: advance(self, chains, steps + 3)  # past the last draw
         fit = st.Model(code="parameters { vector[1100] x; } model { x ~ std_normal(); }").sample(
             device="opencl:0:0", chains=1, iter_warmup=0, iter_sampling=1, max_treedepth=1, adapt_engaged=False
         )

@@ -56,7 +56,7 @@ def assert_begins(whole, part, name="z"):
 
 
 def at_iteration(monkeypatch, iteration, action, which=all):
-    """Calls `action(run)` whenever all the chains of an engine have come that far, with slices of a few ticks."""
+    """Calls `action(run)` whenever all the chains of an engine have come that far, with slices of a few steps."""
     serve = Sampler._serve
 
     def served(run, chain, *, empty):

@@ -12,12 +12,12 @@ LOG_DENSITY: Final = "log_density"  # real cell, which the model overwrites
 # An integer cell. A model that fails a check sets it to the number of the site, from 1, and leaves the log
 # density and the gradient undefined. The algorithm sets it back to 0.
 REJECTED: Final = "rejected"
-# An integer cell of the algorithm. While it is not 0 a tick must change nothing, and may be skipped.
+# An integer cell of the algorithm. While it is not 0 a leapfrog step must change nothing, and may be skipped.
 HALTED: Final = "halted"
 
 
 class Engine(Protocol):
-    """A *tick* is one gradient of the model at `POSITION`, then one run of the algorithm's stages."""
+    """A *leapfrog step* is one gradient of the model at `POSITION`, then one run of the algorithm's stages."""
 
     # All chains advance in one call, and calls must not overlap. Otherwise each call advances one chain,
     # releases the GIL, and may run beside calls for other chains.
@@ -38,5 +38,5 @@ class Engine(Protocol):
     def write_bytes(self, name: str, chain: int, held: NDArray[Any]) -> None:
         """Put back what `read_bytes` gave, in the same precision."""
 
-    def advance(self, chains: Sequence[int], ticks: int) -> None:
-        """Run that many ticks. It may return before they end; a later read or write waits for them."""
+    def advance(self, chains: Sequence[int], leapfrog_steps: int) -> None:
+        """Run that many leapfrog steps. It may return before they end; a later read or write waits for them."""

@@ -18,7 +18,7 @@ from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.processors import Processor, host
-from stannite.backends.cpu.threads import TICKS
+from stannite.backends.cpu.threads import LEAPFROG_LOOP
 from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
 from stannite.backends.engine import HALTED, POSITION, REJECTED
 from stannite.backends.machine import Arrays, Output, Step
@@ -33,7 +33,7 @@ _MESSAGES_OF_AN_ENDED_CALL: Final = 100_000
 _WORTH_BLAS_THREADS: Final = 500_000  # elements: on a busy machine, waiting for them takes many milliseconds
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-_Ticks = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 7)
+_LeapfrogLoop = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 7)
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_int64] * 4)
 
 
@@ -55,7 +55,7 @@ class CpuBackend:
             plan,
             SiteTable(sources),
             entries,
-            extra=TICKS if algorithm else "",
+            extra=LEAPFROG_LOOP if algorithm else "",
             processor=self.processor,
             polls=not algorithm,
         )
@@ -267,7 +267,7 @@ class CpuEngine(_Chains):
         self.algorithm = algorithm
         self.states = [algorithm.new_state() | chain.state for chain in self.chains]
         self.tables = [algorithm.table({**algorithm.arrays, **state}) for state in self.states]
-        self.ticks = _Ticks(algorithm.address_of("ticks"))
+        self.leapfrog_loop = _LeapfrogLoop(algorithm.address_of("leap"))
         self.gradient = model.address_of("run")
 
     def read_bytes(self, name: str, chain: int) -> NDArray[Any]:
@@ -276,10 +276,10 @@ class CpuEngine(_Chains):
     def write_bytes(self, name: str, chain: int, held: NDArray[Any]) -> None:
         self.states[chain][name].view(np.uint8)[:] = held
 
-    def advance(self, chains: Sequence[int], ticks: int) -> None:
+    def advance(self, chains: Sequence[int], leapfrog_steps: int) -> None:
         for number in chains:
             chain, state = self.chains[number], self.states[number]
-            left = np.array([ticks], np.int64)
+            left = np.array([leapfrog_steps], np.int64)
             pointers = (
                 self.gradient,
                 chain.table_address,
@@ -289,5 +289,5 @@ class CpuEngine(_Chains):
             flags = (address_of(state[HALTED]), address_of(state[REJECTED]), address_of(left))
             chain.workspace.clear_tape()
             with chain.helped():
-                chain.run(lambda: self.ticks(*pointers, *flags), keeps_log=True)  # noqa: B023
+                chain.run(lambda: self.leapfrog_loop(*pointers, *flags), keeps_log=True)  # noqa: B023
             chain.collect()

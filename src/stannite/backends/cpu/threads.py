@@ -1,4 +1,4 @@
-"""The native code, written by hand, that shares a stage's tasks among threads and loops over a sampler's ticks.
+"""The native code, written by hand, that shares a stage's tasks among threads and loops over leapfrog steps.
 
 Workers are Python threads that stay inside `work` for as long as the call that they help. A task's result does
 not depend on which thread runs it. A job is published by a release of the count of unclaimed tasks, and results
@@ -166,9 +166,9 @@ leave:
 """
 )
 
-# `left` counts the ticks down, so that the host can go on after supplying memory.
-TICKS: Final = f"""
-define i32 @ticks(ptr %model, ptr %model_buffers, ptr %buffers, ptr %context, ptr %halted, ptr %rejected, ptr %left) {{
+# `left` counts the leapfrog steps down, so that the host can go on after supplying memory.
+LEAPFROG_LOOP: Final = f"""
+define i32 @leap(ptr %model, ptr %model_buffers, ptr %buffers, ptr %context, ptr %halted, ptr %rejected, ptr %left) {{
 entry:
   %log.at = getelementptr i64, ptr %context, i64 {Context.LOG}
   %tape.at = getelementptr i64, ptr %context, i64 {Context.TAPE}

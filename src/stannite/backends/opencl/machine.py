@@ -160,8 +160,8 @@ class DeviceMachine(DeviceState):
         with self._running():
             return quickest(finished) / repeats
 
-    def advance(self, chains: Sequence[int], ticks: int) -> None:
-        rounds, repeats = (ticks, 1) if self.hosts else (1, ticks)
+    def advance(self, chains: Sequence[int], leapfrog_steps: int) -> None:
+        rounds, repeats = (leapfrog_steps, 1) if self.hosts else (1, leapfrog_steps)
         for _ in range(rounds):
             for step in self.steps:
                 step(repeats)
