@@ -143,3 +143,12 @@ def test_a_noisy_response_as_a_predictor_has_the_law_that_me_has(table, at):
     prior_means = named["b_x_Intercept"] + named["b_x_z"] * np.array([1, 2])
     assert_allclose(true.mean(axis=0), prior_means + share * (3 - prior_means), atol=0.03)
     assert_allclose(np.cov(true.T), 0.25 * share * np.eye(2), atol=0.02)
+
+
+def test_the_steps_of_a_forecast_carry_on_from_each_other(table, at):
+    point = at("y ~ ar(t)", table.assign(t=np.arange(48)))
+    drawn = point.predict({"y": [0, np.nan, np.nan], "t": [100, 101, 102]}, "predict", draws=4000)
+    ar = point.ar[0]
+    expected = point.sigma**2 * np.array([[1, 0, 0], [0, 1, ar], [0, ar, 1 + ar**2]])
+    assert abs(ar) > 0.15
+    assert_allclose(np.cov(drawn.T), expected, atol=0.07 * point.sigma**2)

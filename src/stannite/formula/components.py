@@ -190,6 +190,8 @@ class Component:
     is_autocorrelation: bool = False
     #: Whether it ties values to the training rows, so that a fit must keep a row in order to predict it.
     needs_all_rows: bool = False
+    #: The vector in which its text for `predict` leaves the missing responses that it drew, if it draws any.
+    forecasts: str = ""
 
     def data(self) -> Iterable[Datum]:
         """All that the model or any prediction may read."""

@@ -195,7 +195,9 @@ class Grids:
             if (trials := response.likelihood.addition("trials", response.rows)) is not None:
                 shown_trials: Any = self.held(variables).get("trials")
                 if shown_trials is None:
-                    fixed = rows.assign(**{name: setting[name] for name in setting.keys() - set(variables)})
+                    fixed = rows.assign(
+                        **{str(name): setting[name] for name in setting.keys() - set(variables)}
+                    )
                     new = row_reader(self.model.spec, Request(newdata=fixed))(response)
                     shown_trials = response.likelihood.addition("trials", new)
                 values = values / np.where(trials, trials, np.nan) * shown_trials

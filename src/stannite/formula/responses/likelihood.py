@@ -267,6 +267,9 @@ class Likelihood(Component):
         columns = self.categories if is_wide else ()
 
         def write(law: Law) -> list[str]:
+            if kind == "predict" and (forecasts := self._forecasts()):
+                drawn = f"if (is_nan({self.past_name}[n])) {row} = {forecasts}[n];"
+                return [drawn, *block("else", statements.draw(law, row, len(columns)))]
             if kind != "log_lik":
                 return (statements.mean if kind == "epred" else statements.draw)(law, row, len(columns))
             if self._unknowns and self.is_noisy:
@@ -276,6 +279,12 @@ class Likelihood(Component):
             return statements.unless_missing(y, row, lines) if self._unknowns else lines
 
         return self._text(kind, lambda law: self._each_row(kind, write(law)), columns)
+
+    def _forecasts(self) -> str:
+        """The draws that later rows carried on from are the ones to show, or a path would not hang together."""
+        if "mu" not in self.predictors or any(name in self._row_data for name in ("lb", "ub", "se")):
+            return ""
+        return next((term.forecasts for term in self.predictors["mu"].terms if term.forecasts), "")
 
     def given_measurement(self, standard: str) -> str | None:
         """The row's unknown response from a standard normal, if it is normal given its measurement or its absence."""

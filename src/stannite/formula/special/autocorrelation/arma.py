@@ -38,6 +38,9 @@ _IN_TURN: Final = """
       <mu>[n] += shift;
     }
 """
+_KEEPING_DRAWS: Final = _IN_TURN.replace(
+    "residual[n + 1] = <outcome>", "<forecasts>[n] = <outcome>;\n      residual[n + 1] = <forecasts>[n]"
+)
 
 
 class LagIndex(Component):
@@ -66,6 +69,7 @@ class ResidualRegression(Component):
     def __init__(self, series: Series, p: int, q: int, context: Context) -> None:
         self.series, self._p, self._q, self._context = series, p, q, context
         self._scope, self._lag_index = context.scope, LagIndex(series, max(p, q))
+        self.forecasts = self._scope.name("forecasts")
 
     def data(self) -> Iterator[Datum]:
         yield from self.series.data()
@@ -91,7 +95,7 @@ class ResidualRegression(Component):
             places = {lag: f"t + {lags - lag}".removesuffix(" + 0") for lag in range(1, order + 1)}
             return [f"{coefficients}[{lag}] * residual[g, {place}]" for lag, place in places.items()]
 
-        template = _IN_TURN
+        template = _KEEPING_DRAWS if purpose == "predict" else _IN_TURN
         if purpose == "fit" and not self._q:
             template = _GATHER
         elif (
@@ -104,10 +108,13 @@ class ResidualRegression(Component):
             Y=response,
             mu=self._scope.variable,
             lags=str(lags),
+            forecasts=self.forecasts,
             ar_sum=self._lag_index.weighted_sum(ar, self._p, "residual"),
             ma_sum=self._lag_index.weighted_sum(ma, self._q, "residual"),
             ma_grid=" + ".join(on_grid(ma, self._q)),
             both_grid=" + ".join(on_grid(ma, self._q) + on_grid(ar, self._p)),
             outcome=f"{response}[n]" if purpose == "fit" else self._outcome(purpose),
         )
-        return Summand(after_link=lines)
+        return Summand(
+            [f"vector[{self._scope.rows}] {self.forecasts};"] * (purpose == "predict"), after_link=lines
+        )
