@@ -47,6 +47,15 @@ def stannite(tmp_path, monkeypatch, capfd):
     return run
 
 
+def test_output_keeps_an_earlier_fit_and_refuses_the_name_of_another_format(stannite):
+    command = ("sample", "mean.stan", "--data", "mean.json", "--device", "cpu", "--chains", "1")
+    refused = stannite(*command, "-o", "res.xlsx")
+    assert refused.status == 1 and "`.xlsx`" in refused.err and not list(Path().glob("res*"))
+    for seed in "12":
+        assert stannite(*command, "--seed", seed, "-o", "res.nc").status == 0
+    assert [st.load(name).info.seed for name in ("res.replaced-1.nc", "res.nc")] == [1, 2]
+
+
 def test_fit_takes_levels_and_priors_and_saves_what_summary_prints(stannite):
     fitted = stannite(
         *("fit", "y ~ dose", "trial.csv", "--factor", "dose=low,high", "--seed", "3", "--chains", "2"),

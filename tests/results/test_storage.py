@@ -1,3 +1,4 @@
+import _thread
 import gc
 import pickle
 from contextlib import contextmanager
@@ -70,6 +71,21 @@ def test_a_failed_save_leaves_the_earlier_file_whole(fit, tmp_path, disk_of):
         gc.collect()
         assert list(tmp_path.iterdir()) == [path]
         assert path.read_bytes() == b"earlier"
+
+
+def test_ctrl_c_ends_a_save_cleanly(fit, tmp_path, monkeypatch):
+    write = netcdf._write_group
+
+    def interrupted(place, group, sink):
+        if "m" in group.variables:
+            _thread.interrupt_main()
+        write(place, group, sink)
+
+    monkeypatch.setattr(netcdf, "_write_group", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit.save(tmp_path / "fit.nc")
+    gc.collect()
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_csv_file_is_replaced_unless_all_are(fit, tmp_path, disk_of):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Final, TypeVar
 
 from stannite.errors import DataError
+from stannite.notices import warn
 
 FilePath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -40,8 +41,8 @@ def retrying(action: Callable[[], T]) -> T:
 
 
 @contextmanager
-def replacing(path: FilePath, *, synced: bool = True, backup: Path | None = None) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole. What was there moves to any `backup`.
+def replacing(path: FilePath, *, synced: bool = True, keep_replaced: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole. What was there may be kept beside it.
 
     Only a file that is `synced` is sure to outlive a power cut.
     """
@@ -51,9 +52,11 @@ def replacing(path: FilePath, *, synced: bool = True, backup: Path | None = None
             if synced:
                 file.flush()
                 os.fsync(file.fileno())
+        backup = None
         try:
-            if backup:
-                retrying(lambda: destination.rename(backup))
+            if keep_replaced and destination.exists():
+                unused = unused_path(destination.parent, f"{destination.stem}.replaced", destination.suffix)
+                backup = retrying(lambda: destination.rename(unused))
             retrying(lambda: temporary.replace(destination))
         except PermissionError as error:
             hint = "Close any program that has it open."
@@ -63,6 +66,8 @@ def replacing(path: FilePath, *, synced: bool = True, backup: Path | None = None
         finally:
             if backup and not destination.exists():
                 backup.rename(destination)
+    if backup:
+        warn(f"The earlier {destination.name!r} is kept as {str(backup)!r}.")
 
 
 @contextmanager

@@ -48,19 +48,15 @@ def write_fit(
     path: FilePath, contents: Contents, attachment: Attachment | None = None, *, keep_replaced: bool = False
 ) -> None:
     """A partial fit replaces only another partial one, and otherwise goes beside the file."""
-    place, backup = local_path(path), None
+    place = local_path(path)
     require_netcdf_name(path)
     is_diverted = contents["info"].partial and is_worth_keeping(place)
     if is_diverted:
         path = unused_path(place.parent, f"{place.stem}.partial", place.suffix)
-    elif keep_replaced and place.is_file():
-        backup = unused_path(place.parent, f"{place.stem}.replaced", place.suffix)
-    with replacing(path, backup=backup) as file:
+    with replacing(path, keep_replaced=keep_replaced) as file:
         write_netcdf(file, _groups(contents, attachment))
     if is_diverted:
         warn(f"This fit is partial, so it is saved as {str(path)!r}, and {place.name!r} is left as it was.")
-    if backup:
-        warn(f"The earlier {place.name!r} is kept as {str(backup)!r}.")
 
 
 def is_worth_keeping(path: Path) -> bool:
