@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from stannite.errors import DataError, FormulaError, StanniteWarning
 from stannite.formula import FormulaModel, build, make_standata
+from stannite.support.migration import model_from_format_1
 
 pytestmark = pytest.mark.filterwarnings("error::stannite.StanniteWarning")
 
@@ -211,11 +212,14 @@ def test_a_model_of_the_first_release_means_what_it_meant():
     description, arrays = build(
         formula, data, factors={name: sorted(set(x)) for name, x in texts.items()}
     ).to_saved()
-    saved = description["model"]["dict"]
+    saved = description["dict"]
     saved["declared"] = {"tuple": []}
-    for added in ("meanings", "index", "kept_rows"):
+    for added in ("index", "kept_rows"):
         del saved[added]
-    model = FormulaModel.from_saved(description | {"version": 2}, arrays)
+    for name in texts:
+        for added in ("declaration", "own", "is_time"):
+            del saved["columns"]["dict"][name]["dict"][added]
+    model = FormulaModel.from_saved(model_from_format_1(description, arrays), arrays)
     refit = build(formula, model.table, lessons=model.lessons("ranges"))
     for one in (model, reloaded(model), refit):
         assert_array_equal(one.standata["X"][:, :2].T, [[2, 1, 4, 3, 6, 5], [0.2, 0.4] * 3])

@@ -96,6 +96,14 @@ def test_what_changes_no_draw_is_no_change(original, path, monkeypatch, change):
     assert st.brm(**CALL | change, file=path).draws().equals(original.draws())
 
 
+def test_equal_cells_that_are_read_in_another_way_are_a_change(tmp_path, monkeypatch):
+    call = CALL | {"formula": "y ~ as.numeric(week)", "file": tmp_path / "fit"}
+    st.brm(**call | {"data": (text := TABLE.assign(week=["1", "4", "8"] * 4))})
+    forbid_runs(monkeypatch)
+    with pytest.raises(RefittedError):
+        st.brm(**call | {"data": text.astype({"week": "category"})})
+
+
 def test_never_needs_no_table(path):
     with pytest.warns(st.StanniteWarning, match="may not be of this call"):
         assert (

@@ -16,7 +16,6 @@ from stannite.formula.hints import doubts, initialization_hints
 from stannite.formula.indexes import loaded_index, saved_index
 from stannite.formula.learning import spec_on
 from stannite.formula.level_values import is_ranked_otherwise
-from stannite.formula.migrations import FORMAT_VERSION, in_current_format
 from stannite.formula.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
 from stannite.formula.parsing import parse_responses
 from stannite.formula.population import Population
@@ -26,12 +25,12 @@ from stannite.formula.recipes import Recipe
 from stannite.formula.requests import Request, chosen_responses, named_responses, open_new_data, row_reader
 from stannite.formula.response_info import ResponseInfo, described
 from stannite.formula.rows import StanData, new_rows
-from stannite.formula.saving import Arrays, packed
 from stannite.formula.spec import ModelSpec
 from stannite.formula.stancode import model_program
 from stannite.formula.syntax import column_names
 from stannite.formula.table import Table, own_index
-from stannite.formula.training import TrainingTable, chosen_rows, loaded_factor, saved_meaning
+from stannite.formula.training import FACTOR_SCHEMA, TrainingTable, chosen_rows
+from stannite.support.codec import Arrays, packed, unpacked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -250,10 +249,9 @@ class FormulaModel:
             "recipe": self.recipe.to_saved(),
             "lessons": self.spec.lessons,
             "columns": {
-                name: _saved_factor(column) if isinstance(column, Factor) else column
+                name: FACTOR_SCHEMA.saved(column) if isinstance(column, Factor) else column
                 for name, column in training.table.columns.items()
             },
-            "meanings": {name: saved_meaning(factor) for name, factor in self._factors.items()},
             "row_count": training.table.row_count,
             "kept_rows": training.table.kept_rows,
             "index": None if training.own_index is None else saved_index(training.own_index),
@@ -261,13 +259,13 @@ class FormulaModel:
             "declared": tuple(training.declared),
         }
         arrays: Arrays = {}
-        return {"version": FORMAT_VERSION, "model": packed(saved, arrays)}, arrays
+        return packed(saved, arrays), arrays
 
     @staticmethod
     def from_saved(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "FormulaModel":
-        saved = in_current_format(description, arrays)
+        saved = unpacked(description, arrays)
         columns = {
-            name: loaded_factor(one, saved["meanings"][name]) if isinstance(one, dict) else one
+            name: FACTOR_SCHEMA.loaded(one) if isinstance(one, dict) else one
             for name, one in saved["columns"].items()
         }
         all_levels = {name: Levels(*one) for name, one in saved["all_levels"].items()}
@@ -275,15 +273,6 @@ class FormulaModel:
         training = TrainingTable(table, all_levels, saved["declared"], index and loaded_index(index))
         recipe = Recipe.from_saved(saved["recipe"])
         return model_of(recipe, spec_on(training, recipe, saved["lessons"]), quiet=True)
-
-
-def _saved_factor(factor: Factor) -> dict[str, Any]:
-    return {
-        "codes": factor.codes,
-        "levels": factor.levels,
-        "ordered": factor.ordered,
-        "numbers": factor.numbers,
-    }
 
 
 def model_of(

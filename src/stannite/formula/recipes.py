@@ -76,14 +76,13 @@ _RESPONSE: Final = record(
     parts=many(record(Part, "text nl center resp cmc sparse decomp loop")),
     family=_FAMILY,
 )
-_NESTED: Final = _RESPONSE._replace(loaded=lambda one: _RESPONSE.loaded(one | one.get("plain", {})))
 _RECIPE: Final = record(
     Recipe,
     "formula family prior sample_prior data2 knots stanvars drop_unused_levels",
     formula=record(
         MultiFormula,
         "responses rescor",
-        responses=many(_NESTED),
+        responses=many(_RESPONSE),
     ),
     family=_FAMILY,
     prior=many(record(Prior, "text class_ coef group resp dpar nlpar lb ub check")),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from stannite.formula.rows import Rows, reading_with
 from stannite.formula.spellings import with_one_spelling
 from stannite.formula.syntax import Expr, column_names, show
 from stannite.formula.table import Table, TableSource, read_training_rows
+from stannite.support.schema import Schema, record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,23 +99,12 @@ class TrainingTable:
         return pd.Index(values[~values.index.duplicated()].loc[list(levels)])
 
 
-def saved_meaning(factor: Factor) -> dict[str, Any]:
-    """What a factor is, beyond its rows and labels."""
-    return {
-        "declaration": factor.declaration,
-        "own": None if factor.own is None else saved_index(factor.own),
-        "is_time": factor.is_time,
-    }
-
-
-def loaded_factor(saved: Mapping[str, Any], meaning: Mapping[str, Any]) -> Factor:
-    declaration, own = meaning["declaration"], meaning["own"]
-    return Factor(
-        **saved,
-        declaration=declaration and Declaration(*declaration),
-        own=own and loaded_index(own),
-        is_time=meaning["is_time"],
-    )
+FACTOR_SCHEMA: Final = record(
+    Factor,
+    "codes levels ordered numbers declaration own is_time",
+    declaration=record(Declaration, "labels is_order_chosen"),
+    own=Schema(lambda own: None if own is None else saved_index(own), lambda own: own and loaded_index(own)),
+)
 
 
 def _values_by_label(column: Column) -> "pd.Series[Any]":

@@ -6,10 +6,11 @@ run goes on with the stored program and the stored names.
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 from stannite.formula import FormulaModel, Output
+from stannite.formula.factors import Factor
 from stannite.formula.learning import spec_on
 from stannite.formula.model import model_of
 from stannite.formula.responses import as_family
@@ -60,8 +61,6 @@ def compared(old: FormulaModel, new: FormulaModel) -> tuple[list[str], FormulaMo
 
 def _definition(model: FormulaModel) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments, by the names that a message should use, and the table's raw columns."""
-    description, arrays = model.to_saved()
-    saved = unpacked(description["model"], arrays)
     stated = replace(model.recipe, family=model.recipe.family or as_family("gaussian"))
     recipe = replace(stated, formula=stated.with_families, family=None).to_saved()
     families = [one.pop("family") for one in recipe["formula"]["responses"]]
@@ -71,4 +70,8 @@ def _definition(model: FormulaModel) -> tuple[dict[str, Any], dict[str, Any]]:
         "the priors": recipe.pop("prior"),
         **{f"`{name}`": value for name, value in recipe.items()},
     }
-    return parts, {name: (each, saved["all_levels"].get(name)) for name, each in saved["columns"].items()}
+    training = model.spec.training
+    return parts, {
+        name: (one.codes, one.levels, astuple(training.all_levels[name])) if isinstance(one, Factor) else one
+        for name, one in training.table.columns.items()
+    }

@@ -116,8 +116,7 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, dict[str, Any]]]:
             require_readable(os.fspath(path), found := file.attrs[_FORMAT_ATTRIBUTE].item())
             if not is_intact and found != 1:
                 raise ValueError("no checksum")
-            manifest = json.loads(file["stannite/manifest"][()].tobytes())
-            yield file, fit_from_format_1(manifest) if found == 1 else manifest
+            yield file, json.loads(file["stannite/manifest"][()].tobytes())
 
 
 @contextmanager
@@ -164,4 +163,6 @@ def _unpack(file: Any, manifest: Mapping[str, Any]) -> tuple[Contents, Attachmen
     if manifest["attachment"] is None:
         return contents, None
     data = {name: array[()] for name, array in file["constant_data"].items() if "_dim_" not in name}
+    if file.attrs[_FORMAT_ATTRIBUTE] == 1:
+        return contents, Attachment(fit_from_format_1(manifest["attachment"], data), data)
     return contents, Attachment(manifest["attachment"], data)

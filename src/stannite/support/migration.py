@@ -8,15 +8,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.support.codec import packed
+from stannite.support.codec import Arrays, packed, unpacked
 
 
-def fit_from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+def fit_from_format_1(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     """Of a formula's program it held the text and the shapes, but neither the data nor the reported names."""
-    if old := manifest["attachment"]:
-        old["program"] = packed({"data": None, "outputs": [], "dims": old.pop("stan_dims")}, {})
-        old |= {"starts_digest": None, "later_models": packed([], {})}
-    return manifest
+    program = {"data": None, "outputs": [], "dims": description["stan_dims"]}
+    return description | {
+        "model": model_from_format_1(description["model"]["model"], arrays),
+        "program": packed(program, arrays),
+        "starts_digest": None,
+        "later_models": packed([], arrays),
+    }
+
+
+def model_from_format_1(description: Any, arrays: Arrays) -> Any:
+    """Text was a factor in the order of its levels, whatever they spelled, and `round` was NumPy's."""
+    saved = unpacked(description, arrays)
+    for response in saved["recipe"]["formula"]["responses"]:
+        response |= response.pop("plain", {})
+    for name, column in saved["columns"].items():
+        if isinstance(column, dict) and column["numbers"] is None:
+            is_full = not saved["recipe"]["drop_unused_levels"]
+            labels = saved["all_levels"][name][0] if is_full else column["levels"]
+            column["declaration"] = {"labels": labels, "is_order_chosen": True}
+    for ranges in saved["lessons"]["ranges"].values():
+        ranges["rounding by scaling"] = True
+    return packed(saved | {"kept_rows": None, "index": None}, arrays)
 
 
 def archive_from_format_1(entries: Mapping[str, NDArray[Any]]) -> Any:
@@ -29,4 +47,8 @@ def archive_from_format_1(entries: Mapping[str, NDArray[Any]]) -> Any:
             return values.reshape(each["shape"]).copy()
         return entries[each["$array"]] if "$array" in each else each
 
-    return json.loads(entries["manifest"].tobytes(), object_hook=with_array)["value"]
+    value = json.loads(entries["manifest"].tobytes(), object_hook=with_array)["value"]
+    if attachment := value.get("attachment"):
+        description = attachment["description"]
+        description["model"] = model_from_format_1(description["model"]["model"], attachment["data"])
+    return value
