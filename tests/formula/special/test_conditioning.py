@@ -6,7 +6,7 @@ import pytest
 from formula.responses.at_a_point import Point
 from formula.special.test_autocorrelation import DATA2, SERIES, STRUCTURES, TABLE, WEIGHTS, shifts
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import stannite as st
 from stannite.formula.requests import Scoring
@@ -109,6 +109,19 @@ def test_an_effect_that_a_row_has_to_itself_is_integrated_out():
     law = stats.norm(1, 2)
     expected = [log_mean(lambda at, y=y: stats.poisson.pmf(y, np.exp(at)), law) for y in table["count"]]
     assert_allclose(integrated(point), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [0.7, 5, 80])
+def test_the_integral_finds_a_narrow_mode_beyond_a_steep_wall(shape):
+    table = pd.DataFrame({"y": np.exp(np.linspace(-20, 25, 10)), "row": np.arange(10)})
+    point = Point(
+        "y ~ (1 | row)", table, "weibull", {"Intercept": 1, "sd_1": 9, "z_1": np.zeros(10), "shape": shape}
+    )
+    law = stats.norm(1 - special.gammaln(1 + 1 / shape), 9)  # of the log of the scale
+    expected = [
+        log_mean(lambda at, y=y: law.pdf(np.log(y) + at / shape), stats.gumbel_r) - np.log(y) for y in table.y
+    ]
+    assert_allclose(integrated(point), expected, atol=5e-3)
 
 
 def test_correlated_effects_of_a_level_with_one_row_are_integrated_out():
