@@ -1,6 +1,6 @@
 """Numbers the places where compiled code reports, and turns its reports back into text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from stannite.errors import Source, Span
@@ -48,7 +48,7 @@ class Sites:
         is_reject = not text.partition(" (with ")[0]
         return Message("the program called `reject`" * is_reject + text, site)
 
-    def messages(self, log: Sequence[float]) -> Iterator[Message]:
+    def messages(self, log: Iterable[float]) -> Iterator[Message]:
         """A log holds each report's site number, then its values. A failure absorbs the reasons before it."""
         reason = ""
         entries = iter(log)

@@ -52,7 +52,7 @@ class Watch:
             next(answers := _answers(self._call, context))
             self._callbacks.append(callback := _Answer(answers.__next__))
             # `ctypes.cast` would make a cycle.
-            context[Context.ANSWER] = ctypes.c_void_p.from_address(ctypes.addressof(callback)).value
+            context[Context.ANSWER] = ctypes.c_ssize_t.from_address(ctypes.addressof(callback)).value
 
     def flag(self, value: bool) -> None:
         for context in self._contexts:
