@@ -24,6 +24,7 @@ DATES = {
     "numpy": DAYS.to_numpy("datetime64[D]"),
     "objects": list(DAYS.date),
     "text": list(DAYS.strftime("%Y-%m-%d")),
+    "text with slashes": list(DAYS.strftime("%Y/%m/%d")),
     "text with times": list(DAYS.strftime("%Y-%m-%dT%H:%M:%SZ")),
     "zone": DAYS.tz_localize("UTC").tz_convert("Africa/Abidjan"),
     "periods": DAYS.to_period("D"),

@@ -80,3 +80,9 @@ def test_tables_by_level_join_the_data():
     assert list(effects["day"].day.dt.round("s")) == list(pd.to_datetime(table.day))
     assert effects["day"].estimate__.diff().dropna().to_list() == pytest.approx([0.5] * 29, abs=0.02)
     assert effects.plot(points=True).axes[0].get_xlabel() == "day"
+
+
+def test_the_summary_says_which_word_is_the_success():
+    fit = st.brm("fate ~ 1", {"fate": ["dead"] * 30 + ["alive"] * 3}, "bernoulli", chains=1, iter=200, seed=1)
+    assert "Success: fate = dead" in str(fit)
+    assert fit.variable("b_Intercept").mean() > 1

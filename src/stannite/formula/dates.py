@@ -11,7 +11,9 @@ from stannite.arrays import Floats
 
 Moment = dt.datetime | dt.timedelta
 
-_ISO: Final = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?")
+_ISO: Final = re.compile(
+    r"\d{4}([-/])\d\d\1\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
+)
 _DAY: Final = dt.timedelta(days=1)
 _EPOCH: Final = dt.datetime(1970, 1, 1)
 _UTC_EPOCH: Final = _EPOCH.replace(tzinfo=dt.UTC)
@@ -23,7 +25,8 @@ def moment_of(value: Any) -> Moment | None:
         if not _ISO.fullmatch(value := value.strip()):
             return None
         try:
-            return dt.datetime.fromisoformat(value[:11] + value[11:].replace(" ", "").replace("UTC", "Z"))
+            day, time = value[:11].replace("/", "-"), value[11:].replace(" ", "").replace("UTC", "Z")
+            return dt.datetime.fromisoformat(day + time)
         except ValueError:
             return None
     if isinstance(value, dt.datetime | dt.timedelta):

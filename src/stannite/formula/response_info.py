@@ -30,6 +30,7 @@ class ResponseInfo:
     is_ordinal: bool
     subtracts_thresholds: bool
     categories: tuple[str, ...]
+    success: str | None
     #: How a drawn response codes each category.
     category_numbers: range
     dpars: tuple[str, ...]
@@ -50,6 +51,7 @@ def described(response: Response) -> ResponseInfo:
         is_ordinal=likelihood.family.layout is Layout.ORDERED,
         subtracts_thresholds=likelihood.family.subtracts_thresholds,
         categories=likelihood.categories,
+        success=likelihood.success,
         category_numbers=likelihood.category_numbers,
         dpars=tuple(dict.fromkeys([*likelihood.plans, *likelihood.dpars])),
         nlpars=tuple(one.scope.nlpar for one in response.predictors if one.scope.nlpar),

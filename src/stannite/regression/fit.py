@@ -199,6 +199,8 @@ class FormulaFit(Fit):
                 parts.append(
                     report.Paragraph(f"Order of {response.label}: {' < '.join(response.categories)}")
                 )
+            if response.success not in (None, "1", "TRUE"):
+                parts.append(report.Paragraph(f"Success: {response.label} = {response.success}"))
         return parts
 
     def _sections(self, outline: Outline) -> Iterator[report.Table]:

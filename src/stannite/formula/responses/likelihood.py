@@ -127,6 +127,10 @@ class Likelihood(Component):
         return self._outcome.categories
 
     @property
+    def success(self) -> str | None:
+        return self._outcome.success
+
+    @property
     def category_numbers(self) -> range:
         """A hurdle is the category 0."""
         first = int(self.family.support.lower) if self.family.layout is Layout.ORDERED else 1

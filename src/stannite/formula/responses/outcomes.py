@@ -27,6 +27,8 @@ class Outcome(Piece):
     """One number in each row. Under `mi()` it is NaN where it is missing."""
 
     categories: tuple[str, ...] = ()
+    #: Of two labels, the one that counts as 1.
+    success: str | None = None
 
     def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
         super().__init__(context)
@@ -84,6 +86,7 @@ class _Binary(Outcome):
                 self.expr.span,
                 "Code it as 0 and 1. Successes out of several trials need the binomial family.",
             )
+        self.success = self._levels[1]
 
     def _read(self, rows: Rows) -> NDArray[Any]:
         return reading.places(rows, self.expr, self._levels).copy()
