@@ -144,7 +144,7 @@ def _binary(expr: tree.Binary, scope: Scope) -> tree.Expr:
     left, right = check_expression(expr.left, scope), check_expression(expr.right, scope)
     type_ = operation_type(expr.operator, left.type, right.type, expr.span)
     if expr.operator == "/" and type_ is INT:
-        advice = "Dividing two ints drops the remainder. Write `%/%` if that is meant, or make one a real."
+        advice = "Integer division drops the remainder. Write `%/%` if that is meant, or make one a real."
         scope.warnings.append(Label(expr.span, advice))
     return tree.Binary(expr.operator, left, right, type=type_, span=expr.span)
 
