@@ -173,7 +173,7 @@ def test_other_files_are_refused(fit, tmp_path):
     with h5py.File(tmp_path / "newer.nc", "r+") as file:
         file.attrs["stannite_format"] = 99
     (tmp_path / "fit.pickle").write_bytes(pickle.dumps({"a": 1}))
-    fit.to_arviz().to_netcdf(tmp_path / "foreign.nc")
+    fit.to_arviz().to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
     reasons = {
         "absent.nc": "No such file",
         "newer.nc": "has format 99",
