@@ -86,7 +86,7 @@ def test_loo_in_blocks_equals_that_of_the_whole_matrix_in_a_fraction_of_the_memo
     assert_allclose(loo.pareto_k, pareto_k, atol=1e-7)
 
 
-@pytest.mark.parametrize(("draws", "r_eff"), [(30, 1.0), (400, 0.3), (4000, 1.4)])
+@pytest.mark.parametrize(("draws", "r_eff"), [(32, 1.0), (400, 0.3), (4000, 1.4)])
 def test_smoothing_equals_that_of_arviz_from_light_tails_to_heavy(draws, r_eff):
     rng = np.random.default_rng(draws)
     log_lik = -np.geomspace(0.001, 1.5, 20)[:, np.newaxis] * rng.normal(size=(20, draws)) ** 2
