@@ -93,9 +93,8 @@ def test_a_subset_has_its_own_rows(brm, table):
     )
 
 
-def test_missing_responses_stop_loo_with_a_way_on(brm, table):
+def test_loo_scores_the_rows_that_have_a_response(brm, table):
     fit = brm("straw | mi() ~ rain", table.assign(straw=table["straw"].where(table["dry"])))
-    with pytest.raises(st.DataError, match="complete rows as `newdata`"):
-        fit.loo()
+    assert_allclose(fit.loo().pointwise, fit.loo(fit.data.dropna()).pointwise)
     assert len(fit.loo(fit.data.dropna()).pointwise) == 60
     assert 0 < fit.bayes_R2().loc["R2", "Estimate"] < 1
