@@ -192,6 +192,9 @@ def _of_another(record: Dpar, response: Response, values: Floats) -> _Interval |
         return _Interval.between(0.1 * least, 0.7 * least)
     if record.prior is Default.SCALE_OF_RESPONSE and len(values):
         return _Interval.between(_spread(values), 3 * _spread(values))
+    if record.prior is Default.IN_UNITS_OF_RESPONSE:
+        by_moments = abs(float(values.mean())) ** 3 / _spread(values) ** 2
+        return _Interval.between(by_moments / 4, by_moments)
     if math.isfinite(record.upper - record.lower):
         return _Interval((record.lower + record.upper) / 2, (record.upper - record.lower) / 4)
     if math.isfinite(record.lower):
