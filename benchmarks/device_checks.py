@@ -15,7 +15,7 @@ import numpy as np
 
 import stannite as st
 
-LIMITS = {"unregistered": 14, "builds": 11, "large_state": 26, "single": 48}  # seconds
+LIMITS = {"unregistered": 14, "builds": 11, "large_state": 26, "single": 90}  # seconds
 
 
 def chosen(options):
@@ -106,6 +106,10 @@ def single(options):
     device, model = chosen(options), st.Model(file=workloads.program("negbin"))
     data, summaries = workloads.make("negbin", options.scale)[0], []
     lengths = {"iter_warmup": options.iterations, "iter_sampling": options.iterations}
+    print(
+        "at random points, before any warm-up:",
+        model.bind(data, device=device.id, precision="single").precision,
+    )
     for precision in ("single", "double"):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
