@@ -91,7 +91,7 @@ def _draw(rng: np.random.Generator, start: _Start, shape: tuple[int, ...], dampi
 def data_scale_starts(spec: ModelSpec, priors: MatchedPriors, standata: StanData) -> DataScaleStarts | None:
     """None where Stan's box suits every predictor."""
     rooms: dict[Address, _Room] = {}
-    constants: dict[Address, _Interval] = {}
+    constants: dict[Address, _Interval | None] = {}
     for response in spec.responses:
         typical = dict(_typical_values(response))
         constants |= {response.scope.address(name): values for name, (_, values) in typical.items()}
