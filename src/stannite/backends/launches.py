@@ -32,13 +32,17 @@ class KernelOutline(NamedTuple):
     work: list[int]  # for each stage, the steps that one iteration takes in turn
     teams: list[int]  # the stages whose tasks go to teams
     sums: int
+    cooperative: list[int]  # the stages whose tasks go to whole work-groups
+    scratch: int  # the reals of local memory that those take
 
     @classmethod
     def of(cls, kernel: Kernel, plan: Plan) -> Self:
         loops = {number: plan.stages[number].loop for number in kernel.stages}
         work = [_work(loop.body) for loop in loops.values()]
         teams = [number for number, loop in loops.items() if is_team(loop)]
-        return cls(kernel.levels, kernel.heavy, work, teams, known(kernel.parts.shape[1]))
+        cooperative = [number for number in loops if plan.stages[number].cooperative]
+        sums, scratch = known(kernel.parts.shape[1]), known(kernel.scratch.size)
+        return cls(kernel.levels, kernel.heavy, work, teams, sums, cooperative, scratch)
 
 
 def _work(block: Block) -> int:
@@ -86,7 +90,7 @@ def geometry(
     """
 
     def scratch(size: int) -> int:
-        return 8 * max(1, kernel["sums"] * (size + PADDING))
+        return 8 * max(1, kernel["scratch"], kernel["sums"] * (size + PADDING))
 
     size = _SIZE[kernel["heavy"]]
     while size > 1 and (size > largest_group or scratch(size) > local_bytes):
@@ -106,6 +110,7 @@ def geometry(
         for stage in members:
             tasks, available = sizes.tasks[stage], size if in_one_group else _ENOUGH_ITEMS
             width = _width(tasks, sizes.items[stage], size, available) if stage in kernel["teams"] else 1
+            width = size if stage in kernel["cooperative"] else width
             groups = 1 if in_one_group else min(max(1, -(-tasks * width // size)), _MOST_GROUPS)
             shapes[stage] = Shape(taken, groups, width.bit_length() - 1)
             taken += 0 if in_one_group else groups

@@ -17,6 +17,7 @@ from stannite.compiler.passes.propagate import propagate
 from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.rows import Rows
 from stannite.compiler.passes.sums import route_sums
+from stannite.compiler.scans.splitting import split_recurrences
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
 from stannite.ir.verify import verify
@@ -47,13 +48,16 @@ def _on_prepare(name: str, change: Callable[[Block, Collection[str]], Block]) ->
 TIDY: Final = tuple(map(_on_body, (propagate, prune, mark_parallel, unpin)))
 FUSE: Final = (_on_body(fuse), *TIDY)
 _ROUTE: Final = Pass("route_sums", _route_sums)
+_SPLIT: Final = Pass(
+    "split_recurrences", lambda program: replace(program, body=split_recurrences(program.body))
+)
 _FORWARD_MODE: Final = Pass("forward_mode", forward_mode)
 _CLEAN_UP: Final = Pass(
     "drop_derivative_nodes", lambda program: program.with_each_block(drop_derivative_nodes)
 )
 
 # Hoisting comes before fusion because it takes away the checks on indexes, which nothing may be moved across.
-DENSITY: Final = (_FORWARD_MODE, *TIDY, _ROUTE, _hoist("density"), *FUSE, _ROUTE)
+DENSITY: Final = (_FORWARD_MODE, *TIDY, _ROUTE, _hoist("density"), _SPLIT, *FUSE, _ROUTE)
 CONSTRAIN: Final = (_FORWARD_MODE, _CLEAN_UP, *TIDY, _hoist("constrain"), *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
@@ -70,7 +74,7 @@ def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
     deduplicating = (
         [Pass("deduplicate", lambda program: deduplicate(program, repeating))] if repeating else []
     )
-    return (*deduplicating, Pass("differentiate", differentiate), _CLEAN_UP, *TIDY, *FUSE)
+    return (*deduplicating, Pass("differentiate", differentiate), _CLEAN_UP, *TIDY, _SPLIT, *FUSE)
 
 
 def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str] = ()) -> Program:

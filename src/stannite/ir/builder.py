@@ -132,7 +132,9 @@ class Builder:
 
     def array(self, shape: Iterable[Operand], kind: Kind = REAL, name: str = "tmp") -> Array:
         """Uninitialized. A negative size counts as 0."""
-        buffer = Buffer(name, kind, _index(tuple(shape)))
+        return self.allocate(Buffer(name, kind, _index(tuple(shape))))
+
+    def allocate(self, buffer: Buffer) -> Array:
         self.append(Alloc(buffer))
         return Array(self, buffer)
 

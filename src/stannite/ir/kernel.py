@@ -117,7 +117,9 @@ class Kernel:
     heavy: bool  # it passes over the data, and so computes in the precision of rows
     # For each stage, what the launch gives it: the first work-group, their number, and the log of a team's width.
     shapes: Buffer
-    parts: Buffer  # its local memory: each work-item's part of each sum
+    # Its local memory has two uses, in different stages: each work-item's part of each sum, or a task's own arrays.
+    parts: Buffer
+    scratch: Buffer
     sums: frozenset[Buffer]  # the private cells that have the precision of sums
     shared: frozenset[str]  # the buffers that it reads which are the same for all chains
 

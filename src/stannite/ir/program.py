@@ -63,6 +63,9 @@ class Stage:
     A task may hold one loop marked `shared` at its top level, whose iterations a team of work-items divides.
     That loop writes only its own elements, or adds to cells of the task; what precedes it writes only those
     cells. No stage reads an element that another of its tasks writes.
+
+    A *cooperative* task has a whole work-group. It consists of arrays of constant size, which lie in local memory,
+    of shared loops without sums, and of loops around those.
     """
 
     loop: For
@@ -72,6 +75,7 @@ class Stage:
     heavy: bool = False  # it passes over the data: worth threads, or a kernel of its own
     on_host: bool = False  # only the CPU can run it well
     dense: Dense | None = None  # the one statement of a stage that a device's own routines run
+    cooperative: bool = False
 
 
 @dataclass(frozen=True, eq=False)

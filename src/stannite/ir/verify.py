@@ -49,7 +49,8 @@ def verify_kernel(kernel: Kernel) -> None:
         chainless = name in (*COORDINATES, kernel.shapes, kernel.parts)
         chainless |= isinstance(name, Buffer) and name.root.name in kernel.shared
         _require(chainless, "`{}` is used outside any chain", name)
-    uniformity, count = _Uniformity(verifier.internal, {ITEM, kernel.parts}), 0
+    local = (each for each in effects_of(kernel.body).writes if each.root in (kernel.parts, kernel.scratch))
+    uniformity, count = _Uniformity(verifier.internal, {ITEM, *local}), 0
     # What a loop's last statement makes vary can reach its first, so this runs until nothing is added.
     while count < (count := len(uniformity.varying)):
         uniformity.block(kernel.body, uniform=True, tried=False)

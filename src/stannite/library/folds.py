@@ -8,6 +8,7 @@ from stannite.ir.builder import Builder
 from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import INFINITY, exp, is_finite, log
 from stannite.ir.expr import INT, REAL, Expr, Kind, convert, known, maximum, minimum, select
+from stannite.ir.special import formula
 
 Term: TypeAlias = Callable[[Expr], Expr]
 
@@ -46,7 +47,21 @@ def log_total_exp(builder: Builder, count: Expr, term: Term) -> Expr:
 
 def weighted(weight: Expr, log_density: Expr) -> Expr:
     """The weight stays out of the log, so that one of zero still has a derivative; `0 * inf` is kept away."""
-    return weight * exp(select(weight > 0, log_density, minimum(log_density, 700.0)))
+    return weight * _growth(weight, log_density)
+
+
+def _growth(weight: Expr, log_density: Expr) -> Expr:
+    return exp(select(weight > 0, log_density, minimum(log_density, 700.0)))
+
+
+def _shifted_weight_partials(result: Expr, weight: Expr, log_density: Expr, shift: Expr) -> tuple[Expr, ...]:
+    return _growth(weight, log_density - shift), result, -result
+
+
+@formula(_shifted_weight_partials)
+def shifted_weight(weight: Expr, log_density: Expr, shift: Expr) -> Expr:
+    """As one operation, so that a scan can see the shift cancel and keep the density as a log."""
+    return weighted(weight, log_density - shift)
 
 
 def sorted_place(builder: Builder, count: Expr, key: Term, j: Expr) -> Expr:

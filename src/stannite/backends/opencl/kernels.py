@@ -101,7 +101,7 @@ class _KernelWriter(Writer):
         super().__init__(routines, real)
         self.kernel, self.data_form, self.wide, self.forms = kernel, real, wide, forms
         self.names |= {each: each.name for each in k.COORDINATES}
-        self.names |= {kernel.shapes: "launch.shape", kernel.parts: "parts"}
+        self.names |= {kernel.shapes: "launch.shape", kernel.parts: "parts", kernel.scratch: "parts"}
         self.small: set[s.Atom] = {*k.COORDINATES}  # integers that only say which work-item does what
         self.external: dict[str, Buffer] = {}  # by name, in the order of the kernel's arguments
         self.sizes: list[tuple[str, int]] = []  # integers of the data that come with the launch
@@ -120,7 +120,7 @@ class _KernelWriter(Writer):
         }
 
     def held_as(self, buffer: Buffer) -> Real:
-        if buffer is self.kernel.parts or buffer in self.kernel.sums:
+        if buffer in (self.kernel.parts, self.kernel.scratch) or buffer in self.kernel.sums:
             return self.wide
         return self.real if buffer in self.names else self.forms.get(buffer.name, self.data_form)
 
@@ -157,7 +157,7 @@ class _KernelWriter(Writer):
                     self.small.add(result)
                     if symbol := _SHIFTS.get(op):
                         return self.define(result, f"(int){f' {symbol} '.join(map(self.name, operands))}")
-            case s.Repeat() if not self.exit:
+            case s.Repeat() | s.Loop() if not self.exit:
                 self.lines.append("ROLLED")
         if not isinstance(instruction, s.InKernel):
             return super().instruction(instruction)

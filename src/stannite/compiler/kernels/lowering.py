@@ -7,6 +7,7 @@ any work-group size that is a power of two.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Final
 
@@ -33,7 +34,7 @@ from stannite.ir.kernel import (
     Wide,
 )
 from stannite.ir.program import Plan
-from stannite.ir.rewrite import clone
+from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Store, Write, effects_of, is_team
 
 _HALTED: Final = Buffer(HALTED, INT)
@@ -43,7 +44,10 @@ _REJECTED: Final = Buffer(REJECTED, INT)
 def lower_kernel(plan: Plan, levels: list[list[int]], *, guarded: bool) -> Kernel:
     """If `guarded`, a check that has failed in any work-item may protect what follows, which must then not run."""
     loops = {number: plan.stages[number].loop for level in levels for number in level}
-    teams = {number: _Team(loop) for number, loop in loops.items() if is_team(loop)}
+    cooperative = {number: loop for number, loop in loops.items() if plan.stages[number].cooperative}
+    teams = {at: _Team(loop) for at, loop in loops.items() if is_team(loop) and at not in cooperative}
+    reals = max((sum(known(each.size) for each in _arrays(loop)) for loop in cooperative.values()), default=0)
+    scratch = Buffer("scratch", REAL, (wrap(reals),))
     sums = max((len(team.cells) for team in teams.values()), default=0)
     shapes = Buffer("launch", INT, (wrap(len(Shape._fields)), wrap(len(loops))), readonly=True)
     body = _Body(Buffer("parts", REAL, (GROUP_SIZE + PADDING, wrap(sums))), guarded)
@@ -57,7 +61,9 @@ def lower_kernel(plan: Plan, levels: list[list[int]], *, guarded: bool) -> Kerne
             for number in level:
                 first, groups, log_width = (load(shapes, (at, [*loops].index(number))) for at in range(3))
                 taken = builder.let(running & (first <= GROUP) & (first + groups > GROUP), "taken")
-                if number in teams:
+                if number in cooperative:
+                    body.groups(loops[number], scratch, taken, GROUP - first, groups)
+                elif number in teams:
                     body.teams(teams[number], taken, GROUP - first, groups, log_width)
                 else:
                     body.tasks(loops[number], taken, GROUP - first, groups)
@@ -68,6 +74,7 @@ def lower_kernel(plan: Plan, levels: list[list[int]], *, guarded: bool) -> Kerne
         heavy=plan.stages[levels[0][0]].heavy,
         shapes=shapes,
         parts=body.parts.buffer,
+        scratch=scratch,
         sums=frozenset(cell for team in teams.values() for cell in team.cells),
         shared=frozenset(read - {each.name for each in plan.state}),
     )
@@ -112,8 +119,7 @@ class _Body:
     def _rejecting(self) -> Iterator[Cell]:
         """Yields the cell for a work-item's failure, and then passes that on to the chain."""
         builder = self.builder
-        failure = Cell(builder, Buffer("failure", INT, narrow=True))
-        builder.append(Alloc(failure.buffer))
+        failure = Cell(builder, builder.allocate(Buffer("failure", INT, narrow=True)).buffer)
         failure.set(self._reject(ZERO) if self.guarded else 0)
         yield failure
         with builder.when(site := failure.get()):
@@ -141,33 +147,70 @@ class _Body:
             else:
                 self.builder.append(_strided(loop, group * GROUP_SIZE + ITEM, groups * GROUP_SIZE))
 
+    @contextmanager
+    def _rounds(self, loop: For, taken: Expr, first: Expr, step: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Yields a work-group's first task in each round, and the number of tasks.
+
+        Every work-group goes round at least once: for each barrier that may be skipped, PoCL copies all after it.
+        """
+        builder = self.builder
+        tasks, base = builder.cell(0, "tasks"), builder.cell(first, "base")
+        with builder.when(taken):
+            tasks.set(loop.count)
+        count = tasks.get()
+        with builder.repeat() as rounds:
+            yield base.get(), count
+            base.add(step)
+            rounds.again = base.get() < count
+
     def teams(self, team: _Team, taken: Expr, group: Expr, groups: Expr, log_width: Expr) -> None:
-        """Every work-group goes round at least once: for each barrier that may be skipped, PoCL copies all after it."""
         builder, index = self.builder, team.loop.index
         log_width = builder.let(select(taken, log_width, 0), "log_width")
         width, teams = builder.let(ONE << log_width, "width"), GROUP_SIZE >> log_width
         lane = builder.let(ITEM & (width - 1), "lane")
-        tasks, base = builder.cell(0, "tasks"), builder.cell(maximum(group, 0) * teams, "base")
-        with builder.when(taken):
-            tasks.set(team.loop.count)
-        count = tasks.get()
-        with builder.repeat() as rounds:
-            task = builder.let(base.get() + (ITEM >> log_width), "task")
-            with self._rejecting() as failure:
-                with self._trying(failure, task < count):
-                    clearing = [Store(cell, (), convert(0, cell.kind)) for cell in team.cells]
-                    builder.append(
-                        Let(index, task), *team.before, *clearing, _strided(team.shared, lane, width)
-                    )
-                    with self.region(Wide):
-                        for number, cell in enumerate(team.cells):
-                            self.parts[ITEM, number] = load(cell)
-                builder.append(TeamSum(self.parts.buffer, len(team.cells), log_width))
-                with self._trying(failure, (task < count) & lane.eq(0)), self.region(Wide):
-                    totals = [self.parts[ITEM, number] for number in range(len(team.cells))]
-                    builder.append(*clone((Let(index, task), *team.finish(totals))))
-            base.add(groups * teams)
-            rounds.again = base.get() < count
+        rounds = self._rounds(team.loop, taken, maximum(group, 0) * teams, groups * teams)
+        with rounds as (base, count), self._rejecting() as failure:
+            task = builder.let(base + (ITEM >> log_width), "task")
+            with self._trying(failure, task < count):
+                clearing = [Store(cell, (), convert(0, cell.kind)) for cell in team.cells]
+                builder.append(Let(index, task), *team.before, *clearing, _strided(team.shared, lane, width))
+                with self.region(Wide):
+                    for number, cell in enumerate(team.cells):
+                        self.parts[ITEM, number] = load(cell)
+            builder.append(TeamSum(self.parts.buffer, len(team.cells), log_width))
+            with self._trying(failure, (task < count) & lane.eq(0)), self.region(Wide):
+                totals = [self.parts[ITEM, number] for number in range(len(team.cells))]
+                builder.append(*clone((Let(index, task), *team.finish(totals))))
+
+    def groups(self, loop: For, scratch: Buffer, taken: Expr, group: Expr, groups: Expr) -> None:
+        """A work-group for each task, with a barrier after each of its shared loops."""
+        builder, views, offset = self.builder, {}, ZERO
+        for array in _arrays(loop):
+            views[array], offset = replace(array, parent=scratch, offset=offset), offset + array.size
+
+        def phases(block: Block, failure: Cell, runs: Expr) -> None:
+            for stmt in block:
+                assert isinstance(stmt, For)
+                if stmt.shared:
+                    with self._trying(failure, runs):
+                        builder.append(_strided(stmt, ITEM, GROUP_SIZE))
+                    builder.append(Barrier(Memory.LOCAL))
+                else:
+                    with builder.capture() as body:
+                        phases(stmt.body, failure, runs)
+                    builder.append(replace(stmt, body=tuple(body)))
+
+        with (
+            self._rounds(loop, taken, maximum(group, 0), groups) as (task, count),
+            self._rejecting() as failure,
+        ):
+            builder.append(Barrier(Memory.LOCAL), Let(loop.index, task))
+            statements = (each for each in loop.body if not isinstance(each, Alloc))
+            phases(Rewriter(buffers=views).block(statements), failure, task < count)
+
+
+def _arrays(loop: For) -> list[Buffer]:
+    return [each.buffer for each in loop.body if isinstance(each, Alloc)]
 
 
 def _strided(loop: For, first: Expr, step: Expr) -> Strided:

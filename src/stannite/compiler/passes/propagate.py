@@ -42,7 +42,7 @@ def _copies(stmt: Stmt) -> int:
     return count if count is not None and 0 <= count <= _MOST_UNROLLED else 1
 
 
-def _may_alias(first: Index, second: Index) -> bool:
+def may_alias(first: Index, second: Index) -> bool:
     def differ(one: Expr, other: Expr) -> bool:
         if isinstance(one, Const) and isinstance(other, Const):
             return one is not other
@@ -69,7 +69,7 @@ class _Contents(NamedTuple):
 
     def spoilt_at(self, index: Index) -> "_Contents":
         def others(entries: Mapping[Index, Expr]) -> dict[Index, Expr]:
-            return {at: value for at, value in entries.items() if not _may_alias(at, index)}
+            return {at: value for at, value in entries.items() if not may_alias(at, index)}
 
         if not _is_constant(index):
             return _Contents(others(self.constant), others(self.computed))

@@ -5,6 +5,7 @@ program, so an adjoint is an operation like any other.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
@@ -52,7 +53,7 @@ def survey(program: Program) -> dict[str, Any]:
                 "groupings": _groupings(alone),
                 "matrices": _matrices(alone, encode),
                 "lower_only": isinstance(alone, Dense) and alone.lower_only,
-                "work": list(_work(block, _Nest(shared, encode), None)),
+                "work": list(_work(_as_run(block, obstacles), _Nest(shared, encode), None)),
             }
         )
     values = [
@@ -77,6 +78,11 @@ def launch_plan(plan: KernelPlan) -> dict[str, Any]:
         "tasks": [encode(each.tasks) for each in plan.stages],
         "items": [encode(each.items) for each in plan.stages],
     }
+
+
+def _as_run(block: Block, obstacles: Obstacles) -> Block:
+    """A scan goes over its steps twice, in parallel."""
+    return (replace(block[0], parallel=True),) * 2 if obstacles.scan(block[0]) else block  # type: ignore[call-arg]
 
 
 def _label(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from stannite.compiler.scans.splitting import is_bare
 from stannite.compiler.staging.frame import SharedData
 from stannite.ir.expr import TRUE, Expr, Var, select
 from stannite.ir.rewrite import clone
@@ -24,7 +25,7 @@ def _can_open(branch: If, shared: SharedData) -> bool:
     inner = list(_inner((branch,)))
     sizes = [size for stmt in inner if isinstance(stmt, Alloc | For) for size in stmt.exprs]
     return (
-        any(isinstance(stmt, For) and stmt.parallel for stmt in inner)
+        any(isinstance(stmt, For) and (stmt.parallel or is_bare(stmt)) for stmt in inner)
         and all(isinstance(stmt, Let | Alloc) or stmt.defines is None for stmt in inner)
         and shared.decide(*sizes)
         and all(map(is_safe_anywhere, sizes))
@@ -41,7 +42,7 @@ def _open(block: Block, taken: Expr, shared: SharedData) -> Iterator[Stmt]:
             yield stmt
         elif isinstance(stmt, Let):
             yield Let(stmt.var, speculate(stmt.value))
-        elif isinstance(stmt, For) and stmt.parallel and shared.decide(taken):
+        elif isinstance(stmt, For) and shared.decide(taken):
             index = Var(stmt.index.name, stmt.index.kind, select(taken, stmt.count, 0))
             yield replace(stmt, index=index, body=clone(stmt.body, {stmt.index: index}))
         elif isinstance(stmt, For) and stmt.parallel:

@@ -12,6 +12,7 @@ from stannite.compiler.staging.grouping import Preparation
 from stannite.compiler.staging.invariants import move_invariants
 from stannite.compiler.staging.nests import flatten
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
+from stannite.compiler.staging.scans import scan_of, scan_on_a_device
 from stannite.compiler.staging.segments import segment
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Apply, Expr, maximum, minimum
@@ -58,10 +59,14 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
         if tuple(body) != program.body:
             program = pipeline.run_passes(replace(program, body=tuple(body)), tidying)
     pieces: list[Stmt | Tasks] = []
-    expanded = _Expand().block(program.body)
+    obstacles, expand = Obstacles(program.body, shared), _Expand()
+    scans = [each if needs_host((each,)) and obstacles.scan(each) else None for each in program.body]
+    expanded = expand.block(program.body)
     spreading = _spreading(expanded, shared)
-    for stmt in expanded:
-        if stmt in spreading and isinstance(stmt, Dense):
+    for stmt, recurrence in zip(expanded, scans, strict=True):
+        if isinstance(recurrence, For):
+            pieces += _scan_stages(recurrence, shared, preparation, expand)
+        elif stmt in spreading and isinstance(stmt, Dense):
             pieces.append(Tasks(stmt))
         elif stmt not in spreading or not isinstance(stmt, For) or sums_of(stmt).scattered:
             pieces.append(stmt)
@@ -108,6 +113,19 @@ def _spreading(body: Block, shared: SharedData) -> set[Stmt]:
 def _lifted_stages(loop: For, sums: Sums, shared: SharedData, preparation: Preparation) -> list[Stmt | Tasks]:
     scalars, tables, loop = move_invariants(loop, shared, preparation)
     return [*scalars, *map(Tasks, tables), *_stages(loop, sums, preparation, heavy=True)]
+
+
+def _scan_stages(
+    loop: For, shared: SharedData, preparation: Preparation, expand: Rewriter
+) -> list[Stmt | Tasks]:
+    """Formulas are expanded last, since a step is recognized by them."""
+    scalars, tables, loop = move_invariants(loop, shared, preparation)
+    scan = scan_of(loop)
+    assert scan
+    return [
+        replace(each, loop=expand.stmt(each.loop)[0]) if isinstance(each, Tasks) else expand.stmt(each)[0]  # type: ignore[arg-type]
+        for each in (*scalars, *map(Tasks, tables), *scan_on_a_device(scan, preparation.once))
+    ]
 
 
 def _stages(loop: For, sums: Sums, preparation: Preparation, *, heavy: bool) -> list[Stmt | Tasks]:

@@ -21,6 +21,7 @@ class Tasks:
     loop: For | Dense
     items: Expr = ONE
     heavy: bool = False
+    cooperative: bool = False
 
 
 class SharedData:
@@ -106,7 +107,7 @@ def assemble(
         elif isinstance(group, Tasks):
             (loop,) = body
             assert isinstance(loop, For)
-            stages.append(Stage(loop, loop.count, group.items, group.heavy))
+            stages.append(Stage(loop, loop.count, group.items, group.heavy, cooperative=group.cooperative))
         elif body:
             stages.append(Stage(For(Var("task", INT, ONE), body), ONE, ONE, on_host=on_host(body)))
     return Plan(program.prepare, tuple(stages), (*program.state, *state), program.exports, program.functions)

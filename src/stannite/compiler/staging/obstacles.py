@@ -3,6 +3,7 @@
 from typing import Final
 
 from stannite.compiler.staging.frame import SharedData, indivisible
+from stannite.compiler.staging.scans import Scan, scan_of
 from stannite.compiler.staging.segments import can_segment
 from stannite.ir.expr import Var, known
 from stannite.ir.stmt import (
@@ -70,6 +71,11 @@ class Obstacles:
         self.shared = shared
         self.whole = indivisible(body, shared)
 
+    def scan(self, stmt: Stmt) -> Scan | None:
+        """If it is a recurrence that can be spread all the same."""
+        is_free = isinstance(stmt, For) and stmt not in self.whole and not stmt.on_host
+        return scan_of(stmt) if is_free and isinstance(stmt, For) and self.shared.decide(stmt.count) else None
+
     def to_spreading(self, stmt: Stmt) -> str | None:
         """Why it cannot be spread over a device's work-items, as a stage of its own."""
         if stmt in self.whole:
@@ -88,7 +94,7 @@ class Obstacles:
 
     def to_device(self, stmt: Stmt) -> str | None:
         """Why a device cannot run it at all."""
-        if not needs_host((stmt,)):
+        if not needs_host((stmt,)) or self.scan(stmt):
             return None
         if obstacle := self.to_spreading(stmt):
             return obstacle

@@ -6,7 +6,9 @@ from typing import Final
 from stannite.compiler.passes.dependence import mark_parallel
 from stannite.compiler.staging.branches import open_branches
 from stannite.compiler.staging.chunks import ceil_div, chunk, sums_of
-from stannite.compiler.staging.frame import SharedData, Tasks, assemble, indivisible
+from stannite.compiler.staging.frame import SharedData, Tasks, assemble
+from stannite.compiler.staging.obstacles import Obstacles
+from stannite.compiler.staging.scans import scan_on_a_cpu
 from stannite.ir.expr import ONE, ZERO, Expr, known, maximum, minimum, select
 from stannite.ir.program import Plan, Program
 from stannite.ir.speculate import is_safe_anywhere
@@ -27,11 +29,17 @@ def plan_for_one_thread(program: Program) -> Plan:
 def plan_for_threads(program: Program) -> Plan:
     shared = SharedData(program)
     program = replace(program, body=open_branches(program.body, shared))
-    whole = indivisible(program.body, shared)
+    obstacles = Obstacles(program.body, shared)
     pieces: list[Stmt | Tasks] = []
     for stmt in program.body:
+        if (scan := obstacles.scan(stmt)) and scan.suits_a_cpu:
+            pieces += scan_on_a_cpu(scan)
+            continue
         divisible = (
-            isinstance(stmt, For) and stmt.parallel and stmt not in whole and shared.decide(stmt.count)
+            isinstance(stmt, For)
+            and stmt.parallel
+            and stmt not in obstacles.whole
+            and shared.decide(stmt.count)
         )
         if not (isinstance(stmt, For) and divisible and shared.are_read_by(stmt)):
             pieces.append(stmt)

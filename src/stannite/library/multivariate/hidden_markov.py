@@ -12,7 +12,7 @@ from stannite.library.algebra.dense import (
     solve_triangular,
 )
 from stannite.library.algebra.views import as_matrix, matrix, stored, transposed, vector
-from stannite.library.folds import exponent_shift, weighted
+from stannite.library.folds import exponent_shift, shifted_weight
 from stannite.library.multivariate.arguments import density
 from stannite.library.multivariate.categorical import draw_category
 from stannite.library.registry import Invocation, function
@@ -55,7 +55,7 @@ def _filter(call: Invocation, log_densities: Tensor, transitions: Tensor, initia
             builder, states, lambda k: select(predicted[k, t] > 0, log_densities[k, t], -INFINITY)
         )
         joint = reusable(
-            builder, vector(states, lambda k: weighted(predicted[k, t], log_densities[k, t] - shift))
+            builder, vector(states, lambda k: shifted_weight(predicted[k, t], log_densities[k, t], shift))
         )
         evidence = builder.total(states, lambda k: joint[k])
         log_likelihood.add(shift + log(evidence))

@@ -1,0 +1,177 @@
+"""Runs a recurrence whose steps compose as a parallel scan.
+
+The steps are cut into runs, which are summarized side by side. Combining the summaries gives the state at the start
+of each run, and the loop's own body then goes through all runs side by side. The runs depend on the loop's length
+alone, so a result repeats bit for bit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Final
+
+from stannite.compiler.scans.composition import Composition, Values, composition_of
+from stannite.compiler.scans.splitting import is_bare
+from stannite.compiler.scans.steps import OPAQUE, Element, Step
+from stannite.compiler.scans.windows import is_small
+from stannite.compiler.staging.chunks import ceil_div
+from stannite.compiler.staging.frame import Tasks
+from stannite.ir.buffer import load
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import ONE, Apply, Expr, Operand, maximum, minimum, nodes, select, wrap
+from stannite.ir.rewrite import Rewriter
+from stannite.ir.stmt import For, Stmt
+
+_MOST_LANES: Final = 256
+_LOCAL_REALS: Final = 3072  # 24 of the 32 KB that every device has
+_SHORTEST_RUN_ON_A_DEVICE: Final = 5
+_SHORTEST_RUN_ON_A_CPU: Final = 32
+_MOST_RUNS_ON_A_CPU: Final = 1024
+_RUNS_IN_A_TASK: Final = 32
+_COSTLY: Final = 15  # an operation that is several times as fast in SIMD lanes
+_LARGEST_SUMMARY_ON_A_CPU: Final = 24
+
+
+@dataclass(frozen=True)
+class Scan:
+    loop: For
+    state: list[Element]
+    composition: Composition
+    is_costly: bool
+
+    @property
+    def suits_a_cpu(self) -> bool:
+        """A scan does more arithmetic than the loop. That pays only where one core would wait for each step."""
+        return self.is_costly and len(self.composition.identity) <= _LARGEST_SUMMARY_ON_A_CPU
+
+
+def scan_of(loop: For) -> Scan | None:
+    if loop.parallel or not is_bare(loop):
+        return None
+    step = Step(loop)
+    found = nodes(step.next.values(), step.depends)
+    if not (all(map(is_small, step.carried)) and {*OPAQUE.values()}.isdisjoint(found)):
+        return None
+    composition = composition_of({step.previous[each]: value for each, value in step.next.items()})
+    is_costly = any(isinstance(x, Apply) and x.op.cost >= _COSTLY and step.depends(x) for x in found)
+    return composition and Scan(loop, [*step.previous], composition, is_costly)
+
+
+def _row(table: Array, size: int, *index: Operand) -> Values:
+    return [table[(index[0], column, *index[1:])] for column in range(size)]
+
+
+def _set_row(table: Array, values: Values, *index: Operand) -> None:
+    for column, value in enumerate(values):
+        table[(index[0], column, *index[1:])] = value
+
+
+class _Runs:
+    def __init__(self, scan: Scan, length: Expr) -> None:
+        self.loop, self.scan, self.length = scan.loop, scan, length
+        self.builder = Builder()
+        self.builder.span = next(iter(scan.loop.spans), None)
+        self.composition, self.size = scan.composition, len(scan.composition.identity)
+        self.start = [self.builder.let(load(*each)) for each in scan.state]
+
+    @contextmanager
+    def _steps(self, run: Expr) -> Iterator[Expr]:
+        first = run * self.length
+        with self.builder.loop(minimum(self.length, self.loop.count - first)) as step:
+            yield first + step
+
+    def summarize(self, run: Expr) -> Values:
+        cells = [self.builder.cell(each, "summary") for each in self.composition.identity]
+        with self._steps(run) as step:
+            element = Rewriter({self.loop.index: step}).exprs(self.composition.element)
+            combined = self.composition.combine([each.get() for each in cells], element)
+            for cell, value in zip(cells, combined, strict=True):
+                cell.set(value)
+        return [each.get() for each in cells]
+
+    def follow(self, run: Expr, state: Values) -> None:
+        """Runs the loop's body from that state. The last run leaves the final one."""
+        builder, count = self.builder, self.loop.count
+        own = {buffer: builder.allocate(replace(buffer)).buffer for buffer in dict(self.scan.state)}
+        for (buffer, index), value in zip(self.scan.state, state, strict=True):
+            Array(builder, own[buffer])[index] = value
+        with self._steps(run) as step:
+            builder.append(*Rewriter({self.loop.index: step}, own, fresh=True).block(self.loop.body))
+        with builder.when((run * self.length < count) & ((run + 1) * self.length >= count)):
+            for buffer, index in self.scan.state:
+                Array(builder, buffer)[index] = Array(builder, own[buffer])[index]
+
+    def prefixes(self, table: Array, lanes: int) -> None:
+        """Combines each row of a table with all before it, in place, by Sklansky's rounds."""
+        builder = self.builder
+        with builder.loop(lanes.bit_length() - 1) as level, builder.loop(lanes // 2, shared=True) as pair:
+            middle = ((pair >> level) * 2 + 1) << level
+            lane = middle + (pair & ((ONE << level) - 1))
+            earlier, later = _row(table, self.size, middle - 1), _row(table, self.size, lane)
+            _set_row(table, self.composition.combine(earlier, later), lane)
+
+
+def _pieces(stmts: Sequence[Stmt], items: Expr, **kind: bool) -> list[Stmt | Tasks]:
+    return [Tasks(each, items, **kind) if isinstance(each, For) and each.parallel else each for each in stmts]
+
+
+def scan_on_a_device(scan: Scan, once: Callable[[Expr], Expr]) -> list[Stmt | Tasks]:
+    """A work-group takes a *tile* of as many runs as it has lanes, and there are no more tiles than that."""
+    size = len(scan.composition.identity)
+    lanes = min(_MOST_LANES, 1 << (_LOCAL_REALS // max(size, 1)).bit_length() - 1)
+    count = maximum(scan.loop.count, 0)
+    length = maximum(ceil_div(count, lanes * lanes), _SHORTEST_RUN_ON_A_DEVICE)
+    runs = _Runs(scan, once(length))
+    builder, composition, tiles = runs.builder, scan.composition, once(ceil_div(count, lanes * length))
+    prefixes = builder.array((lanes, size, tiles), name="prefixes")
+    with builder.loop(tiles, parallel=True) as tile:
+        table = builder.array((lanes, size), name="summaries")
+        with builder.loop(lanes, shared=True) as lane:
+            _set_row(table, runs.summarize(tile * lanes + lane), lane)
+        runs.prefixes(table, lanes)
+        with builder.loop(lanes, shared=True) as lane:
+            _set_row(prefixes, _row(table, size, lane), lane, tile)
+    only_final = scan.loop.effects.writes <= {*dict(scan.state)}
+    with builder.loop(minimum(tiles, 1) if only_final else tiles, parallel=True) as task:
+        tile, table = tiles - 1 if only_final else task, builder.array((lanes, size), name="summaries")
+        with builder.loop(lanes, shared=True) as lane:
+            totals = zip(
+                _row(prefixes, size, lanes - 1, minimum(lane, tile)), composition.identity, strict=True
+            )
+            _set_row(table, [select(lane < tile, *each) for each in totals], lane)
+        runs.prefixes(table, lanes)
+        with builder.loop(lanes, shared=True) as lane:
+            state = composition.apply(_row(table, size, lanes - 1), runs.start)
+            moved = composition.apply(_row(prefixes, size, maximum(lane - 1, 0), tile), state)
+            runs.follow(
+                tile * lanes + lane, [select(lane > 0, *each) for each in zip(moved, state, strict=True)]
+            )
+    return _pieces(builder.finish(), wrap(lanes), cooperative=True)
+
+
+def scan_on_a_cpu(scan: Scan) -> list[Stmt | Tasks]:
+    """SIMD lanes and threads take runs. An odd length keeps the lanes in different sets of the cache."""
+    count = maximum(scan.loop.count, 0)
+    runs = _Runs(scan, maximum(ceil_div(count, _MOST_RUNS_ON_A_CPU), _SHORTEST_RUN_ON_A_CPU) | 1)
+    builder, number = runs.builder, ceil_div(count, runs.length)
+    summaries, starts = (builder.array((number, size), name="runs") for size in (runs.size, len(scan.state)))
+
+    @contextmanager
+    def each_run() -> Iterator[Expr]:
+        with builder.loop(ceil_div(number, _RUNS_IN_A_TASK), parallel=True) as task:
+            first = task * _RUNS_IN_A_TASK
+            with builder.loop(minimum(_RUNS_IN_A_TASK, number - first), parallel=True) as lane:
+                yield first + lane
+
+    with each_run() as run:
+        _set_row(summaries, runs.summarize(run), run)
+    cells = [builder.cell(each, "state") for each in runs.start]
+    with builder.loop(number) as run:
+        _set_row(starts, state := [each.get() for each in cells], run)
+        for cell, value in zip(
+            cells, scan.composition.apply(_row(summaries, runs.size, run), state), strict=True
+        ):
+            cell.set(value)
+    with each_run() as run:
+        runs.follow(run, _row(starts, len(cells), run))
+    return _pieces(builder.finish(), ONE, heavy=True)
