@@ -27,7 +27,7 @@ RECURRENT = """
 data { int N; vector[N] y; } parameters { real rho; }
 model {
   real level = 0;
-  for (n in 1:N) level = rho * level + 1;
+  for (n in 1:N) level = rho * level^2 + 1;
   y ~ normal(level, 1);
 }
 """
@@ -87,11 +87,11 @@ def test_kernels_are_right_with_one_work_item_in_a_group(monkeypatch, opencl_dev
 def test_a_recurrence_stays_on_the_host_and_is_named(opencl_device):
     y, rho = np.array([0.5, 1.5, 2.5]), 0.3
     target = st.Model(code=RECURRENT).bind({"N": 3, "y": y}, device=opencl_device)
-    assert target.host_statements == ["line 5: for (n in 1:N) level = rho * level + 1;"]
+    assert target.host_statements == ["line 5: for (n in 1:N) level = rho * level^2 + 1;"]
     assert "host: " in target.explain()
-    residuals = y - (1 + rho + rho**2)
+    residuals = y - (1 + rho * (1 + rho) ** 2)
     log_density = -0.5 * (residuals @ residuals + 3 * np.log(2 * np.pi))
-    assert_right(target, np.array([rho]), log_density, [residuals.sum() * (1 + 2 * rho)])
+    assert_right(target, np.array([rho]), log_density, [residuals.sum() * (1 + rho) * (1 + 3 * rho)])
 
 
 def test_generated_quantities_over_rows_draw_in_parallel_on_the_device(device):

@@ -37,9 +37,9 @@ RECURRENCE = st.Model(
     code="""data { int N; int T; vector[N] x; array[N] int y; }
 parameters { real b; vector[T] shocks; }
 model {
-  vector[T] level = shocks; for (t in 2:T) level[t] += b * level[t - 1];
+  vector[T] level = shocks; for (t in 2:T) level[t] += b * level[t %/% 2];
   level = tanh(level);
-  for (t in 2:T) level[t] += b * level[t - 1];
+  for (t in 2:T) level[t] += b * level[t %/% 2];
   y ~ bernoulli_logit(level[T] * x);
 }"""
 )
@@ -93,7 +93,7 @@ def test_a_small_loop_beside_a_recurrence_stays_with_it(monkeypatch, opencl_devi
     np.testing.assert_allclose(np.hstack(target.log_density_gradient(theta)), np.hstack(expected), rtol=1e-9)
     text = target.explain()
     assert "tanh(level);\n      host: a device would not speed it up" in text
-    assert "level[t - 1];\n      host: its iterations depend on each other" in text
+    assert "level[t %/% 2];\n      host: its iterations depend on each other" in text
     assert "level[T] * x);\n      device: it is fast there" in text
     assert "Transfers for each gradient: 0 " not in text
 

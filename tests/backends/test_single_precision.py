@@ -126,7 +126,7 @@ def test_a_stage_on_the_host_takes_and_gives_narrow_numbers(opencl_device):
     model = st.Model(
         code="""
         data { int N; vector[N] x; } parameters { real r; }
-        model { vector[N] v = sin(r * x); for (n in 2:N) v[n] += v[n - 1] / 2; x ~ normal(v, 1); }
+        model { vector[N] v = sin(r * x); for (n in 2:N) v[n] += sin(v[n - 1]) / 2; x ~ normal(v, 1); }
         """
     )
     data = {"N": 50, "x": RNG.normal(size=50)}

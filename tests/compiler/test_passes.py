@@ -195,3 +195,20 @@ def test_drop_derivative_nodes_leaves_the_value_and_its_rule():
         d_a[] = 0.0
         d_a[] += (1.0 / sqrt(a[])) * 0.5""")
     assert snapshot.at(4.0) == [2, 0.25]
+
+
+def test_split_recurrences_leaves_only_the_step_in_the_sequential_loop():
+    body = "real level = 0; for (n in 1:N) { level = level / 2 + exp(a * y[n]); target += log(level); }"
+    snapshot = Snapshot("split_recurrences", ROWS % body, Y)
+    snapshot.check(
+        """
+        parallel for i below data.integers[0]:
+          input[i] = exp(a[] * data:y[i])
+        for i.2 below data.integers[0]:
+          level.3[i.2] = (level.4 * 0.5) + input.2
+        parallel for i.3 below data.integers[0]:
+          log_density[] += log(level.3[i.3])
+        """,
+        only=r"for |^  (input|level.3|log_density)\[",
+    )
+    assert snapshot.at(0.0) == pytest.approx([math.log(1 * 1.5 * 1.75)])

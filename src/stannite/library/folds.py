@@ -55,7 +55,8 @@ def _growth(weight: Expr, log_density: Expr) -> Expr:
 
 
 def _shifted_weight_partials(result: Expr, weight: Expr, log_density: Expr, shift: Expr) -> tuple[Expr, ...]:
-    return _growth(weight, log_density - shift), result, -result
+    # A state that cannot be reached gets no adjoint: where it fits well, that would overflow and spoil the others.
+    return select(weight > 0, _growth(weight, log_density - shift), 0.0), result, -result
 
 
 @formula(_shifted_weight_partials)

@@ -46,6 +46,7 @@ from stannite.library.folds import shifted_weight
 Values = Sequence[Expr]
 
 _LARGEST_SUMMARY: Final = 96
+_TINY: Final = 1e-300  # its reciprocal is finite
 _COMPARING: Final = (LT, LE, EQ, AND, OR, NOT, *SELECT.values())
 _ORDER_TYPES: Final = (-math.inf, 0.0, 1.0, 2.0, math.inf, math.nan)
 
@@ -220,8 +221,9 @@ class _Projective:
             image, top = self._image(later, column)
             image = [*image[:-1], select(self._is_identity(later), column[-2], image[-1])]
             norm = reduce(maximum, map(fabs, image))
-            inverse = select(norm.eq(0), 0.0, 1 / norm)
-            columns.append([*(each * inverse for each in image), column[-1] + top + log(norm)])
+            divisor = maximum(norm, _TINY)
+            scale = select(norm.eq(0), -INFINITY, column[-1] + top + log(divisor))
+            columns.append([*(each * (1 / divisor) for each in image), scale])
         common = reduce(maximum, [column[-1] for column in columns])
         common = select(common > -INFINITY, common, 0.0)
         return [entry for column in columns for entry in (*column[:-1], column[-1] - common)]

@@ -15,10 +15,10 @@ from stannite.compiler.staging.obstacles import Obstacles, needs_host
 from stannite.compiler.staging.scans import scan_of, scan_on_a_device
 from stannite.compiler.staging.segments import segment
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import Apply, Expr, maximum, minimum
+from stannite.ir.expr import Apply, Expr, known, maximum, minimum
 from stannite.ir.program import Plan, Program
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.stmt import Block, Dense, For, Stmt, is_team
+from stannite.ir.stmt import Alloc, Block, Dense, For, Stmt, is_team
 from stannite.language.types import MATRIX
 from stannite.library.values import copy, each, in_memory
 
@@ -81,7 +81,9 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
                     if heavy
                     else _stages(loop, sums, preparation, heavy=False)
                 )
-    return assemble(preparation.added_to(program), pieces, needs_host)
+    arrays = (each.buffer for each in pieces if isinstance(each, Alloc) and known(each.buffer.size) is None)
+    unsized = [each for each in arrays if shared.decide(*each.shape)]
+    return assemble(preparation.added_to(program), pieces, needs_host, unsized)
 
 
 def _with_own_matrices(stmt: Stmt) -> Block:

@@ -67,9 +67,12 @@ def indivisible(body: Block, shared: SharedData) -> set[Stmt]:
 
 
 def assemble(
-    program: Program, pieces: Sequence[Stmt | Tasks], on_host: Callable[[Block], bool] = lambda _: False
+    program: Program,
+    pieces: Sequence[Stmt | Tasks],
+    on_host: Callable[[Block], bool] = lambda _: False,
+    in_state: Collection[Buffer] = (),
 ) -> Plan:
-    """Statements between two `Tasks` make a stage of one task."""
+    """Statements between two `Tasks` make a stage of one task. `in_state` are arrays that no stage may own."""
     groups: list[list[Stmt] | Tasks] = []
     for piece in pieces:
         if isinstance(piece, Tasks):
@@ -79,7 +82,7 @@ def assemble(
         else:
             groups.append([piece])
     blocks = [(group.loop,) if isinstance(group, Tasks) else tuple(group) for group in groups]
-    foreign = {name for block in blocks for name in effects_of(block).touches}
+    foreign = {name for block in blocks for name in effects_of(block).touches}.union(in_state)
     passed = [stmt.defines for block in blocks for stmt in block if stmt.defines in foreign]
     dense = effects_of(
         piece.loop for piece in pieces if isinstance(piece, Tasks) and isinstance(piece.loop, Dense)
