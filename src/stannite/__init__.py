@@ -36,12 +36,12 @@ if TYPE_CHECKING:
         set_rescor,
         stanvar,
     )
-    from stannite.formula.files import read_table
     from stannite.loading import load
     from stannite.model import Model
     from stannite.regression import brm, brm_multiple, loo_compare, posterior_summary, save_pars, threading
     from stannite.results import Fit
     from stannite.results.csv_reading import read_cmdstan_csv
+    from stannite.tables.files import read_table
 
 __version__ = VERSION
 
@@ -90,7 +90,7 @@ __all__ = [
 _HOMES: Final = {
     "backends.devices": ("devices", "opencl"),
     "examples": ("example_data",),
-    "formula.files": ("read_table",),
+    "tables.files": ("read_table",),
     "loading": ("load",),
     "model": ("Model",),
     "regression": ("brm", "brm_multiple", "loo_compare", "posterior_summary", "save_pars", "threading"),

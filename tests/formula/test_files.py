@@ -15,9 +15,9 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from stannite.errors import DataError, StanniteWarning
 from stannite.formula import make_standata
-from stannite.formula.files import read_table
-from stannite.formula.numerals import stray_words
-from stannite.formula.table import open_table, read_training_rows
+from stannite.tables.files import read_table
+from stannite.tables.numerals import stray_words
+from stannite.tables.table import open_table, read_training_rows
 
 pytestmark = pytest.mark.filterwarnings("error::stannite.errors.StanniteWarning")
 

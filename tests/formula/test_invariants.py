@@ -9,7 +9,7 @@ from formula.responses.at_a_point import Point
 from numpy.testing import assert_allclose
 
 from stannite.formula import build
-from stannite.formula.requests import Scoring
+from stannite.formula.codegen.requests import Scoring
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

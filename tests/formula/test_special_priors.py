@@ -8,7 +8,7 @@ from scipy import stats
 import stannite as st
 from stannite.errors import FormulaError, StanniteWarning
 from stannite.formula import bf, build, prior, stanvar
-from stannite.formula.stan_text import declared_names
+from stannite.formula.stan.text import declared_names
 
 FLAT = [prior("", "Intercept"), prior("", "sigma")]
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 import stannite as st
-from stannite.regression import importance
+from stannite.postfit import importance
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stannite as st
-from stannite.regression import blocks
+from stannite.postfit import blocks
 
 # Chains this short rarely reach the recommended ESS.
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")

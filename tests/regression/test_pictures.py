@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stannite as st
-from stannite.regression.check_plots import PICTURES
+from stannite.postfit.check_plots import PICTURES
 from stannite.results.fit import contents_of
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import stannite as st
-from stannite.regression import blocks
+from stannite.postfit import blocks
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stannite as st
-from stannite.regression.dots import updated_formula
+from stannite.postfit.dots import updated_formula
 from stannite.regression.runs import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import stannite as st
-from stannite.regression import blocks, importance
-from stannite.regression.folds import assign_folds
+from stannite.postfit import blocks, importance
+from stannite.postfit.folds import assign_folds
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

@@ -14,13 +14,13 @@ from stannite.backends.devices import Device
 from stannite.blas.library import Library
 from stannite.cli import app
 from stannite.formula.building import ModelOptions
-from stannite.formula.files.sheet import Sheet
-from stannite.regression import requests
-from stannite.regression.conditional import ConditionalEffects
-from stannite.regression.criteria import Kfold, Loo, Waic
+from stannite.postfit import requests
+from stannite.postfit.conditional import ConditionalEffects
+from stannite.postfit.criteria import Kfold, Loo, Waic
+from stannite.postfit.hypotheses import Hypotheses
 from stannite.regression.fit import FormulaFit
-from stannite.regression.hypotheses import Hypotheses
 from stannite.results import Approximation, Info, Mode
+from stannite.tables.files.sheet import Sheet
 from stannite.target import Target
 
 HERE = Path(__file__).parent

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from released.cases import CODE, DATA, HERE, LINE, STAN, answers, models, stored_names, table
 
 import stannite as st
-from stannite.formula import group_forms
 from stannite.formula import model as formula_model
-from stannite.formula.group_blocks import GroupBlock
+from stannite.formula.terms.groups import forms as group_forms
+from stannite.formula.terms.groups.blocks import GroupBlock
 from stannite.regression.runs import Run
 from stannite.sampling import plans
 from stannite.support.schema import RECORDS

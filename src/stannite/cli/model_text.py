@@ -9,8 +9,8 @@ from stannite.errors import Source
 
 if TYPE_CHECKING:
     from stannite.formula import AnyFormula, Formula, Prior
-    from stannite.formula.responses import Family
-    from stannite.formula.syntax import Expr
+    from stannite.formula.families import Family
+    from stannite.formula.syntax.expressions import Expr
 
 PRIOR_EXAMPLE: Final = "normal(0, 1), class=b, coef=age"
 _PRIOR_FIELDS: Final = ("class", "coef", "group", "resp", "dpar", "nlpar", "lb", "ub")
@@ -34,13 +34,13 @@ def join_formulas(
 
 def _parse_family(text: str) -> "Family":
     """As in R: `poisson`, `bernoulli(probit)`, `gaussian(link_sigma = softplus)` or `mixture(gaussian, student)`."""
-    from stannite.formula.syntax import parse
+    from stannite.formula.syntax.expressions import parse
 
     return _family(parse(Source("--family", text))) if "(" in text else st.family(text)
 
 
 def _family(expr: "Expr") -> "Family":
-    from stannite.formula.syntax import Call
+    from stannite.formula.syntax.expressions import Call
 
     if not isinstance(expr, Call):
         return st.family(str(_setting(expr)))
@@ -56,7 +56,7 @@ def _family(expr: "Expr") -> "Family":
 
 
 def _setting(expr: "Expr") -> Any:
-    from stannite.formula.syntax import CONSTANTS, Name, Number, Text
+    from stannite.formula.syntax.expressions import CONSTANTS, Name, Number, Text
 
     match expr:
         case Name(name=name):

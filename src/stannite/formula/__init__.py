@@ -1,8 +1,15 @@
 """Formula, table and priors to readable Stan text and its data."""
 
 from stannite.formula.building import ModelOptions, build, default_prior, make_stancode, make_standata
+from stannite.formula.codegen.prediction import Prediction
+from stannite.formula.codegen.response_info import ResponseInfo
+from stannite.formula.codegen.stanvars import stanvar
 from stannite.formula.components import PredictionKind
-from stannite.formula.formulas import (
+from stannite.formula.families import Family, custom_family, family, mixture
+from stannite.formula.model import FormulaModel
+from stannite.formula.priors.prior import Prior, prior
+from stannite.formula.stan.outputs import EffectTable, GroupSummary, Outline, Output, Section
+from stannite.formula.terms.formulas import (
     AnyFormula,
     Formula,
     MultiFormula,
@@ -13,13 +20,6 @@ from stannite.formula.formulas import (
     set_mecor,
     set_rescor,
 )
-from stannite.formula.model import FormulaModel
-from stannite.formula.outputs import EffectTable, GroupSummary, Outline, Output, Section
-from stannite.formula.prediction import Prediction
-from stannite.formula.priors import Prior, prior
-from stannite.formula.response_info import ResponseInfo
-from stannite.formula.responses import Family, custom_family, family, mixture
-from stannite.formula.stanvars import stanvar
 
 get_prior = default_prior
 set_prior = prior

@@ -4,17 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from stannite.errors import FormulaError
-from stannite.formula.formulas import AnyFormula
-from stannite.formula.learning import train
+from stannite.formula.codegen.assembly import ModelSpec
+from stannite.formula.codegen.learning import train
+from stannite.formula.codegen.specification import (
+    Families,
+    Recipe,
+    as_named_values,
+    as_sample_prior,
+    with_family,
+)
+from stannite.formula.codegen.stanvars import as_stanvars
 from stannite.formula.model import FormulaModel, model_of
-from stannite.formula.prior_matching import MatchedPriors, as_priors
-from stannite.formula.priors import Prior
-from stannite.formula.recipes import Families, Recipe, as_named_values, as_sample_prior, with_family
-from stannite.formula.rows import StanData
-from stannite.formula.spec import ModelSpec
-from stannite.formula.stanvars import as_stanvars
-from stannite.formula.table import DeclaredLevels, declared_factors
-from stannite.formula.wording import did_you_mean
+from stannite.formula.priors.matching import MatchedPriors, as_priors
+from stannite.formula.priors.prior import Prior
+from stannite.formula.syntax.rows import StanData
+from stannite.formula.terms.formulas import AnyFormula
+from stannite.support.wording import did_you_mean
+from stannite.tables.table import DeclaredLevels, declared_factors
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.outputs import Output
-from stannite.formula.rows import DrawBlock, Rows
-from stannite.formula.slots import Address, Slot
-from stannite.formula.stan_text import commented, identifier
-from stannite.formula.syntax import Expr
+from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.stan.outputs import Output
+from stannite.formula.stan.text import commented, identifier
+from stannite.formula.syntax.expressions import Expr
+from stannite.formula.syntax.rows import DrawBlock, Rows
 
 if TYPE_CHECKING:
-    from stannite.formula.responses import Likelihood
-    from stannite.formula.stan_parameters import Parameters
+    from stannite.formula.families import Likelihood
+    from stannite.formula.priors.parameters import Parameters
 
 PredictionKind = Literal["linpred", "epred", "predict", "log_lik"]
 Purpose = Literal["fit"] | PredictionKind

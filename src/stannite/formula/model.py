@@ -8,29 +8,35 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.formula.codegen.assembly import ModelSpec
+from stannite.formula.codegen.conditioning import OwnRows, own_rows
+from stannite.formula.codegen.hints import doubts, initialization_hints
+from stannite.formula.codegen.learning import spec_on
+from stannite.formula.codegen.prediction import Prediction, chosen_predictors, plan_prediction
+from stannite.formula.codegen.requests import (
+    Request,
+    chosen_responses,
+    named_responses,
+    open_new_data,
+    row_reader,
+)
+from stannite.formula.codegen.response_info import ResponseInfo, described
+from stannite.formula.codegen.specification import Recipe
+from stannite.formula.codegen.stancode import model_program
+from stannite.formula.codegen.training import FACTOR_SCHEMA, TrainingTable, chosen_rows
 from stannite.formula.components import PredictionKind
-from stannite.formula.conditioning import OwnRows, own_rows
-from stannite.formula.factors import Factor, Levels
-from stannite.formula.group_effects import GroupEffects
-from stannite.formula.hints import doubts, initialization_hints
-from stannite.formula.indexes import loaded_index, saved_index
-from stannite.formula.learning import spec_on
-from stannite.formula.level_values import is_ranked_otherwise
-from stannite.formula.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
-from stannite.formula.parsing import parse_responses
-from stannite.formula.population import Population
-from stannite.formula.prediction import Prediction, chosen_predictors, plan_prediction
-from stannite.formula.prior_matching import MatchedPriors, address_of, match_priors
-from stannite.formula.recipes import Recipe
-from stannite.formula.requests import Request, chosen_responses, named_responses, open_new_data, row_reader
-from stannite.formula.response_info import ResponseInfo, described
-from stannite.formula.rows import StanData, new_rows
-from stannite.formula.spec import ModelSpec
-from stannite.formula.stancode import model_program
-from stannite.formula.syntax import column_names
-from stannite.formula.table import Table, own_index
-from stannite.formula.training import FACTOR_SCHEMA, TrainingTable, chosen_rows
+from stannite.formula.priors.matching import MatchedPriors, address_of, match_priors
+from stannite.formula.stan.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
+from stannite.formula.syntax.expressions import column_names
+from stannite.formula.syntax.rows import StanData, new_rows
+from stannite.formula.terms.groups.effects import GroupEffects
+from stannite.formula.terms.parsing import parse_responses
+from stannite.formula.terms.population import Population
 from stannite.support.codec import Arrays, packed, unpacked
+from stannite.tables.factors import Factor, Levels
+from stannite.tables.indexes import loaded_index, saved_index
+from stannite.tables.level_values import is_ranked_otherwise
+from stannite.tables.table import Table, own_index
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula import FormulaModel, Outline
-from stannite.formula.naming import Arrays, Dims
+from stannite.formula.stan.naming import Arrays, Dims
 from stannite.notices import warn
-from stannite.regression import (
+from stannite.postfit import (
     coefficients,
     conditional,
     hypotheses,
@@ -20,16 +20,16 @@ from stannite.regression import (
     refits,
     validation,
 )
-from stannite.regression.absent import missing_method
-from stannite.regression.origins import stored_model, stored_part
-from stannite.regression.programs import (
+from stannite.postfit.absent import missing_method
+from stannite.postfit.programs import (
     PROGRAM_SCHEMA,
     SampledProgram,
     declared_dims,
     reported_names,
     variables_from,
 )
-from stannite.regression.unconstrained import parameter_draws
+from stannite.postfit.unconstrained import parameter_draws
+from stannite.regression.origins import stored_model, stored_part
 from stannite.results import Approximation, Fit, report, warn_after_run
 from stannite.results.checks import Vocabulary
 from stannite.results.contents import Attachment, Contents

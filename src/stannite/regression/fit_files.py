@@ -9,8 +9,8 @@ from typing import Any, Final
 from stannite.errors import DataError, SamplingError, StanniteError
 from stannite.formula import FormulaModel
 from stannite.notices import warn
+from stannite.postfit.options import one_of
 from stannite.regression.fit import FormulaFit, restore
-from stannite.regression.options import one_of
 from stannite.regression.origins import compared
 from stannite.regression.runs import Run
 from stannite.results import Fit, Mode

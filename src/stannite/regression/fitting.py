@@ -10,9 +10,9 @@ import numpy as np
 
 from stannite.errors import DataError, SamplingError
 from stannite.formula import AnyFormula, FormulaModel, ModelOptions, Prior, build
-from stannite.formula.recipes import Families
-from stannite.formula.table import DeclaredLevels
-from stannite.regression import refits, settings
+from stannite.formula.codegen.specification import Families
+from stannite.postfit import refits
+from stannite.regression import settings
 from stannite.regression.fit import FormulaFit, formula_fit, warn_of_new_fit
 from stannite.regression.fit_files import FitFile, digest_of_starts, fit_file
 from stannite.regression.runs import Run
@@ -20,6 +20,7 @@ from stannite.results.contents import Contents
 from stannite.results.files import FilePath, replacing
 from stannite.results.fit import contents_of
 from stannite.support.codec import are_same
+from stannite.tables.table import DeclaredLevels
 
 # These serve one call, and are not among the settings that a refit takes over.
 _MEANS: Final = {"checkpoint": None, "time_limit": None, "stream": False, "executor": None}

@@ -10,15 +10,15 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from stannite.formula import FormulaModel, Output
-from stannite.formula.factors import Factor
-from stannite.formula.learning import spec_on
+from stannite.formula.codegen.learning import spec_on
+from stannite.formula.families import as_family
 from stannite.formula.model import model_of
-from stannite.formula.responses import as_family
-from stannite.regression.programs import OUTPUTS_SCHEMA
+from stannite.postfit.programs import OUTPUTS_SCHEMA
 from stannite.results.contents import Attachment
 from stannite.sampling.calls import Origin
 from stannite.sampling.changes import changed_data
 from stannite.support.codec import are_same, packed, unpacked
+from stannite.tables.factors import Factor
 
 
 def origin_of(

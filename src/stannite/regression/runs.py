@@ -9,22 +9,22 @@ from typing import Any, Final
 from stannite.compiler.interface import outputs as declared_outputs
 from stannite.errors import SamplingError, StartError
 from stannite.formula import FormulaModel, Output
-from stannite.formula.naming import reported_variables
-from stannite.formula.starts import data_scale_starts
-from stannite.formula.wording import did_you_mean
+from stannite.formula.codegen.starts import data_scale_starts
+from stannite.formula.stan.naming import reported_variables
 from stannite.model import GeneratedModel, Model
 from stannite.notices import warn
+from stannite.postfit.options import one_of, whole_number
+from stannite.postfit.programs import OUTPUTS_SCHEMA, SampledProgram
 from stannite.regression import settings
 from stannite.regression.fit import FormulaFit, formula_fit
-from stannite.regression.options import one_of, whole_number
 from stannite.regression.origins import compared, origin_of, stored_model, stored_part
-from stannite.regression.programs import OUTPUTS_SCHEMA, SampledProgram
 from stannite.results import Fit, Mode
 from stannite.results.contents import Attachment
 from stannite.results.fit import contents_of
 from stannite.sampling import run
 from stannite.sampling.guesses import Guess
 from stannite.sampling.nuts import Drawn
+from stannite.support.wording import did_you_mean
 
 _APPROXIMATIONS: Final[dict[str, Any]] = {
     "pathfinder": Model.pathfinder,

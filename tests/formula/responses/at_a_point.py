@@ -4,7 +4,7 @@ import numpy as np
 
 import stannite as st
 from stannite.formula import build
-from stannite.formula.naming import reported_variables, stan_variables
+from stannite.formula.stan.naming import reported_variables, stan_variables
 from stannite.target import Target
 
 

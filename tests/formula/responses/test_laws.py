@@ -7,11 +7,11 @@ from formula.responses.at_a_point import bound
 from formula.responses.oracles import ORACLES, com_poisson_log_chances
 from scipy import stats
 
-from stannite.formula.responses.catalogue import FAMILIES
-from stannite.formula.responses.laws import Truncated
-from stannite.formula.responses.links import LINKS, Value
-from stannite.formula.responses.records import Layout
-from stannite.formula.responses.source import called_functions, wrapped
+from stannite.formula.families.catalogue import FAMILIES
+from stannite.formula.families.laws import Truncated
+from stannite.formula.families.links import LINKS, Value
+from stannite.formula.families.records import Layout
+from stannite.formula.families.source import called_functions, wrapped
 
 DRAWS = 4000
 

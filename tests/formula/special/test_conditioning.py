@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import stannite as st
-from stannite.formula.requests import Scoring
+from stannite.formula.codegen.requests import Scoring
 
 # The middle and the end of the first series, the start of the second, and all of the third.
 HIDDEN = np.flatnonzero((TABLE.g + TABLE.t.astype(str)).isin(["a3", "a4", "a5", "b1", "c2"]) & (TABLE.t != 4))

@@ -1,0 +1,1 @@
+"""From a model specification and a table to Stan programs and their data."""

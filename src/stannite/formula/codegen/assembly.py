@@ -1,0 +1,212 @@
+"""A model as a list of responses and their components, and how it is put together."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Final
+
+from stannite.errors import FormulaError
+from stannite.formula.codegen.specification import Recipe
+from stannite.formula.codegen.stanvars import UserCode
+from stannite.formula.codegen.training import TrainingTable
+from stannite.formula.components import Component, Context, Scope
+from stannite.formula.families import Likelihood, PredictorPlan
+from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.stan.outputs import Output, in_order, scalars
+from stannite.formula.stan.text import identifier
+from stannite.formula.syntax.expressions import show
+from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.design import encoding_in, refuse_spoiled_numbers
+from stannite.formula.terms.groups.blocks import GroupBlock, group_blocks
+from stannite.formula.terms.groups.effects import GroupEffects
+from stannite.formula.terms.groups.forms import center_where_informed
+from stannite.formula.terms.groups.groupings import Grouping
+from stannite.formula.terms.nonlinear import NONLINEAR_PLAN, NonlinearFormula
+from stannite.formula.terms.parsing import Linear, Nonlinear, ParsedResponse, response_name
+from stannite.formula.terms.population import Population
+from stannite.formula.terms.predictors import Predictor
+from stannite.formula.terms.rescor import CorrelatedResiduals, has_correlated_residuals
+from stannite.support.wording import did_you_mean, quoted
+from stannite.tables.factors import collation_key
+
+_UNUSED_NU: Final = 2.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Response:
+    scope: Scope
+    rows: Rows
+    likelihood: Likelihood
+    predictors: tuple[Predictor, ...]
+
+    @property
+    def name(self) -> str:
+        return self.scope.resp or response_name(self.likelihood.left.response)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """`lessons` holds what components asked to have saved."""
+
+    responses: tuple[Response, ...]
+    blocks: tuple[GroupBlock, ...]
+    training: TrainingTable
+    lessons: Mapping[str, Any]
+    user_code: UserCode
+    rescor: CorrelatedResiduals | None
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [predictor for response in self.responses for predictor in response.predictors]
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return list(dict.fromkeys(block.grouping for block in self.blocks))
+
+    @cached_property
+    def components(self) -> dict[Component, Response]:
+        """Each once, in the order of their parameters, with the response whose rows it reads."""
+        owner_of: dict[Component, Response] = {}
+        for response in self.responses:
+            terms = (term for predictor in response.predictors for term in predictor.terms)
+            for component in (*terms, response.likelihood):
+                owner_of.setdefault(component, response)
+        for block in self.blocks:
+            owner_of.setdefault(block.grouping, owner_of[block.parts[0]])
+            owner_of[block] = owner_of[block.parts[0]]
+        return owner_of | dict.fromkeys(filter(None, [self.rescor, self.user_code]), self.responses[0])
+
+    @cached_property
+    def slots(self) -> dict[Address, Slot]:
+        slots: dict[Address, Slot] = {}
+        for component in self.components:
+            slots |= component.slots()
+        return dict(sorted(slots.items(), key=lambda item: item[0].sort_key))
+
+    @cached_property
+    def outputs(self) -> tuple[Output, ...]:
+        outputs = [output for component in self.components for output in component.outputs()]
+        if self.rescor and self.rescor.is_student:
+            unused = [response.scope.of("nu").variable for response in self.responses]
+            outputs = [output for output in outputs if output.variable not in unused]
+        return in_order([*outputs, scalars("lprior", "lprior", ["lprior"])])
+
+
+def assemble(
+    parsed: Sequence[ParsedResponse],
+    rows: Sequence[Rows],
+    training: TrainingTable,
+    recipe: Recipe,
+    lessons: dict[str, Any],
+) -> ModelSpec:
+    likelihoods: dict[str, Likelihood] = {}
+    shared: dict[object, Any] = {}
+    user_code, mecor = UserCode(recipe.stanvars), all(one.mecor for one in recipe.formula.responses)
+    is_correlated = has_correlated_residuals(parsed, recipe.formula.rescor)
+    if is_correlated and parsed[0].family.name == "student":
+        parsed = list(map(_without_own_nu, parsed))
+    for response, its_rows in zip(parsed, rows, strict=True):
+        count = identifier(f"N_{response.name}") if response.left.subset and response.name else "N"
+        context = Context(
+            Scope(response.name, rows=count),
+            its_rows,
+            likelihoods,
+            recipe.knots,
+            mecor,
+            user_code.functions,
+            lessons,
+            shared,
+        )
+        likelihoods[response.name] = Likelihood(
+            response.left, response.family, context, list(response.further), response.fixed
+        )
+    responses = tuple(_response(response, likelihoods[response.name], training) for response in parsed)
+    terms = [term for response in responses for predictor in response.predictors for term in predictor.terms]
+    blocks = group_blocks([term for term in terms if isinstance(term, GroupEffects)])
+    center_where_informed(blocks, [one for response in responses for one in response.predictors], recipe)
+    rescor = CorrelatedResiduals(list(likelihoods.values()), list(likelihoods)) if is_correlated else None
+    spec = ModelSpec(responses, blocks, training, lessons, user_code, rescor)
+    _refuse_shared_names(spec.outputs)
+    return spec
+
+
+def _without_own_nu(response: ParsedResponse) -> ParsedResponse:
+    if "nu" in (*response.further, *response.fixed):
+        hint = 'To fix it, write `prior("constant(4)", class_="nu")`.'
+        raise FormulaError("Under `rescor` the responses share one `nu`, which has no formula.", hint=hint)
+    return replace(response, fixed={**response.fixed, "nu": _UNUSED_NU})
+
+
+def _response(parsed: ParsedResponse, likelihood: Likelihood, training: TrainingTable) -> Response:
+    context = likelihood.context
+    for side in parsed.sides:
+        for column in side.bare_columns if isinstance(side, Linear) else ():
+            if show(column) not in training.declared:
+                refuse_spoiled_numbers(column, encoding_in(context.rows, column))
+    nlpars = _nonlinear_parameters(parsed, [*likelihood.plans, *likelihood.dpars])
+    _refuse_idle_main_formula(parsed, likelihood.plans)
+    for name in (*parsed.further, *parsed.fixed):
+        is_predicted = name in likelihood.plans and name in parsed.further
+        if not (is_predicted or name in likelihood.dpars or name in nlpars):
+            names = likelihood.dpars
+            hint = f"Further formulas can predict {quoted(names)}. " if names else "It has only a mean. "
+            hint += "A non-linear parameter must occur in a formula with `nl=True`."
+            message = f"`{name}` is not a further parameter of the {parsed.family.name} family."
+            raise FormulaError(message, parsed.targets.get(name), did_you_mean(name, names) + hint)
+    for dpar, plan in likelihood.plans.items():
+        side = parsed.further.get(dpar, parsed.main)
+        likelihood.predictors[dpar] = _predictor(side, plan, replace(context, scope=context.scope.of(dpar)))
+    inner = (
+        _predictor(
+            parsed.further[name], NONLINEAR_PLAN, replace(context, scope=replace(context.scope, nlpar=name))
+        )
+        for name in nlpars
+    )
+    return Response(context.scope, context.rows, likelihood, (*likelihood.predictors.values(), *inner))
+
+
+def _refuse_idle_main_formula(parsed: ParsedResponse, predicted: Collection[str]) -> None:
+    main = parsed.main
+    is_empty = isinstance(main, Linear) and not (main.special or main.reads.values or main.groups)
+    if not is_empty and all(name in parsed.further for name in predicted):
+        message = "Each mean has a formula of its own, so the predictors of the response would not be used."
+        raise FormulaError(message, parsed.left.response.span, "Write `~ 1` after the response.")
+
+
+def _nonlinear_parameters(parsed: ParsedResponse, dpars: Collection[str]) -> list[str]:
+    """Those that the response or a distributional parameter depends on, in the order of their formulas."""
+    used: list[str] = []
+    sides = [parsed.main, *(side for name, side in parsed.further.items() if name in dpars)]
+    for side in sides:
+        for name in side.parameters if isinstance(side, Nonlinear) else ():
+            if name in dpars:
+                message = f"A non-linear formula cannot name `{name}`, a parameter of the {parsed.family.name} family."
+                hint = "Choose another name. To share a value, give it to both through `nlf`."
+                raise FormulaError(message, parsed.targets[name], hint)
+            if name not in used:
+                used.append(name)
+                sides.append(parsed.further[name])
+    return [name for name in parsed.further if name in used]
+
+
+def _predictor(side: Linear | Nonlinear, plan: PredictorPlan, context: Context) -> Predictor:
+    terms: list[Component] = []
+    if isinstance(side, Nonlinear):
+        terms.append(NonlinearFormula(side, context))
+    else:
+        terms.append(population := Population(side, plan, context))
+    for kind, products in side.special.items():
+        terms += kind.build(products, context)
+    if isinstance(side, Nonlinear):
+        return Predictor(context.scope, plan, tuple(terms))
+    groups = sorted(side.groups, key=lambda term: collation_key(term.grouping.name))
+    terms += [GroupEffects(term, context, population.design) for term in groups]
+    return Predictor(context.scope, plan, tuple(terms))
+
+
+def _refuse_shared_names(outputs: Sequence[Output]) -> None:
+    seen: set[str] = set()
+    for name in (name for output in outputs for name in output.reported_variables):
+        if name in seen:
+            raise FormulaError(f"Two terms or formulas both give the name `{name}`.", hint="Rename a column.")
+        seen.add(name)

@@ -1,0 +1,169 @@
+"""The Stan program of a model. Sizes and data-dependent priors are data, so new data reuse the text."""
+
+import textwrap
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from stannite.errors import FormulaError
+from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.prior_draws import prior_draws
+from stannite.formula.codegen.specification import SamplePrior
+from stannite.formula.components import Code, Component, Datum
+from stannite.formula.priors.matching import MatchedPriors
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.priors.shrinkage import Shrinkage
+from stannite.formula.stan.outputs import Output, in_order
+from stannite.formula.stan.text import block, comment, commented, declared_names, join_blocks, names_in
+from stannite.formula.syntax.rows import Rows, StanData
+from stannite.formula.terms.predictors import computed_for
+
+
+class Program(NamedTuple):
+    """`prior_names` maps each reported scalar to the one that holds draws from its prior."""
+
+    stancode: str
+    standata: StanData
+    outputs: tuple[Output, ...]
+    prior_names: Mapping[str, str]
+
+
+def model_program(
+    spec: ModelSpec, priors: MatchedPriors, formulas: Sequence[str], sample_prior: SamplePrior
+) -> Program:
+    code, outputs, prior_names = _code(spec, priors, draw_priors=sample_prior == "yes")
+    user = spec.user_code
+    if not code.parameters and not user.around("parameters", []):
+        hint = "Add an intercept or a predictor."
+        raise FormulaError(f"The model `{formulas[0]}` has no parameters.", hint=hint)
+    likelihood = _likelihood(spec)
+    needed = computed_for(code.from_predictors, spec.predictors, "fit", ()).values()
+    code.generated_quantities += block(
+        "", [*(line for lines in needed for line in lines), *code.from_predictors]
+    )
+    log_prior = [commented("real lprior = 0;", "log prior density"), *code.priors]
+    model = [*([] if sample_prior == "only" else likelihood), "target += lprior;", *code.model]
+    blocks = [
+        block("transformed data", user.around("tdata", code.transformed_data)),
+        block("parameters", user.around("parameters", code.parameters)),
+        block("transformed parameters", user.around("tparameters", code.transformed_parameters, log_prior)),
+        block("model", user.around("model", model + priors.raw_statements)),
+        block("generated quantities", user.around("genquant", code.generated_quantities)),
+    ]
+    numbers = (number for slot in priors.slots.values() for number in slot.numbers)
+    offered = offered_data(spec) | {
+        number.name: (Datum(number.name, "real", float(number), number.about), spec.responses[0])
+        for number in numbers
+    }
+    lines = [*likelihood, *(line for lines in blocks for line in lines)]
+    used = data_named_in([*lines, *(datum.name for datum in user.data())], offered)
+    declared = declared_names([*(datum.declaration for datum, _ in used), *lines], depth=1)
+    priors.require_names(declared, names_in([user.functions]))
+    program = join_blocks(
+        map(comment, [*formulas, *map(_family_line, spec.responses)]),
+        block("functions", function_lines([user.functions, *code.functions])),
+        block("data", (datum.declaration for datum, _ in used)),
+        *blocks,
+    )
+    standata = {datum.name: value_of(datum, response.rows) for datum, response in used}
+    return Program(program, standata, outputs, prior_names)
+
+
+def _code(
+    spec: ModelSpec, priors: MatchedPriors, draw_priors: bool
+) -> tuple[Code, tuple[Output, ...], dict[str, str]]:
+    parameters = Parameters(priors)
+    code_of = {component: component.code(parameters) for component in spec.components}
+    # Shrunken coefficients need their scales, and those may need `sigma`.
+    early = Code()
+    for response in spec.responses:
+        early.transformed_parameters += code_of[response.likelihood].transformed_parameters
+        code_of[response.likelihood].transformed_parameters = []
+    outputs = list(spec.outputs)
+    for (resp, dpar, nlpar), parts in parameters.shrunken.items():
+        owner = next(response for response in spec.responses if response.scope.resp == resp)
+        shrinkage = Shrinkage(
+            replace(owner.scope, dpar=dpar, nlpar=nlpar), parts, _residual_scale(owner, dpar)
+        )
+        early += shrinkage.code()
+        outputs += shrinkage.outputs(spec.outputs)
+    code = sum(code_of.values(), Code())
+    code.transformed_parameters[:0] = early.transformed_parameters
+    code += replace(early, transformed_parameters=[])
+    if not draw_priors:
+        return code, in_order(outputs), {}
+    lines, prior_outputs, prior_names = prior_draws(parameters.declared, outputs)
+    return code + Code(generated_quantities=lines), in_order([*outputs, *prior_outputs]), prior_names
+
+
+def _residual_scale(response: Response, dpar: str) -> str | None:
+    """As in brms, shrinkage of the mean is relative to `sigma`, if that is one free number."""
+    likelihood = response.likelihood
+    is_free = response.scope.address("sigma") in likelihood.slots()
+    is_set = "sigma" in likelihood.fixed and "sigma" in likelihood.dpars
+    return response.scope.of("sigma").variable if not dpar and (is_free or is_set) else None
+
+
+def _family_line(response: Response) -> str:
+    plans = response.likelihood.plans.items()
+    links = ", ".join(f"{plan.link.name} link for {response.scope.of(dpar).variable}" for dpar, plan in plans)
+    return f"{response.likelihood.family.name} family, {links}"
+
+
+def _likelihood(spec: ModelSpec) -> list[str]:
+    lines = spec.rescor.log_likelihood() if spec.rescor else []
+    on_link_scale: list[str] = []
+    for response in () if spec.rescor else spec.responses:
+        text = response.likelihood.log_likelihood()
+        lines += text.lines
+        on_link_scale += (response.scope.of(dpar).variable for dpar in text.on_link_scale)
+    computed = computed_for(lines, spec.predictors, "fit", on_link_scale)
+    predictors = [line for statements in computed.values() for line in statements]
+    return spec.user_code.around("likelihood", predictors, lines)
+
+
+def function_lines(definitions: Iterable[str]) -> Iterator[str]:
+    for definition in dict.fromkeys(filter(None, definitions)):
+        yield from textwrap.dedent(definition).strip("\n").rstrip().split("\n")
+
+
+def in_use_first(spec: ModelSpec, in_use: Collection[Response]) -> list[tuple[Component, Response]]:
+    """Where several responses offer one name, that which is in use says whose rows it is for."""
+    return sorted(spec.components.items(), key=lambda pair: pair[1] not in in_use)
+
+
+def offered_data(spec: ModelSpec, in_use: Collection[Response] = ()) -> dict[str, tuple[Datum, Response]]:
+    """All that a program may read: the counts of rows, the responses, and then the rest."""
+    offered: dict[str, tuple[Datum, Response]] = {}
+    for response in spec.responses:
+        count = Datum(response.scope.rows, "int<lower=1>", lambda rows: rows.count, "rows")
+        offered.setdefault(count.name, (count, response))
+    likelihoods = {response.likelihood: response for response in spec.responses}
+    for component, response in (likelihoods | dict(in_use_first(spec, in_use))).items():
+        for datum in component.data():
+            if component is spec.user_code and datum.name in offered:
+                raise FormulaError(
+                    f"The program already has a variable `{datum.name}`.", hint="Rename the `stanvar`."
+                )
+            offered.setdefault(datum.name, (datum, response))
+    return offered
+
+
+def data_named_in(
+    lines: Iterable[str], offered: Mapping[str, tuple[Datum, Response]]
+) -> list[tuple[Datum, Response]]:
+    """Those that the text names and those that their types name, each after the latter."""
+    used: dict[str, tuple[Datum, Response]] = {}
+
+    def take(names: set[str]) -> None:
+        for name, (datum, response) in offered.items():
+            if name in names and name not in used:
+                take(names_in([datum.stan_type]))
+                used[name] = datum, response
+
+    take(names_in(lines))
+    return list(used.values())
+
+
+def value_of(datum: Datum, rows: Rows) -> object:
+    return datum.value(rows) if callable(datum.value) else datum.value

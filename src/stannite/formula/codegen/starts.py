@@ -1,0 +1,237 @@
+"""Random starting values on the scale of the data, for models whose posterior is far from Stan's box of (-2, 2).
+
+Each predictor gets an interval on the scale of its link, throughout which its parameter is valid and plausible.
+The intercept takes half of that room, and the other terms share the rest.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from stannite.arrays import Floats
+from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.prior_draws import Declared
+from stannite.formula.families.dpars import MEAN
+from stannite.formula.families.links import LINKS
+from stannite.formula.families.records import Default, Dpar, Family, Layout
+from stannite.formula.priors.matching import Bounds, MatchedPriors
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.priors.slots import Address
+from stannite.formula.syntax.rows import StanData
+from stannite.formula.terms.predictors import Predictor
+
+# Within these, Stan's box is near enough.
+_FARTHEST_CENTER: Final = 5.0
+_WIDEST_COLUMN: Final = 10.0
+_LEAST_RELATIVE_SPREAD: Final = 0.05
+# The classes of priors whose parameters multiply a term of a predictor.
+_TERMS: Final = ("b", "sd", "sds", "sdgp", "sdcar", "sderr")
+
+
+class _Interval(NamedTuple):
+    center: float
+    radius: float
+
+    @classmethod
+    def between(cls, first: float, second: float) -> "_Interval":
+        return cls((first + second) / 2, abs(second - first) / 2)
+
+
+class _Room(NamedTuple):
+    """Of one predictor. `columns` are the intervals of the coefficients of its design matrix, by name."""
+
+    intercept: _Interval
+    for_a_term: float
+    columns: Mapping[str, _Interval]
+    is_unusual: bool
+
+
+class _Start(NamedTuple):
+    """Each field has an entry for each element, or one for all. The radius of a term may be damped."""
+
+    centers: Floats
+    radii: Floats
+    bounds: Bounds
+    is_term: bool
+
+
+class DataScaleStarts:
+    def __init__(self, starts: Mapping[str, _Start], ordered: Mapping[str, list[str]]) -> None:
+        self._starts, self._ordered = starts, ordered
+
+    def __call__(
+        self, rng: np.random.Generator, shapes: Mapping[str, tuple[int, ...]], damping: float
+    ) -> dict[str, Floats]:
+        """Values for some of the parameters in `shapes`. `damping` multiplies all terms but the intercepts."""
+        values = {}
+        for name, start in self._starts.items():
+            if name in shapes:
+                values[name] = _draw(rng, start, shapes[name], damping)
+            elif standing_in := next((each for each in (f"z{name}", f"free_{name}") if each in shapes), None):
+                # Under a shrinkage prior, or beside constant elements.
+                narrowest = start._replace(centers=np.zeros(1), radii=start.radii.min(keepdims=True))
+                values[standing_in] = _draw(rng, narrowest, shapes[standing_in], damping)
+        for name, parts in self._ordered.items():
+            if name in shapes:
+                values[name] = np.sort([_draw(rng, self._starts[each], (), damping) for each in parts])
+        return values
+
+
+def _draw(rng: np.random.Generator, start: _Start, shape: tuple[int, ...], damping: float) -> Floats:
+    size, (lower, upper) = math.prod(shape), start.bounds
+    steps = np.resize(start.radii, size) * rng.uniform(-1, 1, size) * (damping if start.is_term else 1)
+    values = np.resize(start.centers, size) + steps
+    inward = np.minimum(np.abs(steps), (upper - lower) * rng.uniform(0.25, 0.5, size))
+    values = np.where(values <= lower, lower + inward, np.where(values >= upper, upper - inward, values))
+    return np.clip(values, np.nextafter(lower, upper), np.nextafter(upper, lower)).reshape(shape)
+
+
+def data_scale_starts(spec: ModelSpec, priors: MatchedPriors, standata: StanData) -> DataScaleStarts | None:
+    """None where Stan's box suits every predictor."""
+    rooms: dict[Address, _Room] = {}
+    constants: dict[Address, _Interval | None] = {}
+    for response in spec.responses:
+        typical = dict(_typical_values(response))
+        constants |= {response.scope.address(name): values for name, (_, values) in typical.items()}
+        for predictor in response.predictors:
+            if predictor.population and not predictor.scope.nlpar:
+                record, values = typical.get(predictor.scope.dpar or "mu", (MEAN, None))
+                rooms[predictor.scope.address("b")] = _room(predictor, record, values, standata)
+    if not any(room.is_unusual for room in rooms.values()):
+        return None
+    parameters = Parameters(priors)
+    for component in spec.components:
+        component.code(parameters)
+    starts = {}
+    for declared in parameters.declared:
+        if start := _start_of(declared, rooms, constants):
+            starts[declared.variable] = start
+    for (resp, dpar, nlpar), parts in parameters.shrunken.items():
+        if room := rooms.get(Address("b", dpar=dpar, resp=resp, nlpar=nlpar)):
+            radius = min([room.for_a_term, *(each.radius for each in room.columns.values())])
+            free = Bounds(-math.inf, math.inf)
+            starts |= {part.name: _Start(np.zeros(1), np.array([radius]), free, True) for part in parts}
+    ordered = {
+        response.scope.name("ordered_Intercept"): [
+            each.scope.name("Intercept") for each in response.predictors if each.plan.intercept == "declared"
+        ]
+        for response in spec.responses
+    }
+    return DataScaleStarts(starts, {name: each for name, each in ordered.items() if set(each) <= set(starts)})
+
+
+def _start_of(
+    declared: Declared, rooms: Mapping[Address, _Room], constants: Mapping[Address, _Interval | None]
+) -> _Start | None:
+    def interval(address: Address) -> _Interval | None:
+        room = rooms.get(address._replace(class_="b", group="", coef=""))
+        if room and address.class_ in _TERMS:
+            is_column = address.class_ == "b" and address.coef in room.columns
+            return room.columns[address.coef] if is_column else _Interval(0, room.for_a_term)
+        if room and address.class_ == "Intercept":
+            return room.intercept if declared.shape == "real" and not address.group else None
+        return constants.get(address)
+
+    intervals = [each for address in declared.addresses if (each := interval(address))]
+    if len(intervals) < len(declared.addresses) or declared.shape not in ("real", "vector"):
+        return None
+    centers, radii = np.array(intervals, float).T
+    return _Start(centers, radii, declared.priors[0].bounds, declared.addresses[0].class_ in _TERMS)
+
+
+def _typical_values(response: Response) -> Iterator[tuple[str, tuple[Dpar, _Interval | None]]]:
+    """For each distributional parameter, its record, and plausible values on its own scale if any are known."""
+    family = response.likelihood.family
+    for number, part in enumerate(family.each_part, start=1):
+        suffix, values = str(number) * bool(family.parts), _on_the_scale_of_the_mean(response, part)
+        yield f"mu{suffix}", (MEAN, _of_the_mean(part, values))
+        for record in part.auxiliary:
+            yield record.name + suffix, (record, _of_another(record, response, values))
+
+
+def _on_the_scale_of_the_mean(response: Response, part: Family) -> Floats:
+    """Empty where the mean is not that of the response."""
+    likelihood, rows = response.likelihood, response.rows
+    if part.layout not in (Layout.NUMBER, Layout.BINARY):
+        return np.empty(0)
+    values = likelihood.observed(rows).astype(np.float64)
+    with np.errstate(all="ignore"):
+        for name in ("trials", "denom"):
+            if (divisor := likelihood.addition(name, rows)) is not None:
+                values = values / divisor
+        if part.models_log_of_response:
+            values = np.log(values)
+        elif "bhaz" in part.additions:  # its mean is the hazard over all the time observed
+            values = np.ones(1)
+    return values[np.isfinite(values)]
+
+
+def _spread(values: Floats) -> float:
+    return max(float(values.std()), _LEAST_RELATIVE_SPREAD * abs(float(values.mean()))) or 1.0
+
+
+def _of_the_mean(part: Family, values: Floats) -> _Interval | None:
+    if not len(values):
+        return None
+    mean, spread, link = float(values.mean()), _spread(values), part.link_of("mu").name
+    if part.mean_links[0] == "logit":
+        mean = min(max(mean, 0.01), 0.99) if 0 <= mean <= 1 else 0.5
+        return _Interval(mean, min(mean, 1 - mean) / 2)
+    if link == "identity" and part.mean_links[0] in ("identity", "tan_half"):
+        return _Interval(mean, spread)
+    if not (mean > 0 or (mean < 0 and link == "inverse")):
+        mean = spread
+    return _Interval(mean, min(spread, abs(mean) / 2))
+
+
+def _of_another(record: Dpar, response: Response, values: Floats) -> _Interval | None:
+    if record.prior is Default.BELOW_RESPONSE:
+        least = float(np.nanmin(response.likelihood.observed(response.rows)))
+        return _Interval.between(0.1 * least, 0.7 * least)
+    if record.prior is Default.SCALE_OF_RESPONSE and len(values):
+        return _Interval.between(_spread(values), 3 * _spread(values))
+    if record.prior is Default.IN_UNITS_OF_RESPONSE:
+        by_moments = abs(float(values.mean())) ** 3 / _spread(values) ** 2
+        return _Interval.between(by_moments / 4, by_moments)
+    if math.isfinite(record.upper - record.lower):
+        return _Interval((record.lower + record.upper) / 2, (record.upper - record.lower) / 4)
+    if math.isfinite(record.lower):
+        return _Interval.between(record.lower + 0.5, record.lower + 3)
+    return _Interval(0, 0.05) if record.confine else _Interval.between(0.5, 3)
+
+
+def _room(predictor: Predictor, record: Dpar, values: _Interval | None, standata: StanData) -> _Room:
+    plan, population, name = predictor.plan, predictor.population, predictor.scope.name
+    assert population
+    link, linked = plan.link, _Interval(0, 2)
+    is_confined = False
+    if values and link.forward:
+        with np.errstate(all="ignore"):
+            ends = link.forward(np.array([values.center - values.radius, values.center + values.radius]))
+        linked = _Interval.between(*ends) if np.isfinite(ends).all() else linked
+        depends_on_data = record.confine is not None or record.prior is Default.BELOW_RESPONSE
+        is_confined = link.name != plan.default_link or link.is_partial or depends_on_data
+    offsets = standata.get(name("offsets"), np.zeros(1))
+    center = linked.center - _offset_to_cancel(predictor, offsets, is_confined)
+    names = population.design.column_names if population.design.terms else ()
+    matrix = standata[name("X")] if names else np.empty((1, 0))
+    middle = matrix.mean(axis=0) if population.is_centered else 0
+    widths = np.maximum(matrix.max(axis=0) - middle, middle - matrix.min(axis=0))
+    is_unusual = is_confined or abs(center) > _FARTHEST_CENTER or widths.max(initial=0) > _WIDEST_COLUMN
+    for_a_term = linked.radius / 2 / len(predictor.terms)
+    coefficients = np.zeros(len(names))
+    if is_unusual and names and not population.has_intercept and plan.intercept != "absent":
+        coefficients = np.linalg.lstsq(matrix, np.full(len(matrix), center), rcond=None)[0]
+    radii = for_a_term / max(len(names), 1) / np.where(widths > 0, widths, 1)
+    columns = dict(zip(names, map(_Interval, coefficients, radii), strict=True))
+    return _Room(_Interval(center, linked.radius / 2), for_a_term, columns, bool(is_unusual))
+
+
+def _offset_to_cancel(predictor: Predictor, offsets: Floats, is_confined: bool) -> float:
+    """Where the link leaves an end of the range open to a predictor, no row's offset may push it that way."""
+    link, default = predictor.plan.link, LINKS.get(predictor.plan.default_link)
+    if is_confined and (link.is_partial or (link.name == "identity" and link is not default)):
+        return float(offsets.min())
+    return float(offsets.max() if is_confined and default and default.logit else offsets.mean())

@@ -1,0 +1,333 @@
+"""One response: its parameters other than coefficients, its likelihood and its predictions."""
+
+import copy
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import FormulaError
+from stannite.formula.components import Code, Component, Context, Datum, Drawn, PredictionKind, Purpose
+from stannite.formula.families import statements
+from stannite.formula.families.additions import LeftSide
+from stannite.formula.families.dpars import Dpars, category_suffixes
+from stannite.formula.families.laws import Law, Mixed, UnavailableError
+from stannite.formula.families.links import Value
+from stannite.formula.families.missing import Unknowns, normal_given_measurement
+from stannite.formula.families.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
+from stannite.formula.families.outcomes import outcome_of
+from stannite.formula.families.parts import Part
+from stannite.formula.families.pieces import Joint, Piece, Predicted
+from stannite.formula.families.records import Family, Layout
+from stannite.formula.families.row_data import RowData
+from stannite.formula.families.source import called_functions, wrapped
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.stan.outputs import Output
+from stannite.formula.stan.text import block
+from stannite.formula.syntax.rows import Rows
+
+if TYPE_CHECKING:
+    from stannite.formula.terms.predictors import Predictor
+
+
+class Likelihood(Component):
+    """`with_formula` names the parameters that have formulas, and `fixed` those that `bf` set.
+
+    `predictors` is filled once the terms are built, which is before anything but `plans` is used. Terms may set
+    `joint`.
+    """
+
+    def __init__(
+        self,
+        left: LeftSide,
+        family: Family,
+        context: Context,
+        with_formula: Collection[str],
+        fixed: Mapping[str, float | str],
+    ) -> None:
+        self.left, self.family, self.context, self.scope = left, family, context, context.scope
+        self.fixed = fixed
+        self.predictors: dict[str, Predictor] = {}
+        self.joint: Joint | None = None
+        #: Whether another formula reads the response through `mi()`.
+        self.is_predictor = False
+        self.is_noisy = left.argument("mi", "sdy") is not None
+        self.past_name, self.left_out_name = self.scope.name("Ypast"), self.scope.name("left_out")
+        self._outcome = outcome_of(left, family, context)
+        self._row_data = RowData(self._outcome)
+        self._parts = [
+            Part(part, str(number) * bool(family.parts), self._row_data, self.predictors)
+            for number, part in enumerate(family.each_part, start=1)
+        ]
+        all_named = [one for part in self._parts for one in part.named]
+        self._dpars = Dpars(self._outcome, all_named, with_formula, fixed)
+        self._unknowns = Unknowns(self._row_data) if "mi" in left.additions else None
+        self._shares = Shares(context, len(self._parts), with_formula, fixed) if family.parts else None
+        order = ordering(self._parts, context, self.predictors) if family.ordered_parts else None
+        of_parts = [piece for part in self._parts for piece in part.pieces]
+        pieces = [self._outcome, self._row_data, self._unknowns, *of_parts, self._dpars, self._shares, order]
+        self._pieces: list[Piece] = list(filter(None, pieces))
+        self.plans = {
+            one.name: part.plan(one, family.ordered_parts)
+            for part in self._parts
+            for one in part.named
+            if one in self._dpars.predicted
+        } | (self._shares.plans if self._shares else {})
+        further = [one.name for one in all_named if one.name != "mu"]
+        #: Every name that a further formula, or a fixed value, may have.
+        self.dpars = (*further, *(self._shares.names if self._shares else ()))
+        self._thresholds = thresholds = None if family.parts else self._parts[0].thresholds
+        #: 0 where effects cannot differ between categories.
+        self.threshold_count = thresholds.count if thresholds and not thresholds.grouping else 0
+
+    @property
+    def links(self) -> dict[str, str]:
+        predicted = {name: plan.link.name for name, plan in self.plans.items()}
+        return predicted | {name: "identity" for name in self.dpars if name not in predicted}
+
+    @property
+    def _shifts(self) -> list[str]:
+        return self.predictors["mu"].by_threshold
+
+    @property
+    def left_out(self) -> NDArray[np.bool_] | None:
+        """The rows whose density a fit omits. That of an unknown response stays, as its prior."""
+        if (rows := self.context.left_out) is None or not self._unknowns:
+            return rows
+        return None if self.is_noisy else rows & ~np.isnan(self.past(self.context.rows))
+
+    def past(self, rows: Rows) -> NDArray[np.float64]:
+        """The response where the rows have it, and NaN elsewhere."""
+        response = self.left.response
+        return rows.with_gaps(response) if rows.has(response) else np.full(rows.count, np.nan)
+
+    def reduced(self, predictors: Iterable["Predictor"], joint: Joint | None) -> Self:
+        """The same for a prediction, in which these predictors may lack some of their terms."""
+        by_scope = {predictor.scope: predictor for predictor in predictors}
+        reduced = copy.copy(self)
+        reduced.predictors = {dpar: by_scope[own.scope] for dpar, own in self.predictors.items()}
+        reduced.joint = joint
+        return reduced
+
+    @property
+    def response_name(self) -> str:
+        """The Stan vector or array of the response in the model's program, with any gaps filled."""
+        return self._unknowns.filled if self._unknowns else self._outcome.name
+
+    def completed(self, row: str) -> str:
+        """The response of one row, imputed if need be, in the model's program and in predictions."""
+        return self._unknowns.completed(row) if self._unknowns else f"{self._outcome.name}[{row}]"
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self._outcome.categories
+
+    @property
+    def success(self) -> str | None:
+        return self._outcome.success
+
+    @property
+    def category_numbers(self) -> range:
+        """A hurdle is the category 0."""
+        first = int(self.family.support.lower) if self.family.layout is Layout.ORDERED else 1
+        return range(first, first + len(self.categories))
+
+    def category_of(self, mean: str) -> int:
+        """The number of the unordered category that has this mean."""
+        return self.category_numbers[
+            category_suffixes(self.family, self._outcome).index(mean.removeprefix("mu"))
+        ]
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.family.support.integer
+
+    def censoring(self, rows: Rows) -> NDArray[np.int32] | None:
+        """brms's codes: -1 for left, 0 for none, 1 for right and 2 for an interval."""
+        return self.addition("cens", rows)
+
+    def addition(self, name: str, rows: Rows) -> NDArray[Any] | None:
+        """A number for each row, such as `weights` or `trials`, if the response has it."""
+        return self._row_data.read(name, rows) if name in self._row_data else None
+
+    def observed(self, rows: Rows) -> NDArray[Any]:
+        """The response, coded as its predictions are."""
+        return self._outcome.read(rows)
+
+    def scale_slot(self, dpar: str) -> Slot:
+        """The default for a standard deviation in a predictor of `dpar`, which is "" for a non-linear one."""
+        return self._dpars.defaults.group_scale()
+
+    def intercept_slot(self, dpar: str, mean_offset: float) -> Slot:
+        if dpar in self._dpars.by_name:
+            return self._dpars.intercept_slot(dpar, mean_offset)
+        return slot(SHARE_INTERCEPT_PRIOR if dpar else "")
+
+    def data(self) -> Iterator[Datum]:
+        def checked(rows: Rows) -> NDArray[Any]:
+            self._row_data.check_response(rows)
+            return self.observed(rows)
+
+        for datum in (datum for piece in self._pieces for datum in piece.data()):
+            yield replace(datum, value=checked) if datum.name == self._outcome.name else datum
+        yield Datum(self.past_name, f"vector[{self.scope.rows}]", self.past, "the response, or NaN")
+        if (left_out := self.context.left_out) is not None:
+            stan_type = f"array[{self.scope.rows}] int<lower=0, upper=1>"
+            yield Datum(self.left_out_name, stan_type, left_out.astype(np.int32), "for cross-validation")
+
+    def slots(self) -> dict[Address, Slot]:
+        return {address: default for piece in self._pieces for address, default in piece.slots().items()}
+
+    def outputs(self) -> list[Output]:
+        return [output for piece in self._pieces for output in piece.outputs()]
+
+    def draws(self) -> list[Drawn]:
+        return [drawn for piece in self._pieces for drawn in piece.draws()]
+
+    def code(self, parameters: Parameters) -> Code:
+        code = sum((piece.code(parameters) for piece in self._pieces), Code())
+        code.functions += self.functions_for(self.log_likelihood().lines)
+        for name, value in self._confined().items():
+            code += Code(generated_quantities=[f"real {name};"], from_predictors=[f"{name} = {value};"])
+        return code
+
+    def functions_for(self, lines: Iterable[str]) -> list[str]:
+        """The definitions of those of its Stan functions that some text calls."""
+        return called_functions(lines, self._law("fit", ()).functions)
+
+    def _confined(self) -> dict[str, str]:
+        variable, confined = self._dpars.variable, {}
+        for one in self._dpars.confined:
+            suffix = one.name.removeprefix(one.record.name)
+            residuals = f"({self.response_name} - {variable(f'mu{suffix}')}) ./ {variable(f'sigma{suffix}')}"
+            confined[variable(one.name)] = f"{one.record.confine}(tmp_{variable(one.name)}, {residuals})"
+        return confined
+
+    def _law(self, purpose: Purpose, on_link_scale: Collection[str]) -> Law:
+        shared = self._row_data.values(purpose) | {"user_functions": Value(self.context.user_functions)}
+        laws = [part.law(self._dpars, shared, purpose, on_link_scale) for part in self._parts]
+        return Mixed(laws, list(self._shares.values(purpose).values())) if self._shares else laws[0]
+
+    def _text(
+        self, purpose: Purpose, write: Callable[[Law], list[str]], columns: Iterable[str] = ()
+    ) -> Predicted:
+        """A predictor stays on the scale of its link if the law reads it there."""
+        predicted = () if self._dpars.confined else (one.name for one in self._dpars.predicted)
+        free = [name for name in predicted if not self.predictors[name].adds_after_link]
+        try:
+            draft, on_link_scale = "\n".join(write(self._law(purpose, free))), []
+            for name in free:
+                value = self._dpars.value(name, free)
+                if re.search(rf"(?<!\w){re.escape(value.linear)}", draft.replace(str(value), "")):
+                    on_link_scale.append(name)
+            lines = write(self._law(purpose, on_link_scale))
+        except UnavailableError as error:
+            message = f"The {self.family.name} family has no {error.what}."
+            raise FormulaError(message, self.left.response.span, error.hint) from None
+        return Predicted(wrapped(lines), tuple(columns), on_link_scale)
+
+    def _each_row(self, purpose: Purpose, lines: list[str]) -> list[str]:
+        prelude = [line for piece in self._pieces for line in piece.prelude(purpose)]
+        if self._thresholds:
+            prelude += self._thresholds.shifted(purpose, self._shifts)
+        return block(f"for (n in 1:{self.scope.rows})", [*prelude, *lines])
+
+    def _log_chance(self, law: Law, y: str, purpose: Purpose, start: str) -> list[str]:
+        present = self.censoring(self.context.rows)
+        kinds = None if present is None else np.unique(present).tolist()
+        return statements.log_chance(law, y, self._row_data.values(purpose), kinds, purpose != "fit", start)
+
+    def log_likelihood(self) -> Predicted:
+        """Statements that add the whole log likelihood to `target`."""
+        if self.joint:
+            return self.joint.log_likelihood()
+        y = f"{self.response_name}[n]"
+        confined = [f"real {name} = {value};" for name, value in self._confined().items()]
+
+        def write(law: Law) -> list[str]:
+            keeps_all = self.left_out is None
+            if keeps_all and "weights" not in self._row_data and (whole := law.log_density_of_all(y)):
+                return [f"target += {whole};"]
+            lines = self._log_chance(law, y, "fit", "target += ")
+            if not keeps_all:
+                is_unknown = f" || is_nan({self._outcome.name}[n])" * bool(self._unknowns)
+                lines = block(f"if (!{self.left_out_name}[n]{is_unknown})", lines)
+            return [*confined, *self._each_row("fit", lines)]
+
+        return self._text("fit", write)
+
+    def predicted(self, kind: PredictionKind, result: str) -> Predicted:
+        """Statements that fill `result`. For `linpred`, the means as the predictors give them."""
+        if self.joint and (text := self.joint.predicted(kind, result)):
+            return text
+        if kind == "linpred":
+            return self._means(result)
+        row, y = f"{result}[n]", f"{self._outcome.name}[n]"
+        is_wide = kind == "epred" or (kind == "predict" and self.family.layout is Layout.COLUMNS)
+        columns = self.categories if is_wide else ()
+
+        def write(law: Law) -> list[str]:
+            if kind == "predict" and (forecasts := self._forecasts()):
+                drawn = f"if (is_nan({self.past_name}[n])) {row} = {forecasts}[n];"
+                return [drawn, *block("else", statements.draw(law, row, len(columns)))]
+            if kind != "log_lik":
+                return (statements.mean if kind == "epred" else statements.draw)(law, row, len(columns))
+            if self._unknowns and self.is_noisy:
+                lines = self._unknowns.measurement_density(law, row, self._normal_scale())
+            else:
+                lines = self._log_chance(law, y, kind, f"{row} = ")
+            return statements.unless_missing(y, row, lines) if self._unknowns else lines
+
+        return self._text(kind, lambda law: self._each_row(kind, write(law)), columns)
+
+    def _forecasts(self) -> str:
+        """The draws that later rows carried on from are the ones to show, or a path would not hang together."""
+        if "mu" not in self.predictors or any(name in self._row_data for name in ("lb", "ub", "se")):
+            return ""
+        return next((term.forecasts for term in self.predictors["mu"].terms if term.forecasts), "")
+
+    def given_measurement(self, standard: str) -> str | None:
+        """The row's unknown response from a standard normal, if it is normal given its measurement or its absence."""
+        if self.joint or not (scale := self._normal_scale()):
+            return None
+        mean, given = self._dpars.value("mu", ()), f"{self._outcome.name}[n]"
+        unmeasured = f"{mean} + {scale} * {standard}"
+        if not self.is_noisy:
+            return f"({unmeasured})"
+        measured = normal_given_measurement(
+            str(mean), scale, given, f"{self.scope.name('noise')}[n]", standard
+        )
+        return f"(is_nan({given}) ? {unmeasured} : {measured})"
+
+    def _normal_scale(self) -> str | None:
+        """The sd of a row, if its law is a plain normal."""
+        if self.family.name != "gaussian" or any(name in self._row_data for name in ("lb", "ub", "weights")):
+            return None
+        sigma = self._dpars.value("sigma", ())
+        return f"hypot({sigma}, {self.scope.name('se')}[n])" if "se" in self._row_data else str(sigma)
+
+    def _means(self, result: str) -> Predicted:
+        means = {one.name: self._dpars.variable(one.name) for one in self._dpars.predicted if one.is_mean}
+        if self._thresholds and self._shifts:
+            return self._thresholds.for_each(result, " + ".join([f"{means['mu']}[n]", *self._shifts]))
+        if "mu" in means:
+            return Predicted([f"{result} = {means['mu']};"])
+        lines = [f"{result}[:, {column}] = {name};" for column, name in enumerate(means.values(), start=1)]
+        return Predicted(lines, tuple(means))
+
+    def threshold_gaps(self, result: str) -> Predicted:
+        """For each threshold, the argument of the inverse link."""
+        if self._thresholds is None:
+            raise FormulaError(f"`incl_thres` is for ordinal families, not for {self.family.name}.")
+        return self._thresholds.gaps(result, self._dpars.value("disc", ()), self._shifts)
+
+    def predicted_dpar(self, name: str, before_link: bool, result: str) -> Predicted | None:
+        """For a parameter that is not just its predictor's inverse link, or its constant."""
+        if not (self._shares and self._shares.plans and name in self._shares.names):
+            return None
+        value = self._shares.log_odds()[name] if before_link else self._shares.values("epred")[name]
+        return Predicted(self._each_row("epred", [f"{result}[n] = {value};"]))

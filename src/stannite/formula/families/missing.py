@@ -1,0 +1,190 @@
+"""`mi()`: responses that are missing, or measured with known noise, become parameters."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import FormulaError
+from stannite.formula.components import Code, Datum, Drawn
+from stannite.formula.families import reading
+from stannite.formula.families.laws import Law
+from stannite.formula.families.pieces import Piece
+from stannite.formula.families.row_data import RowData
+from stannite.formula.families.supports import POSITIVE
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.stan.outputs import Output, ReportedArray
+from stannite.formula.stan.quadrature import log_integral
+from stannite.formula.stan.text import block, commented, stan_number
+from stannite.formula.syntax.expressions import show
+from stannite.formula.syntax.rows import DrawBlock, Rows
+from stannite.notices import warn
+
+
+class Unknowns(Piece):
+    """`Ymi` holds the missing responses. With noise all are unknown, and they are `Yl`."""
+
+    def __init__(self, row_data: RowData) -> None:
+        super().__init__(row_data.context)
+        self.row_data, self.outcome = row_data, row_data.outcome
+        if self.outcome.family.support.integer:
+            raise FormulaError("`mi()` needs a continuous response.", self.outcome.expr.span)
+        self._noise = self.outcome.left.argument("mi", "sdy")
+        is_missing = np.isnan(self.outcome.read(self.context.rows))
+        if "cens" in row_data:
+            is_censored = row_data.read("cens", self.context.rows) != 0
+            fault = "A response that is missing or noisy cannot be censored, as it is"
+            reading.refuse(
+                is_censored & (is_missing | bool(self._noise)), self.context.rows, self.outcome.expr, fault
+            )
+        self._rows = np.flatnonzero(is_missing | bool(self._noise))
+        self._stem = "Yl" if self._noise else "Ymi"
+        self._name, self._count, self._index = map(self.scope.name, (self._stem, "Nmi", "Jmi"))
+        #: The whole response in the model's program, with its gaps filled.
+        self.filled = self.scope.name("Yl") if len(self._rows) else self.outcome.name
+
+    def completed(self, row: str) -> str:
+        given, place = f"{self.outcome.name}[{row}]", f"{self._index}[{row}]"
+        return f"({place} ? {self._name}[{place}] : {given})" if len(self._rows) else given
+
+    def _places(self, rows: Rows) -> NDArray[np.int32]:
+        places = np.zeros(rows.count, dtype=np.int32)
+        if rows.is_new and self.context.likelihood.is_predictor:
+            expr, hint = self.outcome.expr, "The fit has imputed values for its own rows alone."
+            reading.refuse(np.isnan(self.outcome.read(rows)), rows, expr, f"`{show(expr)}` is missing", hint)
+        unknown = self._unknown_among(rows)
+        places[unknown] = np.arange(1, len(unknown) + 1)
+        return places
+
+    def _unknown_among(self, rows: Rows) -> NDArray[np.intp]:
+        return np.arange(rows.count if self._noise else 0) if rows.is_new else self._rows
+
+    def _noise_levels(self, rows: Rows) -> NDArray[Any]:
+        assert self._noise
+        levels = np.where(np.isnan(self.outcome.read(rows)), 1, rows.with_gaps(self._noise))
+        reading.refuse(np.isnan(levels), rows, self._noise, f"`{show(self._noise)}` is missing")
+        return reading.within(POSITIVE, levels, rows, self._noise, "As `sdy`")
+
+    def _ends(self, rows: Rows) -> Iterator[tuple[str, NDArray[np.float64]]]:
+        unknown = self._unknown_among(rows)
+        supports = [part.support for part in self.outcome.family.each_part]
+        for side, name, tightest in (("lower", "lb", np.maximum), ("upper", "ub", np.minimum)):
+            ends = np.full(
+                len(unknown), tightest.reduce([getattr(one, side) for one in supports]), dtype=float
+            )
+            if name in self.row_data:
+                ends = tightest(ends, self.row_data.read(name, rows)[unknown])
+            if np.isfinite(ends).any():
+                yield side, ends
+
+    def data(self) -> Iterator[Datum]:
+        count = self.scope.rows
+        yield Datum(
+            self._count, "int<lower=0>", lambda rows: len(self._unknown_among(rows)), "unknown responses"
+        )
+        yield Datum(
+            self._index, f"array[{count}] int<lower=0>", self._places, f"place in {self._name}, or 0", True
+        )
+        yield Datum(self.scope.name("noise"), f"vector<lower=0>[{count}]", self._noise_levels, by_row=True)
+        for side, ends in self._ends(self.context.rows):
+            yield Datum(self.scope.name(f"Ymi_{side}"), f"vector[{self._count}]", ends)
+
+    def code(self, parameters: Parameters) -> Code:
+        if not len(self._rows):
+            return Code()
+        count, given = self.scope.rows, f"{self.outcome.name}[n]"
+        bounds = ", ".join(
+            f"{side}={stan_number(ends[0]) if (ends == ends[0]).all() else self.scope.name(f'Ymi_{side}')}"
+            for side, ends in self._ends(self.context.rows)
+        )
+        declaration = f"vector{f'<{bounds}>' if bounds else ''}[{self._count}] {self._name};"
+        code = Code(parameters=[commented(declaration, f"unknown values of {show(self.outcome.expr)}")])
+        if self._noise:
+            measured = f"normal_lpdf({given} | {self._name}[n], {self.scope.name('noise')}[n])"
+            # A left-out measurement stays where it informs another formula's predictor.
+            likelihood, counts = self.context.likelihood, f"!is_nan({given})"
+            if self.context.left_out is not None and not likelihood.is_predictor:
+                counts += f" && !{likelihood.left_out_name}[n]"
+            code.model += block(f"for (n in 1:{count})", [f"if ({counts}) target += {measured};"])
+        else:
+            filling = block(f"for (n in 1:{count})", [f"{self.filled}[n] = {self.completed('n')[1:-1]};"])
+            code.transformed_parameters += [f"vector[{count}] {self.filled};", *filling]
+        return code
+
+    def measurement_density(self, law: Law, into: str, normal_scale: str | None) -> list[str]:
+        """The log density of the row's measurement, whatever its true value. Only that value's law is weighted."""
+        given, noise = f"{self.outcome.name}[n]", f"{self.scope.name('noise')}[n]"
+        if normal_scale:
+            return [f"{into} = normal_lpdf({given} | {law.mean()}, hypot({normal_scale}, {noise}));"]
+        lower, upper = (self._end(*each) for each in (("lower", "lb", "fmax"), ("upper", "ub", "fmin")))
+        weight = f"{self.scope.name('weights')}[n] * " * ("weights" in self.row_data)
+        # The variable of integration has no bounds, and a scale of about 1 near the measurement.
+        start = [
+            f"real low = {lower};",
+            f"real high = {upper};",
+            f"real margin = fmin({noise}, (high - low) / 4);",
+            f"real inner = fmin(fmax({given}, low + margin), high - margin);",
+            "real rate = 1 / (inner - low) + 1 / (high - inner);",
+            "vector[1] integral;",
+        ]
+        integrand = [
+            f"real shift = {noise} * true_at[1];",
+            "real grown = rate == 0 ? shift : expm1(rate * shift) / rate;",
+            "real damping = 1 + grown / (high - inner);",
+            "real true_y = inner + grown / damping;",
+            "true_value[1] = negative_infinity();",
+            *block(
+                "if (true_y > low && true_y < high)",
+                [
+                    f"real log_slope = log({noise}) + rate * shift - 2 * log(damping);",
+                    f"real log_prior = {law.log_density('true_y')};",
+                    f"true_value[1] = normal_lpdf({given} | true_y, {noise}) + {weight}log_prior + log_slope;",
+                ],
+            ),
+        ]
+        integral = log_integral("true_", "1", integrand, "integral", reach=100)
+        return [*start, *integral, f"{into} = integral[1];"]
+
+    def _end(self, side: str, bound: str, tightest: str) -> str:
+        ends = [getattr(part.support, side) for part in self.outcome.family.each_part]
+        end, infinity = (max(ends), "negative") if side == "lower" else (min(ends), "positive")
+        text = stan_number(end) if np.isfinite(end) else f"{infinity}_infinity()"
+        return f"{tightest}({text}, {self.scope.name(bound)}[n])" if bound in self.row_data else text
+
+    def outputs(self) -> Iterator[Output]:
+        if len(self._rows):
+            labels = (tuple(map(str, self._rows + 1)),)
+            whole = ReportedArray(self.scope.reported(self._stem), np.arange(len(self._rows)), labels)
+            yield Output(self._name, self._stem, arrays=(whole,), latent=bool(self._noise))
+
+    def draws(self) -> list[Drawn]:
+        optional = (self._name,) if self._noise else ()
+        return [Drawn(self._name, f"vector[{self._count}]", self._drawn, optional=optional)]
+
+    def _drawn(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+        """As in brms, a new row's true value is its measurement, blurred by its noise."""
+        if not rows.is_new and self._name in draws.variables:
+            return draws.variables[self._name]
+        if not self._noise:
+            return np.empty((draws.count, 0))
+        measured, noise, expr = self.outcome.read(rows), self._noise_levels(rows), self.outcome.expr
+        if not rows.is_new:
+            advice = 'Fit with `save_pars={"latent": True}` to use the fitted values.'
+            reading.refuse(np.isnan(measured), rows, expr, f"`{show(expr)}` is missing", advice)
+            warn(
+                f"The true values of `{show(expr)}` were not kept, so they are drawn as for new rows. {advice}"
+            )
+        from scipy.stats import truncnorm
+
+        ends = {"lower": -np.inf, "upper": np.inf} | dict(self._ends(rows))
+        lower, upper = ((end - measured) / noise for end in ends.values())
+        return truncnorm(lower, upper, measured, noise).rvs((draws.count, rows.count), draws.rng)
+
+
+def normal_given_measurement(mean: str, sd: str, measured: str, error: str, standard: str) -> str:
+    """Stan text for a normal value that was measured with a normal error, from a standard normal."""
+    total = f"hypot({sd}, {error})"
+    return (
+        f"({mean} + square({sd} / {total}) * ({measured} - {mean}) + {sd} * {error} / {total} * {standard})"
+    )

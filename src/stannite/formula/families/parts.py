@@ -1,0 +1,115 @@
+"""One family applied to one response: its parameters by name, and its law in a row."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from stannite.formula.components import Code, Context, Drawn, Purpose
+from stannite.formula.families.baseline import Baseline
+from stannite.formula.families.dpars import MEAN, Dpars, Named, category_suffixes, named
+from stannite.formula.families.laws import Law, Truncated, Values
+from stannite.formula.families.links import Link, Value
+from stannite.formula.families.pieces import Piece, PredictorPlan
+from stannite.formula.families.records import Dpar, Family, Layout
+from stannite.formula.families.row_data import RowData
+from stannite.formula.families.thresholds import Thresholds
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.stan.outputs import FURTHER, Output, correlations
+
+if TYPE_CHECKING:
+    from stannite.formula.terms.predictors import Predictor
+
+
+class Part:
+    """A response has one, or under a mixture several, whose parameters end in `suffix`."""
+
+    def __init__(
+        self, family: Family, suffix: str, row_data: RowData, predictors: Mapping[str, "Predictor"]
+    ) -> None:
+        self.family, self.suffix, outcome = family, suffix, row_data.outcome
+        self._has_categories = family.layout in (Layout.UNORDERED, Layout.COLUMNS)
+        self._suffixes: list[str | None] = (
+            category_suffixes(family, outcome) if self._has_categories else [suffix]
+        )
+        self._by_category = (MEAN, *family.category_dpars)
+        self.named = [
+            *(
+                self._named(dpar, each)
+                for dpar in self._by_category
+                for each in self._suffixes
+                if each is not None
+            ),
+            *(named(family, dpar, suffix) for dpar in family.auxiliary),
+        ]
+        self.pieces: list[Piece] = []
+        self.thresholds: Thresholds | None = None
+        if family.layout is Layout.ORDERED:
+            self.thresholds = Thresholds(outcome, family, f"mu{suffix}", lambda: predictors[f"mu{suffix}"])
+            self.pieces.append(self.thresholds)
+        if "bhaz" in family.additions:
+            self.pieces.append(Baseline(row_data))
+        if family.correlated_categories:
+            self.pieces.append(_Correlations(row_data.context, self._suffixes))
+
+    def _named(self, dpar: Dpar, suffix: str) -> Named:
+        one = named(self.family, dpar, suffix)
+        is_softmax = self._has_categories and one.link.name == "logit"
+        return replace(one, link=Link(one.link.name, "{0}")) if is_softmax else one
+
+    def plan(self, one: Named, has_ordered_intercept: bool) -> PredictorPlan:
+        if one.is_mean and self.thresholds:
+            link = Link(one.link.name, "{0}")
+            return PredictorPlan(link, one.default_link, "absent", self.thresholds.centers_predictors)
+        return PredictorPlan(
+            one.link, one.default_link, "declared" if one.is_mean and has_ordered_intercept else "own"
+        )
+
+    def law(self, dpars: Dpars, shared: Values, purpose: Purpose, on_link_scale: Collection[str]) -> Law:
+        values = dict(shared)
+        for dpar in self.family.auxiliary:
+            values[dpar.name] = dpars.value(dpar.name + self.suffix, on_link_scale)
+        for dpar in self._by_category:
+            each = [
+                Value("0") if one is None else dpars.value(dpar.name + one, on_link_scale)
+                for one in self._suffixes
+            ]
+            values[dpar.name] = Value(f"[{', '.join(map(str, each))}]'") if self._has_categories else each[0]
+        for piece in self.pieces:
+            values |= piece.values(purpose)
+        if "se" in values and self.family.se_joins_sigma:
+            is_alone = dpars.fixed.get(f"sigma{self.suffix}") == 0
+            values["sigma"] = values["se"] if is_alone else Value(f"hypot({values['sigma']}, {values['se']})")
+        assert self.family.law
+        law = self.family.law(values)
+        lowest, highest = (str(values[end]) if end in values else None for end in ("lb", "ub"))
+        return Truncated(law, lowest, highest) if lowest or highest else law
+
+
+class _Correlations(Piece):
+    """Between the log ratios of the categories to the reference."""
+
+    def __init__(self, context: Context, suffixes: list[str | None]) -> None:
+        super().__init__(context)
+        self._reference = suffixes.index(None) + 1
+        self._labels = [suffix for suffix in suffixes if suffix]
+        self._factor, self._matrix = self.scope.name("Llncor"), self.scope.name("lncor")
+        self._type = f"matrix[{len(self._labels)}, {len(self._labels)}]"
+
+    def slots(self) -> dict[Address, Slot]:
+        return {self.scope.address("lncor"): slot("lkj(1)", shape="correlation")}
+
+    def code(self, parameters: Parameters) -> Code:
+        code = parameters.correlation(self._factor, str(len(self._labels)), self.scope.address("lncor"))
+        product = f"{self._type} {self._matrix} = multiply_lower_tri_self_transpose({self._factor});"
+        return code + Code(generated_quantities=[product])
+
+    def outputs(self) -> Iterator[Output]:
+        yield correlations(self._matrix, "lncor", self.scope.reported("lncor"), self._labels, FURTHER)
+        yield Output(self._factor, "other")
+
+    def draws(self) -> list[Drawn]:
+        return [Drawn(self._factor, self._type)]
+
+    def values(self, purpose: Purpose) -> dict[str, Value]:
+        return {"Llncor": Value(self._factor), "refcat": Value(str(self._reference))}

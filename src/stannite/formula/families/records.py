@@ -1,0 +1,127 @@
+"""The records that describe a family, in brms's vocabulary."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Final
+
+from stannite.formula.families.laws import Law, Values
+from stannite.formula.families.links import LINKS, Link
+from stannite.formula.families.supports import Support
+
+UNIT_SCALE: Final = "student_t(3, 0, 2.5)"
+POSITIVE_LINKS: Final = ("log", "identity", "softplus", "squareplus")
+
+
+class Default(Enum):
+    """Default priors that depend on the response."""
+
+    SCALE_OF_RESPONSE = "a Student t on the scale of the response"
+    BELOW_RESPONSE = "uniform, from 0 to the least response"
+    IN_UNITS_OF_RESPONSE = "a vague gamma, in the power of ten that the response has"
+
+
+@dataclass(frozen=True, slots=True)
+class Dpar:
+    """A distributional parameter other than the mean.
+
+    `prior` is its default as a constant or under the identity link, and `intercept_prior` that of its intercept
+    under another link; `""` is flat. Without a formula it has the value `fixed`, if there is one. `confine` names
+    a Stan function of an unbounded parameter, the response, `mu` and `sigma`, that keeps all rows in the support.
+    """
+
+    name: str
+    meaning: str
+    prior: str | Default
+    intercept_prior: str = UNIT_SCALE
+    links: tuple[str, ...] = POSITIVE_LINKS
+    lower: float = 0
+    upper: float = math.inf
+    fixed: float | None = None
+    confine: str | None = None
+
+
+class Layout(Enum):
+    """What a row of the response is."""
+
+    NUMBER = "one number"
+    BINARY = "one of two values"
+    ORDERED = "one of some ordered categories"
+    UNORDERED = "one of some categories"
+    COLUMNS = "a number for each category"
+
+
+class Evidence(Enum):
+    """What shows, before a fit, how precisely the rows measure their mean."""
+
+    RESIDUALS = "the scatter of the response, on the scale of the link"
+    COUNTS = "the size of the counts"
+    DISPERSED_COUNTS = "the size of the counts, and their scatter"
+    EVENTS = "the number of rows that are not censored"
+    SUCCESSES = "the numbers of successes and failures"
+    RANKS = "the shares of the ordered categories"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Family:
+    """A response distribution. `law` turns the Stan text of one row's parameters into that row's distribution.
+
+    `additions` are the addition terms that it takes besides `weights`, `subset` and `index`. With categories in
+    no order, each has its own `mu` and `category_dpars`, apart from the reference. A mixture has `parts` in
+    place of a law. `recipe` holds the arguments that make the family again, in a form that JSON can hold.
+    Without `evidence`, group effects are never centered.
+    """
+
+    name: str
+    support: Support
+    mean_links: tuple[str, ...]
+    law: Callable[[Values], Law] | None
+    auxiliary: tuple[Dpar, ...] = ()
+    additions: tuple[str, ...] = ()
+    required_additions: tuple[str, ...] = ()
+    layout: Layout = Layout.NUMBER
+    models_log_of_response: bool = False
+    se_joins_sigma: bool = False
+    ordered_thresholds: bool = False
+    subtracts_thresholds: bool = False
+    category_dpars: tuple[Dpar, ...] = ()
+    correlated_categories: bool = False
+    has_reference: bool = True
+    evidence: Evidence | None = None
+    # The rest are the user's choices.
+    chosen_links: Mapping[str, str] = field(default_factory=dict)
+    threshold: str = "flexible"
+    refcat: str | None = None
+    parts: tuple["Family", ...] = ()
+    ordered_parts: bool = False
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def each_part(self) -> tuple["Family", ...]:
+        return self.parts or (self,)
+
+    @property
+    def allowed_links(self) -> dict[str, tuple[str, ...]]:
+        return {"mu": self.mean_links} | {
+            dpar.name: dpar.links for dpar in self.auxiliary + self.category_dpars
+        }
+
+    def link_of(self, dpar: str) -> Link:
+        return LINKS[self.chosen_links.get(dpar, self.allowed_links[dpar][0])]
+
+    def __repr__(self) -> str:
+        if self.parts:
+            return f"mixture({', '.join(map(repr, self.parts))})"
+        return f"family({self.name!r}, link={self.link_of('mu').name!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Family) and (self.name, self.recipe) == (other.name, other.recipe)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from stannite.formula.families.choice import family_from_json
+
+        return family_from_json, (self.recipe,)

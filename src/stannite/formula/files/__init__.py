@@ -1,6 +1,0 @@
-"""Tables in files: delimited text, workbooks and Parquet."""
-
-from stannite.formula.files.reading import is_parquet, read_parquet, read_table
-from stannite.formula.files.sheet import Sheet
-
-__all__ = ["Sheet", "is_parquet", "read_parquet", "read_table"]

@@ -1,0 +1,1 @@
+"""Priors: as users state them, matched to parameters, and as Stan text."""

@@ -1,0 +1,134 @@
+"""A prior as the user states it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from stannite.errors import FormulaError, Source
+from stannite.formula.priors.distributions import constant_value, parse_distribution
+from stannite.formula.syntax.expressions import parse
+
+_CLASS_ALIASES: Final = {"L": "cor", "Lrescor": "rescor", "Lme": "corme", "Lcortime": "cortime"}
+
+
+@dataclass(frozen=True, slots=True)
+class Prior:
+    """One prior and its address. Priors join with `+`, as in brms, into a list."""
+
+    text: str
+    class_: str = "b"
+    coef: str = ""
+    group: str = ""
+    resp: str = ""
+    dpar: str = ""
+    nlpar: str = ""
+    lb: float | None = None
+    ub: float | None = None
+    check: bool = True
+
+    def __repr__(self) -> str:
+        options = {name: getattr(self, name) for name in ("class_", "coef", "group", "resp", "dpar", "nlpar")}
+        stated = [f'{name}="{value}"' for name, value in options.items() if value]
+        stated += [
+            f"{name}={bound:g}" for name, bound in (("lb", self.lb), ("ub", self.ub)) if bound is not None
+        ]
+        return f'prior("{self.text}", {", ".join(stated)})'
+
+    def __add__(self, other: "Prior | list[Prior]") -> "list[Prior]":
+        return [self, *other] if isinstance(other, list) else [self, other]
+
+    def __radd__(self, other: "list[Prior]") -> "list[Prior]":
+        return [*other, self]
+
+
+Names = str | Sequence[str]
+
+
+def prior(
+    text: str,
+    class_: Names = "b",
+    *,
+    coef: Names = "",
+    group: Names = "",
+    resp: Names = "",
+    dpar: Names = "",
+    nlpar: Names = "",
+    lb: float | str | None = None,
+    ub: float | str | None = None,
+    check: bool = True,
+    tag: str = "",
+) -> Any:
+    """A prior such as `"normal(0, 1)"` for the parameters at an address; `""` is flat.
+
+    The most specific address wins: `coef`, then `group`, then `class_`. `lb` and `ub` bound the
+    parameters, and truncate the prior. With `check=False`, the text is a statement of the model block.
+    Lists of names, as in `nlpar=["a", "b"]`, give a list of priors, and are paired by position.
+    """
+    given = (class_, coef, group, resp, dpar, nlpar)
+    lengths = {len(names) for names in given if isinstance(names, list | tuple)}
+    if len(lengths) > 1:
+        raise FormulaError("The lists of names in a prior must have one length.")
+    count = max(lengths, default=1)
+    columns: list[Any] = [names if isinstance(names, list | tuple) else [names] * count for names in given]
+    priors = [
+        _one_prior(text, *address, lb=lb, ub=ub, check=check, tag=tag)
+        for address in zip(*columns, strict=True)
+    ]
+    return priors if lengths else priors[0]
+
+
+def _one_prior(
+    text: str,
+    class_: str,
+    coef: str,
+    group: str,
+    resp: str,
+    dpar: str,
+    nlpar: str,
+    *,
+    lb: float | str | None,
+    ub: float | str | None,
+    check: bool,
+    tag: str,
+) -> Prior:
+    address = {"class_": class_, "coef": coef, "group": group, "resp": resp, "dpar": dpar, "nlpar": nlpar}
+    for name, value in {"text": text, **address}.items():
+        if not isinstance(value, str | None):
+            raise FormulaError(f"The `{name}` of a prior must be text, not {value!r}.")
+    if tag:
+        raise FormulaError("The option `tag` of a prior is not supported.")
+    if not check:
+        if class_ != "b" or any((coef, group, resp, dpar, nlpar)) or (lb, ub) != (None, None):
+            raise FormulaError(
+                "A prior with `check=False` is a whole statement, and takes no address or bounds."
+            )
+        return Prior(text.strip(), check=False)
+    stated = Prior(
+        text=(text or "").strip(),
+        class_=_CLASS_ALIASES.get(class_, class_),
+        coef=coef or "",
+        group=group or "",
+        resp=resp or "",
+        dpar="" if dpar == "mu" else dpar or "",
+        nlpar=nlpar or "",
+        lb=_bound("lb", lb),
+        ub=_bound("ub", ub),
+    )
+    parse_distribution(stated.text)
+    if stated.coef and (stated.lb is not None or stated.ub is not None):
+        hint = "Bounds apply to a whole class: state them in a prior without `coef`."
+        raise FormulaError(f"{stated} has both `coef` and a bound.", hint=hint)
+    return stated
+
+
+def _bound(name: str, given: float | str | None) -> float | None:
+    if given is None or given == "":
+        return None
+    try:
+        bound = float(given)
+    except (TypeError, ValueError):
+        if not isinstance(given, str):
+            raise FormulaError(f"`{name}` must be a number, not {given!r}.") from None
+        return constant_value(parse(Source("bound", given)))
+    return None if math.isnan(bound) else bound

@@ -1,0 +1,226 @@
+"""The rows that a component computes its data from: those of training, or new ones."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError, Span
+from stannite.formula.syntax.evaluation import Evaluator, Learner
+from stannite.formula.syntax.expressions import CONSTANTS, Call, Expr, Name, column_names, show
+from stannite.formula.syntax.noise import fingerprint, normals_by_label
+from stannite.formula.syntax.r_functions import Value
+from stannite.tables.columns import Column, RawColumn, take
+from stannite.tables.factors import MISSING, Factor, Levels, as_factor
+from stannite.tables.spellings import as_fitted
+from stannite.tables.table import Table, TableSource, read_new_rows
+
+StanData = dict[str, Any]
+NewLevels = Literal["uncertainty", "gaussian", "old_levels"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Memo:
+    _values: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, key: object, compute: Callable[[], T]) -> T:
+        """For work that several values share."""
+        if key not in self._values:
+            self._values[key] = compute()
+        return self._values[key]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DrawBlock(_Memo):
+    """Some draws of the fit's Stan variables, each as `(draws, *dims)`. `ids` are their places among all.
+
+    `seed` is the same in every call on the fit, while `rng` belongs to these rows and these draws.
+    """
+
+    variables: Mapping[str, NDArray[Any]]
+    ids: NDArray[np.intp]
+    seed: int
+    rng: np.random.Generator
+
+    @property
+    def count(self) -> int:
+        return len(self.ids)
+
+    def normals(self, purpose: str, labels: Sequence[str], size: int = 1) -> NDArray[np.float64]:
+        """`(draws, labels, size)`, for what has the same value wherever its label appears."""
+        return normals_by_label(fingerprint(self.seed, purpose), labels, self.ids, size)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows(_Memo):
+    """`evaluator` gives the values of expressions, and refuses missing ones.
+
+    `all_levels` has each training factor's levels before the unused ones were dropped. `new_levels`
+    says how to draw the effects of a level that the fit has not seen, and is `None` if that is an error.
+    The rows of a `subset()` are part of a `whole`. `ranges` holds what `range_of` has found or was given.
+    """
+
+    evaluator: Evaluator
+    data2: Mapping[str, Any]
+    all_levels: Mapping[str, Levels]
+    source: TableSource | None = None
+    new_levels: NewLevels | None = None
+    keeps_unused_levels: bool = False
+    whole: "Rows | None" = None
+    ranges: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return self.evaluator.table.row_count
+
+    @property
+    def is_new(self) -> bool:
+        return self.source is not None
+
+    def range_of(self, role: str, expr: Expr, learn: Callable[[], T]) -> T:
+        """The levels or the ends of a variable, as plain values.
+
+        A fit without some rows is given those of the whole fit, so that it can predict the rows left out.
+        """
+        if (key := f"{role}: {show(expr)}") not in self.ranges:
+            self.ranges[key] = learn()
+        return self.ranges[key]
+
+    def has(self, expr: Expr) -> bool:
+        """Whether all the columns that `expr` reads are there."""
+        names = self.evaluator.table.columns if self.source is None else self.source.names
+        return all(name in names for name in column_names([expr]))
+
+    def labels(self, name: Name) -> Column:
+        """A column of ids, which in new rows may be unseen or missing."""
+        if self.source is None:
+            return self.evaluator.table.columns[name.name]
+        self.source.require(name.name, name.span)
+        column = _read(self.source, self.count, name.name, None)
+        column = as_fitted(name.name, column, self.evaluator.training.table.columns.get(name.name), name.span)
+        return column.relabelled(column.levels) if isinstance(column, Factor) and column.is_time else column
+
+    def with_gaps(self, expr: Expr) -> NDArray[np.float64]:
+        """Numbers that are NaN where a column is missing."""
+        columns, training = self.evaluator.table.columns, self.evaluator.training
+        if self.source is not None:
+            columns = {}
+            for name, (values, missing) in self.source.read(column_names([expr])).items():
+                is_label = isinstance(values, Factor) and not missing.all()
+                columns[name] = values if is_label else _with_nan(values, missing)
+                if is_label:
+                    columns[name] = as_fitted(name, values, training.table.columns.get(name), expr.span)
+        with np.errstate(all="ignore"):
+            evaluator = Evaluator(Table(columns, self.count), self.evaluator.constants, training)
+            return evaluator.column(expr).copy()
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Rows":
+        """Some of the training rows."""
+        return replace(self, evaluator=_OnSubset(self.evaluator.table, chosen), whole=self)
+
+
+def _table_where(table: Table, chosen: NDArray[np.bool_], names: Iterable[str]) -> Table:
+    places = np.flatnonzero(chosen)
+    columns = {name: take(table.columns[name], places) for name in names}
+    kept = places if table.kept_rows is None else table.kept_rows[places]
+    return replace(table, columns=columns, row_count=len(places), kept_rows=kept)
+
+
+class _OnSubset(Learner):
+    """As in brms, `scale` and the like learn from all the rows that have a value, within the subset or not."""
+
+    def __init__(self, whole: Table, chosen: NDArray[np.bool_]) -> None:
+        super().__init__(_table_where(whole, chosen, whole.columns), {})
+        self._whole = whole
+
+    def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+        if show(call) not in self.constants:
+            names, complete = column_names([call]), np.ones(self._whole.row_count, dtype=bool)
+            for column in (self._whole.columns[name] for name in names):
+                complete &= column.codes != MISSING if isinstance(column, Factor) else ~np.isnan(column)
+            learner = Learner(_table_where(self._whole, complete, names), {})
+            learner.value(call)
+            self.constants |= learner.constants
+        return self.constants[show(call)]
+
+
+def _with_nan(values: Column, missing: NDArray[np.bool_]) -> NDArray[np.float64]:
+    return np.where(missing, np.nan, 0.0 if isinstance(values, Factor) else values)
+
+
+@dataclass(frozen=True, slots=True)
+class _ViewOfSource(TableSource):
+    reader: Callable[[Mapping[str, Span | None]], dict[str, RawColumn]] | None = None
+
+    def read(self, mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
+        assert self.reader is not None
+        return self.reader(mentions)
+
+
+def reading_with(
+    source: TableSource, reader: Callable[[Mapping[str, Span | None]], dict[str, RawColumn]]
+) -> TableSource:
+    """The same table, with its columns as `reader` gives them."""
+    return _ViewOfSource(
+        **{part.name: getattr(source, part.name) for part in fields(TableSource)}, reader=reader
+    )
+
+
+def source_where(source: TableSource, chosen: NDArray[np.bool_]) -> TableSource:
+    places = np.flatnonzero(chosen)
+
+    def reader(mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
+        whole = source.read(mentions).items()
+        return {name: RawColumn(take(values, places), missing[places]) for name, (values, missing) in whole}
+
+    return replace(reading_with(source, reader), row_count=len(places))
+
+
+def new_rows(
+    training: Rows, source: TableSource, new_levels: NewLevels | None, data2: Mapping[str, Any]
+) -> Rows:
+    evaluator = _OnDemand(source, training)
+    return Rows(evaluator, {**training.data2, **data2}, training.all_levels, source, new_levels)
+
+
+def _read(source: TableSource, count: int, name: str, required_at: Span | None) -> Column:
+    complete = {} if required_at is None else {name: required_at}
+    table = read_new_rows(source, complete, [name])
+    if table.row_count != count:
+        raise DataError(f"The columns differ in length: `{name}` has {table.row_count}, not {count}.")
+    return table.columns[name]
+
+
+class _OnDemand(Evaluator):
+    """Reads a column of new data when it is first used, and codes it as in training."""
+
+    def __init__(self, source: TableSource, training: Rows) -> None:
+        super().__init__(read_new_rows(source, {}, ()), training.evaluator.constants, training.evaluator)
+        self._source = source
+        self._given: dict[str, Column] = {}
+
+    def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+        if show(call) not in self.training.constants:
+            self.training.value(call)
+        return self.training.constants[show(call)]
+
+    def given(self, name: Name) -> Column:
+        if name.name not in self._given:
+            column = _read(self._source, self.table.row_count, name.name, name.span)
+            fitted = self.training.table.columns.get(name.name)
+            is_id = isinstance(fitted, Factor) and fitted.numbers is not None and not fitted.is_time
+            if isinstance(column, Factor) or not is_id:
+                column = as_fitted(name.name, column, fitted, name.span)
+            self._given[name.name] = column
+        return self._given[name.name]
+
+    def value(self, expr: Expr) -> Value:
+        if isinstance(expr, Name) and expr.name not in CONSTANTS and expr.name not in self.table.columns:
+            column, fitted = self.given(expr), self.training.table.columns.get(expr.name)
+            if isinstance(fitted, Factor) and fitted.numbers is None:
+                column = as_factor(column).recoded_as(fitted, expr.name, expr.span)
+            self.table.columns[expr.name] = column
+        return super().value(expr)

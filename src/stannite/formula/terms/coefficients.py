@@ -1,0 +1,50 @@
+"""The coefficients of special terms that take priors of the class `b`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from stannite.errors import FormulaError
+from stannite.formula.components import Code, Component, Drawn, Scope
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.stan.outputs import COEFFICIENTS, Output, scalars
+from stannite.formula.syntax.expressions import Expr, show
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients(Component):
+    """A vector such as `bs` or `bsp`, which may be empty."""
+
+    stem: str
+    names: Sequence[str]
+    scope: Scope
+    about: str
+
+    def slots(self) -> dict[Address, Slot]:
+        return {self.scope.address("b", coef): Slot() for coef in (["", *self.names] if self.names else [])}
+
+    def code(self, parameters: Parameters) -> Code:
+        if not self.names:
+            return Code()
+        addresses = [self.scope.address("b", name) for name in self.names]
+        return parameters.vector(self.scope.name(self.stem), str(len(addresses)), addresses, self.about)
+
+    def outputs(self) -> Iterator[Output]:
+        if self.names:
+            reported = [self.scope.reported(self.stem, name) for name in self.names]
+            yield scalars(self.scope.name(self.stem), self.stem, reported, COEFFICIENTS)
+
+    def draws(self) -> list[Drawn]:
+        return [Drawn(self.scope.name(self.stem), f"vector[{len(self.names)}]")]
+
+
+def refuse_twins(labelled: Iterable[tuple[str, Expr]]) -> None:
+    """Options are no part of a label, so two terms can come to share one."""
+    source_of: dict[str, Expr] = {}
+    for label, term in labelled:
+        if label in source_of:
+            message = f"Both `{show(source_of[label])}` and `{show(term)}` give parameters called `{label}`."
+            raise FormulaError(
+                message, term.span, "Give one of them a copy of the column, under another name."
+            )
+        source_of[label] = term

@@ -1,0 +1,1 @@
+"""Group terms, such as `(1 + x | g)`."""

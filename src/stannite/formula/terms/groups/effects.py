@@ -1,0 +1,226 @@
+"""The summand of one group term: each row's effects, times what they are the coefficients of."""
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import FormulaError
+from stannite.formula.components import (
+    OWN_NORMAL,
+    Component,
+    Context,
+    Datum,
+    Drawn,
+    GroupColumn,
+    OwnValue,
+    Purpose,
+    Summand,
+)
+from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.syntax.algebra import Term, Terms
+from stannite.formula.syntax.expressions import Expr, show
+from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.design import (
+    Design,
+    coefficient_name,
+    design_matrix,
+    encoded_values,
+    learn_design,
+)
+from stannite.formula.terms.groups.groupings import NEW_LEVEL
+from stannite.formula.terms.groups.parsing import GroupTerm, member_values
+from stannite.formula.terms.parsing import special_kind
+
+if TYPE_CHECKING:
+    from stannite.formula.terms.groups.blocks import GroupBlock
+
+# Centering costs the cube of this for each level.
+MOST_CENTERED: Final = 8
+
+
+class GroupEffects(Component):
+    """Its coefficients are those of `design`, then of special terms, then of `mmc` terms.
+
+    It learns its place when it joins a block. `_kept` are the places of the coefficients that it adds.
+    """
+
+    block: "GroupBlock"
+    start: int
+
+    def __init__(self, term: GroupTerm, context: Context, population: Design) -> None:
+        self.term, self.context, self.scope = term, context, context.scope
+        products = term.effects.products
+        self._of_members = [product[0] for product in products if member_values(product[0])]
+        special = [product for product in products if special_kind(product)]
+        plain = (
+            product for product in products if product not in special and product[0] not in self._of_members
+        )
+        product_of = {column: product for product in special for column in _group_columns(product, context)}
+        self._special = list(product_of)
+        by_threshold = {product for column, product in product_of.items() if column.threshold is not None}
+        if by_threshold and by_threshold != set(products):
+            raise FormulaError("Category-specific effects need a group term of their own.", term.span)
+        intercept = term.effects.intercept and not by_threshold
+        design = learn_design(Terms(intercept, tuple(plain), term.effects.cell_means), context.rows)
+        self.design = replace(design, population=population)
+        self.coefficients = (
+            *self.design.coefficient_names,
+            *(column.name for column in self._special),
+            *(coefficient_name(show(call)) for call in self._of_members),
+        )
+        self._products = [*_products_of(self.design), *product_of.values(), *zip(self._of_members)]
+        self._kept: Sequence[int] = range(len(self.coefficients))
+        self.labels = ["_".join(filter(None, [self.scope.prefix, name])) for name in self.coefficients]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each row has one level, whose effects multiply the few columns of `design`."""
+        return (
+            len(self.term.grouping.members) == 1 and 0 < len(self.design.coefficient_names) <= MOST_CENTERED
+        )
+
+    @property
+    def levels(self) -> NDArray[np.int32]:
+        """Of the training rows."""
+        return self.block.grouping.in_use(self.context.rows).codes[0]
+
+    @property
+    def columns(self) -> NDArray[np.float64]:
+        """`(columns, training rows)`, with ones for the intercept."""
+        return design_matrix(self.design.with_intercept_column(), self.context.rows.evaluator).T
+
+    def keeping(self, wanted: Sequence[Terms]) -> Self:
+        """The same, with only the coefficients of some terms."""
+        products = {frozenset(product) for terms in wanted for product in terms.products}
+        products |= {frozenset() for terms in wanted if terms.intercept}
+        kept = copy.copy(self)
+        kept._kept = [place for place, product in enumerate(self._products) if frozenset(product) in products]
+        return kept
+
+    def _data_name(self, stem: str) -> str:
+        parts = self.block.parts
+        place = next(place for place, part in enumerate(parts, start=1) if part.start == self.start)
+        return f"{stem}_{self.block.number}" + (f"_{place}" if len(parts) > 1 else "")
+
+    def data(self) -> Iterator[Datum]:
+        grouping, count = self.block.grouping, self.scope.rows
+        yield from grouping.row_data(self.scope)
+        yield from (column.datum for column in self._special if column.datum)
+        for place, call in enumerate(self._of_members, start=1):
+            stan_type, value = f"matrix[{count}, {len(grouping.term.members)}]", partial(_side_by_side, call)
+            yield Datum(self._data_name(f"Zmm{place}"), stan_type, value, show(call), by_row=True)
+        if not (width := len(self.design.column_names)):
+            return
+        if self.design.is_indicator:
+            stem, stan_type = "level", f"array[{count}] int<lower=1, upper={width}>"
+        else:
+            stem, stan_type = "Z", f"vector[{count}]" if width == 1 else f"matrix[{count}, {width}]"
+        terms = ", ".join(":".join(show(variable.expr) for variable in term) for term in self.design.terms)
+        yield Datum(
+            self._data_name(stem), stan_type, self._slopes, f"{terms}, by {grouping.name}", by_row=True
+        )
+
+    def _slopes(self, rows: Rows) -> NDArray[Any]:
+        if self.design.is_indicator:
+            return encoded_values(self.design.terms[0][0], rows.evaluator) + 1
+        slopes = design_matrix(self.design, rows.evaluator)
+        return slopes[:, 0] if slopes.shape[1] == 1 else slopes
+
+    def slots(self) -> dict[Address, Slot]:
+        group = self.block.grouping.name
+        slots = {self.scope.address("sd", name, group): Slot() for name in ("", *self.coefficients)}
+        return slots | {self.scope.address("sd"): self.context.likelihood.scale_slot(self.scope.dpar)}
+
+    def draws(self) -> list[Drawn]:
+        return [self.block.drawn]
+
+    def summand(self, purpose: Purpose) -> Summand:
+        first_special = len(self.design.coefficient_names)
+        threshold_at = {place: one.threshold for place, one in enumerate(self._special, first_special)}
+        rows: list[str] = []
+        by_threshold: list[str] = []
+        for place in self._kept:
+            if threshold := threshold_at.get(place):
+                by_threshold += (f"(k == {threshold}) * {text}" for text in self._row_terms(place))
+            # One index stands for all the columns of an indicator.
+            elif not (self.design.is_indicator and 0 < place < first_special):
+                rows += self._row_terms(place)
+        return Summand(rows=rows, by_threshold=by_threshold)
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        """Of the levels with one training row, or in new rows, of the levels that the fit has not seen."""
+        grouping, options = self.block.grouping, self.term.grouping
+        in_use = grouping.in_use(rows)
+        is_own = in_use.fitted_places == NEW_LEVEL
+        if not rows.is_new:
+            is_own = np.bincount(np.concatenate(in_use.codes)) == 1
+        own_rows = np.any([is_own[codes] for codes in in_use.codes], axis=0)
+        is_plain_normal = not (options.cov or options.prior_weights or options.is_student or grouping.kinds)
+        is_whole = len(self.block.parts) == len(options.members) == 1 and len(self._kept) == self.block.size
+        is_drawn_so = not rows.is_new or rows.new_levels == "gaussian"
+        if not (is_plain_normal and is_whole and is_drawn_so) or self.summand("log_lik").by_threshold:
+            return OwnValue(own_rows)
+        size, number = self.block.size, self.block.number
+        draws = [Drawn(f"sd_{number}", "real" if size == 1 else f"vector[{size}]")]
+        draws += [Drawn(f"cor_{number}", f"matrix[{size}, {size}]")] * self.block.correlated
+        own = Summand(rows=[f"sqrt({self._variance()}) * {OWN_NORMAL}"])
+        return OwnValue(own_rows, lambda term, summand: own if term is self else summand, draws=draws)
+
+    def _variance(self) -> str:
+        """Of what it adds to the row `n`, between levels."""
+        size, number = self.block.size, self.block.number
+        spreads = []
+        for place in range(size):
+            multiplier = self._multiplier(place, 1)
+            if self.design.is_indicator and place < len(self.design.coefficient_names):
+                multiplier = f"({self._data_name('level')}[n] == {place + 1})"
+            spreads.append(
+                " * ".join(filter(None, [f"sd_{number}" + f"[{place + 1}]" * (size > 1), multiplier]))
+            )
+        pairs = itertools.combinations(range(size) if self.block.correlated else (), 2)
+        covariances = (f"2 * cor_{number}[{i + 1}, {j + 1}] * {spreads[i]} * {spreads[j]}" for i, j in pairs)
+        return f"fmax({' + '.join([*(f'square({spread})' for spread in spreads), *covariances])}, 0)"
+
+    def _row_terms(self, place: int) -> Iterator[str]:
+        """One for each member."""
+        column = str(self.start + place + 1)
+        if self.design.is_indicator and place == 0:
+            column = f"{self.start} + " * bool(self.start) + f"{self._data_name('level')}[n]"
+        for member, (level, weight) in enumerate(self.block.grouping.memberships(self.scope), start=1):
+            effect = f"r_{self.block.number}[{level}{f', {column}' if self.block.size > 1 else ''}]"
+            yield " * ".join(filter(None, [weight, effect, self._multiplier(place, member)]))
+
+    def _multiplier(self, place: int, member: int) -> str:
+        column, width = place - self.design.intercept, len(self.design.column_names)
+        if column < width:
+            if column < 0 or self.design.is_indicator:
+                return ""
+            return self._data_name("Z") + ("[n]" if width == 1 else f"[n, {column + 1}]")
+        if column - width < len(self._special):
+            return self._special[column - width].row
+        return f"{self._data_name(f'Zmm{column - width - len(self._special) + 1}')}[n, {member}]"
+
+
+def _products_of(design: Design) -> Iterator[Term]:
+    """The term of each coefficient."""
+    yield from [()] * design.intercept
+    for term in design.terms:
+        yield from [tuple(variable.expr for variable in term)] * len(Design(False, (term,)).column_names)
+
+
+def _group_columns(product: Term, context: Context) -> list[GroupColumn]:
+    kind = special_kind(product)
+    if kind is None or kind.group_columns is None:
+        message = f"`{':'.join(map(show, product))}` inside a group term is not supported."
+        raise FormulaError(message, product[0].span)
+    return list(kind.group_columns([product], context))
+
+
+def _side_by_side(call: Expr, rows: Rows) -> NDArray[np.float64]:
+    return np.column_stack([rows.evaluator.numeric_variable(one) for one in member_values(call) or ()])

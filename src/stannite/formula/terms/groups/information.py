@@ -1,0 +1,181 @@
+"""Roughly how much each row tells about a linear predictor: its Fisher information, before any fit.
+
+Only the sampler's speed depends on these figures. A factor of two or three costs little, and too small a
+figure is the safer error, so each estimate leans that way.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.arrays import Floats
+from stannite.formula.families import Evidence, Likelihood
+from stannite.formula.families.records import Layout
+from stannite.formula.terms.groups.effects import GroupEffects
+from stannite.formula.terms.groups.least_squares import FEWEST_DEGREES_OF_FREEDOM, LeastSquares
+from stannite.formula.terms.predictors import Predictor
+
+Codes = NDArray[np.integer[Any]]
+
+_UNDERSTOOD_ADDITIONS: Final = {"weights", "subset", "index", "trials", "rate", "se", "cens", "thres"}
+# Whatever value these are fixed to, the rows' own scatter still tells their precision.
+_HARMLESS_IF_FIXED: Final = {"nu", "quantile"}
+# A unit of the predictor, in units of the log odds.
+_STEEPNESS: Final = {"logit": 1.0, "probit": 1.6, "probit_approx": 1.6, "cloglog": 1.0}
+_ON_LINK_SCALE: Final[dict[str, Callable[[Floats], Floats]]] = {
+    "identity": np.asarray,
+    "log": np.log,
+    "logit": lambda share: np.log(share / (1 - share)),
+}
+_LOG_SCALE_INFORMATION: Final = 2.0
+_MOST_BANDS: Final = 20
+_FEWEST_ROWS_IN_BAND: Final = 20
+
+
+class RowInformation:
+    """That of one linear predictor. Censored rows count for nothing."""
+
+    def __init__(self, predictor: Predictor, likelihood: Likelihood) -> None:
+        self._predictor, self._likelihood = predictor, likelihood
+        self._rows, self._link = likelihood.context.rows, predictor.plan.link.name
+        self._evidence, self._response = likelihood.family.evidence, likelihood.observed(self._rows)
+        self._dpar = predictor.scope.dpar
+        if likelihood.family.layout is Layout.UNORDERED and self._evidence and self._dpar:
+            # Given the other categories' means, that of one is a log odds.
+            self._dpar, self._response = "mu", self._response == likelihood.category_of(self._dpar)
+
+    def given(self, levels: Codes) -> Floats | None:
+        """For each row, near the effects of these levels. `None` if there is no telling."""
+        if not self._is_understood:
+            return None
+        link = self._link
+        match self._evidence, self._dpar, link:
+            case Evidence.RESIDUALS, "mu", _:
+                return self._of_residuals()
+            case Evidence.RESIDUALS, "sigma", "log" if "se" not in self._likelihood.left.additions:
+                return _LOG_SCALE_INFORMATION * self._weights
+            case Evidence.COUNTS, "mu", "log":
+                return self._weights * self._response
+            case Evidence.DISPERSED_COUNTS, "mu", "log":
+                return self._of_dispersed_counts(levels)
+            case Evidence.EVENTS, "mu", "log":
+                return self._weights
+            case Evidence.SUCCESSES | Evidence.RANKS, "mu", _ if link in _STEEPNESS:
+                return _STEEPNESS[link] ** 2 * self._of_choices(levels)
+        return None
+
+    @property
+    def plausible_variance(self) -> float:
+        """Of the effects on the predictor: 1 under a link, and otherwise that of the response."""
+        if self._link != "identity":
+            return 1.0
+        spread = (self._working - np.average(self._working, weights=self._weights)) ** 2
+        return float(np.average(spread + self._addition("se", 0) ** 2, weights=self._weights))
+
+    def signals(self, term: GroupEffects) -> Floats | float:
+        """How far each of its effects stands out from noise, for which this is about 1."""
+        return self._least_squares.fitted.signals.get(term, 1.0) if self._dpar == "mu" else 1.0
+
+    @cached_property
+    def _is_understood(self) -> bool:
+        likelihood = self._likelihood
+        mean_link = likelihood.family.link_of("mu").name
+        return (
+            self._evidence is not None
+            and (self._evidence is not Evidence.RESIDUALS or mean_link in _ON_LINK_SCALE)
+            and likelihood.left.additions.keys() <= _UNDERSTOOD_ADDITIONS
+            and likelihood.fixed.keys() <= _HARMLESS_IF_FIXED
+            and "disc" not in likelihood.predictors
+            and not any(term.is_autocorrelation for term in self._predictor.terms)
+            and bool(self._weights.any())
+        )
+
+    def _addition(self, name: str, otherwise: float) -> Floats:
+        values = self._likelihood.addition(name, self._rows)
+        return np.broadcast_to(np.float64(otherwise), self._rows.count) if values is None else values
+
+    @property
+    def _offset(self) -> Floats:
+        assert self._predictor.population is not None
+        return self._predictor.population.offset(self._rows)
+
+    @cached_property
+    def _transformed(self) -> Floats:
+        """The response on a scale where it is nearly linear in the terms of its mean."""
+        family, response = self._likelihood.family, self._response.astype(np.float64)
+        with np.errstate(all="ignore"):
+            match self._evidence:
+                case Evidence.RESIDUALS:
+                    link = "log" if family.models_log_of_response else family.link_of("mu").name
+                    return _ON_LINK_SCALE[link](response) - self._offset
+                case Evidence.COUNTS | Evidence.DISPERSED_COUNTS | Evidence.EVENTS:
+                    floor = 0.5 * self._likelihood.is_discrete
+                    return np.log((response + floor) / self._addition("denom", 1)) - self._offset
+            return response / self._addition("trials", 1)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Those of a hurdle's zeros are 0 too."""
+        is_seen = np.isfinite(self._transformed) & (self._addition("cens", 0) == 0)
+        return self._addition("weights", 1) * is_seen.astype(np.float64)
+
+    @cached_property
+    def _working(self) -> Floats:
+        return np.where(self._weights > 0, self._transformed, 0)
+
+    @cached_property
+    def _least_squares(self) -> LeastSquares:
+        return LeastSquares(self._working, self._weights, self._predictor)
+
+    def _share(self, amounts: NDArray[Any], sizes: NDArray[Any] | float, levels: Codes) -> Floats:
+        """For each level, its amount over its size."""
+        amount, size = (np.bincount(levels, self._weights * values) for values in (amounts, sizes))
+        return np.divide(amount, size, out=np.zeros(len(size)), where=size > 0)
+
+    def _of_residuals(self) -> Floats | None:
+        left, known = self._likelihood.left, self._addition("se", 0) ** 2
+        if "se" in left.additions and ("se", "sigma") not in left.flags:
+            return self._weights / known
+        variance = _rounded(self._least_squares.fitted.variance)
+        return self._weights / np.maximum(known, variance) if variance else None
+
+    def _of_dispersed_counts(self, levels: Codes) -> Floats | None:
+        """All that varies within a level, beyond a Poisson's share, is taken for dispersion."""
+        weights, offset = self._weights, self._offset
+        exposure = self._addition("denom", 1) * np.exp(np.maximum(offset - offset.max(), -100))
+        mean = exposure * self._share(self._response, exposure, levels)[levels]
+        freedom = 1 - exposure / np.maximum(np.bincount(levels, weights * exposure)[levels], exposure)
+        squares = weights @ (freedom * mean**2)
+        if weights @ freedom < FEWEST_DEGREES_OF_FREEDOM or not squares:
+            return None
+        excess = weights @ ((self._response - mean) ** 2 - freedom * mean)
+        return weights * mean / (1 + _rounded(max(excess, 0) / squares) * mean)
+
+    def _of_choices(self, levels: Codes) -> Floats:
+        """A row tells little if its level, or its predictors, leave no doubt about the outcome."""
+        return self._weights * self._addition("trials", 1) * self._doubt(levels)[levels] * self._doubt_left
+
+    @cached_property
+    def _doubt_left(self) -> Floats | float:
+        """The share of it among rows of which the slopes predict about the same."""
+        predicted, count = self._least_squares.by_slopes(self._working), self._rows.count
+        band_count = min(_MOST_BANDS, count // _FEWEST_ROWS_IN_BAND + 1)
+        edges = np.quantile(predicted[:: count // 10_000 + 1], np.arange(1, band_count) / band_count)
+        bands, (overall,) = np.searchsorted(edges, predicted), self._doubt(np.zeros(count, np.intp))
+        return self._doubt(bands)[bands] / overall if overall > 0 else 0.0
+
+    def _doubt(self, levels: Codes) -> Floats:
+        """For each level, the information on a logistic variable from seeing which interval it is in."""
+        if self._evidence is Evidence.SUCCESSES:
+            chance = self._share(self._response, self._addition("trials", 1), levels)
+            return chance * (1 - chance)
+        shares = (self._share(self._response == rank, 1, levels) for rank in np.unique(self._response))
+        return np.add.reduce([share * (1 - share**2) / 3 for share in shares])
+
+
+def _rounded(value: float) -> float:
+    """So that a model's data do not depend on the last bits of a machine's linear algebra."""
+    return float(f"{value:.2g}")

@@ -1,0 +1,99 @@
+"""`mi` as a predictor: another response of the model, with its missing values filled in."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError, FormulaError
+from stannite.formula.components import OWN_NORMAL, Component, Context, Datum, Drawn, OwnValue
+from stannite.formula.syntax.expressions import Call, Name, show
+from stannite.formula.syntax.rows import DrawBlock, Rows
+from stannite.formula.terms.arguments import Arguments
+from stannite.formula.terms.groups.levels import group_factor
+from stannite.tables.factors import Levels
+
+
+def mi_arguments(call: Call) -> Arguments:
+    return Arguments.of(call, ("x",), ("idx",))
+
+
+class Imputed(Component):
+    """With `idx`, each row names the row of that response whose `index` it shares."""
+
+    needs_all_rows = True
+
+    def __init__(self, arguments: Arguments, number: int, context: Context) -> None:
+        variable, span = arguments.given["x"], arguments.call.span
+        self._scope, self._ids = context.scope, arguments.grouping("idx")
+        self._own_subset, self.couples_rows = context.likelihood.left.subset, bool(self._ids)
+        self._places_name = f"{context.scope.name('idxl')}_{number}"
+        others = (other for other in context.likelihoods.values() if other is not context.likelihood)
+        source = next((other for other in others if other.left.response == variable), None)
+        if source is None or "mi" not in source.left.additions:
+            hint = f"Add a formula for it, such as `{show(variable)} | mi() ~ 1`, with `mvbf`."
+            raise FormulaError(f"`{show(variable)}` is not another response with `mi()`.", span, hint)
+        self.source, index = source, source.left.additions.get("index")
+        source.is_predictor = True
+        if self._ids and not isinstance(index, Name):
+            raise FormulaError(f"`idx` needs `index(column)` on the response `{show(variable)}`.", span)
+        if not self._ids and any(own.left.subset for own in (source, context.likelihood)):
+            raise FormulaError(f"With `subset()`, `{show(arguments.call)}` needs `idx`.", span)
+
+    @property
+    def row(self) -> str:
+        return self.source.completed(f"{self._places_name}[n]" if self._ids else "n")
+
+    def own_value(self, rows: Rows) -> OwnValue:
+        source = self.source
+        if self._ids:
+            places = self._places(rows) - 1
+            is_unknown = np.isnan(source.past(rows if rows.is_new else source.context.rows)) | source.is_noisy
+            return OwnValue((is_unknown & (np.bincount(places, minlength=len(is_unknown)) == 1))[places])
+        own_rows, value = np.isnan(source.past(rows)) | source.is_noisy, source.given_measurement(OWN_NORMAL)
+        if value is None:
+            return OwnValue(own_rows)
+        return OwnValue(own_rows, lambda _, summand: summand.replacing(self.row, value))
+
+    @property
+    def new_row(self) -> str | None:
+        """For a new row with a noisy normal measurement, its true value given that and its own formula."""
+        name, source = self.source.scope.name, self.source
+        return (
+            source.given_measurement(f"{name('zYl')}[{name('Jmi')}[n]]")
+            if source.is_noisy and not self._ids
+            else None
+        )
+
+    def draws(self) -> list[Drawn]:
+        def normals(rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+            return draws.rng.standard_normal((draws.count, rows.count))
+
+        name = self.source.scope.name
+        return [Drawn(name("zYl"), f"vector[{name('Nmi')}]", normals, ("lprior",))]
+
+    def data(self) -> Iterator[Datum]:
+        if self._ids:
+            stan_type = f"array[{self._scope.rows}] int<lower=1, upper={self.source.scope.rows}>"
+            yield Datum(self._places_name, stan_type, self._places, "the row that is meant", by_row=True)
+
+    def _places(self, rows: Rows) -> NDArray[Any]:
+        name = self._ids[0]
+        wanted = group_factor(self._ids, rows).recoded(Levels(self._index_values(rows)), name.name, name.span)
+        return wanted.codes + 1
+
+    def _index_values(self, rows: Rows) -> tuple[str, ...]:
+        """In the order of the other response's rows."""
+        index, subset = self.source.left.additions["index"], self.source.left.subset
+        assert isinstance(index, Name)
+        if rows.is_new and self._own_subset and rows.has(self._own_subset):
+            raise DataError("In new data, `idx` is not supported for a response with `subset()`.", index.span)
+        known = group_factor([index], rows if rows.is_new else self.source.context.rows)
+        is_cut = rows.is_new and subset and rows.has(subset)
+        codes = (
+            known.codes[rows.evaluator.numeric_variable(subset) != 0] if subset and is_cut else known.codes
+        )
+        if len(np.unique(codes)) < len(codes):
+            raise DataError(f"The values of the index `{index.name}` must all differ.", index.span)
+        return tuple(known.levels[code] for code in codes.tolist())

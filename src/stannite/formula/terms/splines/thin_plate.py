@@ -1,0 +1,155 @@
+"""Thin plate regression splines (Wood 2003): the leading eigenvectors of a full thin plate spline."""
+
+import itertools
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from stannite.arrays import Floats
+from stannite.formula.terms.splines.knot_sample import sample_knots
+from stannite.formula.terms.splines.penalized import SHRINKAGE, Penalized, Request, shrunk
+
+_MAX_KNOTS: Final = 2000
+_DEFAULT_WIGGLY_FUNCTIONS: Final = (8, 27, 100)  # in one, two, and more dimensions
+_ROWS_IN_CACHE: Final = 32
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ThinPlate:
+    """Weighted sums of radial functions around the knots, then the polynomials that the penalty spares."""
+
+    center: Floats
+    knots: Floats
+    order: int
+    weights: Floats
+    polynomial_scales: Floats
+    offsets: Floats
+
+    def __call__(self, points: Floats) -> Floats:
+        points = points - self.center
+        wiggly = self.weights.shape[1]
+        values = np.empty((len(points), wiggly + len(self.polynomial_scales)))
+        fill = self._fill_on_line if points.shape[1] == 1 else self._fill_in_space
+        fill(points, values[:, :wiggly])
+        if len(self.polynomial_scales):
+            values[:, wiggly:] = _polynomials(points, self.order) * self.polynomial_scales
+        values -= self.offsets
+        return values
+
+    def _fill_in_space(self, points: Floats, values: Floats) -> None:
+        def fill(start: int) -> None:
+            for first in range(start, len(points), threads * _ROWS_IN_CACHE):
+                rows = slice(first, first + _ROWS_IN_CACHE)
+                values[rows] = _radial(points[rows], self.knots, self.order) @ self.weights
+
+        threads = min(os.cpu_count() or 1, 1 + len(points) // _MAX_KNOTS)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(0, threads * _ROWS_IN_CACHE, _ROWS_IN_CACHE)))
+
+    def _fill_on_line(self, points: Floats, values: Floats) -> None:
+        """Between two knots the sum is one polynomial, so a row's cost does not grow with the knots."""
+        from scipy.interpolate import PPoly
+
+        knots, degree = np.sort(self.knots[:, 0]), 2 * self.order - 1
+        reach = knots[-1] - knots[0]
+        breaks = np.concatenate([[knots[0] - 1e-3 * reach], knots, [knots[-1] + reach]])
+        gaps = breaks[:-1, None] - self.knots[:, 0]
+        powers = np.where(gaps >= 0, 1.0, -1.0) * _radial_sign(1, self.order)
+        taylor = []
+        for power in range(degree + 1):
+            taylor.append(math.comb(degree, power) * (powers @ self.weights))
+            powers *= gaps
+        values[:] = PPoly(np.array(taylor), breaks)(points[:, 0])
+
+
+def thin_plate(points: Floats, request: Request) -> Penalized:
+    dimension = points.shape[1]
+    order = request.order(0, default=0)
+    if order and 2 * order <= dimension:
+        raise request.error(f"needs `m` of at least {dimension // 2 + 1}")
+    order = order or (dimension + 1) // 2 + 1
+    flat = math.comb(order + dimension - 1, dimension)
+    size = request.checked_size(flat + _DEFAULT_WIGGLY_FUNCTIONS[min(dimension, 3) - 1], least=flat + 1)
+    center = points.mean(axis=0)
+    if request.knots is None:
+        knots = sample_knots(points - center, _MAX_KNOTS)
+    else:
+        knots = np.unique(request.knots, axis=0) - center
+    request.require_distinct(len(knots), size)
+
+    knots = knots[np.lexsort(knots.T[::-1])]
+    energy = _radial(knots, knots, order)
+    directions = np.eye(size) if size == len(knots) else _leading_eigenvectors(energy, size)
+    weights = directions @ _null_space(directions.T @ _polynomials(knots, order))
+    wiggly = size - flat
+    basis = ThinPlate(center, knots, order, weights, np.ones(flat), np.zeros(size))
+    values = basis(points)
+    spreads = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
+    if not spreads.all():
+        raise request.error("has a variable that does not vary")
+    values /= spreads
+    penalty = np.zeros((size, size))
+    penalty[:wiggly, :wiggly] = weights.T @ (energy @ weights)
+    penalty /= np.outer(spreads, spreads)
+    basis = replace(basis, weights=basis.weights / spreads[:wiggly], polynomial_scales=1 / spreads[wiggly:])
+    if request.order(1, default=1):
+        return Penalized(basis, values, penalty, wiggly)
+    means = values[:, :wiggly].mean(axis=0)
+    basis = replace(basis, polynomial_scales=np.zeros(0), offsets=means)
+    return Penalized(basis, values[:, :wiggly] - means, penalty[:wiggly, :wiggly], wiggly, centered=True)
+
+
+def shrinking_thin_plate(points: Floats, request: Request) -> Penalized:
+    return shrunk(thin_plate(points, request), np.array(SHRINKAGE))
+
+
+def _radial(points: Floats, knots: Floats, order: int) -> Floats:
+    """The Green's function, apart from a positive factor that the scaling of the penalty would undo."""
+    from scipy.spatial.distance import cdist
+
+    dimension = knots.shape[1]
+    squares = cdist(points, knots, "sqeuclidean")
+    values = np.sqrt(squares) if dimension % 2 else np.log(squares + np.finfo(np.float64).tiny)
+    for _ in range((2 * order - dimension) // 2):
+        values *= squares
+    return np.asarray(values if _radial_sign(dimension, order) > 0 else -values)
+
+
+def _radial_sign(dimension: int, order: int) -> int:
+    return -1 if (order + dimension // 2 + dimension + 1) % 2 else 1
+
+
+def _polynomials(points: Floats, order: int) -> Floats:
+    exponents = (powers[::-1] for powers in itertools.product(range(order), repeat=points.shape[1]))
+    monomials = [
+        math.prod((x**power for x, power in zip(points.T, powers, strict=True)))
+        for powers in exponents
+        if sum(powers) < order
+    ]
+    return np.column_stack(monomials)
+
+
+def _leading_eigenvectors(matrix: Floats, count: int) -> Floats:
+    """Of the values largest in size, from the most positive to the most negative. Each starts out positive."""
+    from scipy.sparse.linalg import eigsh
+
+    if len(matrix) > 10 * count + 200:
+        values, vectors = eigsh(matrix, count, v0=np.random.default_rng(0).normal(size=len(matrix)))
+    else:
+        values, vectors = np.linalg.eigh(matrix)
+    kept = np.argsort(-np.abs(values))[:count]
+    vectors = vectors[:, kept[np.argsort(-values[kept])]]
+    return np.asarray(vectors * np.sign(vectors[np.argmax(np.abs(vectors) > 1e-6, axis=0), np.arange(count)]))
+
+
+def _null_space(conditions: Floats) -> Floats:
+    """Reflections from the far end give mgcv's basis of it, on which the scale of the penalty depends.
+
+    Evenly spaced knots make some conditions zero, and rounding must not give those a sign.
+    """
+    exact = np.where(np.abs(conditions) > 1e-8 * np.abs(conditions).max(axis=0), conditions, 0.0)
+    return np.linalg.qr(exact[::-1], mode="complete").Q[::-1, : conditions.shape[1] - 1 : -1]

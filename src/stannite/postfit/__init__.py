@@ -1,0 +1,1 @@
+"""What follows a formula's fit: predictions, effects, criteria and pictures."""

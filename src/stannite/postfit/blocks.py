@@ -1,0 +1,282 @@
+"""Runs a prediction program for all draws, one block of rows at a time."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.arrays import Floats
+from stannite.backends.devices import usable_cores
+from stannite.bound.model import BoundModel
+from stannite.errors import DataError
+from stannite.formula import Prediction
+from stannite.formula.stan.text import block, join_blocks
+from stannite.formula.syntax.noise import fingerprint
+from stannite.language import types
+from stannite.model import GeneratedModel, Model
+
+Arrays = Mapping[str, NDArray[Any]]
+Draws = slice | NDArray[np.intp]
+
+_BLOCK_VALUES: Final = 2**24
+_ROWS_IN_A_SUM: Final = 2**15  # their data stay in a processor's cache from one draw to the next
+_PIECE_VALUES: Final = 2**17
+_PARTS_OF_A_REJECTED_BLOCK: Final = 16
+_DRAWS_IN_A_PROBE: Final = 8
+
+
+@lru_cache(maxsize=8)
+def _model(code: str) -> Model:
+    return GeneratedModel(code=code)
+
+
+class Blocks(ABC):
+    """A prediction for some draws. `is_spoilt` marks the rows found so far that have a value which is not finite.
+
+    A value that the program rejects is NaN, and `failure` says why the first was.
+    """
+
+    def __init__(self, prediction: Prediction, draw_count: int) -> None:
+        self.prediction = prediction
+        self.draw_count = draw_count
+        self.row_count = prediction.row_count
+        self.labels = prediction.labels
+        self.is_spoilt = np.zeros(self.row_count, dtype=bool)
+        self.failure: DataError | None = None
+        self._last_axis = (len(self.labels),) if self.labels else ()
+        self._block_rows = max(1, _BLOCK_VALUES // (draw_count * len(self.labels or [None])))
+
+    @abstractmethod
+    def of_rows(self, rows: slice) -> Floats: ...
+
+    @abstractmethod
+    def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
+        """For each draw, the weighted sum in each of `count` groups."""
+
+    def __iter__(self) -> Iterator[tuple[slice, Floats]]:
+        """Rows and their values `(draws, rows)`, with a last axis for any labels."""
+        for rows in _slices(self.row_count, self._block_rows):
+            yield rows, self.of_rows(rows)
+
+    def pieces(self) -> Iterator[tuple[slice, Floats]]:
+        """The same in parts so small that work on them stays in the cache."""
+        for rows, values in self:
+            yield from ((part, piece.copy()) for part, piece in _pieces(rows, values))
+            del values
+
+    def by_piece(self, function: Callable[[slice, Floats], Floats]) -> Floats:
+        """A function of each piece, joined along the rows. A thread for each core computes it."""
+        results: list[Floats] = []
+        with ThreadPoolExecutor(usable_cores(), "stannite-rows") as pool:
+            for rows, values in self:
+                results += pool.map(function, *zip(*_pieces(rows, values), strict=True))
+                del values
+        return np.concatenate(results)
+
+    def array(self) -> Floats:
+        result = np.empty((self.draw_count, self.row_count, *self._last_axis))
+        for rows, values in self:
+            result[:, rows] = values
+        return result
+
+
+class ProgramBlocks(Blocks):
+    """Those of one program. `parameters` are its own, each `(draws, ...)`."""
+
+    def __init__(
+        self, prediction: Prediction, parameters: Arrays, draw_count: int, device: str, seed: int
+    ) -> None:
+        super().__init__(prediction, draw_count)
+        self._parameters, self._device, self._seed = parameters, device, seed
+
+    def of_rows(self, rows: slice) -> Floats:
+        values, rejected = self._attempt(rows, slice(None))
+        if len(rejected) == self.draw_count and rows.stop - rows.start == self.row_count:
+            # A program that rejects everything is an error, and a few draws find that out sooner than all.
+            probe = rejected[:: -(-len(rejected) // _DRAWS_IN_A_PROBE)]
+            if np.isnan(self._in_parts(rows, probe)).all() and self.failure:
+                raise self.failure
+        if len(rejected):
+            values[rejected] = self._in_parts(rows, rejected)
+        with np.errstate(all="ignore"):
+            self.is_spoilt[rows] |= ~np.isfinite(values.sum(axis=(0, *range(2, values.ndim))))
+        return values
+
+    def _in_parts(self, rows: slice, draws: NDArray[np.intp]) -> Floats:
+        """A rejection ends a draw in all its rows. So these draws run again on ever fewer rows."""
+        count = rows.stop - rows.start
+        values = np.full((len(draws), count, *self._last_axis), np.nan)
+        if count == 1 or not (self.prediction.splits_rows or self.prediction.parts.body_for_some):
+            return values
+        for part in _slices(count, -(-count // _PARTS_OF_A_REJECTED_BLOCK)):
+            fewer = slice(rows.start + part.start, rows.start + part.stop)
+            values[:, part], rejected = self._attempt(fewer, draws, alone=True)
+            if len(rejected):
+                values[rejected, part] = self._in_parts(fewer, draws[rejected])
+        return values
+
+    def _attempt(self, rows: slice, draws: Draws, alone: bool = False) -> tuple[Floats, NDArray[np.intp]]:
+        """With `alone`, rows that cannot be split at least leave out the outcomes of the others."""
+        if self.prediction.splits_rows:
+            return self._run(self._program, *self._inputs(rows), slice(None), rows.start, draws)
+        data, parameters = self._inputs(slice(None))
+        if alone and (code := self.prediction.stancode_for_some):
+            data |= {"first_row": rows.start + 1, "last_row": rows.stop}
+            return self._run(_model(code), data, parameters, rows, rows.start, draws)
+        return self._run(self._program, data, parameters, rows, 0, draws)
+
+    def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
+        """The rows' own values leave the device only if some are not finite."""
+        program = _model(_summing(self.prediction))
+        totals = np.zeros((self.draw_count, count, *self._last_axis))
+        # With many effects or groups, each row of a block may bring one of its own.
+        is_wide = totals.size + sum(values.size for values in self._parameters.values()) > _BLOCK_VALUES
+        length = self._block_rows if is_wide else _ROWS_IN_A_SUM
+        for rows in _slices(self.row_count, length if self.prediction.splits_rows else self.row_count):
+            present, places = np.unique(groups[rows], return_inverse=True)
+            data, parameters = self._inputs(rows)
+            data |= {"sum_count": len(present), "sum_of": places + 1, "sum_weight": weights[rows]}
+            sums, rejected = self._run(program, data, parameters, slice(None), rows.start, slice(None))
+            if len(rejected) or not np.isfinite(sums).all():
+                sums = self._sums_on_host(rows, places, weights[rows])
+            totals[:, present] += sums
+        return totals
+
+    def _sums_on_host(self, rows: slice, groups: NDArray[np.intp], weights: Floats) -> Floats:
+        """A row that is not finite counts in its own group alone, and without weight not at all."""
+        from scipy.sparse import csc_array
+
+        counted = np.flatnonzero(weights)
+        shares = csc_array((weights[counted], (groups[counted], counted)), (groups.max() + 1, len(groups)))
+        sums = np.zeros((shares.shape[0], self.draw_count, *self._last_axis))
+        for part in _slices(len(groups), self._block_rows):
+            values = self.of_rows(slice(rows.start + part.start, rows.start + part.stop)).swapaxes(0, 1)
+            sums += (shares[:, part] @ values.reshape(len(values), -1)).reshape(sums.shape)
+        return sums.swapaxes(0, 1)
+
+    @cached_property
+    def _program(self) -> Model:
+        return _model(self.prediction.stancode)
+
+    @cached_property
+    def _is_random(self) -> bool:
+        return "_rng" in self.prediction.stancode
+
+    def _inputs(self, rows: slice) -> tuple[dict[str, Any], Arrays]:
+        """A block takes only the levels that it uses, or each would cost as much as all the groups."""
+        data, parameters = dict(self.prediction.data(rows)), dict(self._parameters)
+        indexes: dict[str, list[str]] = defaultdict(list)
+        effects: dict[str, set[str]] = defaultdict(set)
+        for index, (count, names) in self.prediction.level_indexes.items():
+            indexes[count].append(index)
+            effects[count].update(names)
+        for count, names_of_indexes in indexes.items() if self.prediction.splits_rows else ():
+            used = np.unique(np.concatenate([np.ravel(data[index]) for index in names_of_indexes]))
+            if 2 * len(used) < data[count]:
+                data |= {index: np.searchsorted(used, data[index]) + 1 for index in names_of_indexes}
+                data[count] = len(used)
+                parameters |= {name: parameters[name][:, used - 1] for name in effects[count]}
+        return data, parameters
+
+    def _run(
+        self,
+        program: Model,
+        data: Mapping[str, Any],
+        parameters: Arrays,
+        kept: slice,
+        first_row: int,
+        draws: Draws,
+    ) -> tuple[Floats, NDArray[np.intp]]:
+        """The values of the rows that are `kept`, and the places among `draws` of those that were rejected."""
+        target = program._bind(data, self._device, None, "auto", 0)
+        result = target.binding.columns[-1]
+        height, width = result.shape[0], len(self.labels or [None])
+        rows = range(height)[kept]
+        starts = result.start + height * np.arange(width)
+        places = [slice(start + rows.start, start + rows.stop) for start in starts.tolist()]
+        points = self._points(target, parameters, draws)
+        # Other rows must not share noise, or it would cancel in their difference. Some differ only in their effects.
+        effects = points if self._is_random else ()
+        seed = fingerprint(self._seed, self.prediction.fingerprint, first_row, effects)
+        keys = np.random.default_rng(seed).integers(2**63, size=len(points))
+        table, rejected = target.scales.attempt(points, keys, places)
+        if rejected and self.failure is None:
+            first = min(rejected)
+            reason = target.scales.with_values(rejected[first], points[first], keys[first])
+            self.failure = DataError(f"The prediction cannot be computed: {reason.text}.", reason.site.span)
+        values = table.reshape(len(points), width, -1).transpose(0, 2, 1) if self.labels else table
+        return values, np.array(sorted(rejected), dtype=np.intp)
+
+    def _points(self, target: BoundModel, parameters: Arrays, draws: Draws) -> Floats:
+        """Nothing is constrained, so a point is the values in Stan's order: arrays by rows, matrices by columns."""
+        points, binding = np.empty((len(np.arange(self.draw_count)[draws]), target.dim)), target.binding
+        for declaration, start, stop in zip(
+            binding.program.parameters, binding.boundaries, binding.boundaries[1:], strict=False
+        ):
+            values = np.asarray(parameters[declaration.name])[draws]
+            if types.rank(declaration.type) - types.array_dims(declaration.type) == 2:
+                values = values.swapaxes(-1, -2)
+            points[:, start:stop] = values.reshape(len(points), stop - start)
+        return points
+
+
+class PooledBlocks(Blocks):
+    """Those of several programs on the same rows. Each comes with the places of its draws among all."""
+
+    def __init__(self, parts: Sequence[tuple[NDArray[np.intp], ProgramBlocks]]) -> None:
+        super().__init__(parts[0][1].prediction, sum(len(places) for places, _ in parts))
+        self._parts = parts
+
+    def of_rows(self, rows: slice) -> Floats:
+        return self._joined(rows.stop - rows.start, lambda part: part.of_rows(rows))
+
+    def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
+        return self._joined(count, lambda part: part.sums(groups, count, weights))
+
+    def _joined(self, width: int, compute: Callable[[ProgramBlocks], Floats]) -> Floats:
+        values = np.empty((self.draw_count, width, *self._last_axis))
+        for places, part in self._parts:
+            values[places] = compute(part)
+            self.is_spoilt |= part.is_spoilt
+            self.failure = self.failure or part.failure
+        return values
+
+
+def _summing(prediction: Prediction) -> str:
+    parts = prediction.parts
+    rows = re.split(r"[\[,\]]", parts.result_type)[1]
+    columns = [f", {column + 1}" for column in range(len(prediction.labels or ()))] or [""]
+    kind, size = "matrix" if prediction.labels else "vector", f"sum_count{columns[-1]}"
+    additions = [
+        f"sums[sum_of[n]{each}] += sum_weight[n] * {Prediction.variable}[n{each}];" for each in columns
+    ]
+    body = [
+        f"{parts.result_type} {Prediction.variable};",
+        *parts.body,
+        *block(f"for (n in 1:{rows})", additions),
+    ]
+    return join_blocks(
+        block("functions", parts.functions),
+        block(
+            "data",
+            [*parts.data, "int sum_count;", f"array[{rows}] int sum_of;", f"vector[{rows}] sum_weight;"],
+        ),
+        block("transformed data", parts.transformed_data),
+        block("parameters", parts.parameters),
+        block("generated quantities", [f"{kind}[{size}] sums = rep_{kind}(0, {size});", *block("", body)]),
+    )
+
+
+def _pieces(rows: slice, values: Floats) -> Iterator[tuple[slice, Floats]]:
+    for part in _slices(values.shape[1], max(1, _PIECE_VALUES // values[:, 0].size)):
+        yield slice(rows.start + part.start, rows.start + part.stop), values[:, part]
+
+
+def _slices(count: int, length: int) -> Iterator[slice]:
+    return (slice(start, min(start + length, count)) for start in range(0, count, length))

@@ -1,0 +1,214 @@
+"""Tests of hypotheses about a fit's parameters, and the draws from the prior that some of them need."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+from stannite.arrays import Floats
+from stannite.errors import DataError, FormulaError
+from stannite.postfit import coefficients
+from stannite.postfit.arithmetic import Statement, parse
+from stannite.postfit.options import one_of, probability, random_numbers
+from stannite.postfit.summaries import Summary
+from stannite.results import report
+from stannite.results.plots import plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from stannite.regression.fit import FormulaFit
+
+_PRIOR: Final = "prior_"
+_CLASSES_BY_GROUP: Final = ("sd", "cor")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Hypotheses:
+    """`hypothesis` is the table. `samples` and `prior_samples` have the draws behind each row, or NaN."""
+
+    hypothesis: "pd.DataFrame"
+    samples: "pd.DataFrame"
+    prior_samples: "pd.DataFrame"
+    alpha: float
+
+    def plot(self) -> "Figure":
+        """The posterior density of each difference, and the prior's where there is one."""
+        from stannite.results.panels import density, panels
+
+        figure, axes = panels(len(self.hypothesis), columns=1 + (len(self.hypothesis) > 4), height=2)
+        names = self.hypothesis.filter(["Group", "Hypothesis"]).astype(str).agg(": ".join, axis=1)
+        for axis, name, column in zip(axes, names, self.samples, strict=True):
+            for label, draws in (("posterior", self.samples), ("prior", self.prior_samples)):
+                if draws[column].notna().any():
+                    axis.fill_between(*density(draws[column].to_numpy()), alpha=0.5, label=label)
+            axis.axvline(0, color="black", linewidth=0.8)
+            axis.set(title=plain(name), yticks=[])
+            axis.legend(frameon=False)
+        return figure
+
+    def _note(self) -> str:
+        return (
+            f"Intervals hold {100 - 100 * self.alpha:g}% for `=`, and {100 - 200 * self.alpha:g}% for `<` and `>`. "
+            f"A star marks a `=` whose interval leaves out 0, or a probability above {1 - self.alpha:g}. "
+            "The probability of a `=` takes its prior odds to be even."
+        )
+
+    def __repr__(self) -> str:
+        table = self.hypothesis.to_string(index=False, float_format="{:.2f}".format)
+        return f"{table}\n\n{report.paragraph(self._note())}"
+
+    def _repr_html_(self) -> str:
+        table = self.hypothesis.to_html(index=False, float_format="{:.2f}".format)
+        return table + report.Paragraph(self._note()).html()
+
+
+def hypothesis(
+    fit: "FormulaFit",
+    hypothesis: str | Sequence[str] | Mapping[str, str],
+    class_: str | None = "b",
+    *,
+    group: str = "",
+    scope: str = "standard",
+    alpha: float = 0.05,
+    robust: bool = False,
+    seed: int | None = None,
+) -> Hypotheses:
+    """Estimates, intervals and evidence ratios for statements such as `"x > 0"` or `"exp(a) = 2 * b"`.
+
+    Names are those of the draws without the prefix of `class_` and `group`; `class_=None` takes whole names.
+    With `scope="ranef"` or `"coef"`, each is tested in every level of `group`. The keys of a dict label them.
+    The evidence ratio of `=` is the Savage-Dickey ratio, which needs a fit with `sample_prior="yes"`.
+    """
+    import pandas as pd
+
+    if probability("alpha", alpha) >= 0.5:
+        raise DataError(f"`alpha` must be below 0.5, not {alpha!r}.")
+    statements, rng = _statements(hypothesis), random_numbers(fit, seed)
+    tests: list[tuple[dict[str, str], Statement, Floats, Floats | None]] = []
+    if one_of("scope", scope, ("standard", "ranef", "coef")) == "standard":
+        if group and class_ not in (*_CLASSES_BY_GROUP, "r"):
+            raise DataError(
+                f"The class {class_!r} has no groups.", hint='Use `class_="sd"`, or `scope="coef"`.'
+            )
+        prefix = f"{class_}_{group}{'__' * (class_ in _CLASSES_BY_GROUP and bool(group))}" if class_ else ""
+        for statement in statements:
+            posterior = _evaluate(statement, lambda name: _scalar(fit, prefix, name))
+            priors = {name: _prior_of(fit, prefix + name, rng) for name in statement.names}
+            known = all(draws is not None for draws in priors.values())
+            tests.append(({}, statement, posterior, _evaluate(statement, priors.get) if known else None))
+    else:
+        effects = coefficients.by_level(fit, group, with_population=scope == "coef")
+        for statement in statements:
+            by_level = _evaluate(statement, effects.column)
+            tests += [
+                ({"Group": level}, statement, each, None)
+                for level, each in zip(effects.levels, by_level.T, strict=True)
+            ]
+    columns = [f"H{number}" for number in range(1, len(tests) + 1)]
+    return Hypotheses(
+        pd.DataFrame([test[0] | _row(*test[1:], alpha, robust) for test in tests]),
+        pd.DataFrame(np.column_stack([test[2] for test in tests]), columns=columns),
+        pd.DataFrame(
+            np.column_stack([test[2] * np.nan if test[3] is None else test[3] for test in tests]),
+            columns=columns,
+        ),
+        alpha,
+    )
+
+
+def _statements(given: Any) -> list[Statement]:
+    if isinstance(given, Mapping):
+        statements = [parse(text)._replace(text=str(label)) for label, text in given.items()]
+    else:
+        statements = [parse(text) for text in (given if isinstance(given, list | tuple) else [given])]
+    if not statements:
+        raise DataError("There is no hypothesis to test.")
+    return statements
+
+
+def _evaluate(statement: Statement, draws_of: Callable[[str], Any]) -> Floats:
+    if not statement.names:
+        raise FormulaError(f"The hypothesis `{statement.text}` names no parameter.")
+    draws = {}
+    for name, span in statement.names.items():
+        try:
+            draws[name] = draws_of(name)
+        except DataError as error:
+            raise FormulaError(error.message, span, error.hint) from None
+    with np.errstate(all="ignore"):
+        values = statement.difference(draws)
+    if undefined := np.isnan(values).sum():
+        raise DataError(f"The hypothesis `{statement.text}` is not a number in {undefined:,} draws.")
+    return values
+
+
+def _scalar(fit: "FormulaFit", prefix: str, given: str) -> Floats:
+    name = prefix + given
+    if not fit._saved([name]) and fit._saved([given]):
+        shorter = f"Write `{given.removeprefix(prefix)}`, or pass" if given.startswith(prefix) else "Pass"
+        raise DataError(
+            f"The fit has no variable `{name}`: each name here gets the prefix `{prefix}`.",
+            hint=f"{shorter} `class_=None` for whole names.",
+        )
+    if (draws := fit.stan_variable(name)).ndim > 1:
+        raise DataError(f"`{name}` has many elements.", hint="Name one of them, as `fit.summary()` does.")
+    return draws
+
+
+def _row(
+    statement: Statement, posterior: Floats, prior: Floats | None, alpha: float, robust: bool
+) -> dict[str, Any]:
+    tail = alpha / 2 if statement.relation == "=" else alpha
+    estimate, error, lower, upper = Summary([tail, 1 - tail], robust).of(posterior)
+    if statement.relation == "=":
+        support, against = _density_at_zero(posterior), np.nan if prior is None else _density_at_zero(prior)
+        marked = not lower <= 0 <= upper
+    else:
+        support = float(np.mean(posterior > 0 if statement.relation == ">" else posterior < 0))
+        against, marked = 1 - support, support > 1 - alpha
+    with np.errstate(all="ignore"):
+        ratio, share = np.divide(support, [against, support + against])
+    return {
+        "Hypothesis": statement.text,
+        "Estimate": estimate,
+        "Est.Error": error,
+        "CI.Lower": lower,
+        "CI.Upper": upper,
+        "Evid.Ratio": ratio,
+        "Post.Prob": share,
+        "Star": "*" * bool(marked),
+    }
+
+
+def _density_at_zero(draws: Floats) -> float:
+    """A normal kernel with Silverman's rule of thumb, which is R's default."""
+    with np.errstate(all="ignore"):
+        sd, quartiles = draws.std(ddof=1), np.quantile(draws, [0.25, 0.75])
+        width = 0.9 * (min(sd, np.ptp(quartiles) / 1.34) or sd) * len(draws) ** -0.2
+        return float(np.mean(np.exp(-0.5 * (draws / width) ** 2)) / (width * np.sqrt(2 * np.pi)))
+
+
+def prior_draws(fit: "FormulaFit", variable: str | Iterable[str] | None = None) -> "pd.DataFrame":
+    """The draws that `sample_prior="yes"` made, with a column for each prior, or for each parameter in `variable`."""
+    import pandas as pd
+
+    if not (names := [name for name in fit._variables if name.startswith(_PRIOR)]):
+        raise DataError("The fit has no draws from the prior.", hint='Fit it with `sample_prior="yes"`.')
+    if variable is None:
+        return fit.draws(names).iloc[:, 2:].rename(columns=lambda name: name.removeprefix(_PRIOR))
+    rng, columns = random_numbers(fit, None), {}
+    for name in fit.draws(variable).columns[2:]:
+        if (draws := _prior_of(fit, name, rng)) is None:
+            hint = "A flat prior has none. For the intercept, write `0 + Intercept` in the formula."
+            raise DataError(f"The fit has no draws from the prior of `{name}`.", hint=hint)
+        columns[name] = draws
+    return pd.DataFrame(columns)
+
+
+def _prior_of(fit: "FormulaFit", name: str, rng: np.random.Generator) -> Floats | None:
+    """Shuffled, so that parameters that share a prior are independent."""
+    source = fit._model.prior_of(name)
+    return None if source is None else rng.permutation(fit.stan_variable(source))

@@ -1,0 +1,60 @@
+"""Checks of the arguments that the calls after a fit have in common."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from stannite.errors import DataError, StanniteError
+from stannite.support.wording import did_you_mean
+
+if TYPE_CHECKING:
+    from stannite.results import Fit
+
+T = TypeVar("T")
+
+
+def one_of(name: str, value: T, choices: Iterable[Any], error: type[StanniteError] = DataError) -> T:
+    allowed = list(choices)
+    if not isinstance(value, str | None) or value not in allowed:
+        raise error(f"`{name}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def whole_number(name: str, value: object, least: int, error: type[StanniteError] = DataError) -> int:
+    """A float such as `1e4` passes, as it does in R."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and float(value).is_integer() and float(value) >= least):  # type: ignore[arg-type]
+        raise error(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def probability(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise DataError(f"`{name}` must be a number between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def seed_of(fit: "Fit", seed: object) -> int:
+    """By default the fit's, so that a repeated call gives the same result."""
+    return (fit.info.seed or 0) if seed is None else whole_number("seed", seed, least=0)
+
+
+def random_numbers(fit: "Fit", seed: object) -> np.random.Generator:
+    return np.random.default_rng(seed_of(fit, seed))
+
+
+def refuse_others(call: str, given: Mapping[str, object], known: Iterable[str]) -> None:
+    allowed = list(known)
+    for name in given:
+        if name not in allowed:
+            hint = (
+                did_you_mean(name, allowed).strip()
+                or "docs/coming-from-brms.md lists what differs from brms."
+            )
+            raise DataError(f"The argument `{name}` is not supported in `{call}`.", hint=hint)

@@ -1,0 +1,290 @@
+"""Draws and summaries for each row. These are methods of a formula's fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.arrays import Floats
+from stannite.errors import DataError
+from stannite.formula import PredictionKind
+from stannite.notices import warn
+from stannite.postfit.blocks import Blocks
+from stannite.postfit.columns import columns_of
+from stannite.postfit.options import one_of
+from stannite.postfit.requests import (
+    Options,
+    is_categorical,
+    numeric_responses,
+    predicting,
+    responses_of,
+)
+from stannite.postfit.summaries import PROBS, Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from stannite.regression.fit import FormulaFit
+
+METHODS: Final[dict[str, PredictionKind]] = {
+    "posterior_predict": "predict",
+    "posterior_epred": "epred",
+    "posterior_linpred": "linpred",
+    "predict": "predict",
+    "fitted": "epred",
+}
+
+
+def posterior_epred(
+    fit: "FormulaFit",
+    newdata: object = None,
+    allow_new_levels: bool = False,
+    *,
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    by: Any = None,
+    weights: Any = None,
+    **options: Any,
+) -> Any:
+    """The expected response, or a parameter, as `(draws, rows)`, with a last axis for categories or responses.
+
+    The rows are those of `newdata`, or else the fitted ones. With `by` or `weights`, each a column's name or a value
+    for each row, the result is a frame of each draw's mean in each group. `by` may list several names, or none.
+    All predictions take `re_formula`, `allow_new_levels`, `sample_new_levels`, `resp`, `newdata2`, `ndraws`,
+    `draw_ids`, `seed` and `device`.
+    """
+    options |= {"allow_new_levels": allow_new_levels, "dpar": dpar, "nlpar": nlpar}
+    with predicting(fit, "posterior_epred", "epred", newdata, options) as blocks:
+        if by is None and weights is None:
+            return blocks.array()
+        return _averages(
+            blocks, by, weights, lambda *given: columns_of(fit, newdata, options.get("resp"), *given)
+        )
+
+
+def _averages(
+    blocks: Blocks, by: Any, weights: Any, read: Callable[[str, Any], "pd.DataFrame"]
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    groups: Any
+    keys = pd.DataFrame() if by is None else read("by", by)
+    if keys.shape[1]:
+        grouped = keys.groupby(list(keys), observed=True)
+        groups, index = grouped.ngroup().to_numpy(np.intp), grouped.size().index
+    else:
+        groups, index = np.zeros(blocks.row_count, np.intp), pd.Index(["mean"])
+    shares = np.ones(blocks.row_count) if weights is None else _weights(read("weights", weights))
+    totals = np.bincount(groups, shares)
+    if not totals.all():
+        raise DataError(f"The weights of the group {index[int(np.argmin(totals))]!r} are all zero.")
+    means = blocks.sums(groups, len(index), shares / totals[groups])
+    if blocks.labels:
+        cells = index.to_frame(index=False).merge(pd.DataFrame({"": blocks.labels}), how="cross")
+        index = pd.MultiIndex.from_frame(cells) if keys.shape[1] else pd.Index(blocks.labels)
+    return pd.DataFrame(means.reshape(blocks.draw_count, -1), columns=index, copy=False)
+
+
+def _weights(frame: "pd.DataFrame") -> Floats:
+    values = frame.to_numpy()
+    if (
+        values.shape[1] != 1
+        or values.dtype.kind not in "biuf"
+        or not (np.isfinite(values) & (values >= 0)).all()
+    ):
+        raise DataError("`weights` must be one column of finite numbers, none of them negative.")
+    return values[:, 0].astype(np.float64)
+
+
+def posterior_linpred(
+    fit: "FormulaFit",
+    newdata: object = None,
+    allow_new_levels: bool = False,
+    *,
+    transform: bool = False,
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    **options: Any,
+) -> Floats:
+    """The linear predictor, before its inverse link unless `transform`; otherwise like `posterior_epred`."""
+    options |= {"allow_new_levels": allow_new_levels, "transform": transform, "dpar": dpar, "nlpar": nlpar}
+    with predicting(fit, "posterior_linpred", "linpred", newdata, options) as blocks:
+        return blocks.array()
+
+
+def posterior_smooths(
+    fit: "FormulaFit",
+    smooth: str,
+    newdata: object = None,
+    *,
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    **options: Unpack[Options],
+) -> Floats:
+    """What one term, such as `"s(x)"`, adds to the linear predictor of the mean, or of `dpar` or `nlpar`."""
+    chosen = {**options, "dpar": dpar or (None if nlpar else "mu"), "nlpar": nlpar}
+    with predicting(fit, "posterior_smooths", "linpred", newdata, chosen, smooth) as blocks:
+        return blocks.array()
+
+
+def posterior_predict(
+    fit: "FormulaFit", newdata: object = None, allow_new_levels: bool = False, **options: Any
+) -> NDArray[Any]:
+    """New responses, laid out like `posterior_epred`. Categories are numbered from 1."""
+    with predicting(
+        fit, "posterior_predict", "predict", newdata, options | {"allow_new_levels": allow_new_levels}
+    ) as blocks:
+        values = blocks.array()
+    discrete = all(response.is_discrete for response in responses_of(fit, options.get("resp")))
+    return values.astype(np.int64) if discrete and (np.abs(values) < 2**53).all() else values
+
+
+def log_lik(
+    fit: "FormulaFit",
+    newdata: object = None,
+    allow_new_levels: bool = False,
+    *,
+    combine: bool = True,
+    **options: Any,
+) -> Floats:
+    """Each row's log likelihood as `(draws, rows)`: summed over responses, or without `combine` on a last axis."""
+    if not combine and len(responses := responses_of(fit, options.get("resp"))) > 1:
+        options.pop("resp", None)
+        each = [log_lik(fit, newdata, allow_new_levels, resp=one.name, **options) for one in responses]
+        return np.stack(each, axis=-1)
+    with predicting(
+        fit, "log_lik", "log_lik", newdata, options | {"allow_new_levels": allow_new_levels}
+    ) as blocks:
+        return blocks.array()
+
+
+def fitted(
+    fit: "FormulaFit",
+    newdata: object = None,
+    *,
+    scale: str = "response",
+    dpar: str | None = None,
+    nlpar: str | None = None,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    **options: Unpack[Options],
+) -> Any:
+    """A summary of `posterior_epred` for each row, or with `scale="linear"` of `posterior_linpred`.
+
+    With categories or several responses, `result[label]` is the summary of one of them.
+    """
+    kind: PredictionKind = (
+        "epred" if one_of("scale", scale, ("response", "linear")) == "response" else "linpred"
+    )
+    with predicting(fit, "fitted", kind, newdata, {**options, "dpar": dpar, "nlpar": nlpar}) as blocks:
+        if not summary:
+            return blocks.array()
+        return _summarized(blocks, _index(fit, blocks, newdata, options), Summary(probs, robust))
+
+
+def predict(
+    fit: "FormulaFit",
+    newdata: object = None,
+    *,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    **options: Unpack[Options],
+) -> Any:
+    """A summary of `posterior_predict` for each row; for a response of categories, how often each is drawn."""
+    import pandas as pd
+
+    if not summary:
+        return posterior_predict(fit, newdata, **options)
+    first, *others = responses_of(fit, options.get("resp"))
+    with predicting(fit, "predict", "predict", newdata, options) as blocks:
+        index = _index(fit, blocks, newdata, options)
+        if others or not is_categorical(fit, first):
+            return _summarized(blocks, index, Summary(probs, robust))
+        numbers = np.array(first.category_numbers)
+        shares = blocks.by_piece(lambda _, values: (values[..., np.newaxis] == numbers).mean(axis=0))
+        columns = [f"P(Y = {label})" for label in first.categories]
+        return pd.DataFrame(shares, index, columns)
+
+
+def residuals(
+    fit: "FormulaFit",
+    newdata: object = None,
+    *,
+    method: str = "posterior_predict",
+    type: str = "ordinary",
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    **options: Unpack[Options],
+) -> Any:
+    """The observed response less its predictions by `method`. `type="pearson"` divides by the predictive sd."""
+    observed, scales = _observed(fit, "residuals", newdata, options), 1.0
+    if one_of("type", type, ("ordinary", "pearson")) == "pearson":
+        scales = predict(fit, newdata, probs=(), **options).to_numpy()[:, 1::2].reshape(observed.shape)
+    spread = np.broadcast_to(scales, observed.shape)
+    with predicting(fit, "residuals", METHODS[one_of("method", method, METHODS)], newdata, options) as blocks:
+        if not summary:
+            return (observed - blocks.array()) / spread
+        return _summarized(
+            blocks,
+            _index(fit, blocks, newdata, options),
+            Summary(probs, robust),
+            lambda rows, values: (observed[rows] - values) / spread[rows],
+        )
+
+
+def bayes_R2(
+    fit: "FormulaFit",
+    newdata: object = None,
+    *,
+    summary: bool = True,
+    robust: bool = False,
+    probs: Sequence[float] = PROBS,
+    **options: Unpack[Options],
+) -> "pd.DataFrame":
+    """In each draw, the variance of the expected values as a share of that plus the variance of the residuals."""
+    import pandas as pd
+
+    responses, shares = numeric_responses(fit, "bayes_R2", options.get("resp")), {}
+    for response in responses:
+        chosen = {**options, "resp": response.name}
+        if (observed := _observed(fit, "bayes_R2", newdata, chosen)).ndim > 1:
+            raise DataError(f"`bayes_R2` has no meaning for the categories of the {response.family} family.")
+        known = ~np.isnan(observed)
+        if known.sum() < 2:
+            raise DataError("`bayes_R2` needs at least two rows with a response.")
+        center = observed[known].mean()
+        with predicting(fit, "bayes_R2", "epred", newdata, chosen) as blocks:
+            sums, squares = np.zeros((2, 2, blocks.draw_count))
+            for rows, values in blocks.pieces():
+                both = np.array([values - center, observed[rows] - values])[..., known[rows]]
+                sums += both.sum(axis=-1)
+                squares += np.square(both).sum(axis=-1)
+        explained, residual = np.maximum(squares - sums**2 / known.sum(), 0)
+        shares["R2" + response.name * (len(fit._model.responses) > 1)] = explained / (explained + residual)
+    draws = pd.DataFrame(shares)
+    return Summary(probs, robust).of_frame(draws) if summary else draws
+
+
+def _observed(fit: "FormulaFit", call: str, newdata: object, options: Mapping[str, Any]) -> Floats:
+    for response in numeric_responses(fit, call, options.get("resp")):
+        if (censoring := fit._model.censoring(newdata, response.name)) is not None and censoring.any():
+            warn(f"`{call}` takes the censored values of `{response.name}` as if they were exact.")
+    return fit._model.response(newdata, options.get("resp")).astype(np.float64)
+
+
+def _summarized(
+    blocks: Blocks,
+    index: "pd.Index[Any]",
+    summary: Summary,
+    change: Callable[[slice, Floats], Floats] = lambda _, values: values,
+) -> "pd.DataFrame":
+    table = blocks.by_piece(lambda rows, values: summary.of(change(rows, values)))
+    return summary.frame(table, index, blocks.labels)
+
+
+def _index(fit: "FormulaFit", blocks: Blocks, newdata: object, options: Mapping[str, Any]) -> "pd.Index[Any]":
+    return fit._model.index_of(blocks.row_count, options.get("resp"), newdata)

@@ -1,0 +1,150 @@
+"""`pp_check`: the observed response beside replicates of it. It is a method of a formula's fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final, Unpack
+
+import numpy as np
+
+from stannite.arrays import Floats
+from stannite.errors import DataError
+from stannite.notices import warn
+from stannite.postfit import importance
+from stannite.postfit.columns import column_of
+from stannite.postfit.options import listed, one_of, probability, random_numbers
+from stannite.postfit.requests import Options, predicting, responses_of
+from stannite.results.plots import plain
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from stannite.regression.fit import FormulaFit
+
+Statistic = str | Callable[[Floats], Any]
+
+_STATISTICS: Final[dict[str, Any]] = {
+    **{function.__name__: function for function in (np.mean, np.median, np.min, np.max, np.sum)},
+    "sd": partial(np.std, ddof=1),
+    "var": partial(np.var, ddof=1),
+}
+_RIGHT_CENSORED: Final = 1
+_MOST_VALUES: Final = 2**25
+_FEWEST_DRAWS: Final = 100
+_UNIFORM_SAMPLES: Final = 50
+
+
+def pp_check(
+    fit: "FormulaFit",
+    type: str = "dens_overlay",
+    *,
+    group: Any = None,
+    x: Any = None,
+    newdata: object = None,
+    stat: Statistic | Sequence[Statistic] | None = None,
+    prob: float | None = None,
+    prob_outer: float | None = None,
+    bins: Any = None,
+    **options: Unpack[Options],
+) -> "Figure":
+    """Compare the response with draws of `posterior_predict`. docs/results.md lists each `type`.
+
+    With `group`, there is a panel for each of its levels. `stat` is a name such as `"sd"`, or a function.
+    """
+    from stannite.postfit.check_plots import PICTURES, Check, figure_of
+
+    name = one_of("type", type.removesuffix("_grouped") if isinstance(type, str) else type, PICTURES)
+    picture = PICTURES[name]
+    if name != type and group is None:
+        raise DataError(f"The check {type!r} needs `group`.")
+    for argument, value in {
+        "x": x,
+        "stat": stat,
+        "prob": prob,
+        "prob_outer": prob_outer,
+        "bins": bins,
+    }.items():
+        if value is not None and argument not in picture.options:
+            raise DataError(f"The check {name!r} has no use for `{argument}`.")
+    response, *others = responses_of(fit, options.get("resp"))
+    if others:
+        raise DataError(
+            "`pp_check` shows one response.", hint=f'Choose it, as with `resp="{response.name}"`.'
+        )
+    if (y := fit._model.response(newdata, response.name).astype(np.float64)).ndim > 1:
+        raise DataError(f"`pp_check` cannot show the several columns of the {response.family} family.")
+    known = ~np.isnan(y)
+    if (censoring := fit._model.censoring(newdata, response.name)) is None:
+        censoring = np.zeros(len(y), np.int32)
+    outlasts = censoring == _RIGHT_CENSORED
+    if (left_out := (censoring != 0) & ~(outlasts & (name == "km_overlay"))).any():
+        warn(
+            f"`pp_check` leaves out the {np.count_nonzero(left_out):,} censored rows, so even a right model may "
+            "seem not to fit." + ' "km_overlay" allows for right censoring.' * (name != "km_overlay")
+        )
+        known &= ~left_out
+    if not known.any():
+        raise DataError("No row has an observed response to check.")
+    if name == "loo_pit_overlay":
+        y, replicates = _loo_pit(fit, newdata, y, options)
+    else:
+        if options.get("ndraws") is None and options.get("draw_ids") is None:
+            options["ndraws"] = min(
+                fit._draw_count, picture.draws or max(_FEWEST_DRAWS, _MOST_VALUES // len(y))
+            )
+        with predicting(fit, "pp_check", "predict", newdata, options) as blocks:
+            replicates = blocks.array()
+        replicates = replicates[~np.isnan(replicates[:, known]).any(axis=1)]
+    places = None if x is None else column_of(fit, newdata, response.name, "x", x)
+    check = Check(
+        y,
+        replicates,
+        np.arange(len(y))
+        if places is None
+        else places.map(plain).to_numpy(str)
+        if places.dtype.kind == "O"
+        else places.to_numpy(),
+        outlasts=outlasts,
+        name=plain(response.label),
+        x_name="row" if places is None else plain(places.name),
+        statistics=_statistics(stat, 2 if name == "stat_2d" else 1),
+        labels=dict(zip(response.category_numbers, response.categories, strict=True)),
+        prob=None if prob is None else probability("prob", prob),
+        prob_outer=probability("prob_outer", 0.9 if prob_outer is None else prob_outer),
+        bins=bins,
+    )
+    panels = {}
+    if group is not None:
+        levels = column_of(fit, newdata, response.name, "group", group)[known]
+        codes, labels = levels.factorize(sort=True)
+        panels = {f"{levels.name} = {label}": codes == code for code, label in enumerate(labels)}
+    return figure_of(picture, check.of_rows(known), panels)
+
+
+def _statistics(given: Any, count: int) -> list[tuple[str, Callable[[Floats], Any]]]:
+    chosen = ["mean", "sd"][:count] if given is None else listed(given)
+    if len(chosen) != count:
+        raise DataError(f"This check takes {count} in `stat`, not {len(chosen)}.")
+    return [
+        (name if (name := getattr(one, "__name__", "")).isidentifier() else "statistic", one)
+        if callable(one)
+        else (one, _STATISTICS[one_of("stat", one, _STATISTICS)])
+        for one in chosen
+    ]
+
+
+def _loo_pit(
+    fit: "FormulaFit", newdata: object, y: Floats, options: Mapping[str, Any]
+) -> tuple[Floats, Floats]:
+    """Each row's leave-one-out probability of a smaller value, with ties shared at random; and uniform samples."""
+    rng, shares = random_numbers(fit, options.get("seed")), np.empty(len(y))
+    with (
+        predicting(fit, "pp_check", "predict", newdata, options) as replicates,
+        predicting(fit, "pp_check", "log_lik", newdata, options) as log_lik,
+    ):
+        for (rows, values), (_, densities) in zip(replicates.pieces(), log_lik.pieces(), strict=True):
+            weights = np.exp(importance.smooth(-densities.T.copy(), r_eff=1.0)[0]).T
+            below, equal = (
+                (weights * compare(values, y[rows])).sum(axis=0) for compare in (np.less, np.equal)
+            )
+            shares[rows] = below + equal * rng.random(len(below))
+    return shares, rng.random((_UNIFORM_SAMPLES, len(y)))

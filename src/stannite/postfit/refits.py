@@ -1,0 +1,221 @@
+"""Fits a model again: with changes, or without some rows. Each refit is one call that any executor can run."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.arrays import Floats
+from stannite.errors import DataError, StanniteError
+from stannite.formula import MultiFormula, build, mvbf
+from stannite.formula.priors.matching import address_of, as_priors
+from stannite.formula.syntax.expressions import column_names
+from stannite.notices import warn
+from stannite.postfit.dots import updated_formula
+from stannite.postfit.options import seed_of, whole_number
+from stannite.postfit.pointwise import densities
+from stannite.postfit.requests import device_for
+from stannite.sampling.stopping import exit_if_terminated
+from stannite.tables.table import DeclaredLevels, declared_factors
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from stannite.regression.fit import FormulaFit
+    from stannite.regression.runs import Run
+
+_OF_THE_SCORE: Final = ("resp", "re_formula", "sample_new_levels")
+
+
+class Score(NamedTuple):
+    """The `rows` of `newdata` or of the fit. `options` are of `log_lik`, and rows with one of `units` go together."""
+
+    newdata: "pd.DataFrame | None"
+    rows: NDArray[np.intp]
+    units: NDArray[np.intp]
+    options: Mapping[str, Any]
+
+
+class Refit(NamedTuple):
+    """`model` has the arguments of `build`."""
+
+    model: Mapping[str, Any]
+    run: "Run"
+    score: Score | None = None
+    returns_fit: bool = True
+    warns: bool = False  # of the compiler's doubts
+
+
+class Result(NamedTuple):
+    fit: "FormulaFit | None"
+    densities: Floats
+    warnings: tuple[str, ...]
+
+
+def refit(job: Refit) -> Result:
+    fit, scores = job.run.fit(build(**job.model), warns=job.warns), np.empty(0)
+    if job.score:
+        scores = densities(fit, "log_lik", *job.score)
+    return Result(fit if job.returns_fit else None, scores, fit.warnings)
+
+
+def check_executor(executor: object) -> None:
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "map")):
+        raise DataError(
+            f"`executor` must be an executor of `concurrent.futures`, not {executor!r}.",
+            hint='Make one, as in `ProcessPoolExecutor(4, multiprocessing.get_context("spawn"))`.',
+        )
+
+
+def run_all(jobs: Iterable[Refit], executor: Executor | None) -> list[Result]:
+    exit_if_terminated()
+    if executor is None:
+        return list(map(refit, jobs))
+    return list(executor.map(refit, [job._replace(run=replace(job.run, progress=False)) for job in jobs]))
+
+
+def seeds_from(seed: int | None, count: int) -> list[int]:
+    return (
+        np.random.default_rng(None if seed is None else whole_number("seed", seed, 0))
+        .integers(2**31, size=count)
+        .tolist()
+    )
+
+
+def held_out(
+    fit: "FormulaFit",
+    left_out: Sequence[NDArray[np.intp]],
+    options: Mapping[str, Any],
+    executor: Executor | None,
+    units: NDArray[np.intp] | None = None,
+    returns_fits: bool = False,
+) -> list[Result]:
+    """Fits the model without each set of rows, and scores it on them. `options` are of `log_lik` or of `brm`.
+
+    Where rows depend on each other, those left out stay in the table, and only their responses cease to count.
+    """
+    scoring: dict[str, Any] = {"allow_new_levels": True, "sample_new_levels": "gaussian"}
+    scoring |= {name: options[name] for name in _OF_THE_SCORE if name in options}
+    sampling = {
+        name: value for name, value in options.items() if name not in _OF_THE_SCORE and value is not None
+    }
+    run = _run_of(fit, sampling).changed(**sampling)
+    table, places = _table_of(fit), fit._model.rows_of(options.get("resp"))
+    if keeps_rows := fit._model.needs_all_rows:
+        if scoring["sample_new_levels"] != "gaussian":
+            raise DataError(
+                "This model's refits draw the effects of all levels, so `sample_new_levels` has no use."
+            )
+        run = replace(run, save_pars={**(run.save_pars or {}), "group": True, "latent": True})
+    # A level that only the rows left out have must keep its parameters.
+    arguments: dict[str, Any] = fit._model.arguments | {
+        "drop_unused_levels": False,
+        "lessons": fit._model.lessons("ranges"),
+    }
+    if fit._model.arguments["drop_unused_levels"]:
+        table = table.apply(
+            lambda column: column.cat.remove_unused_categories() if column.dtype == "category" else column
+        )
+
+    def jobs() -> Iterator[Refit]:
+        for rows, seed in zip(
+            left_out, seeds_from(seed_of(fit, options.get("seed")), len(left_out)), strict=True
+        ):
+            own_units = rows if units is None else units[rows]
+            if keeps_rows:
+                lessons = arguments["lessons"] | fit._model.leaving_out(rows, options.get("resp"))
+                model, score = {"data": table, "lessons": lessons}, Score(None, rows, own_units, scoring)
+            else:
+                model = {"data": table.iloc[np.delete(np.arange(len(table)), places[rows])]}
+                score = Score(table.iloc[places[rows]], np.arange(len(rows)), own_units, scoring)
+            yield Refit(arguments | model, replace(run, seed=seed), score, returns_fits)
+
+    try:
+        results = run_all(jobs(), executor)
+    except StanniteError as error:
+        error.message = f"In a fit without some rows: {error.message}"
+        raise
+    if troubled := [result.warnings[0] for result in results if result.warnings]:
+        warn(
+            f"{len(troubled)} of the {len(results)} fits without some rows had warnings. The first: {troubled[0]}"
+        )
+    return results
+
+
+def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arguments: Any) -> "FormulaFit":
+    """A new fit with some arguments of `brm` changed, and a new seed. In `formula`, `.` stands for the old side.
+
+    New priors, `factors` and `ordered` join the old ones. Without `newdata` the data are the fit's, which has only the
+    columns that it used.
+    """
+    from stannite.regression.fitting import fit_formula
+
+    if "data" in arguments:
+        raise DataError("`update` has no argument `data`.", hint="Use `newdata=`.")
+    if newdata is None and fit._tables > 1:
+        raise DataError(
+            "The fit pools several tables, and has only the first.", hint="Call `brm_multiple` again."
+        )
+    old = fit._model.arguments
+    model = {**old, "data": _table_of(fit) if newdata is None else newdata, "unmatched_priors": "ignore"}
+    if "family" in arguments:
+        joined = mvbf(old["formula"])
+        responses = tuple(replace(one, family=None) for one in joined.responses)
+        model["formula"] = (
+            replace(joined, responses=responses) if isinstance(old["formula"], MultiFormula) else responses[0]
+        )
+    if formula is not None:
+        model["formula"] = updated_formula(model["formula"], formula, list(fit._model.table.columns))
+    model |= {name: arguments.pop(name) for name in model if name in arguments and name != "prior"}
+    model |= _declarations(fit, arguments.pop("factors", None), arguments.pop("ordered", None))
+    try:
+        if added := as_priors(arguments.pop("prior", None)):
+            # Old priors that no longer apply are dropped, but a new one that matches nothing is a mistake.
+            kept, replaced = (
+                build(**{**model, "sample_prior": "no"}).recipe.prior,
+                set(map(address_of, added)),
+            )
+            model["prior"] = [*(one for one in kept if address_of(one) not in replaced), *added]
+            model["unmatched_priors"] = "error"
+        return fit_formula(_run_of(fit, arguments), **model, **arguments)
+    except DataError as error:
+        if newdata is not None or "no column" not in error.message:
+            raise
+        hint = f"{error.hint} A fit keeps only the columns that it uses: give the whole table as `newdata`."
+        raise DataError(error.message, error.span, hint) from None
+
+
+def _declarations(
+    fit: "FormulaFit", factors: DeclaredLevels | None, ordered: DeclaredLevels | None
+) -> dict[str, Any]:
+    """The fit's `factors` and `ordered`, but for the columns that are declared anew."""
+    old, new = declared_factors(**fit._model.declarations), declared_factors(factors, ordered)
+    return {
+        "factors": dict.fromkeys(new)
+        | {name: one.labels for name, one in [*old.items(), *new.items()] if one.labels},
+        "ordered": [name for name, one in (old | new).items() if one.ordered],
+    }
+
+
+def _run_of(fit: "FormulaFit", changes: Mapping[str, Any]) -> "Run":
+    from stannite.regression.runs import Run
+
+    run = Run(**fit._settings)
+    if run.device == "auto" or changes.keys() & {"device", "opencl"}:
+        return run
+    return run if device_for(fit, None) == fit.info.device else replace(run, device="cpu")
+
+
+def _table_of(fit: "FormulaFit") -> "pd.DataFrame":
+    """With an empty column for each that a formula names only to subtract it."""
+    model = fit._model
+    named = column_names(
+        side for one in model.recipe.formula.responses for part in one.parts for side in part.sides
+    )
+    absent = [
+        name for name in model.spec.lessons["table columns"] if name in named and name not in model.table
+    ]
+    return model.table.assign(**dict.fromkeys(absent, np.nan))

@@ -1,0 +1,190 @@
+"""From the options of a prediction to the blocks that compute it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, Final, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stannite.backends import devices
+from stannite.errors import DataError, DeviceError
+from stannite.formula import FormulaModel, Prediction, PredictionKind, ResponseInfo
+from stannite.formula.codegen.requests import Request, Scoring
+from stannite.formula.syntax.noise import fingerprint
+from stannite.notices import warn
+from stannite.postfit.blocks import Blocks, PooledBlocks, ProgramBlocks
+from stannite.postfit.options import listed, one_of, refuse_others, seed_of, whole_number
+from stannite.postfit.pooling import draws_by_table
+from stannite.tables.table import own_index
+
+if TYPE_CHECKING:
+    from stannite.regression.fit import FormulaFit
+
+
+class Options(TypedDict, total=False):
+    """What every prediction takes. docs/results.md describes them."""
+
+    re_formula: object
+    allow_new_levels: bool
+    sample_new_levels: str
+    resp: str | Sequence[str] | None
+    incl_autocor: bool
+    newdata2: Mapping[str, Any] | None
+    ndraws: int | None
+    draw_ids: ArrayLike | None
+    seed: int | None
+    device: str | None
+
+
+_OF_THE_RUN: Final = ("ndraws", "draw_ids", "seed", "device")
+_OF_THE_PROGRAM: Final = {field.name for field in fields(Request)} - {
+    "newdata",
+    "kind",
+    "smooth",
+    "held",
+    "scoring",
+}
+_VARIABLES_IN_A_FINGERPRINT: Final = 8
+_ROWS_IN_A_WARNING: Final = 10
+
+
+@contextmanager
+def predicting(
+    fit: "FormulaFit",
+    call: str,
+    kind: PredictionKind,
+    newdata: object,
+    options: Mapping[str, Any],
+    smooth: str | None = None,
+    held: Mapping[str, float] | None = None,
+    scoring: Scoring | None = None,
+) -> Iterator[Blocks]:
+    """`call` names the user's call. Draws that could not be computed are warned of at the end."""
+    refuse_others(
+        call,
+        options,
+        [*_OF_THE_RUN, *sorted(_OF_THE_PROGRAM - ({"transform"} if kind != "linpred" else set()))],
+    )
+    chosen = {name: value for name, value in options.items() if name in _OF_THE_PROGRAM}
+    seed, draws = _seed_for_noise(fit, options.get("seed")), _chosen_draws(fit, options)
+    device, labels = device_for(fit, options.get("device")), _row_labels(fit, newdata)
+
+    def blocks_of(model: FormulaModel, rows: object, draws: NDArray[np.intp] | None) -> ProgramBlocks:
+        prediction = model.prediction(rows, kind, smooth=smooth, held=held or {}, scoring=scoring, **chosen)
+        return _blocks(fit, prediction, labels, draws, device, seed)
+
+    if fit._tables > 1:
+        blocks: Blocks = PooledBlocks(
+            [
+                (one.places, blocks_of(one.model, one.rows, one.draws))
+                for one in draws_by_table(fit, call, newdata, draws)
+            ]
+        )
+    else:
+        blocks = blocks_of(fit._model, newdata, draws)
+    yield blocks
+    # A likelihood is rightly zero for some rows, and missing for others.
+    if blocks.failure or (kind != "log_lik" and blocks.is_spoilt.any()):
+        reason = f" {blocks.failure.message}" if blocks.failure else ""
+        warn(f"Some draws of `{call}` are NaN or infinite, in {_rows_in_words(blocks.is_spoilt)}.{reason}")
+
+
+def _blocks(
+    fit: "FormulaFit",
+    prediction: Prediction,
+    row_labels: ArrayLike,
+    draws: NDArray[np.intp] | None,
+    device: str,
+    seed: int,
+) -> ProgramBlocks:
+    prediction = replace(prediction, fingerprint=fingerprint(prediction.fingerprint, row_labels))
+    ids = np.arange(fit._draw_count) if draws is None else draws.astype(np.intp)
+    needs = [name for name in prediction.needs if name in fit._stan_dims or name not in prediction.optional]
+    parameters = prediction.parameters(fit._stan_draws(needs, draws), np.random.default_rng(seed), ids)
+    return ProgramBlocks(prediction, parameters, len(ids), device, seed)
+
+
+def _seed_for_noise(fit: "FormulaFit", seed: object) -> int:
+    """Two fits often have one seed, so a few of their draws tell them apart."""
+    names = sorted(fit._variables)[:_VARIABLES_IN_A_FINGERPRINT]
+    last_draws = (np.ravel(fit.variable(name)[-1, -1])[:1].astype(np.float64) for name in names)
+    return fingerprint(seed_of(fit, seed), *last_draws)
+
+
+def _row_labels(fit: "FormulaFit", newdata: object) -> ArrayLike:
+    """As numbers, which tell rows with equal values apart. There are none for rows that are merely counted."""
+    import pandas as pd
+
+    index = fit._model.spec.training.index if newdata is None else own_index(newdata)
+    if index is None or index.equals(pd.RangeIndex(len(index))):
+        return ()
+    return pd.util.hash_pandas_object(index).to_numpy()
+
+
+def _rows_in_words(chosen: NDArray[np.bool_]) -> str:
+    numbers = np.flatnonzero(chosen) + 1
+    others = len(numbers) - _ROWS_IN_A_WARNING
+    first = ", ".join(map(str, numbers[:_ROWS_IN_A_WARNING]))
+    return f"row{'s' * (len(numbers) > 1)} {first} (counting from 1)" + f" and {others:,} more" * (others > 0)
+
+
+def _chosen_draws(fit: "FormulaFit", options: Mapping[str, Any]) -> NDArray[np.intp] | None:
+    """None for all."""
+    count, ids, total = options.get("ndraws"), options.get("draw_ids"), fit._draw_count
+    if ids is None and count is None:
+        return None
+    if ids is None:
+        if whole_number("ndraws", count, least=1) > total:
+            raise DataError(f"`ndraws` is {count}, but the fit has {total:,} draws.")
+        rng = np.random.default_rng(seed_of(fit, options.get("seed")))
+        return np.sort(rng.permutation(total)[: int(count)])  # type: ignore[arg-type]
+    if count is not None:
+        raise DataError("Give `ndraws` or `draw_ids`, not both.")
+    places = np.atleast_1d(ids)
+    if (
+        places.ndim != 1
+        or places.dtype.kind not in "iu"
+        or not len(places)
+        or places.min() < 0
+        or places.max() >= total
+    ):
+        raise DataError(f"`draw_ids` must be whole numbers from 0 to {total - 1}, the rows of `fit.draws()`.")
+    return places
+
+
+def device_for(fit: "FormulaFit", request: object) -> str:
+    if request is not None:
+        return devices.requested_id(request, None)
+    try:
+        return devices.named(fit.info.device)[0].id
+    except DeviceError:
+        warn(
+            f"The fit's device, {fit.info.device} ({fit.info.device_name}), is absent, so this runs on the CPU."
+        )
+        return devices.CPU
+
+
+def responses_of(fit: "FormulaFit", resp: object) -> list[ResponseInfo]:
+    by_name = {response.name: response for response in fit._model.responses}
+    return [
+        by_name[one_of("resp", name, by_name)]
+        for name in dict.fromkeys(by_name if resp is None else listed(resp))
+    ]
+
+
+def numeric_responses(fit: "FormulaFit", call: str, resp: object) -> list[ResponseInfo]:
+    responses = responses_of(fit, resp)
+    for response in responses:
+        if is_categorical(fit, response):
+            hint = '`predict` gives the probability of each category, and `pp_check("bars")` compares them.'
+            raise DataError(
+                f"`{call}` has no meaning for the categories of the {response.family} family.", hint=hint
+            )
+    return responses
+
+
+def is_categorical(fit: "FormulaFit", response: ResponseInfo) -> bool:
+    """Whether each row's response is one of several labels, as in ordinal families but not the multinomial."""
+    return bool(response.categories) and fit._model.response(resp=response.name).ndim == 1

@@ -1,0 +1,1 @@
+"""The user's tables: files, columns, factors and dates."""

@@ -1,0 +1,157 @@
+"""Categorical columns: integer codes into a tuple of labels."""
+
+import datetime as dt
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stannite.errors import DataError, Span
+from stannite.support.wording import quoted
+from stannite.tables.dates import moment_label
+
+MISSING: Final = -1
+
+# Unicode collation puts these, in this order, before all digits and letters.
+_PUNCTUATION: Final = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
+_COLLATION_WEIGHTS: Final = str.maketrans(_PUNCTUATION, "".join(map(chr, range(1, len(_PUNCTUATION) + 1))))
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    labels: tuple[str, ...]
+    ordered: bool = False
+
+
+class Declaration(NamedTuple):
+    """The levels that a factor came with, used or not, and whether someone chose their order."""
+
+    labels: tuple[str, ...]
+    is_order_chosen: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Factor:
+    """Without a `declaration` it is text, whose levels only the alphabet orders.
+
+    `numbers` holds each level's value where a file's ids, read as text, are all numbers, and its days if
+    `is_time`. `own` is a pandas index of the table's distinct values, where those are not text.
+    """
+
+    codes: NDArray[np.int32]
+    levels: tuple[str, ...]
+    ordered: bool = False
+    numbers: NDArray[np.float64] | None = None
+    declaration: Declaration | None = None
+    own: Any = None
+    is_time: bool = False
+
+    @property
+    def has_order(self) -> bool:
+        return self.ordered or (self.declaration is not None and self.declaration.is_order_chosen)
+
+    def by_row(self, of_level: NDArray[Any]) -> NDArray[np.float64]:
+        """NaN where a row has no level."""
+        return np.append(of_level, np.nan)[self.codes]
+
+    def relabelled(self, labels: Sequence[str]) -> "Factor":
+        """With a new label for each level. Levels that get the same one are joined."""
+        first_of: dict[str, int] = {}
+        firsts = [first_of.setdefault(label, place) for place, label in enumerate(labels)]
+        if len(first_of) == len(labels):
+            return replace(self, levels=tuple(labels))
+        joined = replace(self, codes=np.array([*firsts, MISSING], np.int32)[self.codes], levels=tuple(labels))
+        return joined.with_levels_at(np.array(list(first_of.values()), np.intp))
+
+    def without_unused_levels(self) -> "Factor":
+        used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        return self if used.all() else self.with_levels_at(np.flatnonzero(used))
+
+    def with_levels_at(self, places: NDArray[np.intp]) -> "Factor":
+        """Keep the levels at `places`, in that order; other rows become missing."""
+        new_codes = np.full(len(self.levels) + 1, MISSING, dtype=np.int32)
+        new_codes[places] = np.arange(len(places))
+        return replace(
+            self,
+            codes=new_codes[self.codes],
+            levels=tuple(self.levels[place] for place in places.tolist()),
+            numbers=None if self.numbers is None else self.numbers[places],
+        )
+
+    def sorted(self) -> "Factor":
+        """Ids that are numbers go by value, and other text alphabetically whatever its case."""
+        keys = list(map(collation_key, self.levels))
+        places = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.intp)
+        if self.numbers is not None:
+            places = places[np.argsort(self.numbers[places], kind="stable")]
+        return self.with_levels_at(places)
+
+    def recoded(self, levels: Levels, name: str, span: Span | None = None) -> "Factor":
+        """The same labels as codes into `levels`, which must hold every label in use."""
+        used = self.without_unused_levels()
+        place_of = {label: place for place, label in enumerate(levels.labels)}
+        if unknown := [label for label in used.levels if label not in place_of]:
+            message = f"`{name}` holds {quoted(unknown)}, but its levels are {quoted(levels.labels)}."
+            raise DataError(message, span)
+        new_codes = np.array([*(place_of[label] for label in used.levels), MISSING], dtype=np.int32)
+        return Factor(new_codes[used.codes], levels.labels, levels.ordered, None, self.declaration, self.own)
+
+    def recoded_as(self, other: "Factor", name: str, span: Span | None = None) -> "Factor":
+        return replace(other, codes=self.recoded(Levels(other.levels), name, span).codes)
+
+
+def as_factor(column: Factor | NDArray[Any]) -> Factor:
+    """Numbers become labels in increasing order, and NaN a missing value."""
+    if isinstance(column, Factor):
+        return column
+    if column.dtype == np.bool_:
+        return Factor(column.astype(np.int32), ("FALSE", "TRUE"))
+    values, codes = unique_with_codes(column)
+    if values.dtype.kind != "f":
+        return Factor(codes, tuple(map(str, values.tolist())))
+    # Numbers that agree to 15 digits print alike, so they are one level.
+    factor = Factor(codes, ()).relabelled(list(map(label_of, values.tolist())))
+    return factor.with_levels_at(np.arange(len(factor.levels) - 1)) if np.isnan(values).any() else factor
+
+
+def unique_with_codes(column: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    if column.dtype.kind == "i" and len(column) and int(column.max()) - int(column.min()) < 4 * len(column):
+        # Dense ids need no sort.
+        shifted = column.astype(np.int64, copy=False) - int(column.min())
+        present = np.bincount(shifted) > 0
+        return np.flatnonzero(present) + int(column.min()), (np.cumsum(present, dtype=np.int32) - 1)[shifted]
+    values, codes = np.unique(column, return_inverse=True)
+    return values, codes.astype(np.int32)
+
+
+def label_of(value: object) -> str:
+    """The label of a level, alike for `7`, `7.0` and `"7"`."""
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else f"{value:.15g}"
+    return moment_label(value) if isinstance(value, dt.datetime | dt.timedelta) else str(value)
+
+
+def listed_values(index: Any) -> list[Any]:
+    """Python's own dates are several times as quick as those of pandas."""
+    for method in ("to_pydatetime", "to_pytimedelta"):
+        if hasattr(index, method):
+            return list(getattr(index, method)())
+    return list(index.tolist())
+
+
+def is_alphabetical(labels: Sequence[str]) -> bool:
+    """By R's rules or by Python's."""
+    return list(labels) in (sorted(labels), sorted(labels, key=collation_key))
+
+
+def collation_key(label: str) -> str:
+    """As R sorts in most locales: letters before case and accents, and lower case first."""
+    letters = label.casefold()
+    if not letters.isascii():
+        letters = "".join(c for c in unicodedata.normalize("NFD", letters) if not unicodedata.combining(c))
+    return f"{letters.translate(_COLLATION_WEIGHTS)}\0{label.swapcase()}"

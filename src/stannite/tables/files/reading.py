@@ -1,0 +1,106 @@
+"""Chooses a reader by the file's name, and checks the options."""
+
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from stannite.errors import DataError
+from stannite.tables.files.delimited import read_delimited
+from stannite.tables.files.grid import option
+from stannite.tables.files.sheet import Sheet
+from stannite.tables.files.workbooks import read_workbook
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WORKBOOKS: Final = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FOREIGN: Final = (".rds", ".rda", ".rdata", ".sav", ".dta", ".sas7bdat", ".feather", ".json", ".zip", ".xz")
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    sheet: str | int | None = None,
+    missing: str | Sequence[str] | None = None,
+) -> Sheet:
+    """Read delimited text or a workbook for `data=`. Whatever is not given is found from the file.
+
+    Args:
+        separator: The character between the cells of a text file.
+        decimal: The decimal mark, `"."` or `","`. The other one may then separate thousands.
+        encoding: A text file's encoding, by Python's name for it.
+        skip: The number of lines, or rows of a workbook, above the header.
+        sheet: The name of a workbook's sheet, or its place counting from 1.
+        missing: What marks a missing value beside an empty cell, in place of `NA` and its like.
+    """
+    file = Path(path).expanduser()
+    if decimal not in (None, ".", ","):
+        raise DataError(f'{option("decimal")} must be "." or ",", not {decimal!r}.')
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise DataError(f"{option('separator')} must be one plain character, not {separator!r}.")
+    if skip is not None and (not isinstance(skip, int) or skip < 0):
+        raise DataError(f"{option('skip')} must be a count of lines, not {skip!r}.")
+    if is_parquet(file):
+        raise DataError(
+            f"{str(file)!r} is a Parquet file, which takes no options.", hint="Give its path alone."
+        )
+    if file.suffix.lower() in _FOREIGN:
+        hint = "Save it as CSV, Excel or Parquet, or read it yourself and pass the data frame."
+        raise DataError(f"Cannot read {str(file)!r}: {file.suffix} files are not supported.", hint=hint)
+    is_workbook = file.suffix.lower() in _WORKBOOKS
+    unusable = {"separator": separator, "encoding": encoding} if is_workbook else {"sheet": sheet}
+    for name, value in unusable.items():
+        if value is not None:
+            kind = "a workbook" if is_workbook else "a text file"
+            raise DataError(f"{option(name)} does not apply to {str(file)!r}, which is {kind}.")
+    with _reading(file, (OSError, EOFError, zlib.error)):
+        grid = (
+            read_workbook(file, sheet, skip, decimal or ".")
+            if is_workbook
+            else read_delimited(file, separator, encoding, skip)
+        )
+    markers = None if missing is None else [missing] if isinstance(missing, str) else list(map(str, missing))
+    return Sheet(grid, decimal, markers)
+
+
+def is_parquet(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in (".parquet", ".pq")
+
+
+def read_parquet(path: str | os.PathLike[str]) -> "pd.DataFrame":
+    """Parquet declares its types, so it is as good as a data frame."""
+    file = Path(path).expanduser()
+    try:
+        import pyarrow.parquet  # type: ignore[import-untyped]
+    except ImportError:
+        raise DataError(f"Reading {str(file)!r} needs pyarrow.", hint="Run `pip install pyarrow`.") from None
+    with _reading(file, (OSError, pyarrow.ArrowException)):
+        file.stat()
+        table = pyarrow.parquet.read_table(file.absolute())
+        # As objects, long ids with gaps do not merge into floats.
+        frame = table.to_pandas(integer_object_nulls=True)
+    # Polars stores a Categorical's accidental order, and marks an Enum as ordered. Its own frames mean neither.
+    for field in table.schema:
+        marks = b" ".join(field.metadata or ())
+        if b"_PL_CATEGORICAL" in marks:
+            frame[field.name] = frame[field.name].astype(object)
+        elif b"_PL_ENUM" in marks:
+            frame[field.name] = frame[field.name].cat.as_unordered()
+    return frame
+
+
+@contextmanager
+def _reading(file: Path, faults: tuple[type[Exception], ...]) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise DataError(f"{str(file)!r} does not fit in memory.") from None
+    except faults as error:
+        raise DataError(f"Cannot read {str(file)!r}: {getattr(error, 'strerror', None) or error}.") from None
