@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from stannite import language
 from stannite.errors import CompileError, SamplingError, Source
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

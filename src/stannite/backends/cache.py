@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from stannite.errors import StanniteError
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.version import VERSION
 
 _DEFAULT_MEGABYTES: Final = 256

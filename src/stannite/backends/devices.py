@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from stannite.backends import memory
 from stannite.errors import DeviceError
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 CPU: Final = "cpu"
 AUTO: Final = "auto"

@@ -14,7 +14,7 @@ from stannite.backends.speeds import USUAL_CPU, DeviceSpeeds
 from stannite.compiler.placement.costs import Algebra, CpuCosts, DeviceCosts, Usage, Work
 from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.errors import DeviceError
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 # Seconds on the CPU below which no device is even looked for.
 _QUICKEST_LEAPFROG_STEP: Final = 15e-6  # a few launches take this long

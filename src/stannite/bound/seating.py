@@ -15,7 +15,7 @@ from stannite.bound.evaluator import Evaluator
 from stannite.bound.placing import Choice, Placer
 from stannite.compiler.driver import Job
 from stannite.errors import DeviceError, DeviceMemoryError, SamplingError
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 _SAMPLER_BYTES_FOR_A_PARAMETER: Final = 800
 _FIRST_RADII: Final = (0.1, 0.1, 0.5, 0.5, 2.0, 2.0)

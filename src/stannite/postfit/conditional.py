@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula import ResponseInfo
-from stannite.notices import warn
 from stannite.postfit.grids import Grids
 from stannite.postfit.options import listed, one_of, probability, whole_number
 from stannite.postfit.predictions import METHODS
 from stannite.postfit.requests import Options, predicting, responses_of
 from stannite.postfit.summaries import Summary
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     import pandas as pd

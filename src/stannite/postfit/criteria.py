@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.errors import DataError
-from stannite.notices import about, warn
+from stannite.support.notices import about, warn
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stannite.formula import FormulaModel
 from stannite.formula.terms.measurement import TrueValues
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     from stannite.regression.fit import FormulaFit

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula import PredictionKind
-from stannite.notices import warn
 from stannite.postfit.blocks import Blocks
 from stannite.postfit.columns import columns_of
 from stannite.postfit.options import one_of
@@ -21,6 +20,7 @@ from stannite.postfit.requests import (
     responses_of,
 )
 from stannite.postfit.summaries import PROBS, Summary
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,12 +8,12 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.notices import warn
 from stannite.postfit import importance
 from stannite.postfit.columns import column_of
 from stannite.postfit.options import listed, one_of, probability, random_numbers
 from stannite.postfit.requests import Options, predicting, responses_of
 from stannite.results.plots import plain
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

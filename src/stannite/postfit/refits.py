@@ -13,12 +13,12 @@ from stannite.errors import DataError, StanniteError
 from stannite.formula import MultiFormula, build, mvbf
 from stannite.formula.priors.matching import address_of, as_priors
 from stannite.formula.syntax.expressions import column_names
-from stannite.notices import warn
 from stannite.postfit.dots import updated_formula
 from stannite.postfit.options import seed_of, whole_number
 from stannite.postfit.pointwise import densities
 from stannite.postfit.requests import device_for
 from stannite.sampling.stopping import exit_if_terminated
+from stannite.support.notices import warn
 from stannite.tables.table import DeclaredLevels, declared_factors
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from stannite.errors import DataError, DeviceError
 from stannite.formula import FormulaModel, Prediction, PredictionKind, ResponseInfo
 from stannite.formula.codegen.requests import Request, Scoring
 from stannite.formula.syntax.noise import fingerprint
-from stannite.notices import warn
 from stannite.postfit.blocks import Blocks, PooledBlocks, ProgramBlocks
 from stannite.postfit.options import listed, one_of, refuse_others, seed_of, whole_number
 from stannite.postfit.pooling import draws_by_table
+from stannite.support.notices import warn
 from stannite.tables.table import own_index
 
 if TYPE_CHECKING:

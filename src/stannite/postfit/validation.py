@@ -10,7 +10,6 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.notices import warn
 from stannite.postfit import importance, refits
 from stannite.postfit.columns import column_of
 from stannite.postfit.criteria import Kfold, Loo, Waic
@@ -19,6 +18,7 @@ from stannite.postfit.options import random_numbers, refuse_others
 from stannite.postfit.pointwise import Places, densities, observed_rows, pointwise
 from stannite.postfit.requests import Options, device_for
 from stannite.postfit.unconstrained import Unconstrained, parameter_draws
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     import pandas as pd

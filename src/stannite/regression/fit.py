@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from stannite.formula import FormulaModel, Outline
 from stannite.formula.stan.naming import Arrays, Dims
-from stannite.notices import warn
 from stannite.postfit import (
     coefficients,
     conditional,
@@ -36,6 +35,7 @@ from stannite.results.contents import Attachment, Contents
 from stannite.results.draws import select
 from stannite.results.info import APPROXIMATIONS
 from stannite.support.codec import packed
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     import pandas as pd

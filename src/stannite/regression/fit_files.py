@@ -8,7 +8,6 @@ from typing import Any, Final
 
 from stannite.errors import DataError, SamplingError, StanniteError
 from stannite.formula import FormulaModel
-from stannite.notices import warn
 from stannite.postfit.options import one_of
 from stannite.regression.fit import FormulaFit, restore
 from stannite.regression.origins import compared
@@ -18,6 +17,7 @@ from stannite.results.files import FilePath, local_path, require_writable
 from stannite.results.fit import save_fit
 from stannite.results.storage import read_fit, reading
 from stannite.support.codec import Arrays, are_same, packed
+from stannite.support.notices import warn
 
 # Of `Model`'s arguments, those that change no draw or are compared in a way of their own.
 _NOT_COMPARED: Final = {

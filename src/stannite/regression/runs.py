@@ -12,7 +12,6 @@ from stannite.formula import FormulaModel, Output
 from stannite.formula.codegen.starts import data_scale_starts
 from stannite.formula.stan.naming import reported_variables
 from stannite.model import GeneratedModel, Model
-from stannite.notices import warn
 from stannite.postfit.options import one_of, whole_number
 from stannite.postfit.programs import OUTPUTS_SCHEMA, SampledProgram
 from stannite.regression import settings
@@ -24,6 +23,7 @@ from stannite.results.fit import contents_of
 from stannite.sampling import run
 from stannite.sampling.guesses import Guess
 from stannite.sampling.nuts import Drawn
+from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean
 
 _APPROXIMATIONS: Final[dict[str, Any]] = {

@@ -10,8 +10,8 @@ from typing import Any, Final
 from stannite.backends.devices import requested_id
 from stannite.errors import DeviceError, SamplingError
 from stannite.formula import ModelOptions
-from stannite.notices import warn
 from stannite.postfit.options import listed, whole_number
+from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 
 _whole_number = partial(whole_number, error=SamplingError)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from stannite.notices import warn
 from stannite.results.fit import Fit, contents_of
+from stannite.support.notices import warn
 
 _is_postponed = ContextVar("is_postponed", default=False)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Final, TypeVar
 
 from stannite.errors import DataError
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 FilePath = str | os.PathLike[str]
 T = TypeVar("T")

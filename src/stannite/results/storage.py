@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.notices import warn
 from stannite.results.containers import SAMPLE_STATS_NAMES, arviz_groups, dim_names, posterior_names
 from stannite.results.contents import Attachment, Contents, Draws, variables_of
 from stannite.results.files import FilePath, local_path, replacing, retrying, unused_path
@@ -19,6 +18,7 @@ from stannite.results.info import Info
 from stannite.results.netcdf import Group, matches_checksum, write_netcdf
 from stannite.support.codec import FORMAT, require_readable
 from stannite.support.migration import fit_from_format_1
+from stannite.support.notices import warn
 from stannite.support.schema import PLAIN, record
 
 _FORMAT_ATTRIBUTE: Final = "stannite_format"

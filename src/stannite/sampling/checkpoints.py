@@ -11,7 +11,6 @@ from typing import Any, Final
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.notices import warn
 from stannite.results.files import FileInUseError, replacing, retrying
 from stannite.sampling.archives import damaged, write_archive
 from stannite.sampling.folders import CALL, CHAINS, LATEST, Saved, is_passing, read_folder, require_ours
@@ -30,6 +29,7 @@ from stannite.sampling.stores import (
     writing,
 )
 from stannite.support.codec import are_same
+from stannite.support.notices import warn
 
 SHORTEST_INTERVAL: float = 10.0
 _WORK_FOR_A_SAVE: Final = 200.0  # times as long as the last one took

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from stannite.errors import DataError
-from stannite.notices import warn
 from stannite.results.contents import Attachment
 from stannite.results.files import checksum_of
 from stannite.sampling.archives import DamagedError, damaged, read_archive
@@ -22,6 +21,7 @@ from stannite.sampling.locks import LOCK
 from stannite.sampling.records import Record
 from stannite.sampling.saved_forms import ATTACHMENT_SCHEMA, CALL_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA
 from stannite.sampling.stores import Shape, bytes_of
+from stannite.support.notices import warn
 
 CALL: Final = "call.npz"
 CHAINS: Final = "chains.npz"

@@ -19,10 +19,10 @@ from stannite.inference.optimize.curvature import (
 from stannite.inference.optimize.maximize import Optimum, Termination, Tolerances, maximize
 from stannite.inference.optimize.rescaling import maximize_rescaled
 from stannite.inference.optimize.searches import Search, run_alone
-from stannite.notices import warn
 from stannite.results import Mode
 from stannite.sampling.execution import Execution, Where
 from stannite.sampling.starts import Inits, settings_of
+from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     from stannite.model import Model

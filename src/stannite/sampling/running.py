@@ -20,7 +20,6 @@ from stannite.bound.model import BoundModel
 from stannite.errors import DataError, SamplingError, with_printed
 from stannite.inference.nuts.state import vector_columns
 from stannite.language import tree
-from stannite.notices import warn
 from stannite.results import Fit
 from stannite.results.contents import Attachment
 from stannite.results.files import FilePath, local_path
@@ -46,6 +45,7 @@ from stannite.sampling.stores import (
     fits_in_memory,
 )
 from stannite.sampling.supervision import supervise
+from stannite.support.notices import warn
 
 
 class Means(NamedTuple):

@@ -12,11 +12,11 @@ from stannite.bound.scales import Leaves
 from stannite.data import Values, as_mapping, read_variable
 from stannite.errors import DataError, SamplingError
 from stannite.inference import Metric, Settings
-from stannite.notices import warn
 from stannite.results import Fit, Mode
 from stannite.results.fit import random_draws
 from stannite.sampling.guesses import Guess, guessed_starts
 from stannite.sampling.leaves import parameters_among
+from stannite.support.notices import warn
 
 Inits: TypeAlias = float | Values | Sequence[Values] | Fit | Mode | Guess
 

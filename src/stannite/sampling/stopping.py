@@ -11,7 +11,7 @@ from typing import Any, Final
 from stannite.backends.interrupts import CutShortError, cut_short_when
 from stannite.errors import TimeLimitError
 from stannite.inference.arguments import positive_number
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 _USUAL_HANDLERS: Final[dict[signal.Signals, Any]] = {
     signal.SIGINT: signal.default_int_handler,

@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from stannite.arrays import Floats
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.dates import Moment, in_days, moment_of, zone_of
 from stannite.tables.factors import Factor, label_of, listed_values

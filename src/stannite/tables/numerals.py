@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.dates import moment_of
 

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from stannite.errors import DataError, Span
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.columns import Column
 from stannite.tables.dates import in_days, moment_label, moment_of, zone_of

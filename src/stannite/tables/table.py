@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.columns import Column, RawColumn, is_sequence, read_column, take
 from stannite.tables.factors import (

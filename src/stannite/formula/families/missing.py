@@ -19,7 +19,7 @@ from stannite.formula.stan.quadrature import log_integral
 from stannite.formula.stan.text import block, commented, stan_number
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 
 class Unknowns(Piece):

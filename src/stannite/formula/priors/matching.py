@@ -14,7 +14,7 @@ from stannite.formula.priors.distributions import (
 )
 from stannite.formula.priors.prior import Prior
 from stannite.formula.priors.slots import Address, Slot, Slots
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 
 if TYPE_CHECKING:

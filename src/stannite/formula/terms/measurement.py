@@ -20,7 +20,7 @@ from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.design import own_name
 from stannite.formula.terms.groups.levels import group_factor
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ from stannite.formula.terms.splines.mixed_model import (
 )
 from stannite.formula.terms.splines.penalized import MAX_FUNCTIONS, Penalized, Request
 from stannite.formula.terms.splines.thin_plate import ThinPlate, shrinking_thin_plate, thin_plate
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.schema import Schema, record
 from stannite.tables.factors import Levels
 

@@ -29,7 +29,7 @@ from stannite.formula.terms.arguments import Arguments, lone_call
 from stannite.formula.terms.coefficients import Coefficients, refuse_twins
 from stannite.formula.terms.design import coefficient_name, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.smooth_bases import SmoothBasis, restored, smooth_arguments
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Levels
 

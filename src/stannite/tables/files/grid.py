@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 Row = Sequence[str]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.tables.columns import RawColumn, as_pandas
 from stannite.tables.dates import moment_of
 from stannite.tables.factors import Factor, label_of

@@ -20,7 +20,7 @@ from stannite.formula.terms.autocorrelation.coefficients import Coefficient
 from stannite.formula.terms.autocorrelation.matrices import matrix_error, square_matrix
 from stannite.formula.terms.autocorrelation.series import filled
 from stannite.formula.terms.groups.levels import group_factor
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Levels
 

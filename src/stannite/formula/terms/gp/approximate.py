@@ -18,7 +18,7 @@ from stannite.formula.terms.arguments import Arguments, numeric_points
 from stannite.formula.terms.design import MAX_COLUMNS
 from stannite.formula.terms.gp.kernels import spectrum_function
 from stannite.formula.terms.gp.process import ProcessTerm
-from stannite.notices import warn
+from stannite.support.notices import warn
 
 _DEFAULT_MARGIN: Final = 1.25
 

@@ -20,7 +20,7 @@ from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.groupings import NEW_LEVEL, Grouping
 from stannite.formula.terms.groups.levels import UNNAMED_GROUP, covariance_factor
 from stannite.formula.terms.groups.related_levels import Relatives, relatives
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 
 

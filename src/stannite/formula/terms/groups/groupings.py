@@ -26,7 +26,7 @@ from stannite.formula.terms.groups.levels import (
     union_of_levels,
 )
 from stannite.formula.terms.groups.parsing import GroupTerm
-from stannite.notices import warn
+from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Factor, Levels, unique_with_codes
 
