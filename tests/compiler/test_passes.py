@@ -57,13 +57,28 @@ def test_forward_mode_gives_a_solver_its_jacobian():
     functions { vector f(vector x, real a) { return x .* x - a; } }
     parameters { real a; } model { target += solve_newton(f, [1]', a)[1]; }"""
     snapshot = Snapshot("forward_mode", code)
+    slope = "select(i.11 == i.12, trial.7, 0.0) + select(i.11 == i.12, trial.6, 0.0)"
+    snapshot.check(f"tangents[i.12] = select(fabs({slope}) < inf, {slope}, 0.0)", only=r"tangents\[.*\] =")
+    assert snapshot.at(2.0) == pytest.approx([math.sqrt(2)])
+
+
+def test_preaccumulation_carries_tangents_through_the_iteration_of_each_row():
+    halving = "real x = a * y[n]; while (x > 1) x = x / 2; target += x;"
+    snapshot = Snapshot("preaccumulate", ROWS % f"for (n in 1:N) {{ {halving} }}", Y)
     snapshot.check(
         """
-        where % is (select(i.11 == i.12, 1.0, 0.0) * trial.7) + (select(i.11 == i.12, 1.0, 0.0) * trial.6)
-        tangents[i.12] = select(fabs(%) < inf, %, 0.0)""",
-        only=r"% is|fabs\(%\)",
+        real inputs[1]
+        inputs[0] = skip_zero_adjoint(a[] * data:y[i])
+        real tangent_x[1]
+        tangent_x[0] = 1.0
+          real tangent_x.2[1]
+          let t = tangent_x[0]
+          tangent_x.2[0] = stop_gradient(t)
+            tangent_x[0] = stop_gradient(tangent_x.2[0] * 0.5)
+        x[] += custom_derivative(0.0, stop_gradient(tangent_x[0]) * inputs[0])""",
+        only="tangent|inputs",
     )
-    assert snapshot.at(2.0) == pytest.approx([math.sqrt(2)])
+    assert snapshot.at(1.5) == pytest.approx([2.25])
 
 
 def test_propagate_unrolls_a_short_loop_and_replaces_reads():

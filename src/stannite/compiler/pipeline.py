@@ -8,6 +8,7 @@ from stannite.backends.engine import LOG_DENSITY
 from stannite.compiler.autodiff.cleanup import drop_derivative_nodes
 from stannite.compiler.autodiff.forward import forward_mode
 from stannite.compiler.autodiff.gradient import differentiate
+from stannite.compiler.autodiff.preaccumulation import preaccumulate
 from stannite.compiler.passes.deduplicate import deduplicate
 from stannite.compiler.passes.dependence import mark_parallel
 from stannite.compiler.passes.fuse import fuse
@@ -52,6 +53,7 @@ _SPLIT: Final = Pass(
     "split_recurrences", lambda program: replace(program, body=split_recurrences(program.body))
 )
 _FORWARD_MODE: Final = Pass("forward_mode", forward_mode)
+_PREACCUMULATE: Final = Pass("preaccumulate", preaccumulate)
 _CLEAN_UP: Final = Pass(
     "drop_derivative_nodes", lambda program: program.with_each_block(drop_derivative_nodes)
 )
@@ -74,7 +76,15 @@ def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
     deduplicating = (
         [Pass("deduplicate", lambda program: deduplicate(program, repeating))] if repeating else []
     )
-    return (*deduplicating, Pass("differentiate", differentiate), _CLEAN_UP, *TIDY, _SPLIT, *FUSE)
+    return (
+        *deduplicating,
+        _PREACCUMULATE,
+        Pass("differentiate", differentiate),
+        _CLEAN_UP,
+        *TIDY,
+        _SPLIT,
+        *FUSE,
+    )
 
 
 def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str] = ()) -> Program:

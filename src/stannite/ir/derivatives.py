@@ -37,7 +37,12 @@ seed: Final = Op("seed", (REAL, REAL, INT), REAL, _first, lambda *_: (1.0, 0.0, 
 # (value, direction): how fast the value changes along that direction. Forward mode replaces it.
 tangent: Final = Op("tangent", (REAL, INT), REAL, lambda *_: 0.0, cost=0)
 
-TRANSPARENT: Final = (stop_gradient, custom_derivative, first_order, seed)
+# A value that may have played no part: an adjoint of zero stops here, and meets no partial derivative that is NaN.
+skip_zero_adjoint: Final = Op(
+    "skip_zero_adjoint", (REAL,), REAL, _first, lambda *_: (1.0,), expand=_first, cost=0
+)
+
+TRANSPARENT: Final = (stop_gradient, custom_derivative, first_order, seed, skip_zero_adjoint)
 
 
 def perturbation(value: Expr) -> Expr:

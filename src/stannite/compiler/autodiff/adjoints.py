@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stannite.compiler.autodiff.activity import is_active
 from stannite.compiler.autodiff.forward import active_partials
 from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.derivatives import skip_zero_adjoint
 from stannite.ir.expr import REAL, SELECT, TALLEST, TRUE, Apply, Expr, Var, known, select
 from stannite.ir.stmt import Accumulate, Alloc, Stmt, Store
 
@@ -81,6 +82,8 @@ class Adjoints:
             condition, if_true, if_false = node.args
             self.add(if_true, Adjoint(adjoint.value, adjoint.guard & condition))
             self.add(if_false, Adjoint(adjoint.value, adjoint.guard & ~condition))
+        elif node.op is skip_zero_adjoint:
+            self.add(node.args[0], Adjoint(adjoint.value, adjoint.guard & adjoint.value.ne(0)))
         else:
             for operand, partial in active_partials(node, self.active):
                 self.add(operand, Adjoint(adjoint.value * partial, adjoint.guard))

@@ -15,7 +15,7 @@ from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Builder
 from stannite.ir.derivatives import custom_derivative, first_order, seed, tangent
 from stannite.ir.elementary import is_nan
-from stannite.ir.expr import DIV, REAL, SELECT, Apply, Expr, Op, Var, known, real, select
+from stannite.ir.expr import DIV, REAL, SELECT, Apply, Expr, Op, Var, is_op, known, real, select
 from stannite.ir.program import Function, Program
 from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.special import routine
@@ -100,21 +100,60 @@ def _with_tangents(block: Block, twins: dict[Buffer, Buffer], direction: Var | N
     passed = {buffer for call in calls for buffer in _reals(call.inputs)}
     allocated = [stmt.buffer for stmt in walk(block) if isinstance(stmt, Alloc)]
     twins = twins | {buffer: _twin(buffer) for buffer in allocated if buffer in active or buffer in passed}
-    tangents = _Tangents(active, twins, direction)
-    return tangents.block(flat_map(block, tangents.beside))
+    expansion = _Expansion(active, twins, direction)
+    return expansion.block(flat_map(block, expansion.beside))
 
 
-class _Tangents(Rewriter):
+class Tangents:
+    """The chain rule along one direction."""
+
+    def __init__(
+        self, active: set[Var | Buffer], twins: dict[Buffer, Buffer], direction: Expr | None
+    ) -> None:
+        self.active, self.twins, self.direction = active, twins, direction
+        self.known: dict[Expr, Expr] = {}
+
+    def of(self, expr: Expr) -> Expr:
+        if expr not in self.known:
+            self.known[expr] = self.derive(expr) if is_active(expr, self.active) else real(0)
+        return self.known[expr]
+
+    def derive(self, expr: Expr) -> Expr:
+        if isinstance(expr, Load) and expr.buffer in self.twins:
+            return load(self.twins[expr.buffer], expr.args)
+        if not isinstance(expr, Apply):
+            return real(0)
+        if expr.op is seed and expr.args[2] is self.direction:
+            return self.of(expr.args[0]) + expr.args[1]
+        if expr.op is SELECT[REAL]:
+            return select(expr.args[0], self.of(expr.args[1]), self.of(expr.args[2]))
+        total = real(0)
+        for operand, partial in active_partials(expr, self.active):
+            total += _scaled(self.of(operand), partial, expr.op)
+        return first_order(total, expr.args[1]) if expr.op is custom_derivative else total
+
+
+def _scaled(velocity: Expr, partial: Expr, op: Op) -> Expr:
+    if known(velocity) == 0:
+        return velocity
+    if is_op(velocity, SELECT[REAL]) and known(velocity.args[2]) == 0:
+        return select(velocity.args[0], _scaled(velocity.args[1], partial, op), 0.0)
+    term = velocity * partial
+    # A function such as `log` is infinitely steep at some points, where an operand at rest must add nothing.
+    return select(velocity.eq(0) & is_nan(term), 0.0, term) if op.cost > DIV.cost else term
+
+
+class _Expansion(Rewriter):
     """`beside` adds the statements for tangents. Rewriting then resolves the direction's `seed` and `tangent` nodes."""
 
     def __init__(self, active: set[Var | Buffer], twins: dict[Buffer, Buffer], direction: Var | None) -> None:
         super().__init__()
         self.active, self.twins, self.direction = active, twins, direction
-        self.tangents: dict[Expr, Expr] = {}
+        self.tangents = Tangents(active, twins, direction)
 
     def node(self, expr: Expr) -> Expr:
         if isinstance(expr, Apply) and expr.op in (seed, tangent) and expr.args[-1] is self.direction:
-            return self.expr(expr.args[0] if expr.op is seed else self._of(expr.args[0]))
+            return self.expr(expr.args[0] if expr.op is seed else self.tangents.of(expr.args[0]))
         return super().node(expr)
 
     def beside(self, stmt: Stmt) -> Block:
@@ -122,11 +161,11 @@ class _Tangents(Rewriter):
         match stmt:
             case Alloc(buffer) if buffer in twins:
                 return stmt, Alloc(twins[buffer])
-            case Let(var, value) if known(self._of(value)) != 0:
-                self.tangents[var] = moved = Var(f"tangent_{var.name}", REAL)
-                return stmt, Let(moved, self._of(value))
+            case Let(var, value) if known(self.tangents.of(value)) != 0:
+                self.tangents.known[var] = moved = Var(f"tangent_{var.name}", REAL)
+                return stmt, Let(moved, self.tangents.of(value))
             case Write(buffer, index, value) if buffer in twins:
-                return type(stmt)(twins[buffer], index, self._of(value)), stmt
+                return type(stmt)(twins[buffer], index, self.tangents.of(value)), stmt
             case FunctionCall(name, inputs, outputs) if not self.active.isdisjoint(inputs):
                 inputs, outputs = (
                     (*part, *[twins[each] for each in _reals(part)]) for part in (inputs, outputs)
@@ -144,25 +183,3 @@ class _Tangents(Rewriter):
                     )
                 return *terms, stmt
         return (stmt,)
-
-    def _of(self, expr: Expr) -> Expr:
-        if expr not in self.tangents:
-            self.tangents[expr] = self._derive(expr) if is_active(expr, self.active) else real(0)
-        return self.tangents[expr]
-
-    def _derive(self, expr: Expr) -> Expr:
-        if isinstance(expr, Load) and expr.buffer in self.twins:
-            return load(self.twins[expr.buffer], expr.args)
-        if not isinstance(expr, Apply):
-            return real(0)
-        if expr.op is seed and expr.args[2] is self.direction:
-            return self._of(expr.args[0]) + expr.args[1]
-        if expr.op is SELECT[REAL]:
-            return select(expr.args[0], self._of(expr.args[1]), self._of(expr.args[2]))
-        total = real(0)
-        for operand, partial in active_partials(expr, self.active):
-            velocity = self._of(operand)
-            term = velocity * partial if known(velocity) != 0 else velocity
-            # A function such as `log` is infinitely steep at some points, where an operand at rest must add nothing.
-            total += select(velocity.eq(0) & is_nan(term), 0.0, term) if expr.op.cost > DIV.cost else term
-        return first_order(total, expr.args[1]) if expr.op is custom_derivative else total

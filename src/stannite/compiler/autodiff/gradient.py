@@ -25,7 +25,8 @@ def differentiate(program: Program) -> Program:
     variation = Variation(program.body, program.state)
     # After a check that comes late, a `while` might not end, and a `print` or a `fatal_error` would still act.
     defer_checks = not effects_of(program.body).ordered and not any(
-        isinstance(stmt, Repeat) and not variation.is_fixed(stmt.again) for stmt in walk(program.body)
+        isinstance(stmt, Repeat) and stmt.may_never_end and not variation.is_fixed(stmt.again)
+        for stmt in walk(program.body)
     )
     active = active_in(program.body, {*views}) | {sink}
     forward, backward = Differentiator(active, dict(shadows), sink, defer_checks).sweeps(program.body)

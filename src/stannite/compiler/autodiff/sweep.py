@@ -173,15 +173,18 @@ class Differentiator:
 
     def _replayed(self, stmt: Stmt, escaped: dict[Expr, Buffer]) -> Sweeps:
         outer = stmt.effects.writes - {self.sink}
+        # If the forward sweep still has to run a loop that repeats, that loop's checks may be what ends it.
+        repeats = any(isinstance(inner, Repeat) for inner in walk([stmt]))
+        defers = self.defer_checks and not (repeats and (outer or stmt.effects.guards))
         copy = self._copy(stmt, Rewriter(fresh=True)) if defined_in([stmt]) else stmt
         replay = copy.with_blocks(
-            _without(forward, outer, checks=not self.defer_checks) + backward
+            _without(forward, outer, checks=not defers and not repeats) + backward
             for forward, backward in self._bodies(copy, None, escaped)
         )
         if isinstance(replay, For) and not replay.parallel:
             replay = _backwards(replay)
         sink = frozenset([self.sink] if self.sink else [])
-        return Sweeps(_without((stmt,), sink, checks=self.defer_checks), (replay,))
+        return Sweeps(_without((stmt,), sink, checks=defers), (replay,))
 
     def _saved(self, stmt: Stmt, around: Saving | None, escaped: dict[Expr, Buffer]) -> Sweeps:
         if around is None:
