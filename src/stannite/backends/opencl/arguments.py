@@ -69,16 +69,16 @@ class Arguments:
             self.places.append(place)
             pointers += own
         self.pointers = list(dict.fromkeys(pointers))
-        self.table = np.dtype(
-            [
-                ("size", np.int64, (max(1, len(kernel["sizes"])),)),
-                *((name, np.uint32) for name in ("chains", "first_group", "warmed")),
-                ("shape", np.int32, (len(Shape._fields) * len(kernel["work"]),)),
-                ("line", np.uint32, (max(1, len(self.places)),)),
-                ("stride", np.uint32, (len(self.pointers),)),
-            ],
-            align=True,
-        )
+        fields: list[Any] = [
+            ("size", np.int64, (max(1, len(kernel["sizes"])),)),
+            *((name, np.uint32) for name in ("chains", "first_group", "warmed")),
+            ("shape", np.int32, (len(Shape._fields) * len(kernel["work"]),)),
+            ("line", np.uint32, (max(1, len(self.places)),)),
+            ("stride", np.uint32, (len(self.pointers),)),
+        ]
+        if np.dtype(fields).itemsize % 8:  # Mesa 22 does not count a structure's own padding in its size
+            fields.append(("padding", np.uint32))
+        self.table = np.dtype(fields)
 
     def _element(self, pointers: Sequence[Pointer], held: str, piece_length: int) -> str:
         cast = f"(global {pointers[0].constness}{held}*)"

@@ -26,7 +26,7 @@ _FAILED: Final = "failed"
 
 _TESTED_PLATFORMS: Final = (NVIDIA_PLATFORM,)  # on real cards
 _PROGRAMS_TO_BE_GOOD: Final = 20
-_DEFAULT_SECONDS: Final = 180
+_DEFAULT_SECONDS: Final = 300
 
 
 @contextmanager

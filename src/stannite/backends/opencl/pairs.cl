@@ -1,10 +1,13 @@
 // A number as the sum of two floats: 48 bits of precision, and the range of a float. The methods are those of
 // Dekker (1971). A product is written with fma, so that no compiler can fuse it into a later sum.
 
-typedef struct __attribute__((aligned(8))) { float high, low; } pair;
+// A vector, since copying a struct out of a buffer of bytes crashes Mesa 22's compiler.
+typedef float2 pair;
+#define high s0
+#define low s1
 #define CALLED __attribute__((noinline))
 
-pair pair_of(float high, float low) { pair x = {high, low}; return x; }
+pair pair_of(float high, float low) { return (pair)(high, low); }
 pair pair_from(float x) { return pair_of(x, 0.0f); }
 
 // For |small| <= |large|. `plain` is the result in single precision, which alone is right for an infinity.

@@ -4,9 +4,10 @@ Colab and CUDA containers are like that.
 """
 
 import os
+import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -38,11 +39,15 @@ def _is_nvidias(platform: Any) -> bool:
 @cache
 def _start_loader() -> bool:
     """Whether it was told of NVIDIA's library. It reads its settings once, and passes over a missing library."""
-    if sys.platform != "linux" or os.environ.get(_MORE_DRIVERS):
+    if sys.platform != "linux":
         return False
-    adds = not (os.environ.get(_ONLY_DRIVERS) or _nvidia_is_registered())
-    # An empty list of libraries makes ocl-icd 2.3.5 corrupt its heap.
-    with _briefly_set(_MORE_DRIVERS, _NVIDIA_LIBRARY if adds else None), suppress(cl.Error):
+    chosen = os.environ.get(_MORE_DRIVERS) or None  # an empty list makes ocl-icd 2.3.5 corrupt its heap
+    adds = not (chosen or os.environ.get(_ONLY_DRIVERS) or _nvidia_is_registered())
+    settings = {_MORE_DRIVERS: _NVIDIA_LIBRARY if adds else chosen}
+    if re.search("llvmpipe|swrast|lp", os.environ.get("RUSTICL_ENABLE", "")):
+        # Optimized by Mesa 25.0's device on the CPU, triangular solves crash or come out wrong.
+        settings["GALLIVM_PERF"] = os.environ.get("GALLIVM_PERF", "nopt")
+    with _briefly_set(settings), suppress(cl.Error):
         cl.get_platforms()
     return adds
 
@@ -59,18 +64,19 @@ def _nvidia_is_registered() -> bool:
 
 
 @contextmanager
-def _briefly_set(name: str, value: str | None) -> Iterator[None]:
-    """A child process would take it for the user's own setting, and number the platforms otherwise."""
-    _export(name, value)
+def _briefly_set(settings: Mapping[str, str | None]) -> Iterator[None]:
+    """A child process would take them for the user's own, and number the platforms otherwise."""
+    _export(settings)
     try:
         yield
     finally:
-        _export(name, os.environ.get(name))
+        _export({name: os.environ.get(name) for name in settings})
 
 
-def _export(name: str, value: str | None) -> None:
+def _export(settings: Mapping[str, str | None]) -> None:
     """For C libraries alone: `os.environ` stays as it is."""
-    if value is None:
-        os.unsetenv(name)
-    else:
-        os.putenv(name, value)
+    for name, value in settings.items():
+        if value is None:
+            os.unsetenv(name)
+        else:
+            os.putenv(name, value)

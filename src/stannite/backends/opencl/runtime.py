@@ -104,7 +104,7 @@ class DeviceProgram:
     def _geometry(self, program: Any, kernel: dict[str, Any]) -> Geometry:
         handle, built = self.device.handle, cl.Kernel(program, kernel["name"])
         limits = [built.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)]
-        limits += [handle.max_work_item_sizes[0], *[_LARGEST_GROUP_ON_A_CPU] * (self.device.kind == "cpu")]
+        limits += [self.device.largest_group, *[_LARGEST_GROUP_ON_A_CPU] * (self.device.kind == "cpu")]
         taken = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
         return geometry(kernel, self.sizes, min(limits), handle.local_mem_size - taken)
 

@@ -63,9 +63,7 @@ class Programs:
         self.real = np.dtype(np.float64 if precision == "double" else np.float32)
         # A core runs a group's work-items in turn, so there one work-item does best with all of the work.
         wanted = largest_group or (1 if device.kind == "cpu" else _LARGEST_GROUP)
-        self.largest_group = min(
-            wanted, device.handle.max_work_group_size, device.handle.max_work_item_sizes[0]
-        )
+        self.largest_group = min(wanted, device.handle.max_work_group_size, device.largest_group)
         self._programs: dict[str, Any] = {}
         self._limits: dict[tuple[str, str], int] = {}
 
