@@ -33,10 +33,8 @@ VARIANTS = {
     "default": {},
     "control": {"anchor_factor": 10.01},
     "low_rank": {"most_rank": 0},
-    "first_gradient": {"scale_from_first_gradient": False},
     "early_windows": {"early_window": 10**9},
     "late_windows": {"late_windows": 1},
-    "skip_repeats": {"skip_repeated_draws": False},
     "growth_limit": {"most_scale_growth": inf},
     "slope_scale": {"scale_from_slope": False},
     "tempering": {"chance_rise": inf},
@@ -45,13 +43,9 @@ VARIANTS = {
     "depth_limits": {"depth_limit_share": 0.0},
     "unlimited_end": {"fewest_unlimited": 0},
     "estimate_search": {"search_after_first_estimate": False},
-    "fit_search": {"search_after_first_fit": False},
-    "restart_average": {"restart_average": False},
     "symmetric": {"symmetric_acceptance": False},
     "chance_change": {"least_change": 1.0, "chance_change": 0.0},
-    "wide_shrinkage": {"wide_shrinkage": 0.0},
-    "narrow_shrinkage": {"narrow_shrinkage": 0.0},
-    "least_linearity": {"least_linearity": 1e-12},
+    "linearity": {"linearity_power": 0.0},
     "free_curvature": {"free_curvature": 0.0},
     "turn_delay": {"turn_delay": 0.0},
     "debias": {"debias_residual_variance": False},
@@ -60,7 +54,6 @@ VARIANTS = {
     "normal_residual": {"normal_residual_variance": inf},
     "target_rise": {"unstable_energy_error": inf},
     "margin": {"most_margin": 0.0},
-    "short_margin": {"short_warmup_power": 0.0},
 }
 LENGTHS = {"default": {}, "short": {"chains": 8, "iter_warmup": 200, "iter_sampling": 150}}
 MOST_GRADIENTS = 8  # times the default's; a fit that needs more has failed

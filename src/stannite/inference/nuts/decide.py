@@ -85,14 +85,12 @@ def _note_rejection(state: State, site: Expr) -> None:
 
 def _adopt_point(state: State) -> None:
     counts = state.counts
-    events, primed = counts[Count.START_EVENTS], counts[Count.PHASE].eq(Phase.START)
+    primed = counts[Count.PHASE].eq(Phase.START)
     state.values[Value.CHOSEN_LP] = state.log_density.get()
     counts[Count.CANDIDATE] = counts[Count.CHOSEN]
-    moving = select(has(events, Event.SEARCH), Phase.SEARCH, Phase.TRAJECTORY)
+    moving = select(counts[Count.SEARCH_FIRST].ne(0), Phase.SEARCH, Phase.TRAJECTORY)
     counts[Count.PHASE] = select(primed, moving, Phase.START)
     state.request(Action.PROPOSE | Action.RESTART)
-    with state.builder.when(has(events, Event.RESCALE)):
-        state.request(Action.GUESS_SCALE)
 
 
 def _random(state: State, purpose: Purpose, index: Operand) -> Expr:
@@ -201,7 +199,6 @@ def _join_subtree(state: State) -> None:
         values[Value.CHOSEN_LP] = values[Value.CANDIDATE_LP]
         values[Value.CHOSEN_ENERGY] = values[Value.CANDIDATE_ENERGY]
         counts[Count.CHOSEN] = 1 - counts[Count.CHOSEN]
-        counts[Count.MOVED] = 1
     values[Value.TREE_WEIGHT] = tree_weight + subtree_weight
     values[Value.SUBTREE_WEIGHT] = 0.0
     state.increment(Count.DEPTH)
@@ -236,7 +233,7 @@ def _end_transition(state: State, divergent: Expr) -> None:
         with builder.when(has(events, Event.PAUSE)):
             counts[Count.PAUSED] = 1
             counts[Count.PHASE] = Phase.START
-            counts[Count.START_EVENTS] = events & Event.SEARCH.value
+            counts[Count.SEARCH_FIRST] = has(events, Event.SEARCH)
         counts[Count.WARMUP_GRADIENTS] = counts[Count.GRADIENTS]
     state.increment(Count.DIVERGENCES, convert(divergent & ~warming, INT))
     state.increment(Count.ITERATION)
@@ -269,7 +266,7 @@ def _begin_trajectory(state: State) -> None:
     counts[Count.DEPTH_LIMIT] = load(SCHEDULE, (ScheduleColumn.MAX_DEPTH, row))
     counts[Count.EVENTS] = load(SCHEDULE, (ScheduleColumn.EVENTS, row))
     values[Value.START_LP] = values[Value.CHOSEN_LP]
-    for count in (Count.DEPTH, Count.SLOT, Count.MOVED):
+    for count in (Count.DEPTH, Count.SLOT):
         counts[count] = 0
     counts[Count.LEAF] = 1
     counts[Count.CLOSING] = 1

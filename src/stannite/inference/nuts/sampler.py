@@ -114,7 +114,7 @@ class Sampler:
 
     def start(self, chain: int, point: Floats) -> None:
         metric = self.adaptation.initial[self._members[chain]]
-        self.counts[chain, Count.START_EVENTS] = self.adaptation.schedule.first_events
+        self.counts[chain, Count.SEARCH_FIRST] = self.settings.adapt_engaged
         self.counts[chain, Count.FITTED] = metric.rank > 0
         self._place(chain, PortableState(point, self.settings.step_size, 0.0, metric))
 
@@ -277,8 +277,6 @@ class Sampler:
 
     def _update(self, chain: int, update: Update) -> None:
         self.counts[chain, Count.RANK] = 0
-        if self.adaptation.tuning.restart_average:
-            self.counts[chain, Count.AVERAGED] = 0
         self.counts[chain, Count.FITTED] = update.metric is not None
         if update.metric is not None:
             self._set_metric(chain, update.metric)

@@ -4,42 +4,31 @@ By default the inverse metric is sd(draws) / sd(gradients), as in nutpie. That m
 from a standard normal, and is exact for independent normals after any two draws, at equilibrium or not.
 """
 
-from typing import Final
-
 from stannite.inference.nuts.state import Action, Column, Count, Option, State, Value, has, option
 from stannite.inference.warmup.schedule import Event, WindowColumn
 from stannite.ir.elementary import fabs, is_finite, sqrt
 from stannite.ir.expr import Expr, maximum, minimum, real, select
 
-_SMALLEST_FIRST_SCALE: Final = 1e-150
-_LARGEST_FIRST_SCALE: Final = 1e10
-
 
 def plan_update(state: State, events: Expr) -> None:
     """After an iteration of warm-up: count the draws, and tell the parameters what to do."""
     builder, counts = state.builder, state.counts
-    # A repeated point says nothing about how the gradient changes.
-    informative = counts[Count.MOVED].ne(0) | option(Option.SCALE_FROM_GRADIENTS).eq(0)
-    informative |= not state.tuning.skip_repeated_draws
-    with builder.when(has(events, Event.RECORD) & informative):
+    with builder.when(has(events, Event.RECORD)):
         state.increment(Count.RECORDED)
         row = _newest_row(state)
         state.window[WindowColumn.LP, row] = state.values[Value.CHOSEN_LP]
         state.window[WindowColumn.ITERATION, row] = counts[Count.ITERATION]
         state.request(Action.RECORD)
-    with builder.when(has(events, Event.OBSERVE) & informative):
+    with builder.when(has(events, Event.OBSERVE)):
         state.increment(Count.FOREGROUND_DRAWS)
         state.increment(Count.BACKGROUND_DRAWS)
         state.request(Action.OBSERVE)
-    with builder.when(
-        has(events, Event.SWITCH) & (counts[Count.BACKGROUND_DRAWS] >= state.tuning.fewest_estimator_draws)
-    ):
+    fewest = state.tuning.fewest_estimator_draws
+    with builder.when(has(events, Event.SWITCH) & (counts[Count.BACKGROUND_DRAWS] >= fewest)):
         counts[Count.FOREGROUND] = 1 - counts[Count.FOREGROUND]
         counts[Count.FOREGROUND_DRAWS] = counts[Count.BACKGROUND_DRAWS]
         counts[Count.BACKGROUND_DRAWS] = 0
-    ready = (counts[Count.FOREGROUND_DRAWS] >= state.tuning.fewest_estimator_draws) & counts[Count.FITTED].eq(
-        0
-    )
+    ready = (counts[Count.FOREGROUND_DRAWS] >= fewest) & counts[Count.FITTED].eq(0)
     with builder.when(has(events, Event.RESCALE) & ready):
         state.request(Action.RESCALE)
 
@@ -70,9 +59,6 @@ def update(state: State, actions: Expr, index: Expr, position: Expr, gradient: E
                 )
     with builder.when(has(actions, Action.RESCALE)):
         state.vectors[index, Column.SCALE] = _estimate_scale(state, index, foreground)
-    with builder.when(has(actions, Action.GUESS_SCALE)):
-        guess = minimum(maximum(1 / sqrt(fabs(gradient)), _SMALLEST_FIRST_SCALE), _LARGEST_FIRST_SCALE)
-        state.vectors[index, Column.SCALE] = select(gradient.eq(0), 1.0, guess)
 
 
 def _observe(

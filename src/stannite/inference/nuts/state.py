@@ -53,7 +53,7 @@ class Count(Field):
 
     STORED = auto()  # draws in the block
     CHAIN_ID = auto()
-    START_EVENTS = auto()  # what happens at the initial point, or after a pause
+    SEARCH_FIRST = auto()  # for a step size, at the initial point or after a pause
     PAUSED = auto()
     FITTED = auto()  # the metric is the host's
     RANK = auto()  # how many eigenvectors it has
@@ -80,9 +80,7 @@ class Count(Field):
     PREVIOUS_SLOT = auto()
     CHOSEN = auto()  # which of the two proposals is the trajectory's; the other is the subtree's
     CANDIDATE = auto()  # which of them this step's point goes to
-    MOVED = auto()
     TUNINGS = auto()  # steps of dual averaging
-    AVERAGED = auto()  # ... since the last pause
     FOREGROUND = auto()  # which of the two estimators
     FOREGROUND_DRAWS = auto()
     BACKGROUND_DRAWS = auto()
@@ -113,7 +111,6 @@ class Action(IntFlag):
     RECORD = auto()
     OBSERVE = auto()
     RESCALE = auto()
-    GUESS_SCALE = auto()
 
 
 class Value(Field):

@@ -7,7 +7,7 @@ from stannite.inference.nuts.state import TARGETS, Count, Failure, Phase, State,
 from stannite.inference.warmup.schedule import Event
 from stannite.ir.buffer import load
 from stannite.ir.elementary import exp, log, sqrt
-from stannite.ir.expr import Expr, maximum, minimum, real, select
+from stannite.ir.expr import Expr, minimum, real, select
 
 # Beyond these the density is flat, or has a cliff, at every scale that a model could mean.
 _LARGEST_STEP: Final = 1e30
@@ -32,16 +32,13 @@ def probe(state: State, log_weight: Expr) -> None:
 
 def adapt(state: State, events: Expr) -> None:
     """After an iteration of warm-up."""
-    builder, counts, values = state.builder, state.counts, state.values
-    # Brief trajectories let the step size stray further, so their errors are no guide.
-    unstable = (values[Value.WORST_ENERGY_ERROR] > state.tuning.unstable_energy_error) & values[
-        Value.INVERSE_TIME_LIMIT
-    ].eq(0)
-    with builder.when(has(events, Event.RAISE_TARGET) & unstable):
+    builder, counts, values, tuning = state.builder, state.counts, state.values, state.tuning
+    # Short trajectories let the step size stray further, so their errors are no guide.
+    whole = values[Value.INVERSE_TIME_LIMIT].eq(0)
+    unstable = values[Value.WORST_ENERGY_ERROR] > tuning.unstable_energy_error
+    with builder.when(has(events, Event.RAISE_TARGET) & whole & unstable):
         rise = values[Value.TARGET_RISE]
-        values[Value.TARGET_RISE] = minimum(
-            rise + (1 - rise) * state.tuning.target_rise, state.tuning.most_target_rise
-        )
+        values[Value.TARGET_RISE] = minimum(rise + (1 - rise) * tuning.target_rise, tuning.most_target_rise)
     with builder.when(has(events, Event.TUNE)):
         _tune(state, has(events, Event.SYMMETRIC))
     with builder.when(has(events, Event.SEARCH)):
@@ -52,17 +49,15 @@ def adapt(state: State, events: Expr) -> None:
 
 
 def _tune(state: State, symmetric: Expr) -> None:
-    counts, values = state.counts, state.values
+    counts, values, tuning = state.counts, state.values, state.tuning
     accepted = select(symmetric, values[Value.SYMMETRIC_ACCEPTANCE_SUM], values[Value.ACCEPTANCE_SUM])
     target = load(TARGETS, (counts[Count.ITERATION],))
     target += (1 - target) * values[Value.TARGET_RISE]
     shortfall = state.increase(Value.SHORTFALL_SUM, target - accepted / counts[Count.LEAF])
     tunings = real(state.increment(Count.TUNINGS))
-    log_step = values[Value.LOG_STEP_ANCHOR] - shortfall * sqrt(tunings) / (
-        state.tuning.shrinkage * (tunings + state.tuning.damping)
-    )
-    # The average forgets the step sizes that suited an earlier metric.
-    weight = maximum(exp(-state.tuning.forgetting * log(tunings)), 1 / real(state.increment(Count.AVERAGED)))
+    offset = shortfall * sqrt(tunings) / (tuning.shrinkage * (tunings + tuning.damping))
+    log_step = values[Value.LOG_STEP_ANCHOR] - offset
+    weight = exp(-tuning.forgetting * log(tunings))
     state.increase(Value.LOG_STEP_AVERAGE, weight * (log_step - values[Value.LOG_STEP_AVERAGE]))
     _set_step_size(state, exp(log_step))
 

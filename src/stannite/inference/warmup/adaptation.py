@@ -37,10 +37,9 @@ class Adaptation:
         wanted = low_rank.affordable_draws(dim, tuning) if settings.metric.uses_gradients else longest
         self._pooled = 1  # how many chains' windows go into one fit
         if settings.share_adaptation:
-            self._pooled = min(
-                settings.chains, max(tuning.shared_windows * wanted // tuning.fewest_shared_draws, 1)
-            )
-            wanted = tuning.shared_windows * wanted // self._pooled
+            wanted *= tuning.shared_windows
+            self._pooled = min(settings.chains, max(wanted // tuning.fewest_shared_draws, 1))
+            wanted //= self._pooled
         self.window_draws = min(longest, wanted)
         if settings.metric.uses_gradients and tuning.thin_windows:
             thin_records(self.schedule, self.window_draws)
@@ -60,53 +59,44 @@ class Adaptation:
         return list(each(lambda window: self._update(iteration, [window]), map(window_of, chains)))
 
     def _update(self, iteration: int, windows: Sequence[Floats]) -> Update:
-        start = self.schedule.windows[iteration]
+        start, tuning = self.schedule.windows[iteration], self.tuning
         chains = [(window, _rows_since(window, start)) for window in windows]
-        draws, gradients = (
-            slice(len(WindowColumn) + at, len(WindowColumn) + at + self.dim) for at in (0, self.dim)
-        )
+        middle = len(WindowColumn) + self.dim
+        draws, gradients = slice(len(WindowColumn), middle), slice(middle, None)
         if not self.settings.metric.uses_gradients:
             return Update(self._from_draws(np.concatenate([window[rows, draws] for window, rows in chains])))
         spread = max((window[rows, WindowColumn.LP].std() for window, rows in chains if len(rows)), default=0)
         chains = [(window, self._without_outliers(window, rows)) for window, rows in chains if len(rows)]
-        if sum(len(rows) - 1 for _, rows in chains) < self.tuning.fewest_fit_draws:
+        if sum(len(rows) - 1 for _, rows in chains) < tuning.fewest_fit_draws:
             return Update()
         # Each chain has its own centre, so that one in another mode does not stretch the others' metric.
         centred = [
             np.concatenate([_centred(window[rows, part]) for window, rows in chains])
             for part in (draws, gradients)
         ]
-        if not (fitted := low_rank.fit(centred[0], centred[1], self._rank, self._price, self.tuning)):
+        if not (fitted := low_rank.fit(centred[0], centred[1], self._rank, self._price, tuning)):
             return Update()
         metric = fitted.metric if fitted.metric.rank or self.settings.share_adaptation else None
         is_nearly_normal = (
-            spread < self.tuning.normal_lp_spread * self._lp_spread
-            and fitted.residual_variance < self.tuning.normal_residual_variance
-            and fitted.unevenness < self.tuning.harmless_unevenness
+            spread < tuning.normal_lp_spread * self._lp_spread
+            and fitted.residual_variance < tuning.normal_residual_variance
+            and fitted.unevenness < tuning.harmless_unevenness
         )
         if iteration < max(self.schedule.windows):
-            return Update(metric, inverse_time_limit=is_nearly_normal / self.tuning.short_trajectory_time)
-        turn_delay = self.tuning.turn_delay * math.sqrt(
-            min(max(fitted.residual_variance, 1), self.tuning.most_residual_variance) - 1
-        )
-        return Update(metric, turn_delay, self._margin(fitted.unevenness))
+            return Update(metric, inverse_time_limit=is_nearly_normal / tuning.short_trajectory_time)
+        excess = min(max(fitted.residual_variance, 1), tuning.most_residual_variance) - 1
+        return Update(metric, tuning.turn_delay * math.sqrt(excess), self._margin(fitted.unevenness))
 
     def _margin(self, unevenness: float) -> float:
         # Scales alone leave the straight ridges too, which would pass for unevenness and are no danger.
         if self.settings.metric is not Metric.LOW_RANK:
             return 0.0
-        # A short warm-up has seen less of the tails, and the metric fits its few draws too well.
-        doubt = max(self.tuning.ample_warmup / self.settings.iter_warmup, 1) ** self.tuning.short_warmup_power
-        kept = max(
-            max(doubt * unevenness / self.tuning.harmless_unevenness, 1) ** -0.25, 1 - self.tuning.most_margin
-        )
-        return float(1 - kept**doubt)
+        return min(1 - max(unevenness / self.tuning.harmless_unevenness, 1) ** -0.25, self.tuning.most_margin)
 
     def _without_outliers(self, window: Floats, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         lp = window[rows, WindowColumn.LP]
-        return rows[
-            lp >= np.median(lp[-self.tuning.fewest_fit_draws :]) - self.tuning.outlier_sds * self._lp_spread
-        ]
+        latest = np.median(lp[-self.tuning.fewest_fit_draws :])
+        return rows[lp >= latest - self.tuning.outlier_sds * self._lp_spread]
 
     def _from_draws(self, draws: Floats) -> InverseMetric:
         """Stan's estimates."""

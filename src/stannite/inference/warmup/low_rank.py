@@ -25,9 +25,8 @@ class Fitted(NamedTuple):
 
 def price_of_eigenvector(dim: int, data_size: int, tuning: Tuning) -> float:
     """As a share of a leapfrog step without any. An eigenvector is read twice: for the gradient, and for the drift."""
-    return (2 * dim + tuning.eigenvector_reads) / (
-        tuning.step_reads + tuning.parameter_reads * dim + tuning.datum_reads * data_size
-    )
+    reads = tuning.step_reads + tuning.parameter_reads * dim + tuning.datum_reads * data_size
+    return (2 * dim + tuning.eigenvector_reads) / reads
 
 
 def affordable_draws(dim: int, tuning: Tuning) -> int:
@@ -98,12 +97,11 @@ def _variances(draws: Floats, gradients: Floats, dim: int, tuning: Tuning) -> tu
         linearity = -_dots(draws, gradients) / count / np.sqrt(of_draws * of_gradients)
         linearity = np.fmax(linearity, tuning.least_linearity)
         free = np.fmin(of_draws, tuning.free_curvature * np.sqrt(dim) / of_gradients)
-    wide, narrow = (
-        variances * linearity**tuning.wide_shrinkage,
-        variances / linearity**tuning.narrow_shrinkage,
-    )
+    narrow = variances / linearity**tuning.linearity_power
     chance = tuning.least_change + tuning.chance_change * np.sqrt(dim / count)
-    variances = np.select([wide > chance, narrow < 1 / chance], [np.maximum(wide, free), narrow], 1.0)
+    variances = np.select(
+        [variances > chance, narrow < 1 / chance], [np.maximum(variances, free), narrow], 1.0
+    )
     order = np.argsort(variances)
     return variances[order], vectors[:, order]
 

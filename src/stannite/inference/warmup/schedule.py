@@ -46,7 +46,6 @@ class WindowColumn(IntEnum):
 class Schedule(NamedTuple):
     """The tables have a row for each iteration of warm-up, and one for all that follow."""
 
-    first_events: Event
     table: NDArray[np.int64]
     targets: NDArray[np.float64]  # acceptance rates
     # For each count of iterations after which the host fits the metric, the first to use.
@@ -57,7 +56,7 @@ def warmup_schedule(settings: Settings, tuning: Tuning) -> Schedule:
     warmup = settings.iter_warmup
     table = np.zeros((warmup + 1, len(ScheduleColumn)), np.int64)
     table[:, ScheduleColumn.MAX_DEPTH] = settings.max_treedepth
-    schedule = Schedule(Event(0), table, np.full(warmup + 1, float(settings.adapt_delta)), {})
+    schedule = Schedule(table, np.full(warmup + 1, float(settings.adapt_delta)), {})
     if not settings.adapt_engaged:
         return schedule
     events = table[:warmup, ScheduleColumn.EVENTS]
@@ -66,15 +65,10 @@ def warmup_schedule(settings: Settings, tuning: Tuning) -> Schedule:
     if settings.metric.uses_gradients:
         _add_overlapping_windows(events, tuning)
         _limit_early_trajectories(schedule, warmup, tuning)
-        ends = [
-            end
-            for share in tuning.fit_shares
-            if tuning.earliest_fit <= (end := int(share * warmup)) <= warmup - tuning.iterations_after_fit
-        ]
+        ends = [int(share * warmup) for share in tuning.fit_shares]
+        ends = [end for end in ends if tuning.earliest_fit <= end <= warmup - tuning.iterations_after_fit]
         if settings.metric is Metric.FISHER and not settings.share_adaptation:
             ends = ends[-1:]  # only to learn how slow the slowest parameter is
-        elif ends and tuning.search_after_first_fit and ends[0] <= warmup - tuning.iterations_after_search:
-            events[ends[0] - 1] |= Event.SEARCH
         schedule.windows.update({end: end // 2 for end in ends})
     elif settings.metric is not Metric.UNIT and warmup >= tuning.shortest_windowed_warmup:
         for start, end in _doubling_windows(warmup, tuning):
@@ -89,10 +83,7 @@ def warmup_schedule(settings: Settings, tuning: Tuning) -> Schedule:
         events[end - 1] |= Event.PAUSE
     if settings.share_adaptation:
         events[-1] |= Event.PAUSE
-    guess_scale = (
-        settings.metric.uses_gradients and settings.inv_metric is None and tuning.scale_from_first_gradient
-    )
-    return schedule._replace(first_events=Event.SEARCH | Event.RESCALE if guess_scale else Event.SEARCH)
+    return schedule
 
 
 def thin_records(schedule: Schedule, room: int) -> None:
@@ -108,10 +99,8 @@ def _doubling_windows(warmup: int, tuning: Tuning) -> Iterator[tuple[int, int]]:
     """Stan's: the metric changes at the end of each window, and the last one takes what is left."""
     start, length, stop = tuning.initial_buffer, tuning.first_window, warmup - tuning.final_buffer
     if start + length > stop:
-        start, stop = (
-            int(tuning.initial_buffer_share * warmup),
-            warmup - int(tuning.final_buffer_share * warmup),
-        )
+        start = int(tuning.initial_buffer_share * warmup)
+        stop = warmup - int(tuning.final_buffer_share * warmup)
         length = stop - start
     while start < stop:
         end = start + length if start + 3 * length <= stop else stop
@@ -123,14 +112,15 @@ def _add_overlapping_windows(events: NDArray[np.int64], tuning: Tuning) -> None:
     """After nutpie: the metric changes with every draw, and short early windows soon forget the start."""
     warmup = len(events)
     early, stop = int(tuning.early_share * warmup), warmup - math.ceil(tuning.fixed_metric_share * warmup)
-    events[: int(tuning.transient_share * warmup)] |= Event.TEMPER
+    transient = int(tuning.transient_share * warmup)
+    events[:transient] |= Event.TEMPER
     events[:stop] |= Event.OBSERVE | Event.RESCALE
     events[tuning.early_window - 1 : early : tuning.early_window] |= Event.SWITCH
     # The last estimate comes from the last two windows.
     events[np.linspace(early, stop, tuning.late_windows + 1, dtype=int)[1:-1]] |= Event.SWITCH
-    events[int(tuning.transient_share * warmup) :] |= Event.RAISE_TARGET
+    events[transient:] |= Event.RAISE_TARGET
     if tuning.symmetric_acceptance:
-        events[int(tuning.transient_share * warmup) :] |= Event.SYMMETRIC
+        events[transient:] |= Event.SYMMETRIC
     if tuning.search_after_first_estimate and stop > tuning.fewest_estimator_draws:
         events[tuning.fewest_estimator_draws - 1] |= Event.SEARCH
 

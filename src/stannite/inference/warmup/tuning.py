@@ -25,10 +25,8 @@ class Tuning:
     shrinkage: float = 0.05
     damping: float = 10.0
     forgetting: float = 0.75
-    restart_average: bool = True  # at each fit, since earlier step sizes suited another metric
     symmetric_acceptance: bool = True  # after the transient
     search_after_first_estimate: bool = True
-    search_after_first_fit: bool = True
 
     # The early phase, in which the metric is poor and many short trajectories teach more than a few long ones.
     early_share: float = 0.3
@@ -43,20 +41,17 @@ class Tuning:
     outlier_sds: float = 8.0  # a fit omits draws whose log density is so far below the latest. Off: inf
 
     # The running estimators of the scales.
-    scale_from_first_gradient: bool = True
     fewest_estimator_draws: int = 3
     early_window: int = 10  # Off: more than the early phase
     late_windows: int = 4  # Off: 1
     fixed_metric_share: float = 0.15
-    skip_repeated_draws: bool = True  # they say nothing of how the gradient changes
     most_scale_growth: float = 4.0  # in a draw: a nearly linear log density gives a huge estimate. Off: inf
     scale_from_slope: bool = True  # where the gradient is constant
 
-    # When the host fits the metric, and the iterations that the step size needs after a fit and after a search.
+    # When the host fits the metric, and the iterations that the step size needs afterwards.
     fit_shares: tuple[float, ...] = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
     earliest_fit: int = 30
     iterations_after_fit: int = 20
-    iterations_after_search: int = 50
 
     # The draws of a fit, whose time goes as the parameters and as the square of the draws.
     fewest_fit_draws: int = 10
@@ -73,10 +68,9 @@ class Tuning:
     # Chance alone changes an eigenvalue by up to this factor, plus so much for each √(dim / draws). Off: 1 and 0
     least_change: float = 1.1
     chance_change: float = 0.37
-    # No eigenvector follows a curved ridge, so these powers of its linearity draw an eigenvalue towards 1. Off: 0
-    wide_shrinkage: float = 0.4
-    narrow_shrinkage: float = 1.5
-    least_linearity: float = 0.03  # on a very long ridge the gradient is mostly noise. Off: 1e-12
+    # No eigenvector follows a curved ridge, so this power of its linearity raises a small eigenvalue. Off: 0
+    linearity_power: float = 1.5
+    least_linearity: float = 0.03
     # Many parameters need small steps anyway, so a gradient may have a variance of this times √dim. Off: 0
     free_curvature: float = 1 / 8
 
@@ -105,8 +99,6 @@ class Tuning:
     # The mean acceptance says little of a rare region of high curvature, so uneven curvature shrinks the step size.
     harmless_unevenness: float = 0.5
     most_margin: float = 0.38  # Off: 0
-    ample_warmup: int = 1000
-    short_warmup_power: float = 0.4  # a shorter warm-up has seen less of the tails. Off: 0
 
 
 TUNING: Final = Tuning()
