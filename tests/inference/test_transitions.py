@@ -82,7 +82,7 @@ def test_transitions_with_a_learnt_metric_match_recursive_nuts(device, monkeypat
         Sampler, "__init__", lambda run, *arguments: runs.append(run) or start(run, *arguments)
     )
     settings = {"iter_warmup": 150, "iter_sampling": iterations, "save_warmup": True, "max_treedepth": 6}
-    chains = run(RIDGES, {"n": n}, device, chains=1, seed=3, metric=metric, **settings)
+    chains = run(RIDGES, {"n": n}, device, chains=1, seed=4, metric=metric, **settings)
     learnt, turn_delay = (
         runs[0].inverse_metric(0),
         runs[0].engine.read(VALUES.name, 0)[Value.TURN_DELAY],
@@ -91,7 +91,7 @@ def test_transitions_with_a_learnt_metric_match_recursive_nuts(device, monkeypat
 
     log_density = model(RIDGES).bind({"n": n}, device="cpu").log_density_gradient
     kernel = Kernel(log_density, chains.step_sizes[0], learnt, 6, turn_delay)
-    assert_same_transitions(chains, kernel, chains.warmup_draws[0, -1], derive(0, 3, 1), first_iteration=150)
+    assert_same_transitions(chains, kernel, chains.warmup_draws[0, -1], derive(0, 4, 1), first_iteration=150)
 
 
 def assert_same_transitions(chains, kernel, first_start, chain_key, first_iteration):
