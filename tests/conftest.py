@@ -12,6 +12,15 @@ os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every driver and tool, so there a test that is skipped for want of one fails."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and "is not installed" in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", report.longrepr[-1]
+    return report
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _fresh_cache(tmp_path_factory):
     """Everything is compiled by the run that tests it, unless the caller names a cache."""
@@ -20,10 +29,10 @@ def _fresh_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def opencl_device():
-    """A GPU if there is one, else PoCL. In CI its absence is a failure."""
+    """A GPU if there is one, else PoCL."""
     found = [each for each in st.devices() if each.id != "cpu" and each.has_double]
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no OpenCL device with double precision")
+        pytest.skip("an OpenCL driver with double precision is not installed")
     return max(found, key=lambda each: each.kind == "gpu").id
 
 

@@ -1,5 +1,7 @@
 """Programs that between them use every kind of kernel. As a script, it runs them on a weak OpenCL device."""
 
+import os
+import subprocess
 import sys
 import warnings
 
@@ -30,23 +32,27 @@ MODELS = {
         lambda rows: table(rows // 8),
     ),
 }
+# For compilers that inline every call, and so take minutes over special functions, or the sampler, in pairs of floats.
+LIGHT_MODELS = MODELS | {
+    "groups": (
+        DATA + "parameters { vector[J] u; vector[J] v; } model { y ~ poisson_log(u[g] + v[h]); }",
+        table,
+    )
+}
 
 
-def main(precision):
-    from stannite.backends.opencl import driver
+def representative_set(precision, *prefix, light=False, **environment):
+    command = [*prefix, sys.executable, __file__, precision, *["light"] * light]
+    usual = {
+        name: value for name, value in os.environ.items() if not name.startswith(("POCL_EXTRA", "POCL_WORK"))
+    }
+    done = subprocess.run(command, env=usual | environment, capture_output=True, text=True)
+    complaints = [each for each in done.stderr.splitlines() if not each.startswith("MESA: warning")]
+    assert (done.returncode, complaints) == (0, []), done.stderr
+    return done.stdout
 
-    device = min(driver.discover()[0], key=lambda each: each.handle.max_work_group_size)
-    for code, make_data in MODELS.values():
-        model, data = st.Model(code=code), make_data(300)
-        target = model.bind(data, device=device.id, precision=precision)
-        theta = np.random.default_rng(1).uniform(-0.5, 0.5, (2, target.dim))
-        found, exact = (
-            target.log_density_gradient(theta),
-            model.bind(data, device="cpu").log_density_gradient(theta),
-        )
-        tolerance = 1e-11 if precision == "double" else 1e-5
-        for ours, right in zip(found, exact, strict=True):
-            np.testing.assert_allclose(ours, right, atol=tolerance * np.abs(right).max(), rtol=0)
+
+def check_the_sampler(device, precision):
     short = {
         "chains": 2,
         "iter_warmup": 3,
@@ -59,8 +65,27 @@ def main(precision):
     with warnings.catch_warnings(action="ignore", category=st.StanniteWarning):
         draws = model.sample(data, device=device.id, precision=precision, **short).variable("b")
         np.testing.assert_allclose(draws, model.sample(data, device="cpu", **short).variable("b"), atol=1e-3)
+
+
+def main(precision, light=False):
+    from stannite.backends.opencl import driver
+
+    device = min(driver.discover()[0], key=lambda each: each.handle.max_work_group_size)
+    for code, make_data in (LIGHT_MODELS if light else MODELS).values():
+        model, data = st.Model(code=code), make_data(300)
+        target = model.bind(data, device=device.id, precision=precision)
+        theta = np.random.default_rng(1).uniform(-0.5, 0.5, (2, target.dim))
+        found, exact = (
+            target.log_density_gradient(theta),
+            model.bind(data, device="cpu").log_density_gradient(theta),
+        )
+        tolerance = 1e-11 if precision == "double" else 1e-5
+        for ours, right in zip(found, exact, strict=True):
+            np.testing.assert_allclose(ours, right, atol=tolerance * np.abs(right).max(), rtol=0)
+    if not light:
+        check_the_sampler(device, precision)
     print(f"{device.name}, largest group {device.handle.max_work_group_size}, {target.precision}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

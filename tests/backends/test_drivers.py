@@ -11,7 +11,6 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from backends import pretending
-from backends.tools import require
 from scipy.special import gammaln
 
 import stannite as st
@@ -35,6 +34,7 @@ LISTING = """if True:
 """
 
 
+@pytest.mark.skipif(not (OCLGRIND.exists() and POCL.exists()), reason="Oclgrind or PoCL is not installed")
 @pytest.mark.parametrize(
     ("files", "settings", "expected"),
     [
@@ -47,7 +47,6 @@ LISTING = """if True:
     ],
 )
 def test_a_card_with_no_icd_file_comes_last_unless_the_user_chose(files, settings, expected, tmp_path):
-    require("Oclgrind and PoCL", OCLGRIND.exists() and POCL.exists())
     (tmp_path / "libnvidia-opencl.so.1").symlink_to(OCLGRIND)
     vendors, libraries = tmp_path / "vendors", {"pocl": POCL.read_text(), "nvidia": "libnvidia-opencl.so.1\n"}
     for name in files or ():
@@ -63,10 +62,10 @@ def test_a_card_with_no_icd_file_comes_last_unless_the_user_chose(files, setting
 @pytest.fixture
 def trials(opencl_device, tmp_path, monkeypatch):
     """One entry for each process that tries a build, on a driver of which nothing is known yet."""
-    started, run = [], guard.sampler_module
+    started, run = [], guard.run_module
     monkeypatch.setenv("STANNITE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(guard, "_TESTED_PLATFORMS", ())
-    monkeypatch.setattr(guard, "sampler_module", lambda *given: started.append(given) or run(*given))
+    monkeypatch.setattr(guard, "run_module", lambda *given: started.append(given) or run(*given))
     return started
 
 

@@ -1,16 +1,12 @@
 """Devices with little memory, small buffers, a watchdog, a work-group limit of 1, or no doubles."""
 
 import ctypes
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from backends.pretending import DATA_CENTER, pretend
-from backends.representative import MODELS
+from backends.representative import MODELS, representative_set
 
 import stannite as st
 from stannite.backends import launches
@@ -117,16 +113,6 @@ def test_a_long_launch_is_cut_into_slices_with_the_same_result(monkeypatch, open
     monkeypatch.setattr(launches, "_MOST_STEPS_FOR_A_UNIT", 5_000)
     sliced, many = run()
     assert sliced == whole and many > few + 10 and len(flushes) > many - few
-
-
-def representative_set(precision, *prefix, **environment):
-    command = [*prefix, sys.executable, Path(__file__).with_name("representative.py"), precision]
-    usual = {
-        name: value for name, value in os.environ.items() if not name.startswith(("POCL_EXTRA", "POCL_WORK"))
-    }
-    done = subprocess.run(command, env=usual | environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 @pytest.mark.parametrize("precision", ["double", "single"])

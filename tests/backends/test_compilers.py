@@ -1,0 +1,67 @@
+"""The representative kernels before two more compilers: Mesa's rusticl, and Intel's for its GPUs."""
+
+import shutil
+import subprocess
+from ctypes.util import find_library
+
+import pytest
+from backends.representative import MODELS, representative_set, table
+from dense.dense_cases import Bench
+
+import stannite as st
+from stannite.backends.devices import Precision
+from stannite.backends.loading import backend_for
+from stannite.backends.opencl import driver
+from stannite.compiler.driver import Job
+from stannite.sampling import density
+
+RUSTICL = find_library("RusticlOpenCL")
+
+
+@pytest.mark.skipif(not RUSTICL, reason="rusticl is not installed")
+def test_on_rusticl():
+    """Its device on the CPU has no doubles."""
+    settings = {"OCL_ICD_VENDORS": RUSTICL, "RUSTICL_ENABLE": "llvmpipe"}
+    assert representative_set("single", light=True, **settings).startswith("llvmpipe")
+
+
+class LoadedError(Exception):
+    """Ends a fit once its sampler is built, since a launch would make PoCL compile it."""
+
+
+def representative_sources(device, precision, monkeypatch):
+    backend, load_algorithm = backend_for(device, Precision(precision)), density.load_algorithm
+    sources = []
+    for code, make_data in MODELS.values():
+        binding = st.Model(code=code).bind(make_data(300), device="cpu")._bound.binding
+        sources.append(binding.load(Job.GRADIENT, backend).usual.source)
+
+    def load_there(_, *algorithm):
+        sources.append(load_algorithm(backend, *algorithm).usual.source)
+        raise LoadedError
+
+    monkeypatch.setattr(density, "load_algorithm", load_there)
+    with pytest.raises(LoadedError):
+        st.Model(code=MODELS["rows"][0]).sample(table(40), device="cpu", progress=False)
+
+    bench = Bench(driver.find(device), precision, largest_group=256)
+    kernels, size = bench.kernels, bench.kernels.block + 3
+    a, b, c = (bench.blank(1, size, size) for _ in range(3))
+    kernels.gemm(a, b, c, batch=1)
+    kernels.cholesky(a, c, batch=1)
+    kernels.solve(a, b, c, batch=1)
+    kernels.solve(a, bench.blank(1, size, 1), bench.blank(1, size, 1), batch=1)
+    return [*sources, *(each for each in kernels.programs._programs if "mma.sync" not in each)]
+
+
+@pytest.mark.skipif(not shutil.which("ocloc"), reason="Intel's ocloc is not installed")
+@pytest.mark.parametrize(("precision", "gpu"), [("double", "pvc"), ("single", "tgllp")])
+def test_intels_compiler_builds_them(opencl_device, precision, gpu, tmp_path, monkeypatch):
+    """For a Data Center GPU Max, and for Iris Xe, which has no doubles."""
+    sources = representative_sources(opencl_device, precision, monkeypatch)
+    assert len(sources) >= 8
+    for number, source in enumerate(sources):
+        (tmp_path / f"{number}.cl").write_text(source)
+        command = ["ocloc", "compile", "-file", f"{number}.cl", "-device", gpu, "-options", "-w"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0 and "Build succeeded" in done.stdout, done.stdout + done.stderr
