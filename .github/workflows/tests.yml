@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  # Style, types, packaging, and the kernels on PoCL and under Oclgrind.
+  # Style, types, packaging, and the oldest and newest libraries, and the kernels under four OpenCL compilers.
   everything:
     runs-on: ubuntu-latest
     timeout-minutes: 120
@@ -28,7 +28,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04-arm, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 120
     defaults:
