@@ -41,7 +41,6 @@ VARIANTS = {
     "outliers": {"outlier_sds": inf},
     "early_target": {"early_target": 1.0},
     "depth_limits": {"depth_limit_share": 0.0},
-    "unlimited_end": {"fewest_unlimited": 0},
     "estimate_search": {"search_after_first_estimate": False},
     "symmetric": {"symmetric_acceptance": False},
     "chance_change": {"least_change": 1.0, "chance_change": 0.0},

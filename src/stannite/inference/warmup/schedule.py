@@ -126,7 +126,7 @@ def _add_overlapping_windows(events: NDArray[np.int64], tuning: Tuning) -> None:
 
 
 def _limit_early_trajectories(schedule: Schedule, warmup: int, tuning: Tuning) -> None:
-    limited = min(int(tuning.depth_limit_share * warmup), max(warmup - tuning.fewest_unlimited, warmup // 10))
+    limited = int(tuning.depth_limit_share * warmup)
     parts = np.array_split(schedule.table[:limited, ScheduleColumn.MAX_DEPTH], len(tuning.depth_limits))
     for depths, most in zip(parts, tuning.depth_limits, strict=True):
         np.minimum(depths, most, out=depths)

@@ -33,7 +33,6 @@ class Tuning:
     early_target: float = 0.7  # of the acceptance rate. Off: 1
     depth_limits: tuple[int, ...] = (4, 4, 4, 5, 5, 6, 6)  # for equal parts of the next share
     depth_limit_share: float = 0.7  # Off: 0
-    fewest_unlimited: int = 300  # iterations, which a hard posterior needs to find its bulk. Off: 0
 
     # The transient, in which a chain may still be on its way to the typical set.
     transient_share: float = 0.4
