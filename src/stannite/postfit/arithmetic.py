@@ -1,33 +1,31 @@
-"""Parses the text of a hypothesis into a function of named draws. Nothing is passed to `eval`."""
+"""A hypothesis as arithmetic on named draws. Nothing is passed to `eval`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from stannite.errors import FormulaError, Source, Span
-
-Expression = Callable[[Mapping[str, Any]], Any]
-
-_TOKEN: Final = re.compile(
-    r"""(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-      | (?P<name>`[^`]+`|(?:[^\W\d]|\.)[\w.:]*(?:\[[^\]]*\])?)
-      | (?P<sign>\*\*|[<>=]=|[-+*/^()<>=])
-      | (?P<other>\S)""",
-    re.VERBOSE,
+from stannite.formula.syntax.expressions import (
+    Binary,
+    Call,
+    Dialect,
+    Expr,
+    Name,
+    Number,
+    Parentheses,
+    Sum,
+    Unary,
+    parse,
+    walk,
 )
-_BINARY: Final[dict[str, tuple[int, Any]]] = {
-    "+": (1, np.add),
-    "-": (1, np.subtract),
-    "*": (2, np.multiply),
-    "/": (2, np.divide),
-    "^": (4, np.power),
-    "**": (4, np.power),
-}
-_UNARY_PRECEDENCE: Final = 3
-_RELATIONS: Final = {"=": "=", "==": "=", "<": "<", "<=": "<", ">": ">", ">=": ">"}
-_MOST_TOKENS: Final = 400  # keeps recursion within Python's limit
+
+# The names of draws hold colons and indexes, as in `b_x:z` and `r_g[a,x]`.
+_DIALECT: Final = Dialect(r"[\w.:]*(?:\[[^\]]*\])?", {"**": "^", "=": "=="})
+_RELATIONS: Final = ("==", "<", "<=", ">", ">=")
+_OPERATORS: Final = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+_HINT: Final = 'A hypothesis compares two sides, as in "x > 0" or "exp(a) = 2 * b".'
 _NUMPY_FUNCTIONS: Final = (
     "abs",
     "exp",
@@ -55,89 +53,58 @@ _SCIPY_FUNCTIONS: Final = {
 
 
 class Statement(NamedTuple):
-    """`difference` is the left side less the right, and stands in `relation` to zero."""
+    """The left side less the right stands in `relation` to zero."""
 
     text: str
     relation: str
-    difference: Expression
-    names: dict[str, Span]
+    comparison: Binary
+
+    @property
+    def names(self) -> dict[str, Span]:
+        return {node.name: node.span for node in walk(self.comparison) if isinstance(node, Name)}
+
+    def difference(self, draws: Mapping[str, Any]) -> Any:
+        return _value(self.comparison.left, draws) - _value(self.comparison.right, draws)
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    span: Span
-
-
-def parse(text: object) -> Statement:
+def parse_hypothesis(text: object) -> Statement:
     if not isinstance(text, str):
         raise FormulaError(f'A hypothesis is text such as "x > 0", not {text!r}.')
-    return _Parser(text).statement()
-
-
-class _Parser:
-    def __init__(self, text: str) -> None:
-        source = Source("the hypothesis", text)
-        self.tokens = [
-            _Token(str(found.lastgroup), found[0], Span(source, *found.span()))
-            for found in _TOKEN.finditer(text)
-        ]
-        if len(self.tokens) > _MOST_TOKENS:
-            raise FormulaError("The hypothesis is too long.", hint="Compute it from `fit.draws()`.")
-        self.tokens.append(_Token("end", "", Span(source, len(text), len(text))))
-        self.at = 0
-        self.names: dict[str, Span] = {}
-
-    def statement(self) -> Statement:
-        left, middle = self.expression(), self.at
-        relation = _RELATIONS[self.expect(*_RELATIONS, what="`=`, `<` or `>`").text]
-        right = self.expression()
-        self.expect("", what="the end")
-        first, second = (
-            "".join(each.text for each in part) for part in (self.tokens[:middle], self.tokens[middle + 1 :])
+    try:
+        expr = parse(Source("hypothesis", text), _DIALECT)
+    except FormulaError as error:
+        raise FormulaError(error.message, error.span, _HINT) from None
+    if not (isinstance(expr, Binary) and expr.operator in _RELATIONS):
+        raise FormulaError(
+            "Expected `=`, `<` or `>` here.", Span(expr.span.source, len(text), len(text)), _HINT
         )
-        text = f"({first}){f'-({second})' * (second != '0')} {relation} 0"
-        return Statement(text, relation, lambda draws: left(draws) - right(draws), self.names)
-
-    def expression(self, least: int = 1) -> Expression:
-        left = self.operand()
-        while (operator := _BINARY.get(self.tokens[self.at].text)) and operator[0] >= least:
-            self.at += 1
-            precedence, function = operator
-            left = _applied(function, left, self.expression(min(precedence + 1, _UNARY_PRECEDENCE)))
-        return left
-
-    def operand(self) -> Expression:
-        kind, text, span = self.tokens[self.at]
-        if kind not in ("number", "name"):
-            self.expect("+", "-", "(", what="a name or a number")
-            if text != "(":
-                return _applied(
-                    np.negative if text == "-" else np.positive, self.expression(_UNARY_PRECEDENCE)
-                )
-            inner = self.expression()
-            self.expect(")", what="`)`")
-            return inner
-        self.at += 1
-        if kind == "number":
-            return lambda _: float(text)
-        if self.tokens[self.at].text == "(":
-            return _applied(_function(text, span), self.operand())
-        name = text.strip("`")
-        self.names.setdefault(name, span)
-        return lambda draws: draws[name]
-
-    def expect(self, *texts: str, what: str) -> _Token:
-        token = self.tokens[self.at]
-        if token.text not in texts:
-            hint = 'A hypothesis compares two sides, as in "x > 0" or "exp(a) = 2 * b".'
-            raise FormulaError(f"Expected {what} here.", token.span, hint)
-        self.at += 1
-        return token
+    left, right = (
+        re.sub(r"(`[^`]+`|\[[^\]]*\])|\s", r"\1", side.span.text) for side in (expr.left, expr.right)
+    )
+    relation = expr.operator[0]
+    return Statement(f"({left}){f'-({right})' * (right != '0')} {relation} 0", relation, expr)
 
 
-def _applied(function: Any, *operands: Expression) -> Expression:
-    return lambda draws: function(*[operand(draws) for operand in operands])
+def _value(expr: Expr, draws: Mapping[str, Any]) -> Any:
+    match expr:
+        case Number():
+            return expr.value
+        case Name():
+            return draws[expr.name]
+        case Parentheses(inner=inner) | Unary(operator="+", operand=inner):
+            return _value(inner, draws)
+        case Unary(operator="-"):
+            return -_value(expr.operand, draws)
+        case Sum():
+            total = _value(expr.first, draws)
+            for sign, operand in expr.rest:
+                total = _OPERATORS[sign](total, _value(operand, draws))
+            return total
+        case Binary() if expr.operator in _OPERATORS:
+            return _OPERATORS[expr.operator](_value(expr.left, draws), _value(expr.right, draws))
+        case Call(positional=(argument,), named=()):
+            return _function(expr.function, expr.span)(_value(argument, draws))
+    raise FormulaError("Expected arithmetic, or a function of one argument, here.", expr.span, _HINT)
 
 
 def _function(name: str, span: Span) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
 from stannite.postfit import coefficients
-from stannite.postfit.arithmetic import Statement, parse
+from stannite.postfit.arithmetic import Statement, parse_hypothesis
 from stannite.postfit.options import one_of, probability, random_numbers
 from stannite.postfit.summaries import Summary
 from stannite.results import report
@@ -121,9 +121,11 @@ def hypothesis(
 
 def _statements(given: Any) -> list[Statement]:
     if isinstance(given, Mapping):
-        statements = [parse(text)._replace(text=str(label)) for label, text in given.items()]
+        statements = [parse_hypothesis(text)._replace(text=str(label)) for label, text in given.items()]
     else:
-        statements = [parse(text) for text in (given if isinstance(given, list | tuple) else [given])]
+        statements = [
+            parse_hypothesis(text) for text in (given if isinstance(given, list | tuple) else [given])
+        ]
     if not statements:
         raise DataError("There is no hypothesis to test.")
     return statements

@@ -1,7 +1,7 @@
 """The subset of R's expressions that formulas and priors use: tree, parser and printer."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
@@ -85,15 +85,22 @@ _BINARY_POWER: Final = {
     "^": 11,
 }
 _UNARY_POWER: Final = {"~": 1, "!": 4, "+": 10, "-": 10}
-_TOKEN: Final = re.compile(
-    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
-      | (?P<name>(?:[^\W\d]|\.)[\w.]*|`[^`]+`)
-      | (?P<text>"[^"\\]*"|'[^'\\]*')
-      | (?P<symbol>%in%|%%|%/%|\*\*|\|\||&&|[=!<>]=|[-+*/^:~|&!<>=(),])
-      | (?P<space>\s+)
-      | (?P<stray>.)""",
-    re.VERBOSE,
-)
+_TOKEN: Final = r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
+    | (?P<name>(?:[^\W\d]|\.){rest_of_name}|`[^`]+`)
+    | (?P<text>"[^"\\]*"|'[^'\\]*')
+    | (?P<symbol>%in%|%%|%/%|\*\*|\|\||&&|[=!<>]=|[-+*/^:~|&!<>=(),])
+    | (?P<space>\s+)
+    | (?P<stray>.)"""
+
+
+class Dialect(NamedTuple):
+    """`rest_of_name` is a pattern for what follows a name's first character. `synonyms` are for operators."""
+
+    rest_of_name: str = r"[\w.]*"
+    synonyms: Mapping[str, str] = {"**": "^"}
+
+
+_FORMULA: Final = Dialect()
 
 
 class _Token(NamedTuple):
@@ -102,16 +109,16 @@ class _Token(NamedTuple):
     span: Span
 
 
-def parse(source: Source) -> Expr:
-    parser = _Parser(source)
+def parse(source: Source, dialect: Dialect = _FORMULA) -> Expr:
+    parser = _Parser(_tokens(source, dialect))
     expr = parser.expression(0, depth=0)
     if parser.next.kind != "end":
         raise parser.unexpected("an operator or the end")
     return expr
 
 
-def _tokens(source: Source) -> Iterator[_Token]:
-    for match in _TOKEN.finditer(source.text):
+def _tokens(source: Source, dialect: Dialect) -> Iterator[_Token]:
+    for match in re.finditer(_TOKEN.format(rest_of_name=dialect.rest_of_name), source.text, re.VERBOSE):
         kind, text, span = match.lastgroup or "", match.group(), Span(source, *match.span())
         if kind == "stray" and text in "`\"'":
             raise FormulaError("This quote is not closed, is empty, or holds a backslash.", span)
@@ -119,7 +126,7 @@ def _tokens(source: Source) -> Iterator[_Token]:
             hint = "Put a column name with unusual characters in backticks, as in `price in $`."
             raise FormulaError(f"The character {text!r} has no meaning in a {source.name}.", span, hint)
         if kind != "space":
-            yield _Token(kind, "^" if text == "**" else text, span)
+            yield _Token(kind, dialect.synonyms.get(text, text), span)
     yield _Token("end", "", Span(source, len(source.text), len(source.text)))
 
 
@@ -128,8 +135,8 @@ def _between(first: Span, last: Span) -> Span:
 
 
 class _Parser:
-    def __init__(self, source: Source) -> None:
-        self._pending = list(_tokens(source))[::-1]
+    def __init__(self, tokens: Iterable[_Token]) -> None:
+        self._pending = list(tokens)[::-1]
 
     @property
     def next(self) -> _Token:
