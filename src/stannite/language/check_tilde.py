@@ -32,7 +32,7 @@ def _unknown_distribution(tilde: tree.Tilde, scope: Scope) -> CompileError:
     name = tilde.distribution
     stems = {known.rpartition("_")[0] for known in function_names(scope) if known.endswith(DENSITY_SUFFIXES)}
     suffixes = (*DENSITY_SUFFIXES, *UNNORMALIZED_SUFFIXES, *CUMULATIVE_SUFFIXES, "_rng", "_log")
-    hint = hints.did_you_mean(name, stems)
+    hint = hints.close_name(name, stems)
     if name.endswith(suffixes) and (stem := name.rpartition("_")[0]) in stems:
         hint = f"After `~` the name has no suffix: write `{stem}`."
     elif f"{name}_log" in scope.overloads:

@@ -247,7 +247,7 @@ def _resolve(
 ) -> tuple[tree.FunctionReference, tuple[tree.Expr, ...]]:
     """The overload of `named` that `call` will run, and the arguments forwarded to it, promoted."""
     if not isinstance(named, tree.Variable) or normalized(named.name) not in scope.overloads:
-        hint = hints.did_you_mean(named.span.text, scope.overloads)
+        hint = hints.close_name(named.span.text, scope.overloads)
         raise CompileError(
             f"`{call.name}` needs the name of a function from `functions` here.", named.span, hint
         )

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Final
 
-_LONGEST_COMPARED: Final = 80
+from stannite.support.wording import did_you_mean
+
 _SUCCESSORS: Final = {
     "increment_log_prob": "target += ...;",
     "get_lp": "target()",
@@ -30,14 +31,8 @@ _SUFFIX_MIXUPS: Final = (
 )
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str | None:
-    from difflib import get_close_matches  # only a faulty program pays for the import
-
-    if len(name) > _LONGEST_COMPARED:
-        return None
-    by_lower_case = {candidate.lower(): candidate for candidate in sorted(known) if candidate != name}
-    closest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f"Did you mean `{by_lower_case[closest[0]]}`?" if closest else None
+def close_name(name: str, known: Iterable[str]) -> str | None:
+    return did_you_mean(name, sorted(set(known) - {name}), cutoff=0.7).strip() or None
 
 
 def for_unknown_name(name: str, known: Collection[str]) -> str | None:
@@ -50,4 +45,4 @@ def for_unknown_name(name: str, known: Collection[str]) -> str | None:
         stem = name.removesuffix(wrong)
         if name.endswith(wrong) and stem + right.replace("_lup", "_lp") in known:
             return f"Did you mean `{stem}{right}`?"
-    return did_you_mean(name, known)
+    return close_name(name, known)

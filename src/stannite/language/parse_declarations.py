@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from stannite.errors import CompileError, Span
 from stannite.language import tree, types
 from stannite.language.cursor import Cursor
-from stannite.language.hints import did_you_mean
+from stannite.language.hints import close_name
 from stannite.language.lexer import Token
 from stannite.language.limits import MAX_ARRAY_DIMS
 from stannite.language.parse_expressions import arithmetic, expression
@@ -74,7 +74,7 @@ def removed_arrow(less_than: Token) -> CompileError:
 
 def unknown_type(cursor: Cursor) -> CompileError:
     word = cursor.token.text
-    hint = f"Write `{_FOREIGN_TYPES[word]}`." if word in _FOREIGN_TYPES else did_you_mean(word, TYPE_WORDS)
+    hint = f"Write `{_FOREIGN_TYPES[word]}`." if word in _FOREIGN_TYPES else close_name(word, TYPE_WORDS)
     return cursor.unexpected("a type", hint)
 
 
@@ -145,7 +145,7 @@ def _constraint(cursor: Cursor) -> tree.Constraint:
     key = cursor.token.kind
     if key not in _PARTNER:
         raise cursor.unexpected(
-            "`lower`, `upper`, `offset` or `multiplier`", did_you_mean(cursor.token.text, _PARTNER)
+            "`lower`, `upper`, `offset` or `multiplier`", close_name(cursor.token.text, _PARTNER)
         )
     settings = {key: _setting(cursor, key)}
     if cursor.accept(","):

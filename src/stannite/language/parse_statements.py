@@ -6,7 +6,7 @@ from typing import Final
 from stannite.errors import CompileError, Span
 from stannite.language import tree
 from stannite.language.cursor import Cursor
-from stannite.language.hints import did_you_mean
+from stannite.language.hints import close_name
 from stannite.language.lexer import END, NAME, STRING, Token
 from stannite.language.parse_declarations import (
     TYPE_WORDS,
@@ -197,7 +197,7 @@ def _expression_statement(cursor: Cursor) -> tree.Stmt:
             raise removed_arrow(token)
     if cursor.token.kind == ";":
         raise CompileError("The value of this expression is not used.", left.span, "Assign it with `=`.")
-    raise cursor.unexpected("`=` or `~` to make a statement", did_you_mean(first.text, TYPE_WORDS))
+    raise cursor.unexpected("`=` or `~` to make a statement", close_name(first.text, TYPE_WORDS))
 
 
 def _truncation(cursor: Cursor) -> tree.Truncation:

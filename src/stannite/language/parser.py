@@ -3,7 +3,7 @@
 from stannite.errors import CompileError
 from stannite.language import tree, types
 from stannite.language.cursor import Cursor
-from stannite.language.hints import did_you_mean
+from stannite.language.hints import close_name
 from stannite.language.lexer import END, NAME, Token
 from stannite.language.limits import MAX_FUNCTIONS
 from stannite.language.parse_declarations import (
@@ -51,7 +51,7 @@ def _misplaced_block(cursor: Cursor) -> CompileError:
         return CompileError(f"The `{title}` block is repeated or out of order.", cursor.token.span, order)
     if title == "}":
         return CompileError("This `}` closes nothing.", cursor.token.span)
-    return cursor.unexpected("a program block", did_you_mean(title, BLOCKS) or order)
+    return cursor.unexpected("a program block", close_name(title, BLOCKS) or order)
 
 
 def _statement_block(cursor: Cursor, title: str) -> tuple[tree.Stmt, ...]:

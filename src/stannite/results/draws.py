@@ -1,6 +1,5 @@
 """Named arrays of draws, and the names of the scalars in them."""
 
-import difflib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
+from stannite.support.wording import did_you_mean
 
 LOG_DENSITY: Final = "lp__"
 
@@ -115,9 +115,8 @@ def select(variables: Mapping[str, Variable], wanted: str | Iterable[str] | None
 
 
 def no_such_variable(name: object, known: Sequence[str]) -> DataError:
-    close = difflib.get_close_matches(str(name), known, n=1)
     listed = ", ".join(f"`{other}`" for other in known[:20]) + (", ..." if len(known) > 20 else "")
-    suggestion = f"Did you mean `{close[0]}`? " if close else ""
+    suggestion = did_you_mean(str(name), known)
     if set(str(name)) & set("^$*|"):
         suggestion = "Names are not patterns: give a list, or use `fit.draws().filter(regex=...)`. "
     return DataError(f"The fit has no variable `{name}`.", hint=f"{suggestion}It has {listed}.")

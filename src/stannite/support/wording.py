@@ -1,7 +1,9 @@
 """Phrases that messages share."""
 
-import difflib
 from collections.abc import Iterable, Sequence
+from typing import Final
+
+_LONGEST_COMPARED: Final = 80
 
 
 def quoted(labels: Iterable[str], limit: int = 12) -> str:
@@ -10,7 +12,12 @@ def quoted(labels: Iterable[str], limit: int = 12) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The start of a hint, or "" if no name is close. `cutoff` is the least similarity, from 0 to 1."""
+    from difflib import get_close_matches  # only a mistake pays for the import
+
+    if len(name) > _LONGEST_COMPARED:
+        return ""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    close = get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
     return f"Did you mean `{by_folded[close[0]]}`? " if close else ""
