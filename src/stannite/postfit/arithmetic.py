@@ -78,6 +78,8 @@ def parse_hypothesis(text: object) -> Statement:
         raise FormulaError(
             "Expected `=`, `<` or `>` here.", Span(expr.span.source, len(text), len(text)), _HINT
         )
+    if isinstance(expr.left, Binary) and expr.left.operator in _RELATIONS:
+        raise FormulaError("Expected the end before this.", expr.right.span, _HINT)
     left, right = (
         re.sub(r"(`[^`]+`|\[[^\]]*\])|\s", r"\1", side.span.text) for side in (expr.left, expr.right)
     )

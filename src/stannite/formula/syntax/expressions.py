@@ -169,7 +169,9 @@ class _Parser:
     def _operand(self, depth: int) -> Expr:
         token = self.next
         if depth > MAX_NESTING:
-            raise FormulaError(f"Expressions may nest at most {MAX_NESTING} deep.", token.span)
+            raise FormulaError(
+                f"This is too long: expressions may nest at most {MAX_NESTING} deep.", token.span
+            )
         if token.kind in ("symbol", "end") and token.text not in ("(", *_UNARY_POWER):
             raise self.unexpected("a name, a number or `(`")
         self._pending.pop()
