@@ -10,8 +10,7 @@ from stannite.errors import FormulaError
 from stannite.formula.families.catalogue.common import USUAL_DPARS
 from stannite.formula.families.laws import FAR_COUNT, Law, UnavailableError, Values
 from stannite.formula.families.links import LINKS
-from stannite.formula.families.records import Dpar, Family
-from stannite.formula.families.supports import REAL, WHOLE
+from stannite.formula.families.records import REAL, WHOLE, Dpar, Family
 from stannite.formula.stan.text import names_in
 from stannite.support.wording import quoted
 

@@ -11,8 +11,8 @@ from stannite.formula.components import Code, Datum, Drawn
 from stannite.formula.families import reading
 from stannite.formula.families.laws import Law
 from stannite.formula.families.pieces import Piece
+from stannite.formula.families.records import POSITIVE
 from stannite.formula.families.row_data import RowData
-from stannite.formula.families.supports import POSITIVE
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output, ReportedArray
 from stannite.formula.stan.quadrature import log_integral

@@ -11,8 +11,7 @@ from stannite.formula.components import Context, Datum
 from stannite.formula.families import reading
 from stannite.formula.families.additions import LeftSide
 from stannite.formula.families.pieces import Piece
-from stannite.formula.families.records import Family, Layout
-from stannite.formula.families.supports import POSITIVE_COUNT, REAL
+from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout
 from stannite.formula.syntax.expressions import Call, Expr, Name, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.support.wording import quoted

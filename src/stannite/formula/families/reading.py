@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.families.supports import Support
+from stannite.formula.families.records import Support
 from stannite.formula.stan.text import constraint
 from stannite.formula.syntax.expressions import CONSTANTS, Expr, Name, show
 from stannite.formula.syntax.rows import Rows

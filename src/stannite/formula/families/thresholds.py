@@ -14,8 +14,7 @@ from stannite.formula.families import reading
 from stannite.formula.families.links import Value
 from stannite.formula.families.outcomes import Outcome
 from stannite.formula.families.pieces import Piece, Predicted
-from stannite.formula.families.records import UNIT_SCALE, Family
-from stannite.formula.families.supports import POSITIVE_COUNT
+from stannite.formula.families.records import POSITIVE_COUNT, UNIT_SCALE, Family
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Address, Slot, slot
 from stannite.formula.stan.outputs import COEFFICIENTS, FURTHER, Output, array, scalars

@@ -3,8 +3,7 @@
 from typing import Final
 
 from stannite.formula.families.catalogue.common import PHI, SIGMA
-from stannite.formula.families.records import Evidence, Family, Layout
-from stannite.formula.families.supports import COUNT, POSITIVE_COUNT, PROPORTION
+from stannite.formula.families.records import COUNT, POSITIVE_COUNT, PROPORTION, Evidence, Family, Layout
 from stannite.formula.families.templates import Templates
 
 _CONCENTRATIONS: Final = "{phi} * softmax({mu})"

@@ -14,8 +14,7 @@ from stannite.formula.families.catalogue.common import (
 )
 from stannite.formula.families.laws import FAR_COUNT, Law, Values
 from stannite.formula.families.links import Value
-from stannite.formula.families.records import Dpar, Evidence, Family, Layout
-from stannite.formula.families.supports import BINARY, COUNT
+from stannite.formula.families.records import BINARY, COUNT, Dpar, Evidence, Family, Layout
 from stannite.formula.families.templates import Templates, stan
 
 _WITH_RATE: Final = (*TAILS, "rate")

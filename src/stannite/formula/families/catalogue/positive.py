@@ -14,8 +14,14 @@ from stannite.formula.families.catalogue.common import (
     SIZE_LINKS,
     TAILS,
 )
-from stannite.formula.families.records import POSITIVE_LINKS, Default, Evidence, Family
-from stannite.formula.families.supports import NON_NEGATIVE, POSITIVE
+from stannite.formula.families.records import (
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_LINKS,
+    Default,
+    Evidence,
+    Family,
+)
 from stannite.formula.families.templates import Templates, stan
 
 GAMMA: Final = Family(

@@ -10,8 +10,7 @@ from stannite.formula.families.catalogue.common import (
     VAGUE_GAMMA,
     ZOI,
 )
-from stannite.formula.families.records import Dpar, Evidence, Family
-from stannite.formula.families.supports import PROPORTION, UNIT_INTERVAL
+from stannite.formula.families.records import PROPORTION, UNIT_INTERVAL, Dpar, Evidence, Family
 from stannite.formula.families.templates import Templates, stan
 
 _SHAPES: Final = "{mu} * {phi}, {mu.complement} * {phi}"

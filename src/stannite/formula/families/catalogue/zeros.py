@@ -6,8 +6,7 @@ from typing import Final
 from stannite.formula.families.catalogue import counts, positive, proportions, real_line
 from stannite.formula.families.catalogue.common import HU, PROBABILITY_LINKS, TAILS, ZI
 from stannite.formula.families.laws import Law, Values, WithoutZero, WithZeros
-from stannite.formula.families.records import Dpar, Family
-from stannite.formula.families.supports import NON_NEGATIVE, PROPORTION_OR_ZERO, Support
+from stannite.formula.families.records import NON_NEGATIVE, PROPORTION_OR_ZERO, Dpar, Family, Support
 
 
 def _with_zeros(prefix: str, dpar: Dpar, base: Family, support: Support | None, overlaps: bool) -> Family:
