@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Final
 
 from stannite.errors import FormulaError, Label, Span
 from stannite.formula.components import Reads, SpecialKind
@@ -21,11 +22,23 @@ from stannite.formula.syntax.expressions import (
     show,
     walk,
 )
+from stannite.formula.terms.autocorrelation import AUTOCORRELATION, AUTOCORRELATION_ARGUMENTS
+from stannite.formula.terms.category_specific import CATEGORY_FUNCTIONS, CATEGORY_SPECIFIC
 from stannite.formula.terms.formulas import Formula, MultiFormula, Part
+from stannite.formula.terms.gp import PROCESSES
 from stannite.formula.terms.groups.parsing import GroupTerm, group_terms, member_values
-from stannite.formula.terms.special import SPECIAL_KINDS
+from stannite.formula.terms.latent_products import LATENT_ARGUMENTS, LATENT_PRODUCTS
+from stannite.formula.terms.smooths import SMOOTH_FUNCTIONS, SMOOTHS
 from stannite.support.wording import quoted
 
+# Terms that are written as calls, and have parameters of their own. Calls that map to one kind are built together.
+SPECIAL_KINDS: Final[Mapping[str, SpecialKind]] = {
+    **dict.fromkeys(SMOOTH_FUNCTIONS, SMOOTHS),
+    "gp": PROCESSES,
+    **dict.fromkeys(LATENT_ARGUMENTS, LATENT_PRODUCTS),
+    **dict.fromkeys(CATEGORY_FUNCTIONS, CATEGORY_SPECIFIC),
+    **dict.fromkeys(AUTOCORRELATION_ARGUMENTS, AUTOCORRELATION),
+}
 Special = Mapping[SpecialKind, Sequence[Term]]
 
 
