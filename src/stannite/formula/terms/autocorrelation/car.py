@@ -15,9 +15,8 @@ from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import slot
 from stannite.formula.stan.outputs import Output, array
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments
+from stannite.formula.terms.arguments import Arguments, matrix_error, square_matrix
 from stannite.formula.terms.autocorrelation.coefficients import Coefficient
-from stannite.formula.terms.autocorrelation.matrices import matrix_error, square_matrix
 from stannite.formula.terms.autocorrelation.series import filled
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.notices import warn

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from stannite.formula.components import Context, Datum
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments
+from stannite.formula.terms.arguments import Arguments, matrix_error, matrix_over_rows
 from stannite.formula.terms.autocorrelation.coefficients import Coefficient
-from stannite.formula.terms.autocorrelation.matrices import matrix_error, matrix_over_rows
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
 
