@@ -9,7 +9,7 @@ from scipy import special, stats
 from scipy.spatial.distance import pdist
 
 import stannite as st
-from stannite.formula.terms.gp.geometry import diameter
+from stannite.formula.terms.gp.kernels import diameter
 
 SMOOTHNESS = {"exponential": 0.5, "matern32": 1.5, "matern52": 2.5}
 

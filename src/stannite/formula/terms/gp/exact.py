@@ -16,8 +16,7 @@ from stannite.formula.stan.text import block
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import numeric_points
-from stannite.formula.terms.gp.geometry import distinct_points
-from stannite.formula.terms.gp.kernels import JITTER, draw_at
+from stannite.formula.terms.gp.kernels import JITTER, distinct_points, draw_at
 from stannite.formula.terms.gp.process import ProcessTerm
 
 _MAX_POINTS: Final = 40_000

@@ -18,8 +18,7 @@ from stannite.formula.syntax.polynomials import polynomial_contrasts
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, numeric_points
 from stannite.formula.terms.design import CodedVariable, coefficient_names, learn_encoding, own_name
-from stannite.formula.terms.gp.geometry import diameter, distinct_points, length_scale_prior
-from stannite.formula.terms.gp.kernels import CORRELATIONS
+from stannite.formula.terms.gp.kernels import CORRELATIONS, diameter, distinct_points, length_scale_prior
 from stannite.tables.factors import Levels
 
 _SECTION: Final = "Gaussian Process Hyperparameters"
