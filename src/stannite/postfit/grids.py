@@ -1,19 +1,19 @@
 """The rows at which conditional effects are predicted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import product
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
 from stannite.errors import DataError
 from stannite.formula import FormulaModel, ResponseInfo
 from stannite.formula.codegen.requests import Request, chosen_responses, row_reader
-from stannite.formula.syntax.expressions import Call, column_names, show, walk
+from stannite.formula.families.laws import FAR_COUNT
+from stannite.formula.syntax.expressions import Call, Name, column_names, show, walk
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.imputed import mi_arguments
-from stannite.postfit.additions import additions_of
 from stannite.postfit.options import listed, one_of
 from stannite.tables.factors import label_of
 from stannite.tables.level_values import label_values
@@ -21,8 +21,54 @@ from stannite.tables.level_values import label_values
 if TYPE_CHECKING:
     import pandas as pd
 
-
+# No mean or draw reads these.
+_OF_THE_LIKELIHOOD: Final = ("weights", "cens", "rcens")
 _MAKE_LEVELS: Final = ("factor", "as.factor", "ordered", "as.ordered", "mo")
+
+
+class Addition(NamedTuple):
+    """An addition term, which is held still as a whole, since predictors may share its columns.
+
+    `name` is that of its data. If `is_column`, it is just its one column.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    is_column: bool
+    typical: float
+
+    def follows(self, given: Collection[str]) -> bool:
+        """Whether the given columns decide it."""
+        return bool(self.columns) and set(self.columns) <= set(given)
+
+
+def additions_of(model: FormulaModel, resp: str) -> list[Addition]:
+    (response,) = chosen_responses(model.spec, resp)
+    return [
+        Addition(
+            name,
+            tuple(column_names([expr])),
+            isinstance(expr, Name),
+            _typical(name, np.asarray(response.likelihood.addition(name, response.rows))),
+        )
+        for name, expr in response.likelihood.left.by_row.items()
+        if name not in _OF_THE_LIKELIHOOD
+    ]
+
+
+def _typical(name: str, values: np.ndarray) -> float:
+    if name == "trials":
+        return 1
+    if name == "dec":
+        return int(values.min())
+    is_bound = name in ("lb", "ub")
+    if is_bound and (
+        np.isinf(values).any() or (values.dtype.kind == "i" and np.abs(values).max() >= FAR_COUNT)
+    ):
+        return np.sort(values)[len(values) // 2].item()
+    if values.dtype.kind == "i" or (is_bound and not (values % 1).any()):
+        return round(values.mean())
+    return float(values.mean())
 
 
 class Grids:
