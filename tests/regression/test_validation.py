@@ -13,7 +13,7 @@ from scipy import special, stats
 
 import stannite as st
 from stannite.postfit import blocks, importance
-from stannite.postfit.folds import assign_folds
+from stannite.postfit.validation import assign_folds
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 
