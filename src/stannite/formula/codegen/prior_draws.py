@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stannite.formula.families.laws import Law, Truncated, UnavailableError
-from stannite.formula.priors.bounds import call, cuts, log_mass
 from stannite.formula.priors.distributions import Distribution
 from stannite.formula.priors.matching import MatchedPrior
-from stannite.formula.priors.parameters import Declared
+from stannite.formula.priors.parameters import Declared, call, cuts, log_mass
 from stannite.formula.stan.outputs import Output, array, scalars
 from stannite.formula.stan.text import block, stan_number
 
