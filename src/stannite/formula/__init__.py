@@ -2,11 +2,10 @@
 
 from stannite.formula.building import ModelOptions, build, default_prior, make_stancode, make_standata
 from stannite.formula.codegen.prediction import Prediction
-from stannite.formula.codegen.response_info import ResponseInfo
 from stannite.formula.codegen.stanvars import stanvar
 from stannite.formula.components import PredictionKind
 from stannite.formula.families import Family, custom_family, family, mixture
-from stannite.formula.model import FormulaModel
+from stannite.formula.model import FormulaModel, ResponseInfo
 from stannite.formula.priors.prior import Prior, prior
 from stannite.formula.stan.outputs import EffectTable, GroupSummary, Outline, Output, Section
 from stannite.formula.terms.formulas import (

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.codegen.assembly import ModelSpec
+from stannite.formula.codegen.assembly import ModelSpec, Response
 from stannite.formula.codegen.conditioning import OwnRows, own_rows
 from stannite.formula.codegen.hints import doubts, initialization_hints
 from stannite.formula.codegen.learning import spec_on
@@ -20,18 +20,19 @@ from stannite.formula.codegen.requests import (
     open_new_data,
     row_reader,
 )
-from stannite.formula.codegen.response_info import ResponseInfo, described
 from stannite.formula.codegen.specification import Recipe
 from stannite.formula.codegen.stancode import model_program
 from stannite.formula.codegen.training import FACTOR_SCHEMA, TrainingTable, chosen_rows
 from stannite.formula.components import PredictionKind
+from stannite.formula.families.records import Layout
 from stannite.formula.priors.matching import MatchedPriors, address_of, match_priors
 from stannite.formula.stan.outputs import COEFFICIENTS, GroupSummary, Outline, Output, sections_of
-from stannite.formula.syntax.expressions import column_names
+from stannite.formula.syntax.expressions import column_names, show
 from stannite.formula.syntax.rows import StanData, new_rows
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.parsing import parse_responses
 from stannite.formula.terms.population import Population
+from stannite.formula.terms.smooths import Smooth
 from stannite.support.codec import Arrays, packed, unpacked
 from stannite.tables.factors import Factor, Levels
 from stannite.tables.indexes import loaded_index, saved_index
@@ -40,6 +41,63 @@ from stannite.tables.table import Table, own_index
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class SmoothInfo(NamedTuple):
+    """Either `dpar` or `nlpar` is empty."""
+
+    text: str
+    dpar: str
+    nlpar: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ResponseInfo:
+    """`name` is what `resp=` takes, and `label` is as written. `additions` has the columns of each addition term."""
+
+    name: str
+    label: str
+    columns: tuple[str, ...]
+    family: str
+    is_discrete: bool
+    is_ordinal: bool
+    subtracts_thresholds: bool
+    categories: tuple[str, ...]
+    success: str | None
+    #: How a drawn response codes each category.
+    category_numbers: range
+    dpars: tuple[str, ...]
+    nlpars: tuple[str, ...]
+    additions: dict[str, tuple[str, ...]]
+    smooths: tuple[SmoothInfo, ...]
+    nobs: int
+
+
+def described(response: Response) -> ResponseInfo:
+    likelihood = response.likelihood
+    return ResponseInfo(
+        name=response.name,
+        label=show(likelihood.left.response),
+        columns=tuple(column_names([likelihood.left.response])),
+        family=likelihood.family.name,
+        is_discrete=likelihood.is_discrete,
+        is_ordinal=likelihood.family.layout is Layout.ORDERED,
+        subtracts_thresholds=likelihood.family.subtracts_thresholds,
+        categories=likelihood.categories,
+        success=likelihood.success,
+        category_numbers=likelihood.category_numbers,
+        dpars=tuple(dict.fromkeys([*likelihood.plans, *likelihood.dpars])),
+        nlpars=tuple(one.scope.nlpar for one in response.predictors if one.scope.nlpar),
+        additions={name: tuple(column_names([expr])) for name, expr in likelihood.left.additions.items()},
+        smooths=tuple(
+            SmoothInfo(term.text, one.scope.dpar, one.scope.nlpar, term.columns)
+            for one in response.predictors
+            for term in one.terms
+            if isinstance(term, Smooth)
+        ),
+        nobs=response.rows.count,
+    )
 
 
 @dataclass(frozen=True, eq=False)
