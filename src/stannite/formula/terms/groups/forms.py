@@ -7,14 +7,14 @@ from typing import Any, Final
 
 import numpy as np
 
+from stannite.arrays import Floats
 from stannite.formula.codegen.specification import Recipe
 from stannite.formula.components import Context
 from stannite.formula.stan.text import names_in
 from stannite.formula.terms.groups.blocks import GroupBlock
 from stannite.formula.terms.groups.centering import Centering, own_names
 from stannite.formula.terms.groups.effects import MOST_CENTERED
-from stannite.formula.terms.groups.information import RowInformation
-from stannite.formula.terms.groups.least_squares import Floats, level_products
+from stannite.formula.terms.groups.information import RowInformation, level_products
 from stannite.formula.terms.predictors import Predictor
 
 _FEWEST_LEVELS: Final = 3
