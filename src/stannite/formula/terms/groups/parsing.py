@@ -1,7 +1,7 @@
 """The parts of a group term: `(effects | id | grouping)`, with the options of `gr` and `mm`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from stannite.errors import FormulaError, Span
 from stannite.formula.components import Reads
@@ -12,11 +12,10 @@ from stannite.formula.syntax.expressions import (
     Expr,
     Name,
     Text,
-    bind_arguments,
-    flag_value,
     show,
     walk,
 )
+from stannite.formula.terms.arguments import Arguments
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +77,9 @@ def group_terms(bar: Binary, dot: Sequence[str]) -> list[GroupTerm]:
         raise FormulaError("This group term has no effects.", bar.span, "Write `(1 | g)` or `(0 + x | g)`.")
     terms = []
     for product in _groupings(bar.right):
-        groupings, options = _grouping_terms(product)
-        correlated = bar.operator == "|" and _flag(options.get("cor"), default=True)
+        groupings, arguments = _grouping_terms(product)
+        options = arguments.given
+        correlated = bar.operator == "|" and arguments.flag("cor", True)
         if "id" in options and shared_id is not None:
             raise FormulaError("This group term has two ids.", options["id"].span)
         its_id = show(options["id"]).strip('"') if "id" in options else shared_id
@@ -95,17 +95,20 @@ def _groupings(expr: Expr) -> tuple[tuple[Expr, ...], ...]:
     return products
 
 
-def _grouping_terms(product: tuple[Expr, ...]) -> tuple[list[GroupingTerm], Mapping[str, Expr]]:
+def _grouping_terms(product: tuple[Expr, ...]) -> tuple[list[GroupingTerm], Arguments]:
     call = product[0]
     if len(product) > 1 or not (isinstance(call, Call) and call.function in ("gr", "mm")):
-        return [GroupingTerm((_columns(product),))], {}
-    shared = ("by", "cor", "id", "pw", "cov", "dist")
-    named = bind_arguments(
-        Call(call.function, (), call.named, call.span),
-        (),
-        (*shared, *(("weights", "scale") if call.function == "mm" else ())),
+        return [GroupingTerm((_columns(product),))], Arguments(Call("gr", (), (), call.span), {})
+    options = (
+        "by",
+        "cor",
+        "id",
+        "pw",
+        "cov",
+        "dist",
+        *(("weights", "scale") if call.function == "mm" else ()),
     )
-    options = {name: expr for name, expr in named.items() if show(expr) not in ("NULL", "NA")}
+    arguments = Arguments.of(replace(call, positional=()), (), options)
     if len(call.positional) < 2 if call.function == "mm" else len(call.positional) != 1:
         wanted = "two or more grouping columns" if call.function == "mm" else "one grouping"
         raise FormulaError(f"`{call.function}` takes {wanted}, and its options by name.", call.span)
@@ -113,10 +116,12 @@ def _grouping_terms(product: tuple[Expr, ...]) -> tuple[list[GroupingTerm], Mapp
         each = [tuple(_columns((member,)) for member in call.positional)]
     else:
         each = [(_columns(one),) for one in _groupings(call.positional[0])]
-    return [_with_options(members, options) for members in each], options
+    return [_with_options(members, arguments) for members in each], arguments
 
 
-def _with_options(members: tuple[tuple[Name, ...], ...], options: Mapping[str, Expr]) -> GroupingTerm:
+def _with_options(members: tuple[tuple[Name, ...], ...], arguments: Arguments) -> GroupingTerm:
+    options = arguments.given
+
     def for_each_member(name: str) -> tuple[Expr, ...]:
         if (given := options.get(name)) is None:
             return ()
@@ -134,7 +139,7 @@ def _with_options(members: tuple[tuple[Name, ...], ...], options: Mapping[str, E
     return GroupingTerm(
         members=members,
         weights=for_each_member("weights"),
-        scales_weights=_flag(options.get("scale"), default=True),
+        scales_weights=arguments.flag("scale", True),
         by=for_each_member("by"),
         prior_weights=for_each_member("pw"),
         cov="" if cov is None else show(cov).strip('"'),
@@ -152,14 +157,6 @@ def _check_member_values(effects: Terms, member_count: int) -> None:
                     "`mmc` is a whole term beside an `mm` grouping, with a column for each of its members."
                 )
                 raise FormulaError(message, node.span, "Write `(1 + mmc(x1, x2) | mm(g1, g2))`.")
-
-
-def _flag(expr: Expr | None, default: bool) -> bool:
-    if expr is None:
-        return default
-    if (value := flag_value(expr)) is None:
-        raise FormulaError("Expected `TRUE` or `FALSE`.", expr.span)
-    return value
 
 
 def _columns(product: tuple[Expr, ...]) -> tuple[Name, ...]:
