@@ -7,7 +7,15 @@ from typing import Final
 from stannite.errors import FormulaError
 from stannite.formula.components import Reads
 from stannite.formula.families.records import Family, Layout
-from stannite.formula.syntax.expressions import Binary, Call, Expr, Sum, bind_arguments, flag_value, show
+from stannite.formula.syntax.expressions import (
+    Binary,
+    Call,
+    Expr,
+    bind_arguments,
+    flag_value,
+    show,
+    summands,
+)
 from stannite.support.wording import did_you_mean, quoted
 
 _X: Final = ("x",)
@@ -77,7 +85,10 @@ class LeftSide:
 
 
 def parse_left_side(left: Expr, family: Family) -> LeftSide:
-    response, terms = (left.left, _summands(left.right)) if _has_bar(left) else (left, [])  # type: ignore[union-attr]
+    has_bar = isinstance(left, Binary) and left.operator == "|"
+    response, terms = (
+        (left.left, summands(left.right)) if isinstance(left, Binary) and has_bar else (left, [])
+    )
     additions, arguments, flags = {}, {}, set()
     for term in terms:
         name = _name_of(term, family)
@@ -99,16 +110,6 @@ def parse_left_side(left: Expr, family: Family) -> LeftSide:
     arguments.pop("subset", None)
     subset = additions.pop("subset", None)
     return LeftSide(response, additions, arguments, frozenset(flags), subset)
-
-
-def _has_bar(left: Expr) -> bool:
-    return isinstance(left, Binary) and left.operator == "|"
-
-
-def _summands(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Sum) and all(sign == "+" for sign, _ in expr.rest):
-        return [expr.first, *(operand for _, operand in expr.rest)]
-    return [expr]
 
 
 def _name_of(term: Expr, family: Family) -> str:

@@ -252,6 +252,12 @@ def flag_value(expr: Expr) -> bool | None:
     return {"TRUE": True, "FALSE": False}.get(_SHORT_FLAGS.get(text := show(expr), text))
 
 
+def summands(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Sum) and all(sign == "+" for sign, _ in expr.rest):
+        return [expr.first, *(operand for _, operand in expr.rest)]
+    return [expr]
+
+
 def walk(expr: Expr) -> Iterator[Expr]:
     yield expr
     children: Iterable[Expr] = ()

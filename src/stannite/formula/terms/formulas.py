@@ -251,3 +251,14 @@ def _fixed_value(name: str, value: object) -> float | str:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise FormulaError(f"`{name}` can be fixed to a finite number or to another's name, not {value!r}.")
     return float(value)
+
+
+def left_sides(left: Expr) -> list[Expr]:
+    """One for each response of an `mvbind`, all with its addition terms."""
+    if isinstance(left, Binary) and left.operator == "|":
+        return [replace(left, left=response) for response in left_sides(left.left)]
+    if not (isinstance(left, Call) and left.function == "mvbind"):
+        return [left]
+    if left.named or not left.positional:
+        raise FormulaError("`mvbind` takes responses, without names.", left.span)
+    return list(left.positional)

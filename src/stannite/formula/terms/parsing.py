@@ -16,15 +16,15 @@ from stannite.formula.syntax.expressions import (
     Expr,
     Name,
     Parentheses,
-    Sum,
     Unary,
     column_names,
     show,
+    summands,
     walk,
 )
 from stannite.formula.terms.autocorrelation import AUTOCORRELATION, AUTOCORRELATION_ARGUMENTS
 from stannite.formula.terms.category_specific import CATEGORY_FUNCTIONS, CATEGORY_SPECIFIC
-from stannite.formula.terms.formulas import Formula, MultiFormula, Part
+from stannite.formula.terms.formulas import Formula, MultiFormula, Part, left_sides
 from stannite.formula.terms.gp import PROCESSES
 from stannite.formula.terms.groups.parsing import GroupTerm, group_terms, member_values
 from stannite.formula.terms.latent_products import LATENT_ARGUMENTS, LATENT_PRODUCTS
@@ -39,6 +39,7 @@ SPECIAL_KINDS: Final[Mapping[str, SpecialKind]] = {
     **dict.fromkeys(CATEGORY_FUNCTIONS, CATEGORY_SPECIFIC),
     **dict.fromkeys(AUTOCORRELATION_ARGUMENTS, AUTOCORRELATION),
 }
+_CONDITIONS: Final = ("==", "!=", "<", "<=", ">", ">=", "&", "&&", "!")
 Special = Mapping[SpecialKind, Sequence[Term]]
 
 
@@ -125,7 +126,7 @@ class ParsedResponse:
 
 def parse_responses(formula: MultiFormula, columns: Sequence[str]) -> list[ParsedResponse]:
     """`columns` are those of the table, for which `.` stands."""
-    each = [(one, left) for one in formula.responses for left in _left_sides(one.parts[0].sides[0])]
+    each = [(one, left) for one in formula.responses for left in left_sides(one.parts[0].sides[0])]
     lefts = [parse_left_side(left, as_family(one.family)) for one, left in each]
     names = distinct_names([show(left.response) for left in lefts], letters_and_digits)
     names = names if len(names) > 1 else [response_name(lefts[0].response)]
@@ -146,17 +147,6 @@ def parse_responses(formula: MultiFormula, columns: Sequence[str]) -> list[Parse
 
 def response_name(response: Expr) -> str:
     return letters_and_digits(show(response))
-
-
-def _left_sides(left: Expr) -> list[Expr]:
-    """One for each response of an `mvbind`, all with its addition terms."""
-    if isinstance(left, Binary) and left.operator == "|":
-        return [replace(left, left=response) for response in _left_sides(left.left)]
-    if not (isinstance(left, Call) and left.function == "mvbind"):
-        return [left]
-    if left.named or not left.positional:
-        raise FormulaError("`mvbind` takes responses, without names.", left.span)
-    return list(left.positional)
 
 
 def _parse_response(
@@ -199,10 +189,7 @@ def _with_autocor(main: Linear | Nonlinear, part: Part) -> Linear | Nonlinear:
 
 def _targets(left: Expr) -> Iterator[Name]:
     """`a + b ~ x` gives one formula to two parameters."""
-    is_list = isinstance(left, Sum) and all(sign == "+" for sign, _ in left.rest)
-    for target in (
-        [left.first, *(rest for _, rest in left.rest)] if isinstance(left, Sum) and is_list else [left]
-    ):
+    for target in summands(left):
         if not isinstance(target, Name):
             hint = "For several responses, use `mvbf`."
             raise FormulaError(f"`{show(target)}` is not the name of a parameter.", target.span, hint)
@@ -249,17 +236,7 @@ def _refuse_linear_terms(expr: Expr) -> None:
 def _is_condition(expr: Expr) -> bool:
     if isinstance(expr, Parentheses):
         return _is_condition(expr.inner)
-    return isinstance(expr, Binary | Unary) and expr.operator in (
-        "==",
-        "!=",
-        "<",
-        "<=",
-        ">",
-        ">=",
-        "&",
-        "&&",
-        "!",
-    )
+    return isinstance(expr, Binary | Unary) and expr.operator in _CONDITIONS
 
 
 def special_kind(product: Term) -> SpecialKind | None:
