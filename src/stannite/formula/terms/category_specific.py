@@ -5,7 +5,6 @@ from functools import partial
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
 from stannite.formula.components import (
@@ -25,7 +24,6 @@ from stannite.formula.priors.slots import Address, Slot
 from stannite.formula.stan.outputs import COEFFICIENTS, Output, ReportedArray
 from stannite.formula.syntax.algebra import Term, Terms, expand_right_side
 from stannite.formula.syntax.expressions import Sum, bind_arguments, column_names, show
-from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import lone_call
 from stannite.formula.terms.design import Design, design_matrix, learn_design
 
@@ -69,7 +67,7 @@ class CategoryEffects(Component):
             f"matrix[{self._scope.rows}, {len(self._names)}]",
             "columns with category-specific effects",
         )
-        yield Datum(self._matrix, stan_type, partial(_columns, self._design), about, True)
+        yield Datum(self._matrix, stan_type, partial(design_matrix, self._design), about, True)
 
     def slots(self) -> dict[Address, Slot]:
         return {self._scope.address("b", coef): Slot() for coef in ("", *self._names)}
@@ -106,10 +104,6 @@ def _reads(product: Term) -> Reads:
     return Reads([variable for inner in _inner_terms([product]).products for variable in inner])
 
 
-def _columns(design: Design, rows: Rows) -> NDArray[np.float64]:
-    return design_matrix(design, rows.evaluator)
-
-
 def _build(products: Sequence[Term], context: Context) -> list[CategoryEffects]:
     return [CategoryEffects(products, context)]
 
@@ -122,7 +116,7 @@ def _group_columns(products: Sequence[Term], context: Context) -> Iterator[Group
     numbers = context.shared((GroupColumn, context.scope), dict[Design, int])
     matrix = f"{context.scope.name('Zcs')}_{numbers.setdefault(design, len(numbers) + 1)}"
     stan_type = f"matrix[{context.scope.rows}, {len(design.column_names)}]"
-    datum = Datum(matrix, stan_type, partial(_columns, design), show(products[0][0]), by_row=True)
+    datum = Datum(matrix, stan_type, partial(design_matrix, design), show(products[0][0]), by_row=True)
     for column, name in enumerate(design.column_names, 1):
         yield from (GroupColumn(f"{name}[{k}]", f"{matrix}[n, {column}]", k, datum) for k in thresholds)
 

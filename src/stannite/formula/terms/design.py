@@ -216,9 +216,9 @@ def _check_columns(design: Design) -> None:
             source_of[name] = f"`{label}`"
 
 
-def design_matrix(design: Design, evaluator: Evaluator) -> NDArray[np.float64]:
+def design_matrix(design: Design, rows: Rows) -> NDArray[np.float64]:
     """Column-major, and filled in place, so that the peak memory is little more than the result."""
-    shape = (evaluator.table.row_count, len(design.column_names))
+    shape = (rows.count, len(design.column_names))
     try:
         matrix = np.ones(shape, order="F")
     except MemoryError:
@@ -228,7 +228,7 @@ def design_matrix(design: Design, evaluator: Evaluator) -> NDArray[np.float64]:
         ) from None
     columns = iter(matrix.T)
     for term in design.terms:
-        values = [encoded_values(variable, evaluator) for variable in term]
+        values = [encoded_values(variable, rows.evaluator) for variable in term]
         contrasts = list(map(_ordered_contrasts, term))
         for places in _combinations([range(len(variable.suffixes)) for variable in term]):
             column = next(columns)

@@ -126,7 +126,7 @@ class LatentProducts(Component):
             names = tuple(itertools.islice(all_names, len(Design(False, (term,)).column_names)))
             self.names_of[frozenset(variable.expr for variable in term)] = names
             if plain := tuple(variable for variable in term if not _is_latent(variable.expr)):
-                value = partial(_design_columns, Design(False, (plain,)))
+                value = partial(design_matrix, Design(False, (plain,)))
                 about = ":".join(show(variable.expr) for variable in plain)
                 matrix = self._datum(f"matrix[{self._scope.rows}, {len(names)}]", value, about)
                 self._covariates |= {name: f"{matrix}[n, {place}]" for place, name in enumerate(names, 1)}
@@ -207,10 +207,6 @@ class LatentProducts(Component):
 
 def _spelled(outline: Expr, leaves: Sequence[str]) -> str:
     return stan_expression(outline, lambda name: leaves[int(name.name)])
-
-
-def _design_columns(design: Design, rows: Rows) -> NDArray[np.float64]:
-    return design_matrix(design, rows.evaluator)
 
 
 def _arguments(call: Expr) -> Arguments:

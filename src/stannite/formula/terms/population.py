@@ -47,7 +47,7 @@ class Population(Component):
         return f"dot_product({name('means_X')}, {name('b')})" if self.is_centered else ""
 
     def matrix(self, rows: Rows) -> NDArray[np.float64]:
-        return rows.once(self, lambda: design_matrix(self.design, rows.evaluator))
+        return rows.once(self, lambda: design_matrix(self.design, rows))
 
     def offset(self, rows: Rows) -> NDArray[np.float64]:
         return sum(map(rows.evaluator.numeric_variable, self.offsets), np.zeros(rows.count))
@@ -109,7 +109,7 @@ class Population(Component):
         """The priors of class `b` are then on the coefficients of the orthogonal columns."""
         if parameters.priors.at(self.scope.address("b")).bounds != (-np.inf, np.inf):
             raise FormulaError('Coefficients cannot have bounds under `decomp="QR"`.')
-        columns = design_matrix(self.design, self.context.rows.evaluator)
+        columns = design_matrix(self.design, self.context.rows)
         columns -= columns.mean(axis=0) * self.is_centered
         if (
             np.linalg.matrix_rank(columns / np.maximum(np.abs(columns).max(axis=0), 1e-300))

@@ -93,7 +93,7 @@ class GroupEffects(Component):
     @property
     def columns(self) -> NDArray[np.float64]:
         """`(columns, training rows)`, with ones for the intercept."""
-        return design_matrix(self.design.with_intercept_column(), self.context.rows.evaluator).T
+        return design_matrix(self.design.with_intercept_column(), self.context.rows).T
 
     def keeping(self, wanted: Sequence[Terms]) -> Self:
         """The same, with only the coefficients of some terms."""
@@ -129,7 +129,7 @@ class GroupEffects(Component):
     def _slopes(self, rows: Rows) -> NDArray[Any]:
         if self.design.is_indicator:
             return encoded_values(self.design.terms[0][0], rows.evaluator) + 1
-        slopes = design_matrix(self.design, rows.evaluator)
+        slopes = design_matrix(self.design, rows)
         return slopes[:, 0] if slopes.shape[1] == 1 else slopes
 
     def slots(self) -> dict[Address, Slot]:
