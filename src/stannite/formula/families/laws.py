@@ -132,20 +132,24 @@ class Law(ABC):
 
 
 @dataclass(frozen=True)
-class Truncated(Law):
+class _Wrapping(Law):
+    base: Law
+
+    @property
+    def functions(self) -> str:
+        return self.base.functions
+
+
+@dataclass(frozen=True)
+class Truncated(_Wrapping):
     """Both bounds are included. Its tails are asked only about values between them.
 
     `log_within` names a variable that holds `log_normalizer`, if there is one.
     """
 
-    base: Law
     lowest: str | None
     highest: str | None
     log_within: str | None = None
-
-    @property
-    def functions(self) -> str:
-        return self.base.functions
 
     @property
     def _ends(self) -> tuple[str | None, str | None]:
@@ -181,15 +185,10 @@ def _draw_between(law: Law, into: str, low: str | None, high: str | None, counte
 
 
 @dataclass(frozen=True)
-class WithoutZero(Law):
+class WithoutZero(_Wrapping):
     """A count, given that it is not 0."""
 
-    base: Law
     discrete = True
-
-    @property
-    def functions(self) -> str:
-        return self.base.functions
 
     @property
     def _log_share(self) -> str:
@@ -215,17 +214,12 @@ class WithoutZero(Law):
 
 
 @dataclass(frozen=True)
-class WithZeros(Law):
+class WithZeros(_Wrapping):
     """0 with some `chance`, and otherwise a draw from the base, which is 0 too only if `overlaps`."""
 
-    base: Law
     chance: Value
     discrete: bool
     overlaps: bool
-
-    @property
-    def functions(self) -> str:
-        return self.base.functions
 
     def _usual(self, log_chance: str) -> str:
         return f"{self.chance.log1m} + {operand(log_chance)}"
