@@ -9,6 +9,7 @@ from stannite.errors import FormulaError, Source
 from stannite.formula.priors.distributions import constant_value, parse_distribution
 from stannite.formula.syntax.expressions import parse
 
+_ADDRESS: Final = ("class_", "coef", "group", "resp", "dpar", "nlpar")
 _CLASS_ALIASES: Final = {"L": "cor", "Lrescor": "rescor", "Lme": "corme", "Lcortime": "cortime"}
 
 
@@ -28,7 +29,7 @@ class Prior:
     check: bool = True
 
     def __repr__(self) -> str:
-        options = {name: getattr(self, name) for name in ("class_", "coef", "group", "resp", "dpar", "nlpar")}
+        options = {name: getattr(self, name) for name in _ADDRESS}
         stated = [f'{name}="{value}"' for name, value in options.items() if value]
         stated += [
             f"{name}={bound:g}" for name, bound in (("lb", self.lb), ("ub", self.ub)) if bound is not None
@@ -65,6 +66,8 @@ def prior(
     parameters, and truncate the prior. With `check=False`, the text is a statement of the model block.
     Lists of names, as in `nlpar=["a", "b"]`, give a list of priors, and are paired by position.
     """
+    if tag:
+        raise FormulaError("The option `tag` of a prior is not supported.")
     given = (class_, coef, group, resp, dpar, nlpar)
     lengths = {len(names) for names in given if isinstance(names, list | tuple)}
     if len(lengths) > 1:
@@ -72,49 +75,28 @@ def prior(
     count = max(lengths, default=1)
     columns: list[Any] = [names if isinstance(names, list | tuple) else [names] * count for names in given]
     priors = [
-        _one_prior(text, *address, lb=lb, ub=ub, check=check, tag=tag)
+        _one_prior(text, dict(zip(_ADDRESS, address, strict=True)), lb, ub, check)
         for address in zip(*columns, strict=True)
     ]
     return priors if lengths else priors[0]
 
 
 def _one_prior(
-    text: str,
-    class_: str,
-    coef: str,
-    group: str,
-    resp: str,
-    dpar: str,
-    nlpar: str,
-    *,
-    lb: float | str | None,
-    ub: float | str | None,
-    check: bool,
-    tag: str,
+    text: str, address: dict[str, Any], lb: float | str | None, ub: float | str | None, check: bool
 ) -> Prior:
-    address = {"class_": class_, "coef": coef, "group": group, "resp": resp, "dpar": dpar, "nlpar": nlpar}
     for name, value in {"text": text, **address}.items():
         if not isinstance(value, str | None):
             raise FormulaError(f"The `{name}` of a prior must be text, not {value!r}.")
-    if tag:
-        raise FormulaError("The option `tag` of a prior is not supported.")
     if not check:
-        if class_ != "b" or any((coef, group, resp, dpar, nlpar)) or (lb, ub) != (None, None):
+        if list(filter(None, address.values())) != ["b"] or (lb, ub) != (None, None):
             raise FormulaError(
                 "A prior with `check=False` is a whole statement, and takes no address or bounds."
             )
         return Prior(text.strip(), check=False)
-    stated = Prior(
-        text=(text or "").strip(),
-        class_=_CLASS_ALIASES.get(class_, class_),
-        coef=coef or "",
-        group=group or "",
-        resp=resp or "",
-        dpar="" if dpar == "mu" else dpar or "",
-        nlpar=nlpar or "",
-        lb=_bound("lb", lb),
-        ub=_bound("ub", ub),
-    )
+    names: dict[str, Any] = {name: value or "" for name, value in address.items()}
+    names["class_"] = _CLASS_ALIASES.get(names["class_"], names["class_"])
+    names["dpar"] = "" if names["dpar"] == "mu" else names["dpar"]
+    stated = Prior((text or "").strip(), **names, lb=_bound("lb", lb), ub=_bound("ub", ub))
     parse_distribution(stated.text)
     if stated.coef and (stated.lb is not None or stated.ub is not None):
         hint = "Bounds apply to a whole class: state them in a prior without `coef`."
