@@ -16,8 +16,12 @@ from stannite.compiler.passes.hoist import hoist
 from stannite.compiler.passes.pins import unpin
 from stannite.compiler.passes.propagate import propagate
 from stannite.compiler.passes.prune import prune
+from stannite.compiler.passes.recompute import recompute
 from stannite.compiler.passes.rows import Rows
+from stannite.compiler.passes.selects import select_elements
 from stannite.compiler.passes.sums import route_sums
+from stannite.compiler.passes.tabulate import tabulate_ragged
+from stannite.compiler.passes.tapes import split_tape
 from stannite.compiler.scans.splitting import split_recurrences
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
@@ -78,10 +82,14 @@ def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
     )
     return (
         *deduplicating,
+        Pass("tabulate_ragged", tabulate_ragged),
+        _on_body(recompute),
         _PREACCUMULATE,
         Pass("differentiate", differentiate),
+        Pass("split_tape", split_tape),
         _CLEAN_UP,
         *TIDY,
+        _on_body(select_elements),
         _SPLIT,
         *FUSE,
     )

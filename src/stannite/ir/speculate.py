@@ -3,6 +3,7 @@
 from stannite.ir.buffer import Load, is_in_range, load
 from stannite.ir.expr import Expr, Index, maximum, minimum, nodes, select
 from stannite.ir.rewrite import Rewriter
+from stannite.ir.stmt import Block
 
 
 def is_safe_anywhere(expr: Expr) -> bool:
@@ -23,6 +24,10 @@ def clamped(index: Index, shape: Index) -> Index:
 def speculate(expr: Expr) -> Expr:
     """Equal wherever `expr` is valid, and within its buffers everywhere."""
     return _Clamp().expr(expr)
+
+
+def speculate_block(block: Block) -> Block:
+    return _Clamp().block(block)
 
 
 class _Clamp(Rewriter):

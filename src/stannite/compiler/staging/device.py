@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Final
 
 from stannite.compiler import pipeline
+from stannite.compiler.passes.inspection import Inspector
 from stannite.compiler.staging.chunks import Sums, ceil_div, chunk, sums_of
-from stannite.compiler.staging.expansion import body_for_device
+from stannite.compiler.staging.expansion import body_for_device, with_ragged_tables
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.grouping import Preparation
 from stannite.compiler.staging.invariants import move_invariants
@@ -49,11 +50,11 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
     # Fusing the loops that the first round adds can bring two patterns of writes to one array together.
     for tidying in ((*pipeline.TIDY, *pipeline.FUSE), pipeline.TIDY):
         body: list[Stmt] = []
-        spreading = _spreading(program.body, shared)
+        spreading, inspector = _spreading(program.body, shared), Inspector(program.body, shared.state)
         for stmt in program.body:
-            segmented = (
-                segment(stmt, shared, preparation) if stmt in spreading and isinstance(stmt, For) else None
-            )
+            segmented = None
+            if stmt in spreading and isinstance(stmt, For):
+                segmented = segment(stmt, shared, inspector, preparation)
             body.extend(segmented.stmts if segmented else [stmt])
             items.update(segmented.items if segmented else {})
         if tuple(body) != program.body:
@@ -63,7 +64,7 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
     scans = [each if needs_host((each,)) and obstacles.scan(each) else None for each in program.body]
     expanded = expand.block(program.body)
     spreading = _spreading(expanded, shared)
-    for stmt, recurrence in zip(expanded, scans, strict=True):
+    for at, (stmt, recurrence) in enumerate(zip(expanded, scans, strict=True)):
         if isinstance(recurrence, For):
             pieces += _scan_stages(recurrence, shared, preparation, expand)
         elif stmt in spreading and isinstance(stmt, Dense):
@@ -75,7 +76,11 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
         else:
             indexes = preparation.indexes
             heavy = shared.are_read_by(stmt, but=indexes) and not shared.only_weight(stmt, but=indexes)
-            for loop, sums in flatten(stmt, shared):
+            so_far = expanded[:at]
+            for part, sums in flatten(stmt, shared):
+                so_far += (part,)
+                tables, loop = with_ragged_tables(part, Inspector(so_far, shared.state), preparation)
+                pieces += tables
                 pieces += (
                     _lifted_stages(loop, sums, shared, preparation)
                     if heavy

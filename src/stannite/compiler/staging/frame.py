@@ -28,6 +28,7 @@ class SharedData:
     """Tells what can be worked out before any chain runs."""
 
     def __init__(self, program: Program) -> None:
+        self.state = program.state
         self._state = {buffer.name for buffer in program.state}
 
     def holds(self, name: Var | Buffer) -> bool:

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, NamedTuple
 
+from stannite.compiler.passes.exports import Exports
 from stannite.compiler.staging.chunks import ceil_div
 from stannite.ir.buffer import Buffer, load
-from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ZERO, Const, Expr, maximum, minimum
-from stannite.ir.program import Program
-from stannite.ir.stmt import Alloc
-from stannite.ir.table import Tables
+from stannite.ir.builder import Array
+from stannite.ir.expr import INT, ZERO, Expr, maximum, minimum
 
 # A group's chunks are added up by one work-item, so a large group is cut no finer than this allows.
 _MOST_CHUNKS_IN_A_GROUP: Final = 256
@@ -28,34 +26,17 @@ class Grouping(NamedTuple):
     row: Callable[[Expr], Expr] = in_order  # the row at a place
 
 
-class Preparation:
-    """Code and shared buffers that are added to a program's `prepare`."""
+class Preparation(Exports):
+    """What a device's plan adds to `prepare`."""
 
     def __init__(self) -> None:
-        self.builder = Builder()
-        self.tables = Tables("device")
-        self.exports: set[str] = set()
+        super().__init__("device")
         self.indexes: set[str] = set()  # those exports that only say where rows and chunks are
-
-    def export(self, like: Buffer) -> Array:
-        """A new shared buffer of the same kind and shape."""
-        buffer = Buffer(f"device:{len(self.exports)}", like.kind, like.shape, narrow=like.narrow)
-        self.exports.add(buffer.name)
-        self.builder.append(Alloc(buffer))
-        return Array(self.builder, buffer)
 
     def _index(self, length: Expr) -> Array:
         array = self.export(Buffer("index", INT, (length,), narrow=True))
         self.indexes.add(array.buffer.name)
         return array
-
-    def once(self, value: Expr) -> Expr:
-        """A scalar that is worked out here, and not by each work-item."""
-        return value if isinstance(value, Const) else self.tables.export(value, self.builder.append)
-
-    def added_to(self, program: Program) -> Program:
-        prepare = program.prepare + self.tables.allocate(self.builder.finish())
-        return replace(program, prepare=prepare, exports=program.exports | self.exports | self.tables.names)
 
     def one_group(self, rows: Expr) -> Grouping:
         length = self.once(_chunk_length(rows))
@@ -69,7 +50,10 @@ class Preparation:
     def by_key(
         self, rows: Expr, groups: Expr, key: Callable[[Expr], Expr], within: Callable[[Expr], Expr] = in_order
     ) -> Grouping:
-        """A counting sort, which keeps the order `within`. `key(row)` is below `groups`, or 0 where there are none."""
+        """A counting sort of the rows `within(0)`, `within(1)` and so on, which keeps their order.
+
+        `key(row)` is below `groups`, or 0 where there are none.
+        """
         builder, length = self.builder, _chunk_length(rows)
         builder.check(
             rows < 2**31, "a loop has {} iterations, more than a device can group", rows, guard=True
@@ -78,8 +62,8 @@ class Preparation:
         first = self._index(groups + 1)
         with builder.loop(groups + 2) as group:
             starts[group] = 0
-        with builder.loop(rows) as row:
-            starts.add_at(key(row) + 1, 1)
+        with builder.loop(rows) as place:
+            starts.add_at(key(within(place)) + 1, 1)
         first[0] = 0
         with builder.loop(groups) as group:
             first[group + 1] = first[group] + ceil_div(starts[group + 1], length)

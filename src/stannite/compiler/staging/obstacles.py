@@ -1,7 +1,10 @@
 """What keeps a top-level statement off a device, in words for `explain`."""
 
+from collections.abc import Collection
 from typing import Final
 
+from stannite.compiler.passes.inspection import Inspector
+from stannite.compiler.staging.expansion import unsized_in
 from stannite.compiler.staging.frame import SharedData, indivisible
 from stannite.compiler.staging.scans import Scan, scan_of
 from stannite.compiler.staging.segments import can_segment
@@ -28,7 +31,7 @@ _LARGEST_PRIVATE_ARRAY: Final = 1024
 def _keeps_off_a_work_item(stmt: Stmt) -> str | None:
     match stmt:
         case Alloc(buffer) if known(buffer.size) is None or known(buffer.size) > _LARGEST_PRIVATE_ARRAY:
-            return "it declares an array that is very large, or whose size varies"
+            return "it declares an array that is very large, or whose size depends on a parameter"
         case Dense():
             return "it has dense algebra inside a loop or a branch"
         case FunctionCall():
@@ -44,8 +47,8 @@ def _keeps_off_a_work_item(stmt: Stmt) -> str | None:
     return None
 
 
-def _inner_obstacle(block: Block) -> str | None:
-    return next(filter(None, map(_keeps_off_a_work_item, walk(block))), None)
+def _inner_obstacle(block: Block, but: Collection[Stmt] = ()) -> str | None:
+    return next(filter(None, (_keeps_off_a_work_item(each) for each in walk(block) if each not in but)), None)
 
 
 def grows(block: Block, bounded: frozenset[Var] = frozenset()) -> bool:
@@ -70,6 +73,7 @@ class Obstacles:
     def __init__(self, body: Block, shared: SharedData) -> None:
         self.shared = shared
         self.whole = indivisible(body, shared)
+        self.inspector = Inspector(body, shared.state)
 
     def scan(self, stmt: Stmt) -> Scan | None:
         """If it is a recurrence that can be spread all the same."""
@@ -82,7 +86,8 @@ class Obstacles:
             return "it uses an array whose size depends on the parameters or on earlier statements"
         if isinstance(stmt, Dense):
             return "placement keeps it there" if stmt.on_host else None
-        if inner := _inner_obstacle((stmt,)):
+        laid_out = [each for each in unsized_in(stmt) if self.inspector.sees(each, *each.buffer.shape)]
+        if inner := _inner_obstacle((stmt,), but=laid_out):
             return inner
         if not isinstance(stmt, For | Repeat):
             return "it has a loop inside a branch"
@@ -98,6 +103,6 @@ class Obstacles:
             return None
         if obstacle := self.to_spreading(stmt):
             return obstacle
-        if isinstance(stmt, For) and not can_segment(stmt, self.shared):
-            return "it adds to elements that depend on a parameter, or on an inner loop of varying length"
+        if isinstance(stmt, For) and not can_segment(stmt, self.shared, self.inspector):
+            return "a parameter decides which elements it adds to"
         return None

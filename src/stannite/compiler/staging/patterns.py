@@ -66,15 +66,15 @@ def _pattern(entry: Entry, changing: set[Var | Buffer], shared: SharedData) -> P
     )
 
 
-def patterns_of(loop: For, shared: SharedData) -> dict[Pattern, list[Entry]] | None:
+def patterns_of(loop: For, shared: SharedData) -> tuple[dict[Pattern, list[Entry]], list[Entry]]:
+    """And the sums that have none: their loops are not rectangular, or their indexes are no formula of the data."""
     changing = changing_in(loop)
     patterns: dict[Pattern, list[Entry]] = defaultdict(list)
+    irregular = []
     for entry in _entries(loop, sums_of(loop).scattered):
         pattern = _pattern(entry, changing, shared)
-        if pattern is None:
-            return None
-        patterns[pattern].append(entry)
-    return patterns
+        (irregular if pattern is None else patterns[pattern]).append(entry)
+    return patterns, irregular
 
 
 def counts_of(loops: Sequence[For]) -> Index:

@@ -14,9 +14,11 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in
+from stannite.compiler.passes.inspection import Inspector
 from stannite.compiler.staging.chunks import ceil_div, safe_index
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation, in_order
+from stannite.compiler.staging.irregular import can_number, number_terms
 from stannite.compiler.staging.patterns import Entry, Pattern, counts_of, patterns_of
 from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.compiler.staging.spills import CHEAP, Spills
@@ -37,15 +39,32 @@ class Segmented(NamedTuple):
     items: dict[Expr, Expr]  # for each second pass, by its number of tasks: a task's usual share of rows
 
 
-def can_segment(loop: For, shared: SharedData) -> bool:
-    return patterns_of(loop, shared) is not None
+def can_segment(loop: For, shared: SharedData, inspector: Inspector) -> bool:
+    return all(can_number(entry, shared, inspector) for entry in patterns_of(loop, shared)[1])
 
 
-def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmented | None:
+def segment(
+    loop: For, shared: SharedData, inspector: Inspector, preparation: Preparation
+) -> Segmented | None:
     """None if it has no scattered sums, or if where a row adds is not fixed by the data."""
-    patterns = patterns_of(loop, shared)
-    if not patterns:
+    patterns, irregular = patterns_of(loop, shared)
+    if not (patterns or irregular) or not can_segment(loop, shared, inspector):
         return None
+    builder, folds = Builder(), Builder()
+    items = {}
+
+    def add_up(pattern: Pattern, grouping: Grouping, batch: Sequence[Entry], terms: list[Expr]) -> None:
+        partials, tasks = _sum_chunks(builder, pattern, grouping, terms)
+        items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
+        for part in _apart(batch):
+            _fold(folds, pattern, grouping, part, partials)
+
+    allocations, loop, numbered = number_terms(loop, irregular, inspector, preparation)
+    for sums in numbered:
+        for start in range(0, len(sums.entries), _SUMS_FOR_EACH_TASK):
+            part = slice(start, start + _SUMS_FOR_EACH_TASK)
+            add_up(sums.pattern, sums.grouping, sums.entries[part], sums.terms[part])
+    patterns, _ = patterns_of(loop, shared)
     groupings: dict[object, Grouping] = {}
     by_row = {each: len(entries) for each, entries in patterns.items() if each.key and each.rows == (loop,)}
     if by_row and (axes := row_axes(loop, shared)):
@@ -57,11 +76,8 @@ def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmente
         sorter = Rewriter(buffers=reordered(axes, grouping.row, preparation))
         loop = replace(loop, body=sorter.block(loop.body))
         groupings[(loop,), sorter.exprs(main.key), main.sizes] = grouping._replace(row=in_order)
-        patterns = patterns_of(loop, shared) or {}
+        patterns, _ = patterns_of(loop, shared)
     spills = Spills(loop, changing_in(loop))
-    builder = Builder()
-    folds = Builder()
-    items = {}
     for pattern, entries in patterns.items():
         sorting = (pattern.rows, pattern.key, pattern.sizes)
         grouping = groupings[sorting] = groupings.get(sorting) or _group(pattern, preparation)
@@ -80,11 +96,9 @@ def segment(loop: For, shared: SharedData, preparation: Preparation) -> Segmente
                 repeated = list(Rewriter(buffers=reordered(axes, grouping.row, preparation)).exprs(repeated))
         for start in range(0, len(entries), _SUMS_FOR_EACH_TASK):
             batch = entries[start : start + _SUMS_FOR_EACH_TASK]
-            partials, tasks = _sum_chunks(builder, pattern, order, repeated or spills.terms(pattern, batch))
-            items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
-            for part in _apart(batch):
-                _fold(folds, pattern, grouping, part, partials)
-    return Segmented((*spills.allocations, *spills.rewrite(loop), *builder.finish(), *folds.finish()), items)
+            add_up(pattern, order, batch, repeated or spills.terms(pattern, batch))
+    first_pass = (*allocations, *spills.allocations, *spills.rewrite(loop))
+    return Segmented((*first_pass, *builder.finish(), *folds.finish()), items)
 
 
 def _repeated_terms(
