@@ -9,6 +9,7 @@ from stannite.language.walk import descendants, variables
 
 _LARGEST_CONSTANT: Final = 32
 _STATE_SOLVERS: Final = ("ode_", "integrate_ode", "dae", "solve_", "algebra_solver")  # how their names start
+_SOLVERS: Final = (*_STATE_SOLVERS, "integrate_1d", "matrix_exp", "scale_matrix_exp")
 _SMALL_BY_NATURE: Final = set(tree.ConstraintKind) - {
     tree.ConstraintKind.NONE,
     tree.ConstraintKind.BOUNDS,
@@ -40,8 +41,14 @@ def _specialized_names(program: tree.Program) -> set[str]:
     switches: set[str] = set()
     for declaration in declarations(program.data + program.transformed_data):
         widths |= variables(_axes(declaration.sized_type)[1:])
-    for node in descendants((program.data, program.transformed_data, program.parameters,
-                             program.transformed_parameters, program.model)):  # fmt: skip
+    blocks = (
+        program.data,
+        program.transformed_data,
+        program.parameters,
+        program.transformed_parameters,
+        program.model,
+    )
+    for node in descendants(blocks):
         if isinstance(node, tree.Declaration):
             sizes |= variables(node.sized_type if node.type not in types.SCALARS else ())
             element = getattr(node.sized_type, "element", node.sized_type)
@@ -54,4 +61,23 @@ def _specialized_names(program: tree.Program) -> set[str]:
             widths |= variables(tuple(_axes(each.sized_type) for each in inner))
         elif isinstance(node, tree.If | tree.Conditional):
             switches |= variables(node.condition)
+    widths |= _solver_widths(program, blocks)
     return (widths | (switches - sizes)) & {each.name for each in program.data if each.type is types.INT}
+
+
+def _solver_widths(program: tree.Program, blocks: tuple[object, ...]) -> set[str]:
+    """The sizes that may reach a solver, through any user function. Each row then has arrays of a known size."""
+    everything = list(descendants((program.functions, *blocks)))
+    solvers = [node for node in everything if isinstance(node, tree.Call) and node.name.startswith(_SOLVERS)]
+    if not solvers:
+        return set()
+    calls = [*solvers, *(node for node in everything if isinstance(node, tree.UserCall))]
+    passed = tuple(argument for call in calls for argument in call.arguments)
+    indexed = {node.base for node in descendants(passed) if isinstance(node, tree.Indexed)}
+    whole = variables(passed) - {node.name for node in indexed if isinstance(node, tree.Variable)}
+    named = variables(passed)
+    widths = set(named)
+    for node in everything:
+        if isinstance(node, tree.Declaration) and node.name in named:
+            widths |= variables(_axes(node.sized_type)[0 if node.name in whole else 1 :])
+    return widths

@@ -25,10 +25,10 @@ from stannite.ir.expr import NEG, Apply, Expr, Index, Var, is_op, known, nodes, 
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.speculate import speculate
-from stannite.ir.stmt import Block, For, Let, Repeat, Stmt, Store, Write, defined_in, effects_of, walk
+from stannite.ir.stmt import Block, For, If, Let, Repeat, Stmt, Store, Write, defined_in, effects_of, walk
 
 # Forward mode's time grows with the number of directions, and the tape's does not.
-_MOST_DIRECTIONS: Final = 64
+_MOST_DIRECTIONS: Final = 40
 _LARGEST_CARRIED: Final = 256
 
 
@@ -94,7 +94,8 @@ class _Preaccumulation:
             for block in stmt.blocks
         ]
         most = max(part.directions for block in parts for part in block)
-        if whole.directions <= most:
+        # A branch that is not taken should cost nothing.
+        if whole.directions < most or (whole.directions == most and not isinstance(stmt, If)):
             return whole
         return _Choice(
             most,

@@ -9,10 +9,10 @@ from stannite.compiler.staging.chunks import ceil_div, chunk, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.obstacles import Obstacles
 from stannite.compiler.staging.scans import scan_on_a_cpu
-from stannite.ir.expr import ONE, ZERO, Expr, known, maximum, minimum, select
+from stannite.ir.expr import ONE, ZERO, Expr, known, maximum, minimum, select, wrap
 from stannite.ir.program import Plan, Program
 from stannite.ir.speculate import is_safe_anywhere
-from stannite.ir.stmt import For, Stmt
+from stannite.ir.stmt import For, Repeat, Stmt, walk
 
 _SHORTEST_CHUNK: Final = 4096
 _MOST_CHUNKS: Final = 64
@@ -20,6 +20,7 @@ _MOST_CHUNKS: Final = 64
 _ROWS_FOR_EACH_COPIED_ELEMENT: Final = 4
 _WHOLE_VECTORS: Final = 16
 _USUAL_THREADS: Final = 4
+_ROWS_IN_A_SOLVE: Final = 256
 
 
 def plan_for_one_thread(program: Program) -> Plan:
@@ -41,7 +42,7 @@ def plan_for_threads(program: Program) -> Plan:
             and stmt not in obstacles.whole
             and shared.decide(stmt.count)
         )
-        if not (isinstance(stmt, For) and divisible and shared.are_read_by(stmt)):
+        if not (isinstance(stmt, For) and divisible and (shared.are_read_by(stmt) or _has_solver(stmt))):
             pieces.append(stmt)
             continue
         sums = sums_of(stmt)
@@ -64,8 +65,14 @@ def _chunk_length(rows: Expr, least: Expr) -> Expr:
     return ceil_div(rows, count * _WHOLE_VECTORS) * _WHOLE_VECTORS
 
 
+def _has_solver(loop: For) -> bool:
+    return any(isinstance(stmt, Repeat) for stmt in walk(loop.body))
+
+
 def _width(loop: For, shared: SharedData) -> Expr:
     """How many rows one iteration is worth: a column of a large matrix is many."""
+    if _has_solver(loop):
+        return wrap(_ROWS_IN_A_SOLVE)
     inner = [each.count for each in loop.body if isinstance(each, For) and known(each.count) is None]
     return next(
         (maximum(count, 1) for count in inner if shared.decide(count) and is_safe_anywhere(count)), ONE

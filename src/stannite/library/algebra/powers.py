@@ -6,7 +6,7 @@ from typing import Final
 from stannite.ir.builder import Array, Builder
 from stannite.ir.derivatives import stop_gradient
 from stannite.ir.elementary import ceil, fabs, log, power
-from stannite.ir.expr import TRUNCATE, Expr, maximum, minimum
+from stannite.ir.expr import TRUNCATE, Expr, known, maximum, minimum
 from stannite.library.algebra.dense import matmul
 from stannite.library.algebra.views import identity, stored
 from stannite.library.registry import Invocation, function
@@ -16,6 +16,9 @@ from stannite.library.values import Tensor, copy, each, reusable
 # At a norm of one half, the first term left out is below 3e-17.
 _TAYLOR_DEGREE: Final = 14
 _LARGEST_NORM: Final = 0.5
+# A loop of known length needs no tape in reverse mode. Any further squarings of a small matrix take forward mode.
+_USUAL_SQUARINGS: Final = 8
+_LARGEST_SMALL: Final = 6
 
 
 def _overwrite(builder: Builder, target: Array, value: Tensor) -> None:
@@ -62,7 +65,10 @@ def matrix_exp(call: Invocation, value: Tensor) -> Tensor:
         )
     with builder.loop(size) as i:
         series[i, i] = series[i, i] + 1
-    with builder.loop(halvings):
+    usual = _USUAL_SQUARINGS if known(size) in range(_LARGEST_SMALL + 1) else 0
+    with builder.loop(usual) as squaring, builder.when(squaring < halvings):
+        _overwrite(builder, series, matmul(builder, so_far, so_far))
+    with builder.when(halvings > usual), builder.loop(halvings - usual):
         _overwrite(builder, series, matmul(builder, so_far, so_far))
     return so_far
 

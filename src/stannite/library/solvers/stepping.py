@@ -5,7 +5,7 @@ from typing import Final, NamedTuple, Protocol
 
 from stannite.ir.builder import Array, Builder
 from stannite.ir.derivatives import perturbation, stop_gradient
-from stannite.ir.elementary import fabs, is_finite, power
+from stannite.ir.elementary import exp, fabs, is_finite, log
 from stannite.ir.expr import Expr, maximum, minimum, select
 from stannite.library.registry import Invocation
 from stannite.library.solvers.linear import largest
@@ -89,7 +89,7 @@ def integrate(call: Invocation, method: Method, start: Expr, times: Tensor, most
                 method.accept(time, step)
                 now.set(select(arrives, goal, time + step))
                 taken.set(taken.get() + 1)
-            ideal = _SAFETY * power(error, -1 / method.error_order)
+            ideal = _SAFETY * exp(log(error) * (-1 / method.error_order))
             factor = minimum(maximum(_LEAST_FACTOR, ideal), _GREATEST_FACTOR)
             # A step that was cut short to meet an output time is no reason to slow down.
             proposal.set(maximum(step * factor, select(factor >= 1, minimum(wanted, step * ideal), 0.0)))
