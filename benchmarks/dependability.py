@@ -18,11 +18,11 @@ import numpy as np
 import psutil
 
 import stannite as st
+from stannite.api import formula_runs
 from stannite.inference.nuts.sampler import Sampler
-from stannite.regression import runs as regression_runs
-from stannite.sampling import checkpoints, nuts
-from stannite.sampling.folders import read_folder
-from stannite.sampling.stores import MemoryStore
+from stannite.runs import checkpoints, driver
+from stannite.runs.checkpoint_files import read_folder
+from stannite.runs.stores import MemoryStore
 
 WIDE = """
 data { int n; int rows; int width; vector[rows] y; }
@@ -121,8 +121,8 @@ class Meter:
             (checkpoints, ["require_ours"]),
             (checkpoints.Checkpoint, ["__init__", "begin", "write", "note", "save_if_due", "save"]),
             (checkpoints.Checkpoint, ["_write_call", "_write_chains"]),
-            (regression_runs, ["origin_of"]),
-            (nuts, ["plain_data"]),
+            (formula_runs, ["origin_of"]),
+            (driver, ["plain_data"]),
             (Sampler, ["buffers"]),
             (MemoryStore, ["write"]),
         ):

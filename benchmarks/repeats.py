@@ -8,10 +8,10 @@ import numpy as np
 
 import stannite as st
 from stannite.backends.engine import POSITION
-from stannite.bound.binding import Binding
 from stannite.compiler.driver import Job
 from stannite.compiler.repeats import find_repeats
-from stannite.data import read_data
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest
 
 MODELS = [
     ("hit ~ age + region + sex", "bernoulli"),
@@ -44,9 +44,9 @@ def gradient_seconds(binding):
 
 def measure(formula, family, table):
     program = st.Model(code=st.make_stancode(formula, table, family=family))._program
-    data = read_data(program, st.make_standata(formula, table, family=family))
+    data = st.make_standata(formula, table, family=family)
     deduplicated, whole = (
-        Binding(program, data, 0, lambda _: False, without) for without in ([], ["deduplicate"])
+        BoundModel(program, data, DeviceRequest("cpu"), without=without) for without in ([], ["deduplicate"])
     )
     candidates = deduplicated._compiler.candidates(Job.GRADIENT).to_json()
     looking = seconds(lambda: find_repeats(candidates, deduplicated.arrays))

@@ -25,8 +25,7 @@ from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.warmup.tuning import Tuning
-from stannite.sampling.density import TargetDensity
-from stannite.sampling.pacing import Pacer
+from stannite.runs.scheduler import Scheduler
 
 # `control` changes every draw and no mechanism, so its row shows the noise.
 VARIANTS = {
@@ -80,7 +79,7 @@ def fit(folder, length, seed, variant, most_gradients=inf, most_seconds=inf):
     """`variant` may join several names with `+`."""
     changes = {name: value for part in variant.split("+") for name, value in VARIANTS[part].items()}
     settings = Settings(seed=seed, progress=False, **LENGTHS[length])
-    density, chains = TargetDensity(target_of(folder), [{}] * settings.chains, 1), range(settings.chains)
+    density, chains = target_of(folder), range(settings.chains)
     table = np.empty((settings.chains, settings.kept, len(Statistic) + density.dim))
 
     def deliver(chain, first, rows):
@@ -91,7 +90,7 @@ def fit(folder, length, seed, variant, most_gradients=inf, most_seconds=inf):
     for chain, point in enumerate(initial_points(density, settings)):
         run.start(chain, point)
     gradients, start = run.counts[:, Count.GRADIENTS], time.process_time()
-    Pacer(run, outbox, 1).advance(
+    Scheduler(run, outbox, 1).advance(
         lambda: gradients.sum() > most_gradients or time.process_time() - start > most_seconds
     )
     result = {"gradients": int(gradients.sum()), "seconds": round(time.process_time() - start, 3)}

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 import stannite as st
 from stannite import doctor
+from stannite.api.target import Target
 from stannite.cli import app
 from stannite.doctor import advice, models, tasks, text
 from stannite.doctor.isolation import run_apart
-from stannite.target import Target
 
 
 def with_pyopencl(source, tmp_path, monkeypatch):

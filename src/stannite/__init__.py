@@ -16,6 +16,10 @@ from stannite.version import VERSION
 
 if TYPE_CHECKING:
     from stannite import blas
+    from stannite.api.brm_options import save_pars, threading
+    from stannite.api.formulas import brm, brm_multiple
+    from stannite.api.loading import load
+    from stannite.api.model import Model
     from stannite.backends.devices import devices, opencl
     from stannite.examples import example_data
     from stannite.formula import (
@@ -36,9 +40,8 @@ if TYPE_CHECKING:
         set_rescor,
         stanvar,
     )
-    from stannite.loading import load
-    from stannite.model import Model
-    from stannite.regression import brm, brm_multiple, loo_compare, posterior_summary, save_pars, threading
+    from stannite.postfit.criteria import loo_compare
+    from stannite.postfit.summaries import posterior_summary
     from stannite.results import Fit
     from stannite.results.csv_reading import read_cmdstan_csv
     from stannite.tables.files import read_table
@@ -88,12 +91,15 @@ __all__ = [
 
 # Imported on first use, so that nobody waits for a part that they do not need. Any other name is `formula`'s.
 _HOMES: Final = {
+    "api.brm_options": ("save_pars", "threading"),
+    "api.formulas": ("brm", "brm_multiple"),
+    "api.loading": ("load",),
+    "api.model": ("Model",),
     "backends.devices": ("devices", "opencl"),
     "examples": ("example_data",),
     "tables.files": ("read_table",),
-    "loading": ("load",),
-    "model": ("Model",),
-    "regression": ("brm", "brm_multiple", "loo_compare", "posterior_summary", "save_pars", "threading"),
+    "postfit.criteria": ("loo_compare",),
+    "postfit.summaries": ("posterior_summary",),
     "results": ("Fit",),
     "results.csv_reading": ("read_cmdstan_csv",),
 }

@@ -1,7 +1,7 @@
 import pytest
 
 import stannite as st
-from stannite.sampling import progress
+from stannite.runs import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

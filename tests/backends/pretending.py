@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stannite.backends import devices
 from stannite.backends.speeds import USUAL_CPU, DeviceSpeeds
-from stannite.bound import placing
+from stannite.runtime import selection
 
 DATA_CENTER = DeviceSpeeds(30e12, 60e12, memory=3e12, bus=20e9, launch=5e-6, round_trip=15e-6)
 GAMING = DeviceSpeeds(0.2e12, 6e12, memory=300e9, bus=10e9, launch=5e-6, round_trip=15e-6)
@@ -17,5 +17,5 @@ def pretend(monkeypatch, device_id, speeds, **changes):
     gpu = replace(device, kind="gpu", has_double=speeds.double_flops > 0, **changes)
     monkeypatch.setattr(devices, "_discover", lambda: ([gpu], ""))
     monkeypatch.setattr(devices, "usable_cores", lambda: 4)
-    monkeypatch.setattr(placing, "speeds_of", lambda _: speeds)
-    monkeypatch.setattr(placing, "cpu_speeds", lambda: USUAL_CPU)
+    monkeypatch.setattr(selection, "speeds_of", lambda _: speeds)
+    monkeypatch.setattr(selection, "cpu_speeds", lambda: USUAL_CPU)

@@ -17,7 +17,7 @@ def test_draws_keep_their_order_through_printing_and_growing_memory(device, caps
       print(round(size));
     }
     """
-    monkeypatch.setattr("stannite.bound.scales.usable_cores", lambda: 3)
+    monkeypatch.setattr("stannite.backends.registry.usable_cores", lambda: 3)
     sizes, x = np.arange(1.0, 2001) % 37 + 1, np.linspace(0, 1, 50)
     sizes[[700, 1999]] = 60
     target = st.Model(code=code).bind({"N": len(x), "x": x}, device=device)

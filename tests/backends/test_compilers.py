@@ -10,10 +10,10 @@ from dense.dense_cases import Bench
 
 import stannite as st
 from stannite.backends.devices import Precision
-from stannite.backends.loading import backend_for
 from stannite.backends.opencl import driver
+from stannite.backends.registry import backend_for
 from stannite.compiler.driver import Job
-from stannite.sampling import density
+from stannite.runs import density
 
 RUSTICL = find_library("RusticlOpenCL")
 
@@ -33,7 +33,7 @@ def representative_sources(device, precision, monkeypatch):
     backend, load_algorithm = backend_for(device, Precision(precision)), density.load_algorithm
     sources = []
     for code, make_data in MODELS.values():
-        binding = st.Model(code=code).bind(make_data(300), device="cpu")._bound.binding
+        binding = st.Model(code=code).bind(make_data(300), device="cpu")._bound
         sources.append(binding.load(Job.GRADIENT, backend).usual.source)
 
     def load_there(_, *algorithm):

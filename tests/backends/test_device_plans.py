@@ -107,7 +107,7 @@ def test_generated_quantities_over_rows_draw_in_parallel_on_the_device(device):
     x, slopes = np.linspace(0, 1, 300), np.linspace(-2, 2, 70)
     target = st.Model(code=code).bind({"N": len(x), "x": x}, device=device)
     drawn = target.constrain(slopes[:, None], seed=1)
-    stages = target._bound.scales.constraining.manifest["outline"]
+    stages = target._bound.compile_quantities()[1].manifest["outline"]
     assert any(stage["heavy"] for stage in stages) == (device != "cpu")
     assert not any(stage["on_host"] for stage in stages)
     uniforms = [stats.norm.cdf(drawn["noisy"] - slopes[:, None] * x), stats.gamma.cdf(drawn["again"], 1 + x)]

@@ -15,7 +15,7 @@ from scipy.special import gammaln
 
 import stannite as st
 from stannite.backends.opencl import buffers, driver, guard, probe, state
-from stannite.bound import placing
+from stannite.runtime import selection
 
 LOGISTIC = """data { int N; vector[N] y; } parameters { real m; } model { y ~ logistic(m, 1); }
 generated quantities { vector[N] gap; for (n in 1:N) gap[n] = lgamma(2 + exp(y[n] - m)); }"""
@@ -153,7 +153,7 @@ def test_where_no_other_process_can_start_the_build_goes_on(opencl_device, trial
 def test_under_auto_the_cpu_takes_what_fails_to_build(opencl_device, monkeypatch, failing, news, on_device):
     pretending.pretend(monkeypatch, opencl_device, pretending.DATA_CENTER)
     monkeypatch.setattr(
-        placing.Placer, "for_quantities", lambda _, survey, fitting: placing.Choice(fitting())
+        selection.DeviceSelector, "for_quantities", lambda _, survey, fitting: selection.Choice(fitting())
     )
     sources = []
 

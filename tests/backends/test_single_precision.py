@@ -10,8 +10,8 @@ from scipy.special import digamma
 from scipy.stats import dirichlet_multinomial
 
 import stannite as st
-from stannite.bound import accuracy
 from stannite.compiler.interface import DATA
+from stannite.runtime import accuracy
 
 N = 20_000
 RNG = np.random.default_rng(3)

@@ -9,7 +9,7 @@ import pytest
 
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
-from stannite.backends.loading import backend_for
+from stannite.backends.registry import backend_for
 from stannite.compiler import interface
 from stannite.compiler.autodiff.forward import forward_mode
 from stannite.compiler.driver import Compiler, Job

@@ -8,12 +8,12 @@ from scipy import special, stats
 import stannite as st
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
-from stannite.backends.loading import backend_for
-from stannite.bound.binding import Binding
+from stannite.backends.registry import backend_for
 from stannite.compiler import distinct
 from stannite.compiler.driver import Compiler, Job
-from stannite.data import read_data
 from stannite.errors import Source
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest
 
 HEAD = """
 data {
@@ -77,7 +77,7 @@ def program_of(model):
 
 def bound(code, data, without=()):
     program = language.load(Source("the program", code), [])
-    return Binding(program, read_data(program, data), 0, lambda request: False, without)
+    return BoundModel(program, data, DeviceRequest("cpu"), without=without)
 
 
 def run(binding, theta, device="cpu"):
@@ -138,7 +138,7 @@ def test_against_scipy_with_every_row_in_the_generated_quantities():
     assert value == pytest.approx(stats.poisson.logpmf(data["y"], rate).sum() + np.log(values["s"]))
     np.testing.assert_allclose(gradient[1:4], data["X"].T @ (data["y"] - rate))
     keys = np.column_stack([data["X"], data["y"], data["exposure"]])
-    assert distinct_rows(target._bound.binding) == [len(np.unique(keys, axis=0))]
+    assert distinct_rows(target._bound) == [len(np.unique(keys, axis=0))]
 
 
 @pytest.mark.parametrize(

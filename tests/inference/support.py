@@ -13,8 +13,7 @@ from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import Sampler
 from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.warmup.inverse_metric import as_arrays
-from stannite.sampling.density import TargetDensity
-from stannite.sampling.pacing import Pacer
+from stannite.runs.scheduler import Scheduler
 
 Statistics = namedtuple("Statistics", [each.name.lower() for each in Statistic])
 
@@ -32,7 +31,7 @@ def model(code):
 
 
 def density(code, data=None, device="cpu", chains=4):
-    return TargetDensity(model(code).bind(data, device=device)._bound, [{}] * chains, 1)
+    return model(code).bind(data, device=device)._bound
 
 
 def sample(target, settings):
@@ -47,7 +46,7 @@ def sample(target, settings):
     sampler = Sampler(target, settings, chains, outbox)
     for chain in chains:
         sampler.start(chain, points[chain])
-    Pacer(sampler, outbox, settings.parallel_chains or 2).advance(lambda: False)
+    Scheduler(sampler, outbox, settings.parallel_chains or 2).advance(lambda: False)
     for error in sampler.failures.values():
         raise error
     early, late = np.split(table, [settings.kept_warmup], axis=1)

@@ -14,7 +14,7 @@ import stannite as st
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
 from stannite.inference.nuts import sampler as sampler_module
-from stannite.sampling import pacing, progress
+from stannite.runs import progress, scheduler
 
 DATA = normals([0.5, 1, 20])
 RIDGE = "parameters { vector[3] x; } model { x ~ std_normal(); x[1] - x[2] ~ normal(0, 0.1); }"
@@ -43,7 +43,7 @@ def test_halting_at_full_blocks_changes_nothing(device, monkeypatch):
 def test_pauses_do_not_depend_on_threads_or_on_how_ticks_are_batched(device, monkeypatch, shared):
     settings = {"share_adaptation": shared, "save_warmup": True, **SHORT}
     usual = run(RIDGE, None, device, parallel_chains=4, **settings)
-    monkeypatch.setattr(pacing, "next_length", lambda *_: 1)
+    monkeypatch.setattr(scheduler, "next_length", lambda *_: 1)
     monkeypatch.setattr(sampler_module, "_BLOCK_REALS", 1)
     singly = run(RIDGE, None, device, parallel_chains=1, **settings)
     assert usual.inverse_metrics.ndim == 3

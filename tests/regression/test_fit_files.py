@@ -9,7 +9,6 @@ import pytest
 from runs.support import run_out_of_time_at
 
 import stannite as st
-from stannite.regression.runs import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 
@@ -45,7 +44,8 @@ def forbid_runs(monkeypatch):
     def refuse(*_, **__):
         raise RefittedError
 
-    monkeypatch.setattr(Run, "fit", refuse)
+    monkeypatch.setattr("stannite.api.formulas.fit_formula", refuse)
+    monkeypatch.setattr("stannite.api.formula_runs.fit_formula", refuse)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stannite as st
+from stannite.api.formula_runs import fit_formula
 from stannite.postfit.dots import updated_formula
-from stannite.regression.runs import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 
@@ -76,8 +76,10 @@ def test_imputed_tables_pool_their_chains(fields, tmp_path):
 
 
 def test_a_file_is_reused_until_something_changes(brm, fields, tmp_path, monkeypatch):
-    runs, fit = [], Run.fit
-    monkeypatch.setattr(Run, "fit", lambda *given, **means: runs.append(1) or fit(*given, **means))
+    runs = []
+    monkeypatch.setattr(
+        "stannite.api.formulas.fit_formula", lambda *given: runs.append(1) or fit_formula(*given)
+    )
     path = tmp_path / "crop.v1"
 
     def is_refitted(formula, table, **options):

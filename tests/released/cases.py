@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import stannite as st
-from stannite.sampling.assembly import how_to_go_on
+from stannite.runs.assembly import how_to_go_on
 from stannite.support.codec import FORMAT
 from stannite.support.schema import RECORDS
 
@@ -94,7 +94,7 @@ def answers(fit):
 
 def stored_names():
     """A line for each schema, without the names of its class and attributes, which are free to change."""
-    import stannite.regression  # noqa: F401  (it imports every schema)
+    import stannite.api.formulas  # noqa: F401  (it imports every schema)
 
     return "".join(sorted(f"{' '.join(names)}\n" for names in RECORDS.values()))
 
@@ -117,8 +117,8 @@ def write(folder):
     with pytest.MonkeyPatch.context() as patch:
         run_out_of_time_at(patch, 175)
         # The fit's warning names the folder, and a kept file should name no machine's.
-        patch.setattr("stannite.sampling.assembly.how_to_go_on", lambda path: how_to_go_on(Path(path.name)))
-        patch.setattr("stannite.sampling.checkpoints.SHORTEST_INTERVAL", 0.001)  # as a long run saves
+        patch.setattr("stannite.runs.assembly.how_to_go_on", lambda path: how_to_go_on(Path(path.name)))
+        patch.setattr("stannite.runs.checkpoints.SHORTEST_INTERVAL", 0.001)  # as a long run saves
         model.sample(DATA, checkpoint=folder / "stan-in-sampling", **stopped).save(folder / "partial.nc")
     st.brm(data=table(), iter=170, checkpoint=folder / "formula-finished", **LINE).save(folder / "line.nc")
 

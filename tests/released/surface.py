@@ -10,6 +10,7 @@ from pathlib import Path
 import typer
 
 import stannite as st
+from stannite.api.target import Target
 from stannite.backends.devices import Device
 from stannite.blas.library import Library
 from stannite.cli import app
@@ -17,11 +18,10 @@ from stannite.formula.building import ModelOptions
 from stannite.postfit import requests
 from stannite.postfit.conditional import ConditionalEffects
 from stannite.postfit.criteria import Kfold, Loo, Waic
+from stannite.postfit.fit import FormulaFit
 from stannite.postfit.hypotheses import Hypotheses
-from stannite.regression.fit import FormulaFit
 from stannite.results import Approximation, Info, Mode
 from stannite.tables.files.sheet import Sheet
-from stannite.target import Target
 
 HERE = Path(__file__).parent
 RECORD = HERE / "surface.txt"

@@ -12,8 +12,7 @@ import stannite as st
 from stannite.formula import model as formula_model
 from stannite.formula.terms.groups import forms as group_forms
 from stannite.formula.terms.groups.blocks import GroupBlock
-from stannite.regression.runs import Run
-from stannite.sampling import plans
+from stannite.runtime import selection
 from stannite.support.schema import RECORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
@@ -21,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 
 @pytest.fixture(params=sorted(each.parent.name for each in HERE.glob("*/stan.nc")))
 def kept(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(plans, "compiler_identity", lambda: "a later one")
+    monkeypatch.setattr(selection, "compiler_identity", lambda: "a later one")
     return shutil.copytree(HERE / request.param, tmp_path / "kept")
 
 
@@ -72,7 +71,7 @@ def test_the_fit_of_a_formula_predicts_from_its_draws_and_is_updated(kept):
 
 @pytest.mark.parametrize(("folder", "file"), [("stan-in-sampling", "partial"), ("formula-finished", "line")])
 def test_a_checkpoint_gives_its_draws_without_the_compiler(kept, folder, file, monkeypatch):
-    monkeypatch.delattr("stannite.bound.binding.Binding.load")
+    monkeypatch.delattr("stannite.runtime.model.BoundModel.load")
     fit, saved = st.load(kept / folder), st.load(kept / f"{file}.nc")
     assert fit.draws().equals(saved.draws()) and fit.sampler_diagnostics().equals(saved.sampler_diagnostics())
     assert fit.info.partial == (file == "partial")
@@ -93,7 +92,7 @@ def test_a_programs_checkpoint_goes_on_to_the_right_posterior(kept, folder, note
 
 
 def test_a_released_file_is_reused_by_its_call(kept, monkeypatch):
-    monkeypatch.delattr(Run, "fit")
+    monkeypatch.delattr("stannite.api.formulas.fit_formula")
     call = {"chains": 2, "warmup": 30, "iter": 34, "seed": 1}
     for name, arguments in models().items():
         fit = st.brm(data=(rows := table().rename(index=str)), file=kept / name, **call, **arguments)

@@ -7,7 +7,7 @@ import numpy as np
 
 import stannite as st
 from stannite.inference.nuts.sampler import Sampler
-from stannite.sampling import stopping
+from stannite.runs import stopping
 
 CODE = """
 data { int n; vector[n] y; }
@@ -64,7 +64,7 @@ def at_iteration(monkeypatch, iteration, action, which=all):
         if not empty and which(run.tally(each).iteration >= iteration for each in range(len(run.counts))):
             action(run)
 
-    monkeypatch.setattr("stannite.sampling.pacing.next_length", lambda *_: 11)
+    monkeypatch.setattr("stannite.runs.scheduler.next_length", lambda *_: 11)
     monkeypatch.setattr(Sampler, "_serve", served)
 
 

@@ -13,10 +13,16 @@ from runs.support import CODE, DATA, SHORT, assert_begins, assert_same, run_out_
 from threadpoolctl import threadpool_limits
 
 import stannite as st
-from stannite import sampling
 from stannite.backends.opencl import algebra
-from stannite.sampling import checkpoints, plans
+from stannite.runs import checkpoints
+from stannite.runs.driver import Driver
+from stannite.runs.options import Resources
+from stannite.runtime import selection
 from stannite.support import codec
+
+
+def resume(folder, **changes):
+    return st.Fit(**Driver(Resources(folder)).resume(**changes).contents)
 
 
 def stopped_at(iteration, monkeypatch, **arguments):
@@ -67,7 +73,7 @@ def test_more_draws_are_those_of_one_longer_run(device, thin, tmp_path):
         longer = sample(checkpoint=tmp_path, iter_sampling=length, **settings)
         assert_same(longer, sample(iter_sampling=length, **settings))
     assert first.draws().equals(before)
-    assert_same(sampling.resume(tmp_path)[0], longer)
+    assert_same(resume(tmp_path), longer)
 
 
 def test_simulations_go_on_too(tmp_path):
@@ -97,7 +103,7 @@ def test_a_checkpoint_holds_included_files_and_tuples(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         st.Model(code=code, include_paths=tmp_path).sample(data, checkpoint=tmp_path / "run", **SHORT)
     (tmp_path / "part.stan").unlink()
-    fit, _ = sampling.resume(tmp_path / "run", iter_sampling=200)
+    fit = resume(tmp_path / "run", iter_sampling=200)
     assert fit.variable("x")[:, 60:].mean() == pytest.approx(34, abs=0.01) and fit.stancode() == code
 
 
@@ -133,7 +139,7 @@ def test_a_run_cannot_be_shortened(finished):
     with pytest.raises(
         st.SamplingError, match="60 iterations after warm-up, which cannot be shortened to 50"
     ):
-        sampling.resume(finished, iter_sampling=50)
+        resume(finished, iter_sampling=50)
 
 
 @pytest.fixture
@@ -182,7 +188,7 @@ def test_no_save_counts_draws_that_a_new_start_overwrites(synced, tmp_path, monk
         raise MemoryError
 
     stopped_at(50, monkeypatch, checkpoint=tmp_path, save_warmup=True)
-    monkeypatch.setattr(plans, "compiler_identity", lambda: "later")
+    monkeypatch.setattr(selection, "compiler_identity", lambda: "later")
     monkeypatch.setattr(checkpoints, "SHORTEST_INTERVAL", 1e4)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(checkpoints.Checkpoint, "save", die)
@@ -191,7 +197,7 @@ def test_no_save_counts_draws_that_a_new_start_overwrites(synced, tmp_path, monk
 
 
 def test_one_run_at_a_time_has_a_folder_and_anyone_may_read_it(finished):
-    script = "import sys, pathlib; from stannite.sampling.locks import locked\n"
+    script = "import sys, pathlib; from stannite.runs.checkpoints import locked\n"
     script += "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
 
     def assert_refused():
@@ -229,7 +235,7 @@ def test_other_files_and_later_formats_are_left_alone(finished, tmp_path, monkey
 def test_a_pickle_is_never_loaded(tmp_path):
     np.savez(tmp_path / "call.npz", manifest=np.array([{"format": 1}], object), small=np.zeros(0))
     with pytest.raises(st.DataError, match="damaged") as caught:
-        sampling.resume(tmp_path)
+        resume(tmp_path)
     assert "allow_pickle" in str(caught.value.__cause__)
 
 
@@ -273,8 +279,8 @@ def test_a_checkpoint_does_not_grow_with_the_draws(synced, tmp_path):
 @pytest.mark.parametrize("iteration", [50, 120])
 def test_another_compiler_loses_nothing_and_says_so(iteration, tmp_path, monkeypatch):
     part = stopped_at(iteration, monkeypatch, checkpoint=tmp_path)
-    monkeypatch.setattr(plans, "compiler_identity", lambda: "later")
-    monkeypatch.setattr(plans, "VERSION", "99")
+    monkeypatch.setattr(selection, "compiler_identity", lambda: "later")
+    monkeypatch.setattr(selection, "VERSION", "99")
     fit = sample(checkpoint=tmp_path, iter_sampling=2000)
     assert "went on with stannite 99" in fit.warnings[0]
     assert ("No draw is lost" if part else "Warm-up started again") in fit.warnings[0]
@@ -288,18 +294,18 @@ def test_chains_move_to_another_device_only_when_told(opencl_device, tmp_path, m
     part = stopped_at(120, monkeypatch, checkpoint=tmp_path, device=opencl_device)
     with monkeypatch.context() as patch, pytest.raises(st.DeviceError, match="--device ID"):
         patch.setattr("stannite.backends.devices._discover", lambda: ([], ""))
-        sampling.resume(tmp_path)
-    fit, _ = sampling.resume(tmp_path, device="cpu")
+        resume(tmp_path)
+    fit = resume(tmp_path, device="cpu")
     assert_begins(fit, part)
     assert fit.info.device == "cpu" and f"({opencl_device}) in double precision went on" in fit.warnings[0]
     monkeypatch.setattr("stannite.backends.devices._discover", lambda: ([], ""))
-    assert sampling.resume(tmp_path, iter_sampling=70)[0].info.device == "cpu"
+    assert resume(tmp_path, iter_sampling=70).info.device == "cpu"
 
 
 def test_the_plan_outlasts_a_change_in_the_cost_model(opencl_device, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        choice = plans.Choice(st.devices()[[each.id for each in st.devices()].index(opencl_device)])
-        patch.setattr(plans.Placer, "for_gradient", lambda *_: iter([choice]))
+        choice = selection.Choice(st.devices()[[each.id for each in st.devices()].index(opencl_device)])
+        patch.setattr(selection.DeviceSelector, "for_gradient", lambda *_: iter([choice]))
         whole = sample(device="auto")
         stopped_at(50, monkeypatch, checkpoint=tmp_path, device="auto")
     assert sample(device="auto").info.device == "cpu"
@@ -317,7 +323,7 @@ def test_transformed_data_are_computed_where_they_were(opencl_device, tmp_path, 
     device, ran = next(each for each in st.devices() if each.id == opencl_device), []
     monkeypatch.setattr(algebra, "run_once", lambda *given, run=algebra.run_once: ran.append(run(*given)))
     with monkeypatch.context() as patch:
-        patch.setattr(plans.Placer, "for_once", lambda *_: device)
+        patch.setattr(selection.DeviceSelector, "for_once", lambda *_: device)
         sample({}, FACTORED, checkpoint=tmp_path)
     sample({}, FACTORED)
     assert len(ran) == 1

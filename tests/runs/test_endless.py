@@ -12,7 +12,7 @@ import stannite as st
 from stannite.backends.cpu import watchdog
 from stannite.backends.cpu.workspace import Workspace
 from stannite.errors import TimeLimitError
-from stannite.sampling import stopping
+from stannite.runs import stopping
 
 DATA = {"n": 2 * 10**9, "N": 100_000}
 SPIN = 'int k = 1; print("entered"); while (k < 9 + square({0})) k = k % 7 + 1;'

@@ -12,7 +12,7 @@ from runs.support import assert_same, run_out_of_time_at
 
 import stannite as st
 from stannite.cli import main
-from stannite.sampling.folders import read_folder
+from stannite.runs.checkpoint_files import read_folder
 
 FORMULA = "calls ~ hour + (1 | desk)"
 ARGUMENTS = {"family": "poisson", "chains": 4, "iter": 1000, "warmup": 500, "seed": 3, "device": "cpu"}
@@ -20,11 +20,12 @@ ARGUMENTS = {"family": "poisson", "chains": 4, "iter": 1000, "warmup": 500, "see
 VICTIM = f"""
 import sys, numpy, psutil, stannite
 from stannite.inference.nuts import sampler
-from stannite.sampling import checkpoints, pacing
+from stannite.runs import checkpoints
+from stannite.runs import scheduler
 
 table, folder, moment = sys.argv[1:]
 checkpoints.SHORTEST_INTERVAL, checkpoints._WORK_FOR_A_SAVE = 0.005, 0
-pacing.next_length = lambda *_: 20
+scheduler.next_length = lambda *_: 20
 savez, write, poll = numpy.savez, checkpoints.Checkpoint._write_chains, sampler.Sampler.poll
 saved = [0]
 

@@ -12,15 +12,15 @@ import pytest
 from runs.support import CODE, DATA, SHORT, assert_begins, assert_same, sample
 
 import stannite as st
-from stannite.sampling import crews
+from stannite.runs import workers
 
 
 @pytest.fixture
 def short_legs(monkeypatch):
-    monkeypatch.setattr(crews, "_SHORTEST_LEG_SECONDS", 0.001)
-    monkeypatch.setattr(crews, "_LONGEST_LEG_SECONDS", 0.001)
-    monkeypatch.setattr(crews, "_LEAST_WORK_FOR_SETUP", 0)
-    monkeypatch.setattr("stannite.sampling.pacing.next_length", lambda *_: 150)
+    monkeypatch.setattr(workers, "_SHORTEST_SLICE_SECONDS", 0.001)
+    monkeypatch.setattr(workers, "_LONGEST_SLICE_SECONDS", 0.001)
+    monkeypatch.setattr(workers, "_LEAST_WORK_FOR_SETUP", 0)
+    monkeypatch.setattr("stannite.runs.scheduler.next_length", lambda *_: 150)
 
 
 def test_each_device_runs_its_share_of_the_chains(opencl_device):
@@ -97,8 +97,8 @@ def client():
 
 def test_a_dask_worker_may_die_midway(client, monkeypatch):
     """It dies in a leg that goes on from an earlier one."""
-    monkeypatch.setattr(crews, "_SHORTEST_LEG_SECONDS", 0.02)
-    monkeypatch.setattr(crews, "_LONGEST_LEG_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "_SHORTEST_SLICE_SECONDS", 0.02)
+    monkeypatch.setattr(workers, "_LONGEST_SLICE_SECONDS", 0.02)
     executor, victims = client.get_executor(), []
     submit = executor.submit
 

@@ -9,7 +9,7 @@ from runs.support import DATA, SHORT, assert_same, at_iteration, model, sample
 
 import stannite as st
 from stannite.results import files
-from stannite.sampling import checkpoints
+from stannite.runs import checkpoints
 
 
 def hold_files_open(monkeypatch, folder, attempts, pattern="*"):

@@ -21,8 +21,8 @@ from stannite.cli import main, output
 from stannite.inference.nuts import sampler as sampler_module
 from stannite.inference.nuts.state import COUNTS, Count, Failure
 from stannite.results.diagnostics import Statistics
-from stannite.sampling import stopping
-from stannite.sampling.folders import read_folder
+from stannite.runs import stopping
+from stannite.runs.checkpoint_files import read_folder
 
 ENDLESS = {"iter_sampling": 10**6}
 
@@ -174,7 +174,7 @@ def test_a_lost_device_keeps_the_draws_and_the_checkpoint(opencl_device, tmp_pat
     whole = sample(device=opencl_device)
     with monkeypatch.context() as patch:
         patch.setattr(sampler_module, "_BLOCK_REALS", 1)
-        patch.setattr("stannite.sampling.checkpoints.SHORTEST_INTERVAL", 0.01)
+        patch.setattr("stannite.runs.checkpoints.SHORTEST_INTERVAL", 0.01)
         at_iteration(patch, 125, lose)
         part = sample(device=opencl_device, checkpoint=tmp_path)
     assert_begins(whole, part)

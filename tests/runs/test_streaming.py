@@ -7,7 +7,7 @@ import pytest
 from runs.support import DATA, SHORT, assert_same, model, sample
 
 import stannite as st
-from stannite.sampling import delivery, running, stores
+from stannite.runs import driver, groups, stores
 
 
 def test_streamed_draws_are_the_same_and_leave_no_file(tmp_path):
@@ -22,7 +22,7 @@ def test_streamed_draws_are_the_same_and_leave_no_file(tmp_path):
 
 def test_draws_that_would_not_fit_go_to_disk_with_a_warning(monkeypatch):
     usual = sample()
-    monkeypatch.setattr(running, "fits_in_memory", lambda _: False)
+    monkeypatch.setattr(driver, "fits_in_memory", lambda _: False)
     with pytest.warns(st.StanniteWarning) as shown:
         assert_same(model().sample(DATA, **SHORT), usual)
     assert "go to a temporary file" in str(shown[0].message)
@@ -31,7 +31,7 @@ def test_draws_that_would_not_fit_go_to_disk_with_a_warning(monkeypatch):
 def test_memory_does_not_grow_with_a_streamed_run(tmp_path, monkeypatch):
     code = """parameters { real x; } model { x ~ std_normal(); }
     generated quantities { vector[1000] v = rep_vector(x, 1000); array[1000] int k = rep_array(x > 0, 1000); }"""
-    monkeypatch.setattr(delivery, "_PIECE_REALS", 2**16)
+    monkeypatch.setattr(groups, "_PIECE_REALS", 2**16)
     monkeypatch.setattr(stores, "_PIECE_REALS", 2**16)
     sample({}, code)
     peaks = []

@@ -47,7 +47,7 @@ def compiler_identity() -> str:
     """An install from a git URL changes the compiler without changing its version."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256(VERSION.encode())
-    for layer in ("language", "ir", "library", "compiler", "backends", "inference", "bound"):
+    for layer in ("language", "ir", "library", "compiler", "backends", "inference", "runtime"):
         for place, subfolders, names in os.walk(package / layer):
             subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
             for name in sorted(name for name in names if name.endswith((".py", ".cl"))):

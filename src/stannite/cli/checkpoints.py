@@ -25,18 +25,11 @@ def resume(
     output: Output = None,
 ) -> None:
     """Go on from a checkpoint, of a formula or of a Stan program."""
-    from stannite import sampling
+    from stannite.api.loading import fit_of_checkpoint
+    from stannite.runs.driver import Driver
+    from stannite.runs.options import Resources
 
     require_writable(output, 1, inputs=list(checkpoint.glob("*")))
-    result, attachment = sampling.resume(
-        checkpoint,
-        iter_sampling=iter_sampling,
-        device=device or None,
-        time_limit=time_limit,
-        progress=progress,
-    )
-    if attachment:
-        from stannite.regression.runs import resumed
-
-        result = resumed(result, attachment)
-    deliver(lambda: result, output)
+    driver = Driver(Resources(checkpoint, time_limit))
+    drawn = driver.resume(iter_sampling=iter_sampling, device=device or None, progress=progress)
+    deliver(lambda: fit_of_checkpoint(checkpoint, drawn), output)

@@ -67,7 +67,7 @@ def deliver(run: Callable[[], "st.Fit"], output: Path | None) -> None:
     """Saves first, so that neither a closed pipe nor a signal during the checks can cost the draws."""
     from stannite.results import alerts
     from stannite.results.fit import report_of
-    from stannite.sampling.stopping import Stop
+    from stannite.runs.stopping import Stop
 
     with alerts.postponed_warnings():
         result = run()

@@ -44,6 +44,6 @@ def summary(
 def _holds_stan_csv(path: Path) -> bool:
     if not path.is_dir():
         return is_csv(path)
-    from stannite.sampling.folders import CALL
+    from stannite.runs.checkpoint_files import CALL
 
     return not (path / CALL).is_file()

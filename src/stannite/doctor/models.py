@@ -9,13 +9,13 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.backends.devices import AUTO
-from stannite.bound.placing import Placer
+from stannite.api.model import Model
 from stannite.compiler.driver import Job
 from stannite.compiler.interface import DATA_INTEGERS
 from stannite.compiler.placement.decision import Surveyed
 from stannite.errors import StanniteWarning
-from stannite.model import Model
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest, DeviceSelector
 
 _KNOWN: Final = """
 data { int N; int J; int M; vector[N] x; array[N] int group; array[N] int y; vector[M] z; }
@@ -115,14 +115,14 @@ def choices_by_size() -> dict[str, list[dict[str, Any]]]:
 
 def _choices(code: str, data: dict[str, Any], largest_power: int) -> Iterator[dict[str, Any]]:
     """The cost model reads only the sizes of the data, so no rows are made."""
-    binding = Model(code=code)._bind(data, "cpu", None, AUTO, 0).binding
-    small, sizes = binding.survey(Job.GRADIENT), binding.arrays[DATA_INTEGERS]
-    placer = Placer(AUTO, AUTO, _CHAINS)
+    model = BoundModel(Model(code=code)._program, data, DeviceRequest("cpu"))
+    small, sizes = model.survey(Job.GRADIENT), model.arrays[DATA_INTEGERS]
+    selector = DeviceSelector(DeviceRequest(chains=_CHAINS))
 
     def choice(rows: int) -> dict[str, str]:
-        arrays = {**binding.arrays, DATA_INTEGERS: np.where(sizes == _STAND_IN, rows, sizes)}
+        arrays = {**model.arrays, DATA_INTEGERS: np.where(sizes == _STAND_IN, rows, sizes)}
         surveyed = Surveyed(small.survey, arrays, small.dim, small.launches)
-        best = next(placer.for_gradient(lambda: surveyed))
+        best = next(selector.for_gradient(lambda: surveyed))
         return {"device": best.device.id, "precision": best.precision}
 
     tried = [digits * 10**power for power in range(largest_power - 1) for digits in (15, 20, 30, 50, 70, 100)]

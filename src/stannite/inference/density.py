@@ -10,6 +10,8 @@ from stannite.backends.engine import Engine
 from stannite.errors import SamplingError
 from stannite.ir.program import Plan
 
+Evaluate = Callable[[NDArray[np.float64]], tuple[NDArray[np.float64], NDArray[np.float64]]]
+
 
 class Density(Protocol):
     """Points are on the unconstrained scale."""
@@ -21,8 +23,10 @@ class Density(Protocol):
     def data_size(self) -> int:
         """How many numbers the data hold, as a guide to the cost of a gradient."""
 
-    def initial_point(self, chain_position: int, random: NDArray[np.float64], /) -> NDArray[np.float64]:
-        """`random`, with the user's initial values for that chain (counted from 0) in their places."""
+    def initial_point(
+        self, given: Mapping[str, NDArray[Any]], random: NDArray[np.float64], /
+    ) -> NDArray[np.float64]:
+        """`random`, with the user's initial values in their places."""
 
     def evaluate(self, points: NDArray[np.float64], /) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The log density and the gradient for each row; the former is -inf where the model rejects."""

@@ -1,11 +1,12 @@
 """Finds a point for each chain at which the log density and its gradient are finite."""
 
-from typing import Final
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.inference.density import Density
+from stannite.inference.density import Density, Evaluate
 from stannite.inference.settings import Settings
 
 _TRIES: Final = 100  # as in Stan
@@ -18,7 +19,12 @@ def chain_generator(settings: Settings, chain_id: int) -> np.random.Generator:
     return np.random.default_rng([chain_id, 0, settings.seed])
 
 
-def initial_points(density: Density, settings: Settings) -> NDArray[np.float64]:
+def initial_points(
+    density: Density,
+    settings: Settings,
+    inits: Sequence[Mapping[str, NDArray[Any]]] = (),
+    evaluate: Evaluate | None = None,
+) -> NDArray[np.float64]:
     """A chain's point depends on the seed and on its id, not on the other chains, unless it follows one."""
     generators = [chain_generator(settings, chain_id) for chain_id in settings.ids]
     tried, best = np.empty((2, settings.chains, density.dim))
@@ -27,12 +33,12 @@ def initial_points(density: Density, settings: Settings) -> NDArray[np.float64]:
     for attempt in range(_TRIES):
         for chain in pending.tolist():
             random = settings.init_radius * generators[chain].uniform(-1, 1, density.dim)
-            point = density.initial_point(chain, random)
+            point = density.initial_point(inits[chain] if inits else {}, random)
             left_to_chance = not attempt or not np.array_equal(point, tried[chain], equal_nan=True)
             if not left_to_chance and best_lp[chain] == -np.inf:
                 raise density.explain_failure(point)
             tried[chain] = point
-        lp, gradients = density.evaluate(tried[pending])
+        lp, gradients = (evaluate or density.evaluate)(tried[pending])
         better = np.isfinite(lp) & np.isfinite(gradients).all(axis=1) & (lp > best_lp[pending])
         best[pending[better]], best_lp[pending[better]] = tried[pending[better]], lp[better]
         pending = leaders[best_lp[leaders] <= (_HOPELESS_LP if attempt < _TRIES_IF_HOPELESS else -np.inf)]

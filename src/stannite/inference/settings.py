@@ -9,7 +9,7 @@ from typing import Any, Final
 from numpy.typing import ArrayLike
 
 from stannite.errors import SamplingError
-from stannite.inference.arguments import invalid, is_number, positive_number, switch, whole_number
+from stannite.support.arguments import invalid, is_number, positive_number, switch, whole_number
 
 _LARGEST_INTEGER: Final = 2**63 - 1
 _MOST_ITERATIONS: Final = 2**31 - 1
@@ -31,12 +31,16 @@ class Metric(StrEnum):
         return self in (Metric.LOW_RANK, Metric.FISHER)
 
 
+def seed_or_random(seed: int | None = None) -> int:
+    return secrets.randbelow(2**31) if seed is None else seed
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Settings:
     chains: int = 4
     # One id for each chain, or the first of consecutive ones. A chain's draws depend on the seed and its id.
     chain_ids: Sequence[int] | int = 1
-    seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
+    seed: int = field(default_factory=seed_or_random)
     iter_warmup: int = 1000
     iter_sampling: int = 1000
     thin: int = 1

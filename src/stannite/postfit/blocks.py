@@ -5,21 +5,23 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
-from stannite.backends.devices import usable_cores
-from stannite.bound.model import BoundModel
+from stannite.backends.devices import requested_id, usable_cores
 from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.formula.stan.text import block, join_blocks
 from stannite.formula.syntax.noise import fingerprint
-from stannite.language import types
-from stannite.model import GeneratedModel, Model
+from stannite.language import tree, types
+from stannite.postfit.programs import parsed
+from stannite.runtime import transforms
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest
 
 Arrays = Mapping[str, NDArray[Any]]
 Draws = slice | NDArray[np.intp]
@@ -29,11 +31,6 @@ _ROWS_IN_A_SUM: Final = 2**15  # their data stay in a processor's cache from one
 _PIECE_VALUES: Final = 2**17
 _PARTS_OF_A_REJECTED_BLOCK: Final = 16
 _DRAWS_IN_A_PROBE: Final = 8
-
-
-@lru_cache(maxsize=8)
-def _model(code: str) -> Model:
-    return GeneratedModel(code=code)
 
 
 class Blocks(ABC):
@@ -128,12 +125,12 @@ class ProgramBlocks(Blocks):
         data, parameters = self._inputs(slice(None))
         if alone and (code := self.prediction.stancode_for_some):
             data |= {"first_row": rows.start + 1, "last_row": rows.stop}
-            return self._run(_model(code), data, parameters, rows, rows.start, draws)
+            return self._run(parsed(code), data, parameters, rows, rows.start, draws)
         return self._run(self._program, data, parameters, rows, 0, draws)
 
     def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
         """The rows' own values leave the device only if some are not finite."""
-        program = _model(_summing(self.prediction))
+        program = parsed(_summing(self.prediction))
         totals = np.zeros((self.draw_count, count, *self._last_axis))
         # With many effects or groups, each row of a block may bring one of its own.
         is_wide = totals.size + sum(values.size for values in self._parameters.values()) > _BLOCK_VALUES
@@ -161,8 +158,8 @@ class ProgramBlocks(Blocks):
         return sums.swapaxes(0, 1)
 
     @cached_property
-    def _program(self) -> Model:
-        return _model(self.prediction.stancode)
+    def _program(self) -> tree.Program:
+        return parsed(self.prediction.stancode)
 
     @cached_property
     def _is_random(self) -> bool:
@@ -186,7 +183,7 @@ class ProgramBlocks(Blocks):
 
     def _run(
         self,
-        program: Model,
+        program: tree.Program,
         data: Mapping[str, Any],
         parameters: Arrays,
         kept: slice,
@@ -194,8 +191,8 @@ class ProgramBlocks(Blocks):
         draws: Draws,
     ) -> tuple[Floats, NDArray[np.intp]]:
         """The values of the rows that are `kept`, and the places among `draws` of those that were rejected."""
-        target = program._bind(data, self._device, None, "auto", 0)
-        result = target.binding.columns[-1]
+        target = BoundModel(program, data, DeviceRequest(requested_id(self._device, None)))
+        result = target.columns[-1]
         height, width = result.shape[0], len(self.labels or [None])
         rows = range(height)[kept]
         starts = result.start + height * np.arange(width)
@@ -205,19 +202,19 @@ class ProgramBlocks(Blocks):
         effects = points if self._is_random else ()
         seed = fingerprint(self._seed, self.prediction.fingerprint, first_row, effects)
         keys = np.random.default_rng(seed).integers(2**63, size=len(points))
-        table, rejected = target.scales.attempt(points, keys, places)
+        table, rejected = transforms.attempt(target, points, keys, places)
         if rejected and self.failure is None:
             first = min(rejected)
-            reason = target.scales.with_values(rejected[first], points[first], keys[first])
+            reason = transforms.with_values(target, rejected[first], points[first], keys[first])
             self.failure = DataError(f"The prediction cannot be computed: {reason.text}.", reason.site.span)
         values = table.reshape(len(points), width, -1).transpose(0, 2, 1) if self.labels else table
         return values, np.array(sorted(rejected), dtype=np.intp)
 
     def _points(self, target: BoundModel, parameters: Arrays, draws: Draws) -> Floats:
         """Nothing is constrained, so a point is the values in Stan's order: arrays by rows, matrices by columns."""
-        points, binding = np.empty((len(np.arange(self.draw_count)[draws]), target.dim)), target.binding
+        points = np.empty((len(np.arange(self.draw_count)[draws]), target.dim))
         for declaration, start, stop in zip(
-            binding.program.parameters, binding.boundaries, binding.boundaries[1:], strict=False
+            target.program.parameters, target.boundaries, target.boundaries[1:], strict=False
         ):
             values = np.asarray(parameters[declaration.name])[draws]
             if types.rank(declaration.type) - types.array_dims(declaration.type) == 2:

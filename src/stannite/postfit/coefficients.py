@@ -15,7 +15,7 @@ from stannite.postfit.summaries import PROBS, Summary
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 Names = str | Iterable[str] | None
 

@@ -15,7 +15,7 @@ from stannite.tables.table import open_table, own_index
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 
 def _read_frame(data: object, names: Sequence[str] | None = None) -> "pd.DataFrame":

@@ -1,33 +1,22 @@
 """Checks of the arguments that the calls after a fit have in common."""
 
+import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stannite.errors import DataError, StanniteError
+from stannite.errors import DataError
+from stannite.support import arguments
 from stannite.support.wording import did_you_mean
 
 if TYPE_CHECKING:
     from stannite.results import Fit
 
-T = TypeVar("T")
-
-
-def one_of(name: str, value: T, choices: Iterable[Any], error: type[StanniteError] = DataError) -> T:
-    allowed = list(choices)
-    if not isinstance(value, str | None) or value not in allowed:
-        raise error(f"`{name}` must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
-    return value
-
-
-def whole_number(name: str, value: object, least: int, error: type[StanniteError] = DataError) -> int:
-    """A float such as `1e4` passes, as it does in R."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and float(value).is_integer() and float(value) >= least):  # type: ignore[arg-type]
-        raise error(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
-    return int(value)  # type: ignore[call-overload]
+one_of = partial(arguments.one_of, error=DataError)
+whole_number = partial(arguments.whole_number, most=math.inf, error=DataError)
 
 
 def probability(name: str, value: Any) -> float:

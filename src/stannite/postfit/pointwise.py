@@ -16,7 +16,7 @@ from stannite.postfit.importance import log_mean_exp
 from stannite.postfit.requests import predicting
 
 if TYPE_CHECKING:
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 Places = NDArray[np.intp]
 

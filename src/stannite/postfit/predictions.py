@@ -25,7 +25,7 @@ from stannite.support.notices import warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 METHODS: Final[dict[str, PredictionKind]] = {
     "posterior_predict": "predict",

@@ -18,7 +18,7 @@ from stannite.support.notices import warn
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 Statistic = str | Callable[[Floats], Any]
 

@@ -6,16 +6,21 @@ names pass between the two.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
+from stannite import language
+from stannite.backends.devices import CPU, requested_id
+from stannite.errors import DataError, Source
 from stannite.formula import FormulaModel, Output
 from stannite.formula.stan.naming import Arrays, Dims, stan_variables
 from stannite.formula.stan.outputs import EffectTable, ReportedArray
-from stannite.model import GeneratedModel
+from stannite.language import tree
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest
 from stannite.support.schema import PLAIN, many, record
 
 
@@ -40,11 +45,18 @@ OUTPUTS_SCHEMA: Final = many(
 PROGRAM_SCHEMA: Final = record(SampledProgram, "data outputs dims", outputs=OUTPUTS_SCHEMA)
 
 
+@lru_cache(maxsize=8)
+def parsed(code: str) -> tree.Program:
+    """A formula's program. It repeats the user's snippets, whose warnings `brm` has raised already."""
+    return language.load(Source("the program", code))
+
+
+def bind(code: str, data: Mapping[str, Any], device: str) -> BoundModel:
+    return BoundModel(parsed(code), data, DeviceRequest(requested_id(device, None)))
+
+
 def declared_dims(model: FormulaModel) -> Dims:
-    columns = (
-        GeneratedModel(code=model.stancode)._bind(model.standata, "cpu", None, "auto", 0).binding.columns
-    )
-    return {column.field.name: column.shape for column in columns}
+    return {column.field.name: column.shape for column in bind(model.stancode, model.standata, CPU).columns}
 
 
 def reported_names(output: Output) -> list[str]:

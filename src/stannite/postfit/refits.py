@@ -17,15 +17,15 @@ from stannite.postfit.dots import updated_formula
 from stannite.postfit.options import seed_of, whole_number
 from stannite.postfit.pointwise import densities
 from stannite.postfit.requests import device_for
-from stannite.sampling.stopping import exit_if_terminated
+from stannite.runs.stopping import exit_if_terminated
 from stannite.support.notices import warn
 from stannite.tables.table import DeclaredLevels, declared_factors
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stannite.regression.fit import FormulaFit
-    from stannite.regression.runs import Run
+    from stannite.api.brm_options import BrmOptions
+    from stannite.postfit.fit import FormulaFit
 
 _OF_THE_SCORE: Final = ("resp", "re_formula", "sample_new_levels")
 
@@ -43,7 +43,7 @@ class Refit(NamedTuple):
     """`model` has the arguments of `build`."""
 
     model: Mapping[str, Any]
-    run: "Run"
+    brm_options: "BrmOptions"
     score: Score | None = None
     returns_fit: bool = True
     warns: bool = False  # of the compiler's doubts
@@ -56,7 +56,9 @@ class Result(NamedTuple):
 
 
 def refit(job: Refit) -> Result:
-    fit, scores = job.run.fit(build(**job.model), warns=job.warns), np.empty(0)
+    from stannite.api.formula_runs import fit_formula
+
+    fit, scores = fit_formula(build(**job.model), job.brm_options, warns=job.warns), np.empty(0)
     if job.score:
         scores = densities(fit, "log_lik", *job.score)
     return Result(fit if job.returns_fit else None, scores, fit.warnings)
@@ -74,7 +76,11 @@ def run_all(jobs: Iterable[Refit], executor: Executor | None) -> list[Result]:
     exit_if_terminated()
     if executor is None:
         return list(map(refit, jobs))
-    return list(executor.map(refit, [job._replace(run=replace(job.run, progress=False)) for job in jobs]))
+    return list(
+        executor.map(
+            refit, [job._replace(brm_options=replace(job.brm_options, progress=False)) for job in jobs]
+        )
+    )
 
 
 def seeds_from(seed: int | None, count: int) -> list[int]:
@@ -102,14 +108,16 @@ def held_out(
     sampling = {
         name: value for name, value in options.items() if name not in _OF_THE_SCORE and value is not None
     }
-    run = _run_of(fit, sampling).changed(**sampling)
+    brm_options = _options_of(fit, sampling).changed(**sampling)
     table, places = _table_of(fit), fit._model.rows_of(options.get("resp"))
     if keeps_rows := fit._model.needs_all_rows:
         if scoring["sample_new_levels"] != "gaussian":
             raise DataError(
                 "This model's refits draw the effects of all levels, so `sample_new_levels` has no use."
             )
-        run = replace(run, save_pars={**(run.save_pars or {}), "group": True, "latent": True})
+        brm_options = replace(
+            brm_options, save_pars={**(brm_options.save_pars or {}), "group": True, "latent": True}
+        )
     # A level that only the rows left out have must keep its parameters.
     arguments: dict[str, Any] = fit._model.arguments | {
         "drop_unused_levels": False,
@@ -131,7 +139,7 @@ def held_out(
             else:
                 model = {"data": table.iloc[np.delete(np.arange(len(table)), places[rows])]}
                 score = Score(table.iloc[places[rows]], np.arange(len(rows)), own_units, scoring)
-            yield Refit(arguments | model, replace(run, seed=seed), score, returns_fits)
+            yield Refit(arguments | model, replace(brm_options, seed=seed), score, returns_fits)
 
     try:
         results = run_all(jobs(), executor)
@@ -151,7 +159,7 @@ def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arg
     New priors, `factors` and `ordered` join the old ones. Without `newdata` the data are the fit's, which has only the
     columns that it used.
     """
-    from stannite.regression.fitting import fit_formula
+    from stannite.api.formulas import fit_changed
 
     if "data" in arguments:
         raise DataError("`update` has no argument `data`.", hint="Use `newdata=`.")
@@ -180,7 +188,7 @@ def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arg
             )
             model["prior"] = [*(one for one in kept if address_of(one) not in replaced), *added]
             model["unmatched_priors"] = "error"
-        return fit_formula(_run_of(fit, arguments), **model, **arguments)
+        return fit_changed(_options_of(fit, arguments), **model, **arguments)
     except DataError as error:
         if newdata is not None or "no column" not in error.message:
             raise
@@ -200,13 +208,13 @@ def _declarations(
     }
 
 
-def _run_of(fit: "FormulaFit", changes: Mapping[str, Any]) -> "Run":
-    from stannite.regression.runs import Run
+def _options_of(fit: "FormulaFit", changes: Mapping[str, Any]) -> "BrmOptions":
+    from stannite.api.brm_options import BrmOptions
 
-    run = Run(**fit._settings)
-    if run.device == "auto" or changes.keys() & {"device", "opencl"}:
-        return run
-    return run if device_for(fit, None) == fit.info.device else replace(run, device="cpu")
+    brm_options = BrmOptions(**fit._settings)
+    if brm_options.device == "auto" or changes.keys() & {"device", "opencl"}:
+        return brm_options
+    return brm_options if device_for(fit, None) == fit.info.device else replace(brm_options, device="cpu")
 
 
 def _table_of(fit: "FormulaFit") -> "pd.DataFrame":

@@ -20,7 +20,7 @@ from stannite.support.notices import warn
 from stannite.tables.table import own_index
 
 if TYPE_CHECKING:
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 
 class Options(TypedDict, total=False):

@@ -9,24 +9,23 @@ from numpy.typing import NDArray
 from stannite.arrays import Floats
 from stannite.backends.batches import Batch
 from stannite.backends.engine import LOG_DENSITY, POSITION
-from stannite.bound.scales import batches_of
+from stannite.backends.registry import batches_of
 from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.formula.stan.naming import reported_variables
-from stannite.model import GeneratedModel
 from stannite.postfit.blocks import Arrays, ProgramBlocks
-from stannite.postfit.programs import variables_from
-from stannite.target import bound_of
+from stannite.postfit.programs import bind, parsed, variables_from
+from stannite.runtime import transforms
 
 if TYPE_CHECKING:
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 _DRAWS_CHECKED: Final = 20
 _MOST_ROUNDING: Final = 0.1  # of a log density, in single precision
 
 
 def parameter_draws(fit: "FormulaFit", draws: NDArray[np.intp] | None = None) -> Arrays:
-    names = [each.name for each in GeneratedModel(code=fit.stancode())._program.parameters]
+    names = [each.name for each in parsed(fit.stancode()).parameters]
     return variables_from(partial(fit._draws_of, draws), fit._program.outputs, fit._program.dims, names)
 
 
@@ -34,8 +33,9 @@ class Unconstrained:
     """That of the program that was sampled. `points` has a row for each draw."""
 
     def __init__(self, fit: "FormulaFit", device: str) -> None:
-        self._fit, self._target = fit, GeneratedModel(code=fit.stancode()).bind(fit.standata(), device=device)
-        self.points = self._target.unconstrain(parameter_draws(fit))
+        self._fit, self._target = fit, bind(fit.stancode(), fit.standata(), device)
+        self._device, blank = self._target.compile().device.id, np.zeros((fit._draw_count, self._target.dim))
+        self.points = transforms.unconstrain(self._target, parameter_draws(fit), blank)
         if fit._program.data is None and "lp" in fit._sampler:
             stored = fit._sampler["lp"].ravel()[:_DRAWS_CHECKED]
             if not np.ptp(self.log_density(self.points[:_DRAWS_CHECKED]) - stored) < _MOST_ROUNDING:
@@ -46,7 +46,7 @@ class Unconstrained:
 
     def log_density(self, points: Floats) -> Floats:
         values = np.empty((len(points), 1))
-        outcome = batches_of(bound_of(self._target).gradient)(
+        outcome = batches_of(self._target.gradient)(
             Batch({POSITION: points}, LOG_DENSITY, [slice(1)], values)
         )
         values[list(outcome.rejected)] = -np.inf
@@ -57,13 +57,13 @@ class Unconstrained:
         keys = np.zeros((1, len(points)), np.int64)
         fit, (_, outputs, dims) = self._fit, self._fit._program
         try:
-            variables, _ = bound_of(self._target).scales.constrain(points[np.newaxis], keys, list(dims), [])
+            variables, _ = transforms.constrain(self._target, points[np.newaxis], keys, list(dims), [])
             reported, _ = reported_variables([one for one in outputs if one.variable in dims], variables)
             draws = variables_from(
                 lambda name: reported[name][0], fit._model.outputs, fit._stan_dims, prediction.needs
             )
             parameters = prediction.parameters(draws, np.random.default_rng(0))
-            blocks = ProgramBlocks(prediction, parameters, len(points), self._target.device, seed=0)
+            blocks = ProgramBlocks(prediction, parameters, len(points), self._device, seed=0)
             return blocks.of_rows(slice(row, row + 1))[:, 0]
         except DataError:
             return np.full(len(points), np.nan)

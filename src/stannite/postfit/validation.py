@@ -23,7 +23,7 @@ from stannite.support.notices import warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from stannite.regression.fit import FormulaFit
+    from stannite.postfit.fit import FormulaFit
 
 _ROWS_FOR_THE_EFFICIENCY: Final = 50
 _HIGHEST_WAIC_PENALTY: Final = 0.4

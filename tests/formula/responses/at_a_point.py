@@ -3,14 +3,16 @@
 import numpy as np
 
 import stannite as st
+from stannite.api.target import Target
 from stannite.formula import build
 from stannite.formula.stan.naming import reported_variables, stan_variables
-from stannite.target import Target
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest
 
 
 def bound(code, data):
     """Without the Jacobian, and compiled only as far as it is used."""
-    return Target(st.Model(code=code)._bind(data, "cpu", None, "auto", seed=0, jacobian=False))
+    return Target(BoundModel(st.Model(code=code)._program, data, DeviceRequest("cpu"), jacobian=False))
 
 
 class Point:

@@ -1,0 +1,1 @@
+"""The public calls: `Model`, `Target`, `brm` and `load`. Each turns its arguments into typed options for `runs`."""

@@ -1,0 +1,253 @@
+"""Draws from normal approximations of a model: Laplace's, Pathfinder's and ADVI's."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+import numpy as np
+
+from stannite.arrays import Floats
+from stannite.errors import SamplingError
+from stannite.inference.optimize.curvature import require_room_for_a_matrix
+from stannite.inference.optimize.rescaling import Units, units_at
+from stannite.inference.optimize.searches import log_densities, run_alone, run_together
+from stannite.inference.variational.advi import AdviSettings, Progress, fit_normal
+from stannite.inference.variational.diagnostics import narrowness, smoothed_weights, worst_misfit
+from stannite.inference.variational.laplace import normal_at, normal_near
+from stannite.inference.variational.normals import Normal, paired_noise
+from stannite.inference.variational.pathfinder import follow_path
+from stannite.results import Fit, Mode
+from stannite.results.contents import Contents
+from stannite.results.csv_reading import read_cmdstan_csv
+from stannite.results.draws import scalars_of
+from stannite.results.files import FilePath
+from stannite.runs.execution import Execution, Problem
+from stannite.runs.optimization import Optimizer, failure
+from stannite.runs.progress import Watch
+from stannite.runs.quantities import points_of
+from stannite.runs.starts import Guess, Inits
+from stannite.runs.streams import Stream
+from stannite.support.arguments import invalid, switch, whole_number
+
+if TYPE_CHECKING:
+    pass
+
+_FARTHEST_FROM_A_MODE: Final = 0.5  # standard deviations
+_MOST_NARROWNESS: Final = 3
+_BLOCK_VALUES: Final = 2**22
+_REJECTED_HINT: Final = "Declare the bounds of each parameter, try other `inits`, or use `sample`."
+
+
+class _Proposals(NamedTuple):
+    points: Floats
+    statistics: dict[str, Floats]
+    notes: list[str]
+
+    def weights(self) -> tuple[Floats, float | None]:
+        return smoothed_weights(self.statistics["lp"] - self.statistics["lp_approx"])
+
+    def take(self, rows: Any) -> "_Proposals":
+        return _Proposals(
+            self.points[rows], {name: each[rows] for name, each in self.statistics.items()}, self.notes
+        )
+
+
+def _propose(execution: Execution, normals: Sequence[Normal], count: int, calculate_lp: bool) -> _Proposals:
+    """`count` draws of each normal, less those that the model rejects."""
+    rng, dim = execution.rng(Stream.DRAWS), execution.model.dim
+    points, lp_approx = np.empty((len(normals) * count, dim)), np.empty(len(normals) * count)
+    lp, length = np.empty_like(lp_approx), max(1, _BLOCK_VALUES // dim)
+    for number, normal in enumerate(normals):
+        for start in range(number * count, (number + 1) * count, length):
+            rows = slice(start, min(start + length, (number + 1) * count))
+            points[rows], lp_approx[rows] = normal.draws(rng.standard_normal(points[rows].shape))
+            if calculate_lp:
+                lp[rows] = run_alone(log_densities(points[rows]), execution.evaluate)
+    if not calculate_lp:
+        return _Proposals(points, {"lp_approx": lp_approx}, [])
+    proposals = _Proposals(points, {"lp": lp, "lp_approx": lp_approx}, [])
+    if not (rejected := np.count_nonzero(lp == -np.inf)):
+        return proposals
+    if rejected == len(lp):
+        raise SamplingError("The model rejects every draw of the approximation.", hint=_REJECTED_HINT)
+    proposals.notes.append(
+        f"The model rejected {rejected:,} of {len(lp):,} draws of the approximation, which are left out."
+    )
+    return proposals.take(lp > -np.inf)
+
+
+def _units(execution: Execution, inits: Inits, start: Floats) -> Units:
+    """Only at a start on the scale of the data does the curvature tell that of the posterior."""
+    if isinstance(inits, Guess):
+        return run_alone(units_at(start), execution.evaluate)
+    return Units(np.ones_like(start))
+
+
+def _judge(execution: Execution, proposals: _Proposals) -> float | None:
+    """Pareto k, for draws that are returned without their weights. A note says if those would move a parameter."""
+    weights, pareto_k = proposals.weights()
+    if misfit := worst_misfit(proposals.points, weights, pareto_k):
+        parameter, element = execution.model.parameter_at(misfit.coordinate)
+        side = "higher" if misfit.shift > 0 else "lower"
+        proposals.notes.append(
+            f"The approximation is off. By its importance weights, the posterior of `{parameter.name}` "
+            f"(unconstrained element {element}) lies {abs(misfit.shift):.1f} sd {side} "
+            f"and is {misfit.ratio:.1f} times as wide, or differs by more. Use NUTS, which can start from these draws."
+        )
+    return pareto_k
+
+
+def _contents(
+    execution: Execution, algorithm: str, proposals: _Proposals, pareto_k: float | None
+) -> Contents:
+    execution.end_phase("sampling")
+    statistics = {name: values[np.newaxis] for name, values in proposals.statistics.items()}
+    contents = execution.contents(
+        proposals.points[np.newaxis], statistics, algorithm=algorithm, pareto_k=pareto_k
+    )
+    execution.notes += proposals.notes
+    return contents
+
+
+def laplace_sample(
+    problem: Problem,
+    watch: Watch | None,
+    mode: Mode | FilePath | None,
+    opt_args: Mapping[str, Any] | None,
+    *,
+    draws: int,
+    jacobian: bool,
+    calculate_lp: bool,
+) -> Contents:
+    draws, calculate_lp = whole_number("draws", draws, 1), switch("calculate_lp", calculate_lp)
+    if not isinstance(opt_args, Mapping | None):
+        raise invalid("opt_args", "a dict", opt_args)
+    jacobian, options = switch("jacobian", jacobian), dict(opt_args or {})
+    if mode is not None and options:
+        raise SamplingError("`opt_args` has no meaning when `mode` is given.")
+    optimizer = Optimizer.from_opt_args(options)
+    execution = Execution(problem._replace(inits=options.get("inits")), jacobian=jacobian, watch=watch)
+    require_room_for_a_matrix(execution.model.dim, "`laplace_sample`", "`pathfinder`")
+    if mode is None:
+        optimum = optimizer.maximize(execution, "laplace_sample")
+        if error := failure(optimum, "`iter` in `opt_args`"):
+            raise error
+        center = optimum.point.position
+    else:
+        execution.require_parameters("laplace_sample")
+        execution.compile()
+        center = points_of(_given_mode(mode, jacobian)._fit, execution.model, "mode")[0, 0]
+    search = normal_near(center) if mode is None else normal_at(center)
+    normal, distance = run_alone(search, execution.evaluate)
+    proposals = _propose(execution, [normal], draws, calculate_lp)
+    if distance > _FARTHEST_FROM_A_MODE:
+        proposals.notes.append(
+            f"The approximation is centered about {distance:.2g} standard deviations from the mode. "
+            "Find the mode with the same model and data, and with lower tolerances."
+        )
+    return _contents(execution, "laplace", proposals, _judge(execution, proposals) if calculate_lp else None)
+
+
+def _given_mode(given: Mode | FilePath, jacobian: bool) -> Mode:
+    mode = given if isinstance(given, Mode | Fit) else read_cmdstan_csv(given)
+    if not isinstance(mode, Mode):
+        raise SamplingError("`mode` must be a result of `optimize`, or a CSV file of one.")
+    if mode.jacobian != jacobian:
+        raise SamplingError(
+            f"`mode` was found with `jacobian={mode.jacobian}`, but this call has `jacobian={jacobian}`.",
+            hint="Pass `jacobian=True` to `optimize`, or leave out `mode`.",
+        )
+    return mode
+
+
+def pathfinder(
+    problem: Problem,
+    watch: Watch | None,
+    optimizer: Optimizer,
+    *,
+    paths: int,
+    draws: int,
+    each: int | None,
+    elbo_draws: int,
+    resample: bool,
+    calculate_lp: bool,
+) -> Contents:
+    """`each` path makes that many draws, or else `draws`."""
+    execution = Execution(problem, paths, watch=watch)
+    starts = execution.starts("pathfinder")
+    units = _units(execution, problem.inits, starts[0])
+    searches = [
+        follow_path(
+            start,
+            paired_noise(execution.rng(Stream.ELBO, path), elbo_draws, len(start)),
+            optimizer.history_size,
+            optimizer.iterations,
+            optimizer.tolerances,
+        )
+        for path, start in enumerate(starts / units.scales)
+    ]
+    found = run_together(searches, units.of(execution.evaluate))
+    execution.end_phase("optimization")
+    if not (normals := [path.normal.times(units.scales) for path in found if path.normal]):
+        raise SamplingError(
+            "No path found an approximation whose draws the model accepts.", hint=_REJECTED_HINT
+        )
+    proposals = _propose(execution, normals, each or draws, calculate_lp)
+    if failed := paths - len(normals):
+        proposals.notes.append(f"{failed} of {paths} paths found no approximation. {_REJECTED_HINT}")
+    if cut_short := sum(path.cut_short for path in found):
+        proposals.notes.append(
+            f"{cut_short} of {paths} paths were still improving after {optimizer.iterations:,} iterations. "
+            "Raise `max_lbfgs_iters`."
+        )
+    if not (resample and calculate_lp):
+        pareto_k = _judge(execution, proposals) if calculate_lp else None
+    else:
+        weights, pareto_k = proposals.weights()
+        proposals = proposals.take(
+            execution.rng(Stream.RESAMPLING).choice(len(proposals.points), draws, p=weights)
+        )
+    return _contents(execution, "pathfinder", proposals, pareto_k)
+
+
+def variational(
+    problem: Problem, watch: Watch | None, settings: AdviSettings, *, draws: int, require_converged: bool
+) -> Contents:
+    draws, require_converged = whole_number("draws", draws, 1), switch("require_converged", require_converged)
+    execution = Execution(problem, watch=watch)
+    if settings.full_rank:
+        require_room_for_a_matrix(execution.model.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
+    (start,) = execution.starts("variational")
+    units = _units(execution, problem.inits, start)
+    outcome = fit_normal(
+        start / units.scales, settings, execution.rng(Stream.ASCENT), units.of(execution.evaluate)
+    )
+    execution.end_phase("optimization")
+    if outcome is None:
+        hint = "Use a smaller `eta`. " * (settings.eta is not None) + _REJECTED_HINT
+        raise SamplingError("ADVI did not converge: the model came to reject most of its draws.", hint=hint)
+    change = f"the ELBO was still changing by {outcome.change:.3g} in {settings.eval_elbo}"
+    unsettled = f"ADVI did not converge in {settings.iter:,} iterations" + f": {change}" * (
+        outcome.change < np.inf
+    )
+    cure = "Raise `iter` or `grad_samples`, center and scale the predictors, or use `pathfinder`."
+    if outcome.progress is Progress.UNSETTLED and require_converged:
+        raise SamplingError(
+            f"{unsettled}.", hint=f"{cure} `require_converged=False` returns the draws anyway."
+        )
+    normal = outcome.normal.times(units.scales)
+    proposals = _propose(execution, [normal], draws, calculate_lp=True)
+    if outcome.progress is not Progress.SETTLED:
+        proposals.notes.append(f"{unsettled}. {cure}")
+    if not settings.full_rank:
+        ratio = run_alone(narrowness(normal, execution.rng(Stream.CURVATURE)), execution.evaluate)
+        if ratio > _MOST_NARROWNESS:
+            factor = f"{ratio:,.0f}" if ratio < np.inf else "many"
+            proposals.notes.append(
+                f"A mean-field normal leaves out correlations, so some intervals may be {factor} times too narrow, "
+                'whatever Pareto k is. Use `algorithm="fullrank"`, or NUTS.'
+            )
+    algorithm = "fullrank" if settings.full_rank else "meanfield"
+    contents = _contents(execution, algorithm, proposals, _judge(execution, proposals))
+    center, _ = execution.variables(normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
+    contents["center"] = scalars_of(center)
+    return contents

@@ -1,0 +1,111 @@
+"""Keeps an engine busy in turns so short that a run can stop, or be saved, at any moment."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from typing import Final, TypeAlias
+
+from stannite.backends.cpu.blas_threads import blas_limited_to
+from stannite.backends.interrupts import CutShortError, thread_pool
+from stannite.errors import DataError, DeviceError, SamplingError, StanniteError
+from stannite.inference.nuts.outbox import Outbox, next_length
+from stannite.inference.nuts.sampler import Sampler
+
+Due: TypeAlias = Callable[[], bool]
+
+_TURN_SECONDS: Final = 0.05
+_CLOSING_SECONDS: Final = 0.4  # for the variables of the last draws
+# A device launches what is enqueued even after the last chain has halted; a CPU just returns.
+_MOST_ENQUEUED_STEPS: Final = 256
+_MOST_NATIVE_STEPS: Final = 2**16
+
+
+class Scheduler:
+    """Without a sampler, it only delivers what the outbox holds. A chain that fails is left behind."""
+
+    def __init__(self, sampler: Sampler | None, outbox: Outbox, threads: int) -> None:
+        self.sampler, self.outbox, self.threads = sampler, outbox, threads
+        self.chains = range(len(outbox.waiting))
+        self.failures: dict[int, StanniteError] = {} if sampler is None else sampler.failures
+        self._steps = [1] * len(self.chains)
+
+    def advance(self, due: Due) -> None:
+        """Until every chain has ended, or it is time to stop."""
+        with thread_pool(self.threads, "stannite-chain") as pool:
+            while not due():
+                if self.sampler and self.sampler.engine.lockstep:
+                    self._in_lockstep(self.sampler, pool, due)
+                else:
+                    self._in_turns(self.sampler, pool, due)
+                if not self.sampler or any(self.sampler.is_moving(chain) for chain in self.chains):
+                    break
+                # The rounding of a BLAS depends on its threads.
+                with self.blaming(self.chains), blas_limited_to(1):
+                    if not self.sampler.resume(pool.map):
+                        break
+            if self.sampler:
+                with self.blaming(self.chains):
+                    self.sampler.poll_all(self.chains, empty=True)
+            closing = time.monotonic() + _CLOSING_SECONDS
+            self._in_turns(None, pool, lambda: due() and time.monotonic() > closing)
+
+    @contextmanager
+    def blaming(self, chains: Sequence[int]) -> Iterator[None]:
+        try:
+            yield
+        except CutShortError:
+            pass  # the run is due to stop, and whoever goes on with it repeats that gradient or those draws
+        except (DataError, DeviceError, SamplingError) as error:
+            for chain in chains:
+                self.failures.setdefault(chain, error)
+
+    def _in_lockstep(self, sampler: Sampler, pool: ThreadPoolExecutor, due: Due) -> None:
+        steps = 1
+        while not due() and (moving := [chain for chain in self.chains if sampler.is_moving(chain)]):
+            with self.blaming(moving):
+                start = time.perf_counter()
+                sampler.engine.advance(moving, steps)
+                sampler.poll_all(moving)
+                steps = next_length(steps, time.perf_counter() - start, _TURN_SECONDS, _MOST_ENQUEUED_STEPS)
+                sampler.check_first_draws()
+            self._in_turns(None, pool, due)
+
+    def _in_turns(self, sampler: Sampler | None, pool: ThreadPoolExecutor, due: Due) -> None:
+        """Chains that outnumber the threads take turns, so that all have draws whenever the run stops."""
+
+        def is_busy(chain: int) -> bool:
+            return self.outbox.is_ready(chain) or bool(sampler and sampler.is_moving(chain))
+
+        def work() -> None:
+            while not (due() or abandoned.is_set()):
+                try:
+                    chain = queue.popleft()
+                except IndexError:
+                    return
+                self._turn(sampler, chain)
+                if is_busy(chain):
+                    queue.append(chain)
+
+        queue, abandoned = deque(filter(is_busy, self.chains)), threading.Event()
+        workers = [pool.submit(work) for _ in range(min(self.threads, len(queue)))]
+        try:
+            for worker in as_completed(workers):
+                worker.result()
+        finally:
+            abandoned.set()
+
+    def _turn(self, sampler: Sampler | None, chain: int) -> None:
+        if self.outbox.is_ready(chain):
+            with self.blaming([chain]):
+                self.outbox.hand_over(chain)
+        elif sampler:
+            with self.blaming([chain]):
+                start, before = time.perf_counter(), sampler.tally(chain).gradients
+                sampler.engine.advance([chain], self._steps[chain])
+                seconds = time.perf_counter() - start
+                sampler.poll(chain)
+                done = sampler.tally(chain).gradients - before
+                self._steps[chain] = next_length(done, seconds, _TURN_SECONDS, _MOST_NATIVE_STEPS)

@@ -1,0 +1,117 @@
+"""Runs a chain group on the workers of any executor, in time slices.
+
+A time slice is a pure function from records to records and draws. So a scheduler may run it anywhere, and again if
+a worker dies, and no worker needs to reach the caller's files.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import Final, NamedTuple
+
+from stannite import language
+from stannite.arrays import Floats
+from stannite.backends.interrupts import CutShortError, cut_short_when
+from stannite.backends.transcript import errors_with_printed
+from stannite.errors import DeviceError, StanniteError
+from stannite.inference.nuts.snapshots import Tally
+from stannite.runs.groups import ChainGroup
+from stannite.runs.options import RunSpec
+from stannite.runs.records import Progress, Record
+from stannite.runs.stopping import Deadline, Stop
+from stannite.runs.stores import Write
+from stannite.runtime.model import BoundModel
+from stannite.runtime.selection import DeviceRequest
+
+# An interrupt loses the time slice that is under way, and each one loads the model anew.
+_SHORTEST_SLICE_SECONDS: Final = 2.0
+_LONGEST_SLICE_SECONDS: Final = 60.0
+_SLICE_FRACTION: Final = 0.1  # of the time so far
+_LEAST_WORK_FOR_SETUP: Final = 10.0
+_SLICE_BYTES: Final = 2**26
+
+
+class _Slice(NamedTuple):
+    progress: Progress
+    pieces: list[tuple[int, int, Floats]]
+
+
+class WorkerGroup:
+    """It has the methods of a `ChainGroup`, which each time slice makes anew on its worker."""
+
+    def __init__(
+        self, spec: RunSpec, device: str, members: Sequence[int], earlier: Mapping[int, Record], write: Write
+    ) -> None:
+        self.members, self._write = members, write
+        self._run = partial(_run_slice, spec, device, members)
+        self._records = {member: earlier[member] for member in members if member in earlier}
+        self._began = time.monotonic()
+
+    def start(self, executor: Executor, seconds: float, stop: Stop) -> Future[_Slice]:
+        length = min(
+            max(_SLICE_FRACTION * (time.monotonic() - self._began), _SHORTEST_SLICE_SECONDS),
+            _LONGEST_SLICE_SECONDS,
+        )
+        # With no arguments, since Dask would search them for tasks.
+        task = partial(self._run, self._records, length, Deadline(time.time() + stop.seconds_left, stop))
+        try:
+            return executor.submit(task)
+        except Exception as error:
+            refused: Future[_Slice] = Future()
+            refused.set_exception(error)
+            return refused
+
+    def collect(self, time_slice: Future[_Slice]) -> Progress:
+        try:
+            progress, pieces = time_slice.result()
+        except CutShortError:
+            return Progress({}, {})
+        except StanniteError as error:
+            return Progress({}, dict.fromkeys(self.members, error))
+        except Exception as error:  # each executor has errors of its own
+            lost = DeviceError(f"The executor failed with {type(error).__name__}: {error}")
+            lost.__cause__ = error
+            return Progress({}, dict.fromkeys(self.members, lost))
+        for piece in pieces:
+            self._write(*piece)
+        self._records = progress.records
+        return progress
+
+    def tally(self, chain: int) -> Tally:
+        record = self._records.get(self.members[chain])
+        return record.snapshot.tally if record else Tally()
+
+    def interrupt(self) -> None:
+        """A worker cannot be reached."""
+
+
+def _run_slice(
+    spec: RunSpec,
+    device: str,
+    members: Sequence[int],
+    earlier: Mapping[int, Record],
+    seconds: float,
+    deadline: Deadline,
+) -> _Slice:
+    began = time.time()
+    pieces: list[tuple[int, int, Floats]] = []
+
+    def is_due() -> bool:
+        return (
+            time.time() > end or deadline.is_due() or sum(rows.nbytes for *_, rows in pieces) > _SLICE_BYTES
+        )
+
+    with errors_with_printed(), cut_short_when(deadline.is_overdue):
+        before = next((record.assignment for record in earlier.values()), None)
+        request = DeviceRequest(device, spec.precision, spec.settings.chains, earlier=before)
+        model = BoundModel(language.load(spec.source), spec.data, request, spec.settings.seed)
+        group = ChainGroup(spec, model, members, earlier, lambda *piece: pieces.append(piece))
+        ready = time.time()
+        # The first slice may have compiled, which says nothing of the later ones.
+        end = ready + max(seconds, _LEAST_WORK_FOR_SETUP * (ready - began) * bool(earlier))
+        progress = group.advance(is_due, resumable=True)
+    if not before or group.assignment.precision != before.precision:
+        for record in progress.records.values():
+            record.log.notes += model.notes  # a worker's warnings reach nobody
+    return _Slice(progress, pieces)

@@ -1,0 +1,341 @@
+"""A program with its data on a device. Each job is compiled when it is first needed, through the disk cache.
+
+The model takes the first of the selector's choices that fits on its device and is accurate enough, and falls back to
+the next whenever that proves wrong. It says when it does.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from stannite.arrays import Floats
+from stannite.backends.batches import Batch, Outcome
+from stannite.backends.cache import Artifact, cached
+from stannite.backends.cpu import offload
+from stannite.backends.cpu.runtime import CpuBackend
+from stannite.backends.devices import CPU, Precision
+from stannite.backends.engine import HALTED, POSITION, Engine
+from stannite.backends.machine import Arrays, Backend, Loaded, Output
+from stannite.backends.registry import backend_for, batches_of
+from stannite.compiler import interface
+from stannite.compiler.driver import Compiler, Deduplicated, Job
+from stannite.compiler.kernels.plan import plan_kernels
+from stannite.compiler.outline import outline
+from stannite.compiler.placement.costs import count_launches
+from stannite.compiler.placement.decision import Surveyed
+from stannite.compiler.placement.survey import launch_plan
+from stannite.compiler.repeats import Repeats, find_repeats
+from stannite.compiler.specialization import specialization_constants
+from stannite.data import Values, read_data
+from stannite.errors import DeviceError, DeviceMemoryError, StartError
+from stannite.inference.nuts.plan import nuts_plan, size_options
+from stannite.inference.nuts.state import OPTIONS, Option
+from stannite.inference.warmup.tuning import TUNING
+from stannite.ir.program import Plan
+from stannite.language import deep_recursion, tree, types
+from stannite.runtime import accuracy, transforms
+from stannite.runtime.columns import Column
+from stannite.runtime.evaluation import Evaluations, MachinePool
+from stannite.runtime.selection import Choice, DeviceAssignment, DeviceRequest, DeviceSelector
+from stannite.runtime.transforms import Leaves
+from stannite.support.notices import warn
+
+_SAMPLER_BYTES_FOR_A_PARAMETER: Final = 800
+_FOR_ACCURACY: Final = (
+    'Use precision="double" on a device that has it, or device="cpu". Centring and scaling large predictors '
+    "and responses may also be enough."
+)
+
+
+class FallbackError(Exception):
+    """The model has given up its device or its precision. The run must start again, and gets the next choice."""
+
+
+class BoundModel:
+    # `compile` sets these three.
+    choice: Choice
+    gradient: Loaded
+    _pool: MachinePool
+
+    def __init__(
+        self,
+        program: tree.Program,
+        values: Values,
+        request: DeviceRequest,
+        seed: int = 0,
+        *,
+        jacobian: bool = True,
+        without: Collection[str] = (),
+    ) -> None:
+        """Runs set-up, so the data are known to be valid. `without` names passes to leave out."""
+        self.program, self.selector = program, DeviceSelector(request)
+        self.job = Job.GRADIENT if jacobian else Job.GRADIENT_WITHOUT_JACOBIAN
+        self.notes: list[str] = []  # what it has said about its choices
+        self.outputs: list[Output] = []  # of the chains of its latest engine
+        self.threads = 1  # for each chain of an engine
+        self._is_compiled = False
+        self._given_up: dict[Choice, DeviceError] = {}
+        self._quantities: tuple[Choice, Loaded] | None = None
+        self._on_cpu: dict[Job, Loaded] = {}
+        self._batches: dict[Job, Callable[[Batch], Outcome]] = {}
+        data = read_data(program, values)
+        constants = specialization_constants(program, data.integers)
+        self._compiler = Compiler(program, constants, without)
+        self._key = [[source.text for source in program.sources], constants, sorted(without)]
+        self._repeats: dict[Job, list[Repeats]] = {}
+        self.arrays: Arrays = {**data.arrays, interface.SEED: np.array([seed], np.int64)}
+        setup = self.load(Job.SETUP)
+        self.arrays, self.printed = setup.arrays, setup.printed
+        layout = iter(self.arrays[interface.LAYOUT].tolist())
+        # Where each parameter starts in the unconstrained vector, and where the last one ends.
+        self.boundaries = [next(layout) for _ in range(len(program.parameters) + 1)]
+        self.columns: list[Column] = []
+        for field in interface.fields(interface.outputs(program)):
+            shape = tuple(next(layout) for _ in range(types.rank(field.type)))
+            self.columns.append(Column(field, shape, self.columns[-1].where.stop if self.columns else 0))
+
+    @property
+    def dim(self) -> int:
+        return int(self.boundaries[-1])
+
+    @property
+    def data_size(self) -> int:
+        """What a gradient reads, which is only the distinct rows where rows repeat."""
+        parts = (each.rows_left / each.rows for each in self.repeats(self.job))
+        return int(min(parts, default=1) * sum(array.size for array in self.arrays.values()))
+
+    def parameter_at(self, coordinate: int) -> tuple[tree.Declaration, int]:
+        """Which parameter has that place in the unconstrained vector, and which of its elements, from 1."""
+        number = int(np.searchsorted(self.boundaries, coordinate, side="right")) - 1
+        return self.program.parameters[number], coordinate - self.boundaries[number] + 1
+
+    def repeats(self, job: Job) -> list[Repeats]:
+        """The loops of a job that run over the distinct rows only."""
+        if job not in self._repeats:
+            wanted = job.is_gradient and "deduplicate" not in self._compiler.without
+            self._repeats[job] = self._find_repeats(job) if wanted else []
+        return self._repeats[job]
+
+    def _find_repeats(self, job: Job) -> list[Repeats]:
+        sets = _cached_json(
+            [*self._key, job.value, "candidates"], lambda: self._compiler.candidates(job).to_json()
+        )
+        return find_repeats(sets, self.arrays)
+
+    def _version(self, job: Job) -> tuple[Deduplicated, Arrays]:
+        """Which version of a job's code these data call for, and the arrays that it reads."""
+        arrays = dict(self.arrays)
+        for place, each in enumerate(self.repeats(job)):
+            arrays |= each.arrays(place)
+        return tuple(each.key for each in self.repeats(job)), arrays
+
+    def survey(self, job: Job) -> Surveyed:
+        deduplicated, arrays = self._version(job)
+        key = [*self._key, job.value, deduplicated]
+
+        def launches(on_host: tuple[int, ...], arrays: Arrays) -> int:
+            plan = _cached_json(
+                [*key, on_host], lambda: self._compiler.launch_plan(job, on_host, deduplicated)
+            )
+            return count_launches(plan, arrays) + (_sampler_launches(self.dim) if job.is_gradient else 0)
+
+        survey = _cached_json([*key, "survey"], lambda: self._compiler.survey(job, deduplicated))
+        return Surveyed(survey, arrays, self.dim, launches)
+
+    def load(
+        self, job: Job, backend: Backend | None = None, on_host: Sequence[int] = (), *, profiled: bool = False
+    ) -> Loaded:
+        """`on_host` numbers the statements that placement keeps there. `profiled` lets each stage be timed."""
+        backend = backend or CpuBackend()
+        deduplicated, arrays = self._version(job)
+
+        def build() -> Artifact:
+            plan = (
+                self._compiler.plan(job, deduplicated)
+                if isinstance(backend, CpuBackend)
+                else self._compiler.device_plan(job, on_host, deduplicated, narrow=backend.narrow)
+            )
+            with deep_recursion():
+                manifest, binary = backend.compile(plan, self.program.sources, profiled=profiled)
+            return Artifact({**manifest, "outline": outline(plan)}, binary)
+
+        artifact = cached(
+            [*self._key, job.value, deduplicated, backend.identity, list(on_host), profiled], build
+        )
+        with self.selector.with_earlier_threads(), offload.offered_to(self.selector.run_once):
+            return backend.load(artifact, self.program.sources, arrays)
+
+    def on_cpu(self, job: Job) -> Loaded:
+        if job not in self._on_cpu:
+            self._on_cpu[job] = self.load(job)
+        return self._on_cpu[job]
+
+    def run_batch(self, job: Job, batch: Batch) -> Outcome:
+        """On the device that was selected for the job."""
+        if job not in self._batches:
+            self._batches[job] = batches_of(
+                self.compile_quantities()[1] if job is Job.CONSTRAIN else self.on_cpu(job)
+            )
+        return self._batches[job](batch)
+
+    def compile(self) -> Choice:
+        """Selects a device and loads the gradient there, which checks the indexes that it uses."""
+        if self._is_compiled:
+            return self.choice
+        for choice in self.selector.for_gradient(lambda: self.survey(self.job)):
+            if choice in self._given_up:
+                continue
+            try:
+                self.choice, self.gradient = choice, self._load_on(choice, self.job)
+                self.gradient.require_room(
+                    self.selector.usage.chains, _SAMPLER_BYTES_FOR_A_PARAMETER * self.dim
+                )
+                self._pool = MachinePool(self.gradient, on_cpu=choice.device.id == CPU)
+                doubt = choice.precision is not Precision.DOUBLE and accuracy.doubt_at_first(
+                    self._pool, self._exact, self.arrays, self.dim, choice.precision
+                )
+            except DeviceError as error:
+                if self.selector.named and not isinstance(error, DeviceMemoryError):
+                    raise
+                self._give_up(choice, error)
+                continue
+            if not doubt:
+                self._announce(choice)
+                self._is_compiled = True
+                return choice
+            self._give_up(choice, _inaccuracy(choice, doubt))
+        raise next(reversed(self._given_up.values()), None) or DeviceError(
+            "Without double precision, large matrices can be used only in sampling.", hint='Use device="cpu".'
+        )
+
+    def compile_quantities(self) -> tuple[Choice, Loaded]:
+        """The same for each draw's transformed parameters and generated quantities."""
+        if self._quantities is None:
+            choice = self.selector.for_quantities(
+                lambda: self.survey(Job.CONSTRAIN), lambda: self.compile().device
+            )
+            try:
+                self._quantities = choice, self._load_on(choice, Job.CONSTRAIN)
+            except DeviceError as error:
+                if not self._may_leave(choice):
+                    raise
+                self._note(f"{error.message} The generated quantities are computed on the CPU instead.")
+                self._quantities = self.selector.cpu, self.on_cpu(Job.CONSTRAIN)
+        return self._quantities
+
+    def assign(self) -> DeviceAssignment:
+        """Compiles all that a run needs, so that no index is found out of range after the draws are made."""
+        choice, (quantities, _) = self.compile(), self.compile_quantities()
+        return self.selector.assignment(
+            choice, quantities, uses_blas=bool(self.gradient.manifest.get("blas"))
+        )
+
+    def _may_leave(self, choice: Choice) -> bool:
+        return choice.device.id != CPU and not self.selector.named
+
+    def _load_on(self, choice: Choice, job: Job) -> Loaded:
+        loaded = self.load(job, backend_for(choice.device.id, choice.precision), choice.on_host)
+        if self._may_leave(choice):
+            # Drivers allocate and finish building at the first launch. A halted chain runs none of the program.
+            machine = loaded.machine(1, 1)
+            machine.write(HALTED, 0, [1])
+            machine.run()
+        return loaded
+
+    def _exact(self, points: Floats) -> Evaluations:
+        return MachinePool(self.on_cpu(self.job), on_cpu=True).evaluate(points)
+
+    def _give_up(self, choice: Choice, reason: DeviceError) -> None:
+        self._given_up[choice], self._is_compiled = reason, False
+        for name in ("gradient", "_pool"):  # the next choice may need their memory
+            vars(self).pop(name, None)
+
+    def _announce(self, choice: Choice) -> None:
+        where = f"{choice.device.name} ({choice.device.id}) in {choice.precision} precision"
+        if trouble := next(reversed(self._given_up.values()), None):
+            self._note(f"{trouble.message} The model runs on {where} instead.")
+        elif choice.precision is not Precision.DOUBLE and choice.precision != self.selector.precision:
+            lack = "is slow in" if choice.device.has_double else "has no"
+            self._note(
+                f"The model runs on {where}, since that device {lack} double precision. "
+                "Errors are checked against the CPU."
+            )
+        elif self.selector.precision == Precision.SINGLE and choice.device.id == CPU:
+            self._note(f"No GPU would be faster, so the model runs on {where}.")
+
+    def _note(self, text: str) -> None:
+        self.notes.append(text)
+        warn(text)
+
+    def evaluate(self, points: Floats, /, printed: list[str] | None = None) -> Evaluations:
+        self.compile()
+        return self._pool.evaluate(points, printed)
+
+    def initial_point(self, given: Leaves, random: Floats, /) -> Floats:
+        return transforms.unconstrain_leaves(self, given, random) if given else random
+
+    def is_accurate(self, draws: Callable[[], Floats], /, *, settled: bool) -> bool:
+        if self.choice.precision is Precision.DOUBLE or not len(rows := draws()):
+            return True
+        if doubt := accuracy.doubt_at_draws(self._pool, self._exact, rows, settled=settled):
+            self._give_up(self.choice, _inaccuracy(self.choice, doubt))
+            raise FallbackError
+        return True
+
+    def engine(self, name: str, build_plan: Callable[[], Plan], arrays: Arrays, chains: int, /) -> Engine:
+        choice = self.compile()
+        backend = backend_for(choice.device.id, choice.precision)
+
+        def build() -> Artifact:
+            plan = build_plan() if isinstance(backend, CpuBackend) else plan_kernels(build_plan())
+            return backend.compile(plan, (), algorithm=True)
+
+        try:
+            algorithm = backend.load(cached([name, backend.identity], build), (), arrays)
+            engine, self.outputs = self.gradient.engine(algorithm, chains, self.threads)
+        except DeviceError as error:  # the sampler's own kernels are built only now
+            if not self._may_leave(choice):
+                raise
+            self._give_up(choice, error)
+            raise FallbackError from error
+        return engine
+
+    def explain_failure(self, point: Floats, /) -> StartError:
+        machine = self.load(Job.DIAGNOSIS).machine(1, 1)
+        machine.write(POSITION, 0, point)
+        (reason,) = machine.run()
+        start = "No valid starting point was found. At the last one tried,"
+        cure = "Declare the bounds that each parameter needs, or pass starting values."
+        if reason:
+            return StartError(f"{start} {reason.text}.", reason.site.span, reason.site.hint or cure)
+        (log_density,), (gradient,) = self.evaluate(point[np.newaxis])
+        culprits = np.flatnonzero(~np.isfinite(gradient))
+        if not (np.isfinite(log_density) and len(culprits)):
+            return StartError(
+                f"{start} the log density is {log_density}, though each term is finite.", hint=cure
+            )
+        parameter, element = self.parameter_at(int(culprits[0]))
+        return StartError(
+            f"{start} the gradient for `{parameter.name}` (unconstrained element {element}) "
+            f"is {gradient[culprits[0]]}.",
+            parameter.span,
+            "Look for a function of it at a point with no derivative, such as `sqrt` at 0, or one that overflows.",
+        )
+
+
+def _inaccuracy(choice: Choice, doubt: str) -> DeviceError:
+    device, precision, _ = choice
+    message = f"On {device.name} ({device.id}), {precision} precision would disturb the sampler: {doubt}."
+    return DeviceError(message, hint=_FOR_ACCURACY)
+
+
+def _cached_json(key: Any, build: Callable[[], Any]) -> Any:
+    return cached(key, lambda: Artifact({"value": build()}, b"")).manifest["value"]
+
+
+def _sampler_launches(dim: int) -> int:
+    """With a diagonal metric, and trees of Stan's default depth."""
+    plan = _cached_json("the sampler's launches", lambda: launch_plan(plan_kernels(nuts_plan(TUNING))))
+    options = size_options(dim) | {Option.MAX_DEPTH: 10}
+    return count_launches(plan, {OPTIONS.name: np.array([options.get(name, 0) for name in Option])})
