@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 import stannite as st
 from stannite.formula import build
-from stannite.formula.families import family_from_json, family_to_json
+from stannite.formula.families import family_from_json
 
 LINKS = {"identity": float, "log": np.log, "logit": special.logit, "1/mu^2": lambda mu: mu**-2}
 LINKS["tan_half"] = lambda mu: np.tan(mu / 2)
@@ -142,7 +142,7 @@ def test_a_custom_family_of_all_rows_at_once(table):
     ],
 )
 def test_a_family_is_saved_and_pickled_whole(chosen):
-    for again in (family_from_json(family_to_json(chosen)), pickle.loads(pickle.dumps(chosen))):
+    for again in (family_from_json(chosen.made_from), pickle.loads(pickle.dumps(chosen))):
         assert again == chosen and repr(again) == repr(chosen)
         assert (again.threshold, again.has_reference, again.auxiliary) == (
             chosen.threshold,

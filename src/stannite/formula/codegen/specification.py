@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 
 from stannite.errors import FormulaError
 from stannite.formula.codegen.stanvars import StanVariable
-from stannite.formula.families import Family, as_family, family_from_json, family_to_json
+from stannite.formula.families import Family, as_family, family_from_json
 from stannite.formula.priors.prior import Prior
 from stannite.formula.terms.formulas import (
     AnyFormula,
@@ -75,7 +75,7 @@ def _with_text_labels(data2: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _FAMILY: Final = Schema(
-    lambda one: one and family_to_json(one), lambda saved: saved and family_from_json(saved)
+    lambda one: one and dict(one.made_from), lambda saved: saved and family_from_json(saved)
 )
 _RESPONSE: Final = record(
     Formula,

@@ -1,13 +1,7 @@
 """Families, addition terms and likelihoods. The rest of `formula` uses only these names."""
 
 from stannite.formula.families.additions import LeftSide, parse_left_side
-from stannite.formula.families.choice import (
-    as_family,
-    family,
-    family_from_json,
-    family_to_json,
-    mixture,
-)
+from stannite.formula.families.choice import as_family, family, family_from_json, mixture
 from stannite.formula.families.custom import custom_family
 from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.families.links import Link
@@ -27,7 +21,6 @@ __all__ = [
     "custom_family",
     "family",
     "family_from_json",
-    "family_to_json",
     "mixture",
     "normal_given_measurement",
     "parse_left_side",

@@ -53,7 +53,7 @@ def family(
     if without_reference and record.correlated_categories:
         raise FormulaError(f"The {record.name} family needs a reference category.")
     label = None if refcat is None or without_reference else label_of(refcat)
-    recipe = {
+    made_from = {
         "name": record.name,
         **{f"link_{dpar}": value for dpar, value in chosen.items() if value != record.allowed_links[dpar][0]},
         "threshold": None if threshold == _THRESHOLDS[0] else threshold,
@@ -65,7 +65,7 @@ def family(
         threshold=threshold or record.threshold,
         refcat=label,
         has_reference=record.has_reference and not without_reference,
-        recipe={option: value for option, value in recipe.items() if value is not None},
+        made_from={option: value for option, value in made_from.items() if value is not None},
     )
 
 
@@ -114,7 +114,7 @@ def mixture(
         layout=first.layout,
         parts=tuple(map(_with_usual_priors, parts)),
         ordered_parts=is_ordered,
-        recipe={"made_by": "mixture", "flist": [part.recipe for part in parts], "order": is_ordered},
+        made_from={"made_by": "mixture", "flist": [part.made_from for part in parts], "order": is_ordered},
     )
 
 
@@ -125,10 +125,6 @@ def _with_usual_priors(part: Family) -> Family:
 
 def as_family(given: str | Family | None) -> Family:
     return given if isinstance(given, Family) else family("gaussian" if given is None else given)
-
-
-def family_to_json(record: Family) -> dict[str, Any]:
-    return dict(record.recipe)
 
 
 def family_from_json(saved: Mapping[str, Any]) -> Family:

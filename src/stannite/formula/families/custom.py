@@ -68,7 +68,7 @@ def custom_family(
         _dpar(*described) for described in zip(dpars, links, lb, ub, strict=True) if described[0] != "mu"
     ]
     calls = _Calls(name, tuple(dpars), tuple(vars), type == "int", bool(loop), mean, draw)
-    recipe: dict[str, Any] = {
+    made_from: dict[str, Any] = {
         "made_by": "custom_family",
         "name": name,
         "dpars": dpars,
@@ -76,7 +76,13 @@ def custom_family(
         "type": type,
         "lb": lb,
     }
-    recipe |= {"ub": ub, "vars": vars, "loop": calls.loop, "posterior_epred": mean, "posterior_predict": draw}
+    made_from |= {
+        "ub": ub,
+        "vars": vars,
+        "loop": calls.loop,
+        "posterior_epred": mean,
+        "posterior_predict": draw,
+    }
     return Family(
         name,
         WHOLE if calls.discrete else REAL,
@@ -84,7 +90,7 @@ def custom_family(
         lambda values: CustomLaw(calls, values),
         tuple(auxiliary),
         _ADDITIONS if loop else tuple(term for term in _ADDITIONS if term not in ("cens", "trunc")),
-        recipe=recipe,
+        made_from=made_from,
     )
 
 

@@ -90,7 +90,7 @@ class Family:
 
     `additions` are the addition terms that it takes besides `weights`, `subset` and `index`. With categories in
     no order, each has its own `mu` and `category_dpars`, apart from the reference. A mixture has `parts` in
-    place of a law. `recipe` holds the arguments that make the family again, in a form that JSON can hold.
+    place of a law. `made_from` holds the arguments that make the family again, in a form that JSON can hold.
     Without `evidence`, group effects are never centered.
     """
 
@@ -116,7 +116,7 @@ class Family:
     refcat: str | None = None
     parts: tuple["Family", ...] = ()
     ordered_parts: bool = False
-    recipe: Mapping[str, Any] = field(default_factory=dict)
+    made_from: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def each_part(self) -> tuple["Family", ...]:
@@ -137,7 +137,7 @@ class Family:
         return f"family({self.name!r}, link={self.link_of('mu').name!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Family) and (self.name, self.recipe) == (other.name, other.recipe)
+        return isinstance(other, Family) and (self.name, self.made_from) == (other.name, other.made_from)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -145,4 +145,4 @@ class Family:
     def __reduce__(self) -> tuple[Any, ...]:
         from stannite.formula.families.choice import family_from_json
 
-        return family_from_json, (self.recipe,)
+        return family_from_json, (self.made_from,)
