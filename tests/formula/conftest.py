@@ -4,7 +4,7 @@ import pytest
 
 import stannite as st
 from stannite.formula import build
-from stannite.formula.stan.naming import reported_variables, stan_variables
+from stannite.formula.stan.outputs import reported_variables, stan_variables
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula import bf, build, family, make_stancode, make_standata
-from stannite.formula.stan.naming import reported_variables
+from stannite.formula.stan.outputs import reported_variables
 
 
 def test_a_multilevel_program_reads_well(table):

@@ -11,7 +11,7 @@ from stannite.data import Values
 from stannite.errors import SamplingError, StartError
 from stannite.formula import FormulaModel, Output
 from stannite.formula.codegen.starts import data_scale_starts
-from stannite.formula.stan.naming import reported_variables
+from stannite.formula.stan.outputs import reported_variables
 from stannite.postfit.fit import FormulaFit, formula_fit
 from stannite.postfit.origins import compared, origin_of, stored_model, stored_part
 from stannite.postfit.programs import OUTPUTS_SCHEMA, SampledProgram

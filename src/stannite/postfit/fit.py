@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula import FormulaModel, Outline
-from stannite.formula.stan.naming import Arrays, Dims
+from stannite.formula.stan.outputs import Arrays, Dims
 from stannite.postfit import (
     coefficients,
     conditional,

@@ -5,7 +5,7 @@ import numpy as np
 import stannite as st
 from stannite.api.target import Target
 from stannite.formula import build
-from stannite.formula.stan.naming import reported_variables, stan_variables
+from stannite.formula.stan.outputs import reported_variables, stan_variables
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 

@@ -1,9 +1,11 @@
-"""brms's names for the variables of a generated program, and the layout of a summary."""
+"""brms's names for the variables of a generated program, the way back from them, and the layout of a summary."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +29,8 @@ _SECTION_ORDER: Final = (
 _KIND_ORDER: Final = """b_Intercept b bs bcs bsp ar ma sderr lagsar errorsar car rhocar sdcar cosy cortime sd
     cor df sds sdgp lscale dpar hs R2D2 sdb Intercept rescor delta simo r s zgp rcar sbhaz Ymi Yl meanme sdme
     corme Xme other prior lprior""".split()  # noqa: SIM905
+Arrays = Mapping[str, NDArray[Any]]
+Dims = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,3 +192,69 @@ class GroupSummary:
     effects: dict[str, tuple[str, str]]
     sds: dict[str, str]
     correlations: dict[tuple[str, str], str]
+
+
+def reported_variables(outputs: Sequence[Output], stan_draws: Arrays) -> tuple[Arrays, dict[str, Labels]]:
+    """Both sides are `(chains, draws, *dims)`. Only effects that several terms share are copied."""
+    pieces = defaultdict(list)
+    labels: dict[str, Labels] = {}
+    for output in outputs:
+        draws = stan_draws[output.variable]
+        if output.is_whole:
+            pieces[output.variable].append(draws)
+        flat = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))
+        for name, position in _scalars(output):
+            pieces[name].append(flat[..., position])
+        for array in output.arrays:
+            pieces[array.name].append(flat[..., array.positions])
+            if array.labels:
+                labels[array.name] = array.labels
+        for table, columns in _tables(output):
+            pieces[table.name].append(_by_level(flat, table)[..., columns])
+            _, earlier_coefficients = labels.get(table.name, ((), ()))
+            labels[table.name] = (table.levels, earlier_coefficients + table.coefficients)
+    joined = {
+        name: parts[0] if len(parts) == 1 else np.concatenate(parts, -1) for name, parts in pieces.items()
+    }
+    return joined, labels
+
+
+def stan_variables(outputs: Sequence[Output], dims: Dims, reported: Arrays) -> Arrays:
+    """Both sides are `(draws, *dims)`."""
+    draw_count = len(next(iter(reported.values())))
+    columns_used: Counter[str] = Counter()
+    restored: dict[str, NDArray[np.float64]] = {}
+    for output in outputs:
+        if output.is_whole:
+            restored[output.variable] = reported[output.variable]
+            continue
+        if output.variable not in restored:
+            restored[output.variable] = np.full((draw_count, *dims[output.variable]), np.nan)
+        flat = restored[output.variable].reshape(draw_count, math.prod(dims[output.variable]))
+        for array in output.arrays:
+            flat[:, array.positions] = reported[array.name]
+        for name, position in _scalars(output):
+            flat[:, position] = reported[name]
+        if output.is_correlation:
+            above = np.triu(restored[output.variable], k=1)
+            restored[output.variable][:] = above + above.swapaxes(-1, -2) + np.eye(above.shape[-1])
+        for table, columns in _tables(output):
+            start = columns_used[table.name]
+            columns_used[table.name] += len(table.coefficients)
+            _by_level(flat, table)[..., columns] = reported[table.name][..., start : columns_used[table.name]]
+    return restored
+
+
+def _scalars(output: Output) -> Iterator[tuple[str, int]]:
+    return ((name, output.positions[place]) for place, name in enumerate(output.scalar_names))
+
+
+def _tables(output: Output) -> Iterator[tuple[EffectTable, slice]]:
+    start = 0
+    for table in output.tables:
+        yield table, slice(start, start + len(table.coefficients))
+        start += len(table.coefficients)
+
+
+def _by_level(flat: NDArray[Any], table: EffectTable) -> NDArray[Any]:
+    return flat.reshape(*flat.shape[:-1], len(table.levels), -1)
