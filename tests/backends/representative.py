@@ -25,6 +25,12 @@ MODELS = {
         model { u ~ student_t(3, 0, 1); shape ~ gamma(2, 1); y ~ neg_binomial_2_log(X * b + u[g] + v[h], shape); }""",
         table,
     ),
+    "scans": (
+        DATA
+        + """parameters { real<lower=0, upper=1> decay; sum_to_zero_vector[N] z; }
+        model { vector[N] h = z; for (n in 2:N) h[n] += decay * h[n - 1]; y ~ poisson_log(h - log_sum_exp(z)); }""",
+        lambda rows: table(5 * rows),
+    ),
     "dense": (
         DATA
         + """parameters { real<lower=0> s; }

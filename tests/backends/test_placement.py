@@ -11,7 +11,7 @@ import stannite as st
 from stannite.backends import devices
 from stannite.backends.opencl import machine, runtime
 from stannite.backends.opencl.probe import device_speeds
-from stannite.bound import placing
+from stannite.runtime import selection
 
 ROWS = st.Model(
     code="data { int N; vector[N] x; array[N] int y; } parameters { real b; }\nmodel { y ~ bernoulli_logit(b * x); }"
@@ -114,7 +114,7 @@ def test_quantities_run_on_the_card_that_has_the_gradient(monkeypatch, opencl_de
     (quick,), _ = devices._discover()
     roomy = replace(quick, id="opencl:9:9", memory_bytes=2 * quick.memory_bytes)
     monkeypatch.setattr(devices, "_discover", lambda: ([roomy, quick], ""))
-    monkeypatch.setattr(placing, "speeds_of", lambda each: FEEBLE if each == roomy else DATA_CENTER)
+    monkeypatch.setattr(selection, "speeds_of", lambda each: FEEBLE if each == roomy else DATA_CENTER)
     target = QUANTITIES.bind(rows(100), device="gpu")
     assert target.device == opencl_device and f"Generated quantities, on {opencl_device}" in target.explain()
     np.testing.assert_allclose(target.constrain([0.5])["z"], np.tanh(0.5 * rows(100)["x"]))
@@ -156,7 +156,7 @@ def test_a_profile_times_every_step(device):
 
 def test_large_algebra_in_transformed_data_runs_on_the_device(monkeypatch, opencl_device):
     pretend(monkeypatch, opencl_device, DATA_CENTER._replace(launch=0, round_trip=0, bus=1e15))
-    monkeypatch.setattr(placing, "_QUICKEST_SINGLE_OPERATION", 0)
+    monkeypatch.setattr(selection, "_QUICKEST_SINGLE_OPERATION", 0)
     code = """
     data { int N1; array[N1] real x1; vector[N1] y1; }
     transformed data {
@@ -190,7 +190,7 @@ def test_the_cost_model_counts_the_launches_that_are_made(monkeypatch, opencl_de
     )
     data = rows(count) | {"K": groups, "g": 1 + np.arange(count) % groups}
     bound = model.bind(data, device=opencl_device)._bound
-    surveyed = bound.binding.survey(bound.job)
+    surveyed = bound.survey(bound.job)
     made, launcher = [], machine.launcher
     monkeypatch.setattr(machine, "launcher", lambda *given: made.append(len(given[-1])) or launcher(*given))
     with warnings.catch_warnings(action="ignore", category=st.StanniteWarning):
@@ -198,4 +198,4 @@ def test_the_cost_model_counts_the_launches_that_are_made(monkeypatch, opencl_de
             data, device=opencl_device, chains=1, metric="diag_e", iter_warmup=0, iter_sampling=1,
             adapt_engaged=False, step_size=10, progress=False,
         )  # fmt: skip
-    assert surveyed.launches((), surveyed.arrays) == max(made)
+    assert surveyed.launches((), surveyed) == max(made)

@@ -73,7 +73,7 @@ def data_of(count):
 
 def check_every_plan(monkeypatch, code, counts):
     """With tiles so small that a short series has several."""
-    monkeypatch.setattr(scans, "_MOST_LANES", 4)
+    monkeypatch.setattr(scans, "MOST_LANES", 4)
     monkeypatch.setattr(scans, "_SHORTEST_RUN_ON_A_CPU", 3)
     plans = {}
     for count in counts:

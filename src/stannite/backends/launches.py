@@ -33,6 +33,7 @@ class KernelOutline(NamedTuple):
     teams: list[int]  # the stages whose tasks go to teams
     sums: int
     cooperative: list[int]  # the stages whose tasks go to whole work-groups
+    chains: list[int]  # for each stage, how many of them a work-item serves
     scratch: int  # the reals of local memory that those take
 
     @classmethod
@@ -42,7 +43,16 @@ class KernelOutline(NamedTuple):
         teams = [number for number, loop in loops.items() if is_team(loop)]
         cooperative = [number for number in loops if plan.stages[number].cooperative]
         sums, scratch = known(kernel.parts.shape[1]), known(kernel.scratch.size)
-        return cls(kernel.levels, kernel.heavy, work, teams, sums, cooperative, scratch)
+        return cls(
+            kernel.levels,
+            kernel.heavy,
+            work,
+            teams,
+            sums,
+            cooperative,
+            [kernel.blocked.get(each, 1) for each in loops],
+            scratch,
+        )
 
 
 def _work(block: Block) -> int:
@@ -96,7 +106,7 @@ def geometry(
     while size > 1 and (size > largest_group or scratch(size) > local_bytes):
         size //= 2
     stages = [stage for level in kernel["levels"] for stage in level]
-    work = dict(zip(stages, kernel["work"], strict=True))
+    work, chains = (dict(zip(stages, kernel[name], strict=True)) for name in ("work", "chains"))
 
     def is_short(level: list[int]) -> bool:
         return all(
@@ -111,7 +121,9 @@ def geometry(
             tasks, available = sizes.tasks[stage], size if in_one_group else _ENOUGH_ITEMS
             width = _width(tasks, sizes.items[stage], size, available) if stage in kernel["teams"] else 1
             width = size if stage in kernel["cooperative"] else width
-            groups = 1 if in_one_group else min(max(1, -(-tasks * width // size)), _MOST_GROUPS)
+            groups = (
+                1 if in_one_group else min(max(1, -(-tasks * width // (size * chains[stage]))), _MOST_GROUPS)
+            )
             shapes[stage] = Shape(taken, groups, width.bit_length() - 1)
             taken += 0 if in_one_group else groups
         return Assignment(list(shapes.values()), max(taken, 1), sum(sizes.steps[each] for each in members))

@@ -12,6 +12,7 @@ from stannite.compiler.lower.setup import Setup, lower_setup
 from stannite.compiler.placement.survey import launch_plan, survey
 from stannite.compiler.repeats import Candidates
 from stannite.compiler.staging.device import plan_for_device
+from stannite.compiler.staging.inner_loops import Spreading
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
 from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan, Program
@@ -77,18 +78,21 @@ class Compiler:
         deduplicated: Deduplicated = (),
         *,
         narrow: bool = False,
+        spread: Spreading = (),
     ) -> KernelPlan:
         with deep_recursion():
             program = self._optimize(job, deduplicated)
             narrow &= any(isinstance(stmt, Dense) for stmt in walk(program.body))
-            if (key := (job, tuple(on_host), deduplicated, narrow)) not in self._device_plans:
-                plan = plan_for_device(program, on_host, narrow=narrow)
+            if (key := (job, tuple(on_host), deduplicated, narrow, spread)) not in self._device_plans:
+                plan = plan_for_device(program, on_host, narrow=narrow, spread=spread)
                 self._device_plans[key] = plan_kernels(_verified(plan))
         return self._device_plans[key]
 
-    def launch_plan(self, job: Job, on_host: Collection[int], deduplicated: Deduplicated) -> dict[str, Any]:
+    def launch_plan(
+        self, job: Job, on_host: Collection[int], deduplicated: Deduplicated, spread: Spreading
+    ) -> dict[str, Any]:
         with deep_recursion():
-            return launch_plan(self.device_plan(job, on_host, deduplicated))
+            return launch_plan(self.device_plan(job, on_host, deduplicated, spread=spread))
 
     def _optimize(self, job: Job, deduplicated: Deduplicated) -> Program:
         if not job.is_gradient:

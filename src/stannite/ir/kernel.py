@@ -14,10 +14,11 @@ from stannite.ir.program import Plan
 from stannite.ir.stmt import Block, For, Stmt
 
 CHAIN: Final = Var("chain", INT)
+CHAINS: Final = Var("chains", INT)
 GROUP: Final = Var("group", INT)  # among the work-groups of its chain
 ITEM: Final = Var("item", INT)  # within its work-group
 GROUP_SIZE: Final = Var("group_size", INT)  # a power of two
-COORDINATES: Final = (CHAIN, GROUP, ITEM, GROUP_SIZE)
+COORDINATES: Final = (CHAIN, CHAINS, GROUP, ITEM, GROUP_SIZE)
 
 
 class Memory(Enum):
@@ -121,6 +122,7 @@ class Kernel:
     parts: Buffer
     scratch: Buffer
     sums: frozenset[Buffer]  # the private cells that have the precision of sums
+    blocked: dict[int, int]  # for each stage whose work-items serve several chains, how many
     shared: frozenset[str]  # the buffers that it reads which are the same for all chains
 
     @property

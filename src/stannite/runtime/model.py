@@ -134,11 +134,15 @@ class BoundModel:
         deduplicated, arrays = self._version(job)
         key = [*self._key, job.value, deduplicated]
 
-        def launches(on_host: tuple[int, ...], arrays: Arrays) -> int:
+        def launches(on_host: tuple[int, ...], surveyed: Surveyed) -> int:
+            spread = surveyed.spread
             plan = _cached_json(
-                [*key, on_host], lambda: self._compiler.launch_plan(job, on_host, deduplicated)
+                [*key, on_host, spread],
+                lambda: self._compiler.launch_plan(job, on_host, deduplicated, spread),
             )
-            return count_launches(plan, arrays) + (_sampler_launches(self.dim) if job.is_gradient else 0)
+            return count_launches(plan, surveyed.arrays) + (
+                _sampler_launches(self.dim) if job.is_gradient else 0
+            )
 
         survey = _cached_json([*key, "survey"], lambda: self._compiler.survey(job, deduplicated))
         return Surveyed(survey, arrays, self.dim, launches)
@@ -149,19 +153,22 @@ class BoundModel:
         """`on_host` numbers the statements that placement keeps there. `profiled` lets each stage be timed."""
         backend = backend or CpuBackend()
         deduplicated, arrays = self._version(job)
+        spread = () if isinstance(backend, CpuBackend) else self.survey(job).spread
 
         def build() -> Artifact:
             plan = (
                 self._compiler.plan(job, deduplicated)
                 if isinstance(backend, CpuBackend)
-                else self._compiler.device_plan(job, on_host, deduplicated, narrow=backend.narrow)
+                else self._compiler.device_plan(
+                    job, on_host, deduplicated, narrow=backend.narrow, spread=spread
+                )
             )
             with deep_recursion():
                 manifest, binary = backend.compile(plan, self.program.sources, profiled=profiled)
             return Artifact({**manifest, "outline": outline(plan)}, binary)
 
         artifact = cached(
-            [*self._key, job.value, deduplicated, backend.identity, list(on_host), profiled], build
+            [*self._key, job.value, deduplicated, backend.identity, list(on_host), spread, profiled], build
         )
         with self.selector.with_earlier_threads(), offload.offered_to(self.selector.run_once):
             return backend.load(artifact, self.program.sources, arrays)

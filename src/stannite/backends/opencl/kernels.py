@@ -101,7 +101,12 @@ class _KernelWriter(Writer):
         super().__init__(routines, real)
         self.kernel, self.data_form, self.wide, self.forms = kernel, real, wide, forms
         self.names |= {each: each.name for each in k.COORDINATES}
-        self.names |= {kernel.shapes: "launch.shape", kernel.parts: "parts", kernel.scratch: "parts"}
+        self.names |= {
+            k.CHAINS: "(int)launch.chains",
+            kernel.shapes: "launch.shape",
+            kernel.parts: "parts",
+            kernel.scratch: "parts",
+        }
         self.small: set[s.Atom] = {*k.COORDINATES}  # integers that only say which work-item does what
         self.external: dict[str, Buffer] = {}  # by name, in the order of the kernel's arguments
         self.sizes: list[tuple[str, int]] = []  # integers of the data that come with the launch

@@ -13,11 +13,32 @@ from typing import Final
 
 from stannite.backends.engine import HALTED, REJECTED
 from stannite.backends.launches import PADDING, Shape
+from stannite.compiler.kernels.chain_blocks import (
+    CHAINS_IN_A_BLOCK,
+    FIRST_OF_BLOCK,
+    ChainBlock,
+    streams_a_table,
+)
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder, Cell
-from stannite.ir.expr import INT, ONE, REAL, TRUNCATE, ZERO, Expr, Var, convert, known, maximum, select, wrap
+from stannite.ir.expr import (
+    INT,
+    ONE,
+    REAL,
+    TRUNCATE,
+    ZERO,
+    Expr,
+    Var,
+    convert,
+    known,
+    maximum,
+    minimum,
+    select,
+    wrap,
+)
 from stannite.ir.kernel import (
     CHAIN,
+    CHAINS,
     GROUP,
     GROUP_SIZE,
     ITEM,
@@ -44,13 +65,16 @@ _REJECTED: Final = Buffer(REJECTED, INT)
 def lower_kernel(plan: Plan, levels: list[list[int]], *, guarded: bool) -> Kernel:
     """If `guarded`, a check that has failed in any work-item may protect what follows, which must then not run."""
     loops = {number: plan.stages[number].loop for level in levels for number in level}
+    block = ChainBlock(plan)
+    blocked = [number for number in loops if streams_a_table(plan.stages[number], plan)]
+    loops |= {number: block.interleaved(loops[number]) for number in blocked}
     cooperative = {number: loop for number, loop in loops.items() if plan.stages[number].cooperative}
     teams = {at: _Team(loop) for at, loop in loops.items() if is_team(loop) and at not in cooperative}
     reals = max((sum(known(each.size) for each in _arrays(loop)) for loop in cooperative.values()), default=0)
     scratch = Buffer("scratch", REAL, (wrap(reals),))
     sums = max((len(team.cells) for team in teams.values()), default=0)
     shapes = Buffer("launch", INT, (wrap(len(Shape._fields)), wrap(len(loops))), readonly=True)
-    body = _Body(Buffer("parts", REAL, (GROUP_SIZE + PADDING, wrap(sums))), guarded)
+    body = _Body(Buffer("parts", REAL, (GROUP_SIZE + PADDING, wrap(sums))))
     builder = body.builder
     with body.region(partial(InChain, chain=CHAIN)):
         # The first barrier lets all work-items read this before any of them halts the chain.
@@ -60,21 +84,27 @@ def lower_kernel(plan: Plan, levels: list[list[int]], *, guarded: bool) -> Kerne
             builder.append(Barrier(Memory.GLOBAL))
             for number in level:
                 first, groups, log_width = (load(shapes, (at, [*loops].index(number))) for at in range(3))
-                taken = builder.let(running & (first <= GROUP) & (first + groups > GROUP), "taken")
+                group, taken = GROUP - first, (first <= GROUP) & (first + groups > GROUP)
+                body.guarded = guarded and number not in blocked
+                if number in blocked:  # the work-groups of all its chains share the block's tasks
+                    members = minimum(CHAINS - FIRST_OF_BLOCK, CHAINS_IN_A_BLOCK)
+                    group, groups = group * members + CHAIN - FIRST_OF_BLOCK, groups * members
+                taken = builder.let(taken if number in blocked else running & taken, "taken")
                 if number in cooperative:
-                    body.groups(loops[number], scratch, taken, GROUP - first, groups)
+                    body.groups(loops[number], scratch, taken, group, groups)
                 elif number in teams:
-                    body.teams(teams[number], taken, GROUP - first, groups, log_width)
+                    body.teams(teams[number], taken, group, groups, log_width)
                 else:
-                    body.tasks(loops[number], taken, GROUP - first, groups)
+                    body.tasks(loops[number], taken, group, groups)
     read = {each.root.name for each in effects_of(loops.values()).uses if isinstance(each, Buffer)}
     return Kernel(
         levels,
-        builder.finish(),
+        block.in_chains(builder.finish()) if blocked else builder.finish(),
         heavy=plan.stages[levels[0][0]].heavy,
         shapes=shapes,
         parts=body.parts.buffer,
         scratch=scratch,
+        blocked=dict.fromkeys(blocked, CHAINS_IN_A_BLOCK),
         sums=frozenset(cell for team in teams.values() for cell in team.cells),
         shared=frozenset(read - {each.name for each in plan.state}),
     )
@@ -105,8 +135,8 @@ class _Team:
 
 
 class _Body:
-    def __init__(self, parts: Buffer, guarded: bool) -> None:
-        self.builder, self.guarded = Builder(), guarded
+    def __init__(self, parts: Buffer) -> None:
+        self.builder, self.guarded = Builder(), False
         self.parts = Array(self.builder, parts)
 
     @contextmanager

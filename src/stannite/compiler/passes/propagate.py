@@ -10,6 +10,7 @@ from stannite.ir.expr import FALSE, TALLEST, TRUE, Const, Expr, Index, known, li
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.stmt import (
     Accumulate,
+    Alloc,
     Block,
     Check,
     For,
@@ -24,6 +25,7 @@ from stannite.ir.stmt import (
 )
 
 _MOST_UNROLLED: Final = 16
+_MOST_LONG_COPIES: Final = 3
 _HEAVIEST_UNROLLED: Final = 1200  # in nodes, all iterations together
 _MOST_COMPUTED_INDEXES: Final = 256  # remembered for one buffer, since each write compares with them all
 
@@ -35,6 +37,14 @@ def propagate(block: Block) -> Block:
 def _weight(block: Block) -> int:
     own = len(nodes(expr for stmt in block for expr in stmt.exprs)) + len(block)
     return own + sum(_copies(stmt) * _weight(inner) for stmt in block for inner in stmt.blocks)
+
+
+def _most_copies(loop: For) -> int:
+    """Each copy of a loop with a long array or a long recurrence would be several stages, with their code."""
+    sizes = (each.buffer.size for each in loop.body if isinstance(each, Alloc))
+    lengths = (x.count for x in loop.body if loop.parallel and isinstance(x, For) and not x.parallel)
+    is_long = any(known(size) is None and loop.index not in size.free for size in (*sizes, *lengths))
+    return _MOST_LONG_COPIES if is_long else _MOST_UNROLLED
 
 
 def _copies(stmt: Stmt) -> int:
@@ -180,7 +190,10 @@ class _Propagator(Rewriter):
         if (
             count is not None
             and not (loop.shared or is_team(loop))
-            and (count <= 1 or (count <= _MOST_UNROLLED and count * _weight(loop.body) <= _HEAVIEST_UNROLLED))
+            and (
+                count <= 1
+                or (count <= _most_copies(loop) and count * _weight(loop.body) <= _HEAVIEST_UNROLLED)
+            )
         ):
             return self.block(
                 stmt for step in range(count) for stmt in clone(loop.body, {loop.index: wrap(step)})

@@ -13,6 +13,7 @@ from stannite.backends.launches import geometry
 from stannite.backends.sizes import Sizes
 from stannite.backends.speeds import CpuSpeeds, DeviceSpeeds
 from stannite.compiler.placement.counts import evaluate
+from stannite.compiler.staging.inner_loops import Spread
 from stannite.ir.stmt import Routine
 
 _CPU_OVERLAP: Final = 1.5  # a real loop has more independent work than the one that is measured
@@ -34,6 +35,13 @@ _DEVICE_STEP: Final = 1.5e-9  # seconds, when a work-item's steps follow each ot
 _DEVICE_BYTES_TO_ADD_TO_A_GROUP: Final = 32
 _DEVICE_BYTES_TO_SAMPLE: Final = 200
 _DEVICE_PART_OF_PEAK: Final = 0.6
+# A loop's inner loops are spread if its own iterations are too few to fill a large device and take longer than the
+# launches that this adds, or if they multiply a table that is too large for the cache.
+_FEW_TASKS: Final = 20_000
+_TASKS_FOR_WORK_GROUPS: Final = 1024
+_LONG_TASK: Final = 3000  # steps
+_LARGE_TABLE: Final = 50e6  # bytes
+_STEPS_OF_A_PRODUCT: Final = 8
 # A launch that works, with its share of starting the device, takes as long as this many empty ones.
 _EMPTY_LAUNCHES_IN_A_REAL_ONE: Final = 2
 # A blocked routine's steps depend on each other. Each block of columns takes as long as this many empty launches.
@@ -86,10 +94,27 @@ class Work(NamedTuple):
     groupings: int = 0  # the different indexes that it adds through
     gathers: int = 0  # those of them that come from an array
     algebra: Algebra | None = None
+    has_inner_loops: bool = False  # that a device could spread
 
     @property
     def rows(self) -> float:
         return max((loop.trips for loop in self.loops), default=0.0)
+
+    @property
+    def steps_in_turn(self) -> float:
+        """Those of one work-item, if no inner loop is spread."""
+        return sum(each.trips / max(each.tasks, 1) * each.steps for each in self.loops)
+
+    @property
+    def spread(self) -> Spread:
+        """It does not depend on the device or the chains, so neither does the order of a sum."""
+        if not self.has_inner_loops:
+            return Spread.NONE
+        tasks, inner = self.loops[1].trips, self.loops[2:]
+        if tasks <= _FEW_TASKS and self.steps_in_turn >= _LONG_TASK:
+            return Spread.SCANS if tasks <= _TASKS_FOR_WORK_GROUPS else Spread.LOOPS
+        streamed = sum(x.trips * x.data_bytes for x in inner if x.steps <= _STEPS_OF_A_PRODUCT)
+        return Spread.LOOPS if streamed >= _LARGE_TABLE else Spread.NONE
 
 
 def work_of(operation: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Work:
@@ -103,7 +128,7 @@ def work_of(operation: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) ->
         counts = sizes(level["counts"])
         amounts = (level[name] for name in Loop._fields[2:])
         loops.append(Loop(math.prod(counts), math.prod(counts[: level["spread"]]), *amounts))
-    return Work(loops, *operation["groupings"])
+    return Work(loops, *operation["groupings"], has_inner_loops=operation["inner_loops"])
 
 
 def count_launches(launch_plan: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> int:
@@ -160,7 +185,7 @@ class DeviceCosts(NamedTuple):
         steps = sum(each.trips * each.steps for each in work.loops)
         moved = sum(each.trips * (each.data_bytes + chains * each.own_bytes) for each in work.loops)
         moved += chains * work.rows * work.groupings * _DEVICE_BYTES_TO_ADD_TO_A_GROUP
-        in_turn = sum(each.trips / max(each.tasks, 1) * each.steps for each in work.loops) * _DEVICE_STEP
+        in_turn = min(work.steps_in_turn, _LONG_TASK if work.spread else math.inf) * _DEVICE_STEP
         return chains * steps * _DEVICE_FLOPS_IN_A_STEP / self.flops + moved / speeds.memory + in_turn
 
     def launching(self, launches: int) -> float:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stannite.compiler.placement import rule
 from stannite.compiler.placement.costs import CpuCosts, DeviceCosts, Usage, work_of
 from stannite.compiler.placement.counts import evaluate
+from stannite.compiler.staging.inner_loops import Spreading
 
 # Beside those of the values: a stage there reads flags, and runs from Python.
 _ROUND_TRIPS_TO_THE_HOST: Final = 4
@@ -47,7 +48,7 @@ class Surveyed:
         survey: Mapping[str, Any],
         arrays: Arrays,
         dim: int,
-        launches: Callable[[tuple[int, ...], Arrays], int],
+        launches: Callable[[tuple[int, ...], "Surveyed"], int],
     ) -> None:
         """`launches` counts those of a step, given the statements that are kept on the host."""
         self.operations, self.values = survey["operations"], survey["values"]
@@ -59,6 +60,12 @@ class Surveyed:
     @property
     def passes_over_data(self) -> bool:
         return any(each["over_rows"] for each in self.operations)
+
+    @property
+    def spread(self) -> Spreading:
+        """The statements whose inner loops a device spreads, and how."""
+        pairs = zip(self.operations, self.work, strict=True)
+        return tuple((each["statements"][0], work.spread) for each, work in pairs if work.spread)
 
     def cpu_seconds(self, cpu: CpuCosts) -> float:
         return sum(map(cpu.seconds, self.work)) + cpu.sampler(self.dim)
@@ -116,7 +123,7 @@ class Surveyed:
             cpu_seconds=self.cpu_seconds(cpu),
             busy_seconds=prices.total(chosen or prices.able),
             costs=device,
-            launches=lambda: self.launches(self._kept_on_host(chosen or prices.able), self.arrays),
+            launches=lambda: self.launches(self._kept_on_host(chosen or prices.able), self),
         )
 
 

@@ -16,6 +16,7 @@ from stannite.compiler.placement.counts import UNKNOWN, Count, Encoder
 from stannite.compiler.staging.chunks import sums_of
 from stannite.compiler.staging.expansion import body_for_device
 from stannite.compiler.staging.frame import SharedData
+from stannite.compiler.staging.inner_loops import is_spreadable
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import ONE, REAL, Apply, Expr, Var, known, nodes
@@ -50,6 +51,9 @@ def survey(program: Program) -> dict[str, Any]:
                 "reads": numbered({*effects.uses, *effects.accumulates}),
                 "over_rows": isinstance(alone, Dense)
                 or (isinstance(alone, For) and alone.parallel and shared.are_read_by(alone)),
+                "inner_loops": isinstance(alone, For)
+                and alone.parallel
+                and any(is_spreadable(each, shared) for each in alone.body),
                 "groupings": _groupings(alone),
                 "matrices": _matrices(alone, encode),
                 "lower_only": isinstance(alone, Dense) and alone.lower_only,

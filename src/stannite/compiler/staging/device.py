@@ -10,6 +10,7 @@ from stannite.compiler.staging.chunks import Sums, ceil_div, chunk, sums_of
 from stannite.compiler.staging.expansion import body_for_device, with_ragged_tables
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.grouping import Preparation
+from stannite.compiler.staging.inner_loops import Spread, Spreading, spread_inner_loops
 from stannite.compiler.staging.invariants import move_invariants
 from stannite.compiler.staging.nests import flatten
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
@@ -31,8 +32,10 @@ _ENOUGH_CHUNKS: Final = 128  # those of four chains fill a large device just onc
 _MOST_CHUNKS: Final = 1024
 
 
-def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: bool = False) -> Plan:
-    """`on_host` numbers the statements of `body_for_device` that placement keeps there.
+def plan_for_device(
+    program: Program, on_host: Collection[int] = (), *, narrow: bool = False, spread: Spreading = ()
+) -> Plan:
+    """`on_host` numbers the statements of `body_for_device` that placement keeps there. `spread` counts alike.
 
     If `narrow`, dense routines take narrower numbers than the position and the gradient hold.
     """
@@ -43,6 +46,8 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
         replace(stmt, on_host=True) if number in on_host and isinstance(stmt, For | Dense) else stmt
         for number, stmt in enumerate(body_for_device(program, shared))
     ]
+    # Passes rebuild loops, but keep their lengths.
+    spread_by_count = {opened[number].exprs[0]: how for number, how in spread}
     if narrow:
         opened = [new for stmt in opened for new in _with_own_matrices(stmt)]
     program = replace(program, body=tuple(opened))
@@ -61,31 +66,34 @@ def plan_for_device(program: Program, on_host: Collection[int] = (), *, narrow: 
             program = pipeline.run_passes(replace(program, body=tuple(body)), tidying)
     pieces: list[Stmt | Tasks] = []
     obstacles, expand = Obstacles(program.body, shared), _Expand()
-    scans = [each if needs_host((each,)) and obstacles.scan(each) else None for each in program.body]
-    expanded = expand.block(program.body)
-    spreading = _spreading(expanded, shared)
-    for at, (stmt, recurrence) in enumerate(zip(expanded, scans, strict=True)):
-        if isinstance(recurrence, For):
-            pieces += _scan_stages(recurrence, shared, preparation, expand)
+    spreading, so_far = _spreading(program.body, shared), list[Stmt]()
+    for stmt in program.body:
+        if isinstance(stmt, For) and needs_host((stmt,)) and obstacles.scan(stmt):
+            pieces += _scan_stages(stmt, shared, preparation, expand)
         elif stmt in spreading and isinstance(stmt, Dense):
             pieces.append(Tasks(stmt))
         elif stmt not in spreading or not isinstance(stmt, For) or sums_of(stmt).scattered:
-            pieces.append(stmt)
+            pieces.append(expand.piece(stmt))
         elif is_team(stmt):
-            pieces.append(Tasks(stmt, items[stmt.count], heavy=True))
+            pieces.append(expand.piece(Tasks(stmt, items[stmt.count], heavy=True)))
         else:
             indexes = preparation.indexes
             heavy = shared.are_read_by(stmt, but=indexes) and not shared.only_weight(stmt, but=indexes)
-            so_far = expanded[:at]
-            for part, sums in flatten(stmt, shared):
-                so_far += (part,)
-                tables, loop = with_ragged_tables(part, Inspector(so_far, shared.state), preparation)
-                pieces += tables
-                pieces += (
-                    _lifted_stages(loop, sums, shared, preparation)
-                    if heavy
-                    else _stages(loop, sums, preparation, heavy=False)
-                )
+            how = spread_by_count.get(stmt.count, Spread.NONE)
+            for piece in map(expand.piece, spread_inner_loops(stmt, how, shared, preparation.once)):
+                if not isinstance(piece, For):
+                    pieces.append(piece)
+                    so_far.append(piece.loop if isinstance(piece, Tasks) else piece)
+                    continue
+                for part, sums in flatten(piece, shared):
+                    so_far.append(part)
+                    tables, loop = with_ragged_tables(
+                        part, Inspector(tuple(so_far), shared.state), preparation
+                    )
+                    pieces += tables
+                    pieces += _stages(loop, sums, shared, preparation, heavy=heavy)
+            continue
+        so_far += expand.stmt(stmt)
     arrays = (each.buffer for each in pieces if isinstance(each, Alloc) and known(each.buffer.size) is None)
     unsized = [each for each in arrays if shared.decide(*each.shape)]
     return assemble(preparation.added_to(program), pieces, needs_host, unsized)
@@ -117,38 +125,38 @@ def _spreading(body: Block, shared: SharedData) -> set[Stmt]:
     return {stmt for stmt in body if isinstance(stmt, For | Dense) and not obstacles.to_spreading(stmt)}
 
 
-def _lifted_stages(loop: For, sums: Sums, shared: SharedData, preparation: Preparation) -> list[Stmt | Tasks]:
-    scalars, tables, loop = move_invariants(loop, shared, preparation)
-    return [*scalars, *map(Tasks, tables), *_stages(loop, sums, preparation, heavy=True)]
-
-
 def _scan_stages(
-    loop: For, shared: SharedData, preparation: Preparation, expand: Rewriter
+    loop: For, shared: SharedData, preparation: Preparation, expand: "_Expand"
 ) -> list[Stmt | Tasks]:
     """Formulas are expanded last, since a step is recognized by them."""
     scalars, tables, loop = move_invariants(loop, shared, preparation)
     scan = scan_of(loop)
     assert scan
-    return [
-        replace(each, loop=expand.stmt(each.loop)[0]) if isinstance(each, Tasks) else expand.stmt(each)[0]  # type: ignore[arg-type]
-        for each in (*scalars, *map(Tasks, tables), *scan_on_a_device(scan, preparation.once))
-    ]
+    return [*map(expand.piece, (*scalars, *map(Tasks, tables), *scan_on_a_device(scan, preparation.once)))]
 
 
-def _stages(loop: For, sums: Sums, preparation: Preparation, *, heavy: bool) -> list[Stmt | Tasks]:
+def _stages(
+    loop: For, sums: Sums, shared: SharedData, preparation: Preparation, *, heavy: bool
+) -> list[Stmt | Tasks]:
+    scalars, tables, loop = move_invariants(loop, shared, preparation) if heavy else ((), [], loop)
+    before: list[Stmt | Tasks] = [*scalars, *map(Tasks, tables)]
     if not sums.fixed:
-        return [Tasks(loop, heavy=heavy)]
+        return [*before, Tasks(loop, heavy=heavy)]
     length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
     length = ceil_div(maximum(length, _SHORTEST_CHUNK), _WHOLE_GROUP) * _WHOLE_GROUP
     count = preparation.once(ceil_div(maximum(loop.count, 0), length))
     length = preparation.once(length)
     partials, tasks, (fold,) = chunk(loop, length, count, sums, teams=True)
     assert isinstance(fold, For)
-    return [*partials, Tasks(tasks, minimum(length, loop.count), heavy), Tasks(fold, count)]
+    return [*before, *partials, Tasks(tasks, minimum(length, loop.count), heavy), Tasks(fold, count)]
 
 
 class _Expand(Rewriter):
     """Inlines formulas, so that their invariant parts show."""
+
+    def piece(self, piece: Stmt | Tasks) -> Stmt | Tasks:
+        (new,) = self.stmt(piece.loop if isinstance(piece, Tasks) else piece)
+        return replace(piece, loop=new) if isinstance(piece, Tasks) and isinstance(new, For) else new
 
     def node(self, expr: Expr) -> Expr:
         new = super().node(expr)

@@ -20,9 +20,9 @@ from stannite.ir.buffer import load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import ONE, Apply, Expr, Operand, maximum, minimum, nodes, select, wrap
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.stmt import For, Stmt
+from stannite.ir.stmt import Block, For, Stmt
 
-_MOST_LANES: Final = 256
+MOST_LANES: Final = 256
 _LOCAL_REALS: Final = 3072  # 24 of the 32 KB that every device has
 _SHORTEST_RUN_ON_A_DEVICE: Final = 5
 _SHORTEST_RUN_ON_A_CPU: Final = 32
@@ -38,6 +38,11 @@ class Scan:
     state: list[Element]
     composition: Composition
     is_costly: bool
+
+    @property
+    def lanes(self) -> int:
+        """As many as have room for their summaries in a work-group's local memory."""
+        return min(MOST_LANES, 1 << (_LOCAL_REALS // max(len(self.composition.identity), 1)).bit_length() - 1)
 
     @property
     def suits_a_cpu(self) -> bool:
@@ -72,7 +77,9 @@ class _Runs:
         self.builder = Builder()
         self.builder.span = next(iter(scan.loop.spans), None)
         self.composition, self.size = scan.composition, len(scan.composition.identity)
-        self.start = [self.builder.let(load(*each)) for each in scan.state]
+
+    def start(self) -> Values:
+        return [self.builder.let(load(*each)) for each in self.scan.state]
 
     @contextmanager
     def _steps(self, run: Expr) -> Iterator[Expr]:
@@ -88,6 +95,12 @@ class _Runs:
             for cell, value in zip(cells, combined, strict=True):
                 cell.set(value)
         return [each.get() for each in cells]
+
+    def after(self, before: Values, state: Values, lane: Expr) -> Values:
+        """The state after the earlier lanes' runs, whose summary is `before`."""
+        return [
+            select(lane > 0, *each) for each in zip(self.composition.apply(before, state), state, strict=True)
+        ]
 
     def follow(self, run: Expr, state: Values) -> None:
         """Runs the loop's body from that state. The last run leaves the final one."""
@@ -117,13 +130,12 @@ def _pieces(stmts: Sequence[Stmt], items: Expr, **kind: bool) -> list[Stmt | Tas
 
 def scan_on_a_device(scan: Scan, once: Callable[[Expr], Expr]) -> list[Stmt | Tasks]:
     """A work-group takes a *tile* of as many runs as it has lanes, and there are no more tiles than that."""
-    size = len(scan.composition.identity)
-    lanes = min(_MOST_LANES, 1 << (_LOCAL_REALS // max(size, 1)).bit_length() - 1)
+    size, lanes = len(scan.composition.identity), scan.lanes
     count = maximum(scan.loop.count, 0)
     length = maximum(ceil_div(count, lanes * lanes), _SHORTEST_RUN_ON_A_DEVICE)
     runs = _Runs(scan, once(length))
     builder, composition, tiles = runs.builder, scan.composition, once(ceil_div(count, lanes * length))
-    prefixes = builder.array((lanes, size, tiles), name="prefixes")
+    start, prefixes = runs.start(), builder.array((lanes, size, tiles), name="prefixes")
     with builder.loop(tiles, parallel=True) as tile:
         table = builder.array((lanes, size), name="summaries")
         with builder.loop(lanes, shared=True) as lane:
@@ -141,12 +153,30 @@ def scan_on_a_device(scan: Scan, once: Callable[[Expr], Expr]) -> list[Stmt | Ta
             _set_row(table, [select(lane < tile, *each) for each in totals], lane)
         runs.prefixes(table, lanes)
         with builder.loop(lanes, shared=True) as lane:
-            state = composition.apply(_row(table, size, lanes - 1), runs.start)
-            moved = composition.apply(_row(prefixes, size, maximum(lane - 1, 0), tile), state)
-            runs.follow(
-                tile * lanes + lane, [select(lane > 0, *each) for each in zip(moved, state, strict=True)]
-            )
+            state = composition.apply(_row(table, size, lanes - 1), start)
+            before = _row(prefixes, size, maximum(lane - 1, 0), tile)
+            runs.follow(tile * lanes + lane, runs.after(before, state, lane))
     return _pieces(builder.finish(), wrap(lanes), cooperative=True)
+
+
+def scan_by_one_group(scan: Scan) -> Block:
+    """The body of a cooperative task."""
+    size, lanes = len(scan.composition.identity), scan.lanes
+    runs = _Runs(scan, ceil_div(maximum(scan.loop.count, 0), lanes))
+    builder = runs.builder
+    table, start = (
+        builder.array((lanes, size), name="summaries"),
+        builder.array((1, len(scan.state)), name="start"),
+    )
+    with builder.loop(lanes, shared=True) as lane:
+        _set_row(table, runs.summarize(lane), lane)
+        with builder.when(lane.eq(0)):
+            _set_row(start, runs.start(), 0)
+    runs.prefixes(table, lanes)
+    with builder.loop(lanes, shared=True) as lane:
+        before = _row(table, size, maximum(lane - 1, 0))
+        runs.follow(lane, runs.after(before, _row(start, len(scan.state), 0), lane))
+    return builder.finish()
 
 
 def scan_on_a_cpu(scan: Scan) -> list[Stmt | Tasks]:
@@ -165,7 +195,7 @@ def scan_on_a_cpu(scan: Scan) -> list[Stmt | Tasks]:
 
     with each_run() as run:
         _set_row(summaries, runs.summarize(run), run)
-    cells = [builder.cell(each, "state") for each in runs.start]
+    cells = [builder.cell(each, "state") for each in runs.start()]
     with builder.loop(number) as run:
         _set_row(starts, state := [each.get() for each in cells], run)
         for cell, value in zip(

@@ -1,0 +1,159 @@
+"""Spreads the inner loops of a parallel loop over a device, where its own iterations are too few or too long.
+
+The loop is cut at each such inner loop, and what crosses a cut goes through a table with a row for each iteration.
+An inner loop with sums is cut into slices, whose partial sums the next part adds up in order.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from enum import IntEnum
+from itertools import groupby
+from typing import Final, TypeAlias
+
+from stannite.compiler.passes.propagate import propagate
+from stannite.compiler.passes.prune import prune
+from stannite.compiler.scans.splitting import split_recurrences
+from stannite.compiler.staging.chunks import Element, ceil_div, safe_index, sums_of
+from stannite.compiler.staging.frame import SharedData, Tasks
+from stannite.compiler.staging.scans import MOST_LANES, scan_by_one_group, scan_of
+from stannite.ir.buffer import Buffer, load
+from stannite.ir.builder import Array, Builder
+from stannite.ir.expr import Expr, Index, Var, convert, known, maximum, minimum, wrap
+from stannite.ir.rewrite import Rewriter, clone, flat_map
+from stannite.ir.speculate import is_safe_anywhere
+from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, effects_of
+
+_ENOUGH_TASKS: Final = 1 << 17
+_MOST_SLICES: Final = 256
+
+
+class Spread(IntEnum):
+    NONE = 0
+    LOOPS = 1  # the parallel inner loops
+    SCANS = 2  # and the inner scans, each of which takes a work-group
+
+
+Spreading: TypeAlias = tuple[tuple[int, Spread], ...]  # by the number of the statement
+
+
+def is_spreadable(stmt: Stmt, shared: SharedData) -> bool:
+    """Whether it is a parallel inner loop, of one length in all iterations, that adds only to fixed places."""
+    return (
+        isinstance(stmt, For)
+        and stmt.parallel
+        and _is_fixed(shared, stmt.count)
+        and not sums_of(stmt).scattered
+    )
+
+
+def _is_fixed(shared: SharedData, *sizes: Expr) -> bool:
+    return shared.decide(*sizes) and all(map(is_safe_anywhere, sizes))
+
+
+class _ByIteration(Rewriter):
+    def __init__(self, loop: For, crossing: list[Var | Buffer]) -> None:
+        super().__init__()
+        self.index = loop.index
+        self.tables = {
+            each: Buffer(
+                each.name, each.kind, (loop.count, *(each.shape if isinstance(each, Buffer) else ()))
+            )
+            for each in crossing
+        }
+
+    def stmt(self, stmt: Stmt) -> Block:
+        if stmt.defines not in self.tables:
+            return super().stmt(stmt)
+        if isinstance(stmt, Let):
+            self.values[stmt.var] = load(self.tables[stmt.var], (self.index,))
+            return (Store(self.tables[stmt.var], (self.index,), self.expr(stmt.value)),)
+        return ()
+
+    def place(self, buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
+        if buffer in self.tables:
+            return self.tables[buffer], (self.index, *self.exprs(index))
+        return super().place(buffer, index)
+
+
+def spread_inner_loops(
+    loop: For, how: Spread, shared: SharedData, once: Callable[[Expr], Expr]
+) -> list[Stmt | Tasks]:
+    """Allocations, parallel loops and scans that do in turn what the loop does."""
+    if not how or loop.effects.guards:
+        return [loop]
+    body = prune(propagate(split_recurrences(loop.body))) if how is Spread.SCANS else loop.body
+    scans = {
+        stmt: scan
+        for stmt in body
+        if how is Spread.SCANS
+        and isinstance(stmt, For)
+        and _is_fixed(shared, stmt.count)
+        and (scan := scan_of(stmt))
+    }
+    cuts = {*scans, *(stmt for stmt in body if is_spreadable(stmt, shared))}
+    builder, parts = Builder(), list[Block]()
+    sliced: dict[Stmt, For] = {}
+    for stmt in body:
+        if isinstance(stmt, For) and stmt in cuts and stmt not in scans:
+            sliced[stmt], folds = _in_slices(builder, loop, stmt, once)
+            body = _replaced(body, stmt, folds)
+    for _, run in groupby(body, key=lambda stmt: stmt if stmt in cuts else None):
+        parts.append(tuple(run))
+    used = [effects_of(sliced.get(stmt, stmt) for stmt in part).touches for part in parts]
+    defined = [stmt.defines for stmt in body if stmt.defines is not None]
+    crossing = [name for name in defined if any(name in each for each in used)]
+    if not cuts or not all(_is_fixed(shared, *each.shape) for each in crossing if isinstance(each, Buffer)):
+        return [loop]
+    moved = _ByIteration(loop, crossing)
+    pieces: list[Stmt | Tasks] = [*builder.finish(), *map(Alloc, moved.tables.values())]
+    for part in parts:
+        first = part[0]
+        block = scan_by_one_group(scans[first]) if first in scans else (sliced.get(first, first), *part[1:])
+        if block := moved.block(block):
+            (piece,) = clone([replace(loop, body=block)])
+            assert isinstance(piece, For)
+            pieces.append(Tasks(piece, wrap(MOST_LANES), cooperative=True) if first in scans else piece)
+    return pieces
+
+
+def _replaced(body: Block, inner: For, folds: Block) -> Block:
+    """With the adding up after the inner loop. A sum's own start follows the loop too, and so needs no table."""
+    at = body.index(inner)
+    sums = effects_of(folds).accumulates - inner.effects.uses - inner.effects.stores
+    earlier = [stmt for stmt in body[:at] if isinstance(stmt, Alloc | Store)]
+    starts = [x for x in earlier if x.buffer in sums and (isinstance(x, Alloc) or known(x.value) is not None)]
+    touched = effects_of(stmt for stmt in body[:at] if stmt not in starts).touches
+    starts = [each for each in starts if each.buffer not in touched and not each.buffer.shape]
+    return (*(stmt for stmt in body[:at] if stmt not in starts), inner, *starts, *folds, *body[at + 1 :])
+
+
+def _in_slices(tables: Builder, outer: For, inner: For, once: Callable[[Expr], Expr]) -> tuple[For, Block]:
+    """A parallel loop over the slices, and the code that adds up their sums. Slices interleave, so reads coalesce."""
+    of_all = sums_of(outer).fixed
+    sums: list[Element] = [each for each in sums_of(inner).fixed if each not in of_all]
+    if not sums:
+        return inner, ()
+    most = minimum(wrap(_ENOUGH_TASKS) // maximum(outer.count, 1), _MOST_SLICES)
+    slices = once(maximum(minimum(inner.count, most), 1))
+    partials = [tables.array((outer.count, slices), buffer.kind, "partial").buffer for buffer, _ in sums]
+    builder = Builder()
+    with builder.loop(slices, parallel=True) as piece:
+        cells = {each: builder.cell(convert(0, each[0].kind), "sum") for each in sums}
+
+        def redirect(stmt: Stmt) -> Iterator[Stmt]:
+            cell = cells.get((stmt.buffer, stmt.index)) if isinstance(stmt, Accumulate) else None
+            yield replace(stmt, buffer=cell.buffer, index=()) if cell else stmt  # type: ignore[call-arg]
+
+        with builder.loop(ceil_div(inner.count - piece, slices)) as step:
+            builder.append(Let(inner.index, piece + step * slices), *flat_map(inner.body, redirect))
+        for partial, cell in zip(partials, cells.values(), strict=True):
+            Array(builder, partial)[outer.index, piece] = cell.get()
+    (loop,) = builder.finish()
+    totals = [builder.cell(convert(0, buffer.kind), "sum") for buffer, _ in sums]
+    with builder.loop(slices) as piece:
+        for partial, total in zip(partials, totals, strict=True):
+            total.add(load(partial, (outer.index, piece)))
+    for (buffer, index), total in zip(sums, totals, strict=True):
+        Array(builder, buffer).add_at(safe_index(buffer, index), total.get())
+    assert isinstance(loop, For)
+    return replace(loop, spans=inner.spans), builder.finish()
