@@ -23,6 +23,12 @@ from stannite.compiler.passes.sums import route_sums
 from stannite.compiler.passes.tabulate import tabulate_ragged
 from stannite.compiler.passes.tapes import split_tape
 from stannite.compiler.scans.splitting import split_recurrences
+from stannite.compiler.series.counters import tabulate_counters
+from stannite.compiler.series.findings import Finding
+from stannite.compiler.series.flattening import flatten_rows
+from stannite.compiler.series.interchange import interchange
+from stannite.compiler.series.questions import FLATTEN_ROWS, SPLIT_SERIES, Inspected
+from stannite.compiler.series.splitting import split_series
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
 from stannite.ir.verify import verify
@@ -31,6 +37,7 @@ from stannite.ir.verify import verify
 class Pass(NamedTuple):
     name: str
     run: Callable[[Program], Program]
+    then: tuple["Pass", ...] = ()  # those that follow if it changes anything
 
 
 def _on_body(change: Callable[[Block], Block]) -> Pass:
@@ -63,7 +70,28 @@ _CLEAN_UP: Final = Pass(
 )
 
 # Hoisting comes before fusion because it takes away the checks on indexes, which nothing may be moved across.
-DENSITY: Final = (_FORWARD_MODE, *TIDY, _ROUTE, _hoist("density"), _SPLIT, *FUSE, _ROUTE)
+BEFORE_INSPECTION: Final = (
+    _FORWARD_MODE,
+    *TIDY,
+    _ROUTE,
+    _hoist("density"),
+    Pass("tabulate_counters", tabulate_counters, then=(*TIDY, _hoist("counted"), *TIDY)),
+    Pass("interchange", interchange, then=TIDY),
+)
+
+
+def after_inspection(loops: Sequence[Inspected] = (), findings: Sequence[Finding] = ()) -> tuple[Pass, ...]:
+    """`findings` are what the data have shown of the `loops`."""
+    return (
+        Pass(SPLIT_SERIES, lambda program: split_series(program, loops, findings), then=TIDY),
+        Pass(FLATTEN_ROWS, lambda program: flatten_rows(program, loops, findings), then=TIDY),
+        _SPLIT,
+        *FUSE,
+        _ROUTE,
+    )
+
+
+DENSITY: Final = BEFORE_INSPECTION + after_inspection()
 CONSTRAIN: Final = (_FORWARD_MODE, _CLEAN_UP, *TIDY, _hoist("constrain"), *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
@@ -100,4 +128,5 @@ def run_passes(program: Program, passes: Sequence[Pass], without: Collection[str
         if each.name not in without:
             before, program = program, each.run(program)
             verify(program, each.name, before)
+            program = program if program is before else run_passes(program, each.then, without)
     return program

@@ -220,7 +220,7 @@ class SimdWriter(ScalarWriter):
             self._store(
                 buffer, position, self.plus(buffer.kind, self._load(buffer, position), text, self.lanes)
             )
-        elif position.spread is Spread.UNIFORM:
+        elif position.spread is Spread.UNIFORM and buffer in self.sums.only_summed:
             self.sums.add_at_one_place(buffer, atom, text)
         else:
             self.sums.add_scattered(buffer, position, text)

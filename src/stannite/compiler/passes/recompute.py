@@ -42,7 +42,7 @@ def _without(block: Block, array: Buffer) -> Block:
     rest = first.with_blocks([tuple(stmt for stmt in first.body if stmt is not store)])
     return (
         *block[:at],
-        *_once_if_alike(rest),
+        *once_if_alike(rest),
         *_Inliner(array, first.index, store.value).block(block[at + 1 :]),
     )
 
@@ -64,8 +64,8 @@ def _only_read(readers: list[Stmt], array: Buffer) -> bool:
     )
 
 
-def _once_if_alike(loop: For) -> Block:
-    """What is left may be checks that are the same in every iteration."""
+def once_if_alike(loop: For) -> Block:
+    """What is left of a loop may be checks that are the same in every iteration."""
     if all(isinstance(stmt, Check) and loop.index not in stmt.condition.free for stmt in loop.body):
         return (If(loop.count > 0, clone(loop.body, {loop.index: wrap(0)})),)
     return (loop,)

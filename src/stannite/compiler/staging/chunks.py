@@ -27,7 +27,9 @@ class Sums(NamedTuple):
 
 def sums_of(loop: For) -> Sums:
     changing = changing_in(loop)
-    contested = {buffer for buffer in loop.effects.accumulates if not is_owned(loop, buffer, changing)}
+    # What a parallel loop also reads or stores is its iterations' own, though only the data may have shown that.
+    only_summed = loop.effects.accumulates - loop.effects.uses - loop.effects.stores
+    contested = {buffer for buffer in only_summed if not is_owned(loop, buffer, changing)}
     fixed: dict[Element, None] = {}
     scattered = []
     for stmt in walk(loop.body):
