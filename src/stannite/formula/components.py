@@ -221,6 +221,14 @@ class Component:
         """For the terms of a predictor."""
         return Summand()
 
+    def widening(self, purpose: Purpose) -> str:
+        """The vector that its summand declares, and that multiplies each row's `sigma`, if there is one."""
+        return ""
+
+    def stand_in(self) -> "Component":
+        """What takes the place of an autocorrelation term under `incl_autocor=False`."""
+        return Component()
+
     def own_value(self, rows: Rows) -> OwnValue | None:
         """For the terms of a predictor."""
         return None

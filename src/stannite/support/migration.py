@@ -23,7 +23,7 @@ def fit_from_format_1(description: dict[str, Any], arrays: Arrays) -> dict[str, 
 
 
 def model_from_format_1(description: Any, arrays: Arrays) -> Any:
-    """Text was a factor in the order of its levels, whatever they spelled, and `round` was NumPy's."""
+    """Text was a factor in the order of its levels, whatever they spelled. The model is marked with its release."""
     saved = unpacked(description, arrays)
     for response in saved["recipe"]["formula"]["responses"]:
         response |= response.pop("plain", {})
@@ -33,7 +33,7 @@ def model_from_format_1(description: Any, arrays: Arrays) -> Any:
             labels = saved["all_levels"][name][0] if is_full else column["levels"]
             column["declaration"] = {"labels": labels, "is_order_chosen": True}
     for ranges in saved["lessons"]["ranges"].values():
-        ranges["rounding by scaling"] = True
+        ranges["first release"] = True
     return packed(saved | {"kept_rows": None, "index": None}, arrays)
 
 

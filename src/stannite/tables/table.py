@@ -81,13 +81,13 @@ def _require_one_row_order(given: Mapping[str, Any]) -> None:
 class Table:
     """`kept_rows` holds each row's place in the user's table, where some were dropped.
 
-    `rounds_by_scaling` is for a model of the first release, whose `round` was NumPy's.
+    A model that `is_of_first_release` keeps that release's rounding, default priors and steps of time.
     """
 
     columns: dict[str, Column]
     row_count: int
     kept_rows: NDArray[np.intp] | None = None
-    rounds_by_scaling: bool = False
+    is_of_first_release: bool = False
 
     def describe_rows(self, faulty: NDArray[np.bool_]) -> str:
         first, others = int(np.argmax(faulty)), int(faulty.sum()) - 1

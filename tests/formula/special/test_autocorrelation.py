@@ -6,12 +6,12 @@ import pytest
 from formula.responses.at_a_point import Point
 from formula.special.sample_rows import panel
 from numpy.testing import assert_allclose
-from scipy import signal, stats
+from scipy import linalg, signal, stats
 
 import stannite as st
 
 TABLE = panel()
-STEPS = TABLE.groupby("g").t.rank().to_numpy()
+STEPS = TABLE.t.to_numpy()
 LAGS = np.abs(np.subtract.outer(STEPS, STEPS))
 SAME_SERIES = np.equal.outer(TABLE.g.to_numpy(), TABLE.g.to_numpy())
 SERIES = [rows.sort_values("t").index.to_numpy() for _, rows in TABLE.groupby("g")]
@@ -28,8 +28,23 @@ def shifts(residuals, ar, ma, series=SERIES):
     return total
 
 
+def given_earlier(residuals, ar, ma, sigma):
+    """Each residual's mean and sd given the earlier ones of its series, from their dense covariance."""
+    weights = signal.lfilter([1, *ma], [1, *-np.asarray(ar)], np.arange(5) == 0)
+    means, sds = np.zeros((2, 10))
+    for rows in SERIES:
+        steps = STEPS[rows] - STEPS[rows[0]]
+        shocks = np.broadcast_to(sigma, 10)[rows[np.searchsorted(steps, np.arange(steps[-1] + 1))]]
+        spread = np.tril(linalg.toeplitz(weights))[steps, : len(shocks)] * shocks
+        root = np.linalg.cholesky(spread @ spread.T)
+        sds[rows] = np.diag(root)
+        means[rows] = residuals[rows] - sds[rows] * np.linalg.solve(root, residuals[rows])
+    return means, sds
+
+
 @pytest.mark.parametrize(
-    ("term", "link"), [("ar(t, g, p = 2)", "log"), ("arma(t, g, p = 1, q = 2)", "identity")]
+    ("term", "link"),
+    [("ar(ordered(t), g, p = 2)", "log"), ("arma(ordered(t), g, p = 1, q = 2)", "identity")],
 )
 def test_residuals_shift_the_mean_of_later_rows(term, link):
     point = Point(f"y ~ x + {term}", TABLE, st.family("gaussian", link=link))
@@ -127,7 +142,8 @@ def test_other_families_get_latent_residuals(term):
         if term in STRUCTURES:
             latent[rows] = np.linalg.cholesky(STRUCTURES[term](at)[np.ix_(rows, rows)]) @ latent[rows]
         else:
-            latent[rows] = signal.lfilter([1, *at["ar"]], [1], latent[rows])
+            each_step = np.bincount(STEPS[rows], latent[rows])
+            latent[rows] = signal.lfilter([1, *at["ar"]], [1], each_step)[STEPS[rows]]
     rows = stats.poisson.logpmf(TABLE["count"], np.exp(at["Intercept"] + latent))
     assert_allclose(point.likelihood, rows.sum() + stats.norm.logpdf(at["zerr"]).sum())
     assert_allclose(point.predict("log_lik"), rows)

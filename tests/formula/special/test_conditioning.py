@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from formula.responses.at_a_point import Point
-from formula.special.test_autocorrelation import DATA2, SERIES, STRUCTURES, TABLE, WEIGHTS, shifts
+from formula.special.test_autocorrelation import DATA2, SERIES, STRUCTURES, TABLE, WEIGHTS, given_earlier
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
@@ -79,8 +79,8 @@ def test_new_rows_of_a_fitted_series_follow_its_last_row(term):
 def test_a_regression_on_earlier_residuals_still_reads_the_rows_left_out():
     point = Point("y ~ x + arma(t, g)", TABLE, "gaussian", lessons={"left out": {"": HIDDEN}})
     mean = point.linear(TABLE.x)
-    mean = mean + shifts(TABLE.y.to_numpy() - mean, point.at["ar"], point.at["ma"])
-    each = stats.norm.logpdf(TABLE.y, mean, point.at["sigma"])
+    shift, sd = given_earlier(TABLE.y.to_numpy() - mean, point.at["ar"], point.at["ma"], point.at["sigma"])
+    each = stats.norm.logpdf(TABLE.y, mean + shift, sd)
     assert_allclose(point.likelihood, np.delete(each, HIDDEN).sum())
     assert_allclose(point.predict("log_lik", scoring=Scoring(HIDDEN)), each[HIDDEN])
 

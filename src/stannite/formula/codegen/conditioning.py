@@ -58,7 +58,7 @@ def with_known_rows(
 def on_rows(
     predictors: Sequence[Predictor], spec: ModelSpec, rows_of: RowsOf, integrated: OwnValue | None
 ) -> list[Predictor]:
-    """Latent residuals learn which rows were fitted, and a standard normal stands in for the `integrated` value.
+    """Series learn which rows were fitted or skipped, and a standard normal stands in for the `integrated` value.
 
     In new rows, the true values behind noisy measurements are drawn given their own formulas.
     """
@@ -67,7 +67,8 @@ def on_rows(
     def placed(predictor: Predictor) -> Predictor:
         owner = owners[predictor.scope.resp]
         terms = tuple(
-            term.on(rows_of(owner)) if isinstance(term, LatentResiduals) else term for term in predictor.terms
+            term.on(rows_of(owner)) if isinstance(term, LatentResiduals | ResidualRegression) else term
+            for term in predictor.terms
         )
         first = (integrated and integrated.rewrite) or predictor.rewrite
         imputed = [term for term in terms if isinstance(term, Imputed) and rows_of(owner).is_new]

@@ -270,7 +270,8 @@ def _for_some_rows(lines: Sequence[str], count: str) -> list[str]:
 
 
 def _without_autocorrelation(predictor: Predictor) -> Predictor:
-    return replace(predictor, terms=tuple(term for term in predictor.terms if not term.is_autocorrelation))
+    terms = (term.stand_in() if term.is_autocorrelation else term for term in predictor.terms)
+    return replace(predictor, terms=tuple(terms))
 
 
 def _with_only_smooth(

@@ -205,7 +205,7 @@ def training_rows(
     drop_unused_levels: bool,
     ranges: dict[str, Any],
 ) -> Rows:
-    table = replace(training.table, rounds_by_scaling="rounding by scaling" in ranges)
+    table = replace(training.table, is_of_first_release="first release" in ranges)
     if not drop_unused_levels:
         full = {
             name: column.recoded(training.all_levels[name], name)

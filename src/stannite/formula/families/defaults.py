@@ -21,6 +21,7 @@ class DefaultPriors:
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, self._is_mixture = outcome, bool(outcome.family.parts)
         self._is_logged = any(part.models_log_of_response for part in outcome.family.each_part)
+        self.are_of_first_release = outcome.context.rows.evaluator.table.is_of_first_release
         self._summaries: dict[str, tuple[float, float]] = {}
 
     def _seen_through(self, link: Link) -> tuple[float, float]:
@@ -72,7 +73,7 @@ class DefaultPriors:
             return replace(below, text=f"uniform(0, {number.name})")
         if prior is Default.IN_UNITS_OF_RESPONSE:
             median = self._seen_through(LINKS["identity"])[0]
-            digits = len(str(int(median))) if median >= 10 else 0
+            digits = len(str(int(median))) if median >= 10 and not self.are_of_first_release else 0
             return slot(f"gamma(0.01, {10.0 ** -(2 + digits):g})", lower, upper)
         if prior is Default.SCALE_OF_RESPONSE:
             scale = self._seen_through(LINKS["identity"])[1]

@@ -133,7 +133,8 @@ class Dpars(Piece):
         one = self.by_name[name]
         if one.is_mean:
             return self.defaults.mean_intercept(one.link, mean_offset, name.removeprefix("mu"))
-        if one.record.prior is Default.BELOW_RESPONSE and one.link.name != "identity":
+        is_linked_shift = one.record.prior is Default.BELOW_RESPONSE and one.link.name != "identity"
+        if is_linked_shift and not self.defaults.are_of_first_release:
             return self.defaults.below_response_intercept(one.link, name)
         return self.defaults.of(
             one.record.prior if one.link.name == "identity" else one.record.intercept_prior

@@ -209,8 +209,24 @@ class Likelihood(Component):
 
     def _law(self, purpose: Purpose, on_link_scale: Collection[str]) -> Law:
         shared = self._row_data.values(purpose) | {"user_functions": Value(self.context.user_functions)}
+        shared |= {"widening": Value(widening)} if (widening := self._widening(purpose)) else {}
         laws = [part.law(self._dpars, shared, purpose, on_link_scale) for part in self._parts]
         return Mixed(laws, list(self._shares.values(purpose).values())) if self._shares else laws[0]
+
+    def _widening(self, purpose: Purpose) -> str:
+        terms = self.predictors["mu"].terms if "mu" in self.predictors else ()
+        return next((f"{name}[n]" for term in terms if (name := term.widening(purpose))), "")
+
+    def scale(self, purpose: Purpose) -> str:
+        """Of the row `n`, in the gaussian or the student family."""
+        sigma = str(self._dpars.value("sigma", ()))
+        if widening := self._widening(purpose):
+            return f"({sigma} * {widening})"
+        return f"hypot({sigma}, {self.scope.name('se')}[n])" if "se" in self._row_data else sigma
+
+    def draw(self, into: str) -> list[str]:
+        """A response for the row `n`, in a family with one number in each row."""
+        return self._law("predict", ()).draw(into)
 
     def _text(
         self, purpose: Purpose, write: Callable[[Law], list[str]], columns: Iterable[str] = ()
@@ -286,7 +302,7 @@ class Likelihood(Component):
 
     def _forecasts(self) -> str:
         """The draws that later rows carried on from are the ones to show, or a path would not hang together."""
-        if "mu" not in self.predictors or any(name in self._row_data for name in ("lb", "ub", "se")):
+        if "mu" not in self.predictors:
             return ""
         return next((term.forecasts for term in self.predictors["mu"].terms if term.forecasts), "")
 
@@ -307,8 +323,7 @@ class Likelihood(Component):
         """The sd of a row, if its law is a plain normal."""
         if self.family.name != "gaussian" or any(name in self._row_data for name in ("lb", "ub", "weights")):
             return None
-        sigma = self._dpars.value("sigma", ())
-        return f"hypot({sigma}, {self.scope.name('se')}[n])" if "se" in self._row_data else str(sigma)
+        return self.scale("log_lik")
 
     def _means(self, result: str) -> Predicted:
         means = {one.name: self._dpars.variable(one.name) for one in self._dpars.predicted if one.is_mean}

@@ -77,6 +77,8 @@ class Part:
             values[dpar.name] = Value(f"[{', '.join(map(str, each))}]'") if self._has_categories else each[0]
         for piece in self.pieces:
             values |= piece.values(purpose)
+        if "widening" in values:
+            values["sigma"] = Value(f"({values['sigma']} * {values['widening']})")
         if "se" in values and self.family.se_joins_sigma:
             is_alone = dpars.fixed.get(f"sigma{self.suffix}") == 0
             values["sigma"] = values["se"] if is_alone else Value(f"hypot({values['sigma']}, {values['se']})")

@@ -100,7 +100,7 @@ def _round(evaluator: "Evaluator", call: Call) -> Value:
     arguments = bind_arguments(call, ("x",), ("digits",))
     digits = evaluator.constant(arguments["digits"]) if "digits" in arguments else 0
     values = evaluator.numbers(arguments["x"])
-    if evaluator.training.table.rounds_by_scaling:
+    if evaluator.training.table.is_of_first_release:
         return np.asarray(np.round(values, int(digits)))
     return _rounded(values, np.clip(np.floor(digits + 0.5), -308, 308))
 

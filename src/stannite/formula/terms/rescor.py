@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Component, Drawn, PredictionKind
+from stannite.formula.components import Code, Component, Drawn, PredictionKind, Purpose
 from stannite.formula.families import Likelihood
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Address, Slot, slot
@@ -75,29 +75,29 @@ class CorrelatedResiduals(Component):
     def log_likelihood(self) -> list[str]:
         first = self._likelihoods[0]
         if first.context.left_out is None:
-            return self._density(self._likelihoods, "Lrescor", "target +=")
+            return self._density(self._likelihoods, "fit", "target +=")
         is_left_out = f"{first.left_out_name}[n]"
         if not _has_unknowns(self._likelihoods):
-            return self._density(self._likelihoods, "Lrescor", f"if (!{is_left_out}) target +=")
+            return self._density(self._likelihoods, "fit", f"if (!{is_left_out}) target +=")
         # What is unknown in a row that is left out keeps its law, given what was observed.
-        observed = self._observed(self._likelihoods, "multiply_lower_tri_self_transpose(Lrescor)")
+        observed = self._observed(self._likelihoods, "fit")
         return [
-            *self._density(self._likelihoods, "Lrescor", "target +="),
+            *self._density(self._likelihoods, "fit", "target +="),
             *block(f"for (n in 1:N) if ({is_left_out})", [*observed, "target += -density;"]),
         ]
 
-    def _observed(self, chosen: Sequence[Likelihood], correlations: str) -> list[str]:
+    def _observed(self, chosen: Sequence[Likelihood], purpose: Purpose) -> list[str]:
         """Sets `density`, that of the row's observed responses given those values that their formulas read."""
         sources = _sources(chosen)
         if self.is_student and any(one.is_noisy and one not in sources for one in chosen):
             message = "Student responses with `rescor` and noise in `mi()` have no pointwise log likelihood."
             raise FormulaError(message, hint="Use the gaussian family, or set `rescor=False`.")
         counted = {one: f"!is_nan({_given(one)})" for one in chosen} | dict.fromkeys(sources, "1")
-        lines = ["real density = 0;", *self._marginal(counted, sources, correlations, "+=")]
+        lines = ["real density = 0;", *self._marginal(counted, sources, purpose, "+=")]
         unscored = {
             one: f"is_nan({_given(one)})" if one in chosen and not one.is_noisy else "1" for one in sources
         }
-        lines += self._marginal(unscored, sources, correlations, "-=") if sources else []
+        lines += self._marginal(unscored, sources, purpose, "-=") if sources else []
         if "weights" in chosen[0].left.additions:
             lines.append(f"density *= {chosen[0].scope.name('weights')}[n];")
         for one in (one for one in sources if one.is_noisy and one in chosen):
@@ -109,18 +109,19 @@ class CorrelatedResiduals(Component):
         self,
         counted: Mapping[Likelihood, str],
         sources: Sequence[Likelihood],
-        correlations: str,
+        purpose: Purpose,
         operator: str,
     ) -> list[str]:
         """Of the responses whose condition holds. Each other one gets a row and a column of the identity."""
         size = self._size
+        correlations = "multiply_lower_tri_self_transpose(Lrescor)" if purpose == "fit" else "Rescor"
         lines = [
             f"vector[{size}] {name} = rep_vector(0, {size});" for name in ("seen", "gap", "scale", "noise")
         ]
         for one, condition in counted.items():
             at, y = self._likelihoods.index(one) + 1, one.completed("n") if one in sources else _given(one)
             own = [f"seen[{at}] = 1;", f"gap[{at}] = {y} - {one.scope.of('mu').variable}[n];"]
-            own.append(f"scale[{at}] = {_scale(one)};")
+            own.append(f"scale[{at}] = {one.scale(purpose)};")
             own += [f"noise[{at}] = {one.scope.name('noise')}[n];"] * (one.is_noisy and one not in sources)
             lines += block(f"if ({condition})", own)
         covariance = f"add_diag(quad_form_diag({correlations}, scale), 1 - seen + square(noise))"
@@ -143,25 +144,27 @@ class CorrelatedResiduals(Component):
         if kind == "log_lik" and (_has_unknowns(chosen) or _sources(chosen)):
             lacks_all = " && ".join(f"is_nan({_given(one)})" for one in chosen)
             lines = [
-                *self._observed(chosen, "Rescor"),
+                *self._observed(chosen, kind),
                 f"{result}[n] = {lacks_all} ? not_a_number() : density;",
             ]
             return block("for (n in 1:N)", lines)
         if kind == "log_lik":
-            return factor + self._density(chosen, "Lrescor", f"{result}[n] =")
+            return factor + self._density(chosen, kind, f"{result}[n] =")
         lines = [f"real stretch = {'sqrt(nu / chi_square_rng(nu))' if self.is_student else 1};"]
         for row, one in enumerate(chosen, start=1):
             lines.append(f"real noise_{row} = stretch * std_normal_rng();")
             mixed = " + ".join(f"Lrescor[{row}, {column}] * noise_{column}" for column in range(1, row + 1))
             place = "n" if len(chosen) == 1 else f"n, {row}"
-            lines.append(f"{result}[{place}] = {one.scope.of('mu').variable}[n] + {_scale(one)} * ({mixed});")
+            lines.append(
+                f"{result}[{place}] = {one.scope.of('mu').variable}[n] + {one.scale(kind)} * ({mixed});"
+            )
         return factor + block("for (n in 1:N)", lines)
 
-    def _density(self, chosen: Sequence[Likelihood], factor: str, start: str) -> list[str]:
+    def _density(self, chosen: Sequence[Likelihood], purpose: Purpose, start: str) -> list[str]:
         """Forward substitution is spelled out, so that a row needs no more than a few numbers."""
-        size, lines = len(chosen), []
+        size, factor, lines = len(chosen), "Lrescor", []
         for row, one in enumerate(chosen, start=1):
-            residual = f"({one.completed('n')} - {one.scope.of('mu').variable}[n]) / {_scale(one)}"
+            residual = f"({one.completed('n')} - {one.scope.of('mu').variable}[n]) / {one.scale(purpose)}"
             known = "".join(f" - {factor}[{row}, {column}] * white_{column}" for column in range(1, row))
             lines.append(
                 f"real white_{row} = "
@@ -173,7 +176,7 @@ class CorrelatedResiduals(Component):
             kernel = f"(nu + {size}) / 2 * log1p(({distance}) / nu)"
         else:
             constant, kernel = f"-{size / 2} * log(2 * pi())", f"({distance}) / 2"
-        density = " - ".join(["log_constant", kernel, *(f"log({_scale(one)})" for one in chosen)])
+        density = " - ".join(["log_constant", kernel, *(f"log({one.scale(purpose)})" for one in chosen)])
         if "weights" in chosen[0].left.additions:
             density = f"{chosen[0].scope.name('weights')}[n] * ({density})"
         return [
@@ -195,8 +198,3 @@ def _sources(likelihoods: Sequence[Likelihood]) -> list[Likelihood]:
 
 def _given(likelihood: Likelihood) -> str:
     return f"{likelihood.scope.name('Y')}[n]"
-
-
-def _scale(likelihood: Likelihood) -> str:
-    sigma = likelihood.scope.of("sigma").variable + "[n]" * ("sigma" in likelihood.plans)
-    return f"hypot({sigma}, {likelihood.scope.name('se')}[n])" if "se" in likelihood.left.additions else sigma

@@ -86,6 +86,7 @@ def _in_time(arguments: Arguments, context: Context) -> Iterator[Component]:
     scope, likelihood, function = context.scope, context.likelihood, arguments.call.function
     needs_order = function not in ("cosy", "unstr")
     series = Series(arguments.given.get("time"), tuple(arguments.grouping("gr")), scope, needs_order)
+    series = series.spaced(arguments.call, context.rows)
     is_natural = likelihood.family.name in _NATURAL_RESIDUALS
     known_errors = is_natural and "se" in likelihood.left.additions
     structure, p, q = None, 0, 0
@@ -103,7 +104,7 @@ def _in_time(arguments: Arguments, context: Context) -> Iterator[Component]:
         if arguments.flag("cov", False):
             if max(p, q) > 1:
                 raise _refusal(arguments, "can have `cov = TRUE` only with orders up to one")
-            structure = stationary_arma(series, p, q, known_errors)
+            structure = stationary_arma(series, p, q, known_errors).on(context.rows)
         elif known_errors or (q and not is_natural):
             raise _refusal(
                 arguments, f"needs `cov = TRUE` with {'`se()`' if known_errors else 'this family'}"

@@ -1,13 +1,18 @@
 """`ar`, `ma` and `arma` as a regression on earlier residuals."""
 
+import copy
 from collections.abc import Iterator
-from typing import Final
+from typing import Final, Self
 
 from stannite.formula.components import Component, Context, Datum, Purpose, Summand
+from stannite.formula.stan.text import block
+from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
 
 # Series are padded to one length, so that a GPU can take them side by side, if that wastes no more than this.
 _MOST_PADDING: Final = 4
+# A longer gap counts as this one, by whose end a stationary series has forgotten its past.
+_MOST_SKIPPED: Final = 1000
 
 _GATHER: Final = """
     vector[<N> + 1] residual = append_row(0, <Y> - <mu>);
@@ -34,13 +39,66 @@ _IN_TURN: Final = """
     for (n in <order>) {
       real moving = <ma_sum>;
       real shift = moving + <ar_sum>;
-      residual[n + 1] = <outcome> - <mu>[n] - moving;
+      residual[n + 1] = <Y>[n] - <mu>[n] - moving;
       <mu>[n] += shift;
     }
 """
-_KEEPING_DRAWS: Final = _IN_TURN.replace(
-    "residual[n + 1] = <outcome>", "<forecasts>[n] = <outcome>;\n      residual[n + 1] = <forecasts>[n]"
-)
+_DRAWING_IN_TURN: Final = """
+    vector[<N> + 1] residual = rep_vector(0, <N> + 1);
+    for (n in <order>) {
+      real moved = <mu>[n] + <ma_sum>;
+      <mu>[n] = moved + <ar_sum>;
+      <set_outcome>
+      residual[n + 1] = outcome - moved;
+    }
+"""
+# The residuals of the steps that have no row are integrated out, which widens the law of the rows that follow.
+_GATHER_ACROSS_GAPS: Final = """
+    vector[<N> + 1] residual = append_row(<Y> - <mu>, 0);
+    for (n in 1:<N>) {
+      int steps = min(<skipped>[<previous>[n]], <most_skipped>) + 1;
+      real carried = steps > 1 ? <ar>[1]^steps : <ar>[1];
+      <mu>[n] += carried * residual[<previous>[n]];
+      if (steps > 1) {
+        <widening>[n] = sqrt(abs(<ar>[1]) == 1 ? steps : (1 - square(carried)) / (1 - square(<ar>[1])));
+      }
+    }
+"""
+# A Kalman filter, whose state is the latest residuals. A step without a row has the sigma of the next row.
+_FILTER_ACROSS_GAPS: Final = """
+    vector[<size>] decay = <decay>;
+    vector[<size>] loading = <loading>;
+    vector[<size>] state;
+    matrix[<size>, <size>] state_var;
+    for (n in <order>) {
+      if (<previous>[n] > <N>) {
+        state = rep_vector(0, <size>);
+        state_var = rep_matrix(0, <size>, <size>);
+      }
+      for (skip in 0:min(<skipped>[<previous>[n]], <most_skipped>)) {
+        vector[<size>] with_next = state_var * decay;
+        real next_state = dot_product(decay, state);
+        for (back in 2:<size>) {
+          int i = <size> + 2 - back;
+          state[i] = state[i - 1];
+          for (j in 2:<size>) state_var[i, j] = state_var[i - 1, j - 1];
+        }
+        for (i in 2:<size>) {
+          state_var[1, i] = with_next[i - 1];
+          state_var[i, 1] = with_next[i - 1];
+        }
+        state[1] = next_state;
+        state_var[1, 1] = dot_product(decay, with_next) + square(<sigma_n>);
+      }
+      vector[<size>] with_row = state_var * loading;
+      real total_var = dot_product(loading, with_row);
+      <mu>[n] += dot_product(loading, state);
+      <widening>[n] = sqrt(total_var) / <sigma_n>;
+      <set_outcome>
+      state += with_row * ((outcome - <mu>[n]) / total_var);
+      state_var -= with_row * with_row' / total_var;
+    }
+"""
 
 
 class LagIndex(Component):
@@ -69,52 +127,98 @@ class ResidualRegression(Component):
     def __init__(self, series: Series, p: int, q: int, context: Context) -> None:
         self.series, self._p, self._q, self._context = series, p, q, context
         self._scope, self._lag_index = context.scope, LagIndex(series, max(p, q))
-        self.forecasts = self._scope.name("forecasts")
+        self.forecasts, self._widening = map(self._scope.name, ("forecasts", "widening"))
+        self._has_gaps = series.has_gaps(context.rows)
+
+    def on(self, rows: Rows) -> Self:
+        chosen = copy.copy(self)
+        chosen._has_gaps = self.series.has_gaps(rows)
+        return chosen
 
     def data(self) -> Iterator[Datum]:
         yield from self.series.data()
         yield from self._lag_index.data()
 
-    def _outcome(self, purpose: Purpose) -> str:
+    def widening(self, purpose: Purpose) -> str:
+        """Any prediction has it, since its rows may skip steps where the fitted ones do not."""
+        return self._widening if self._has_gaps or purpose != "fit" else ""
+
+    def stand_in(self) -> Component:
+        return _NoWidening(self._widening, self._scope.rows)
+
+    @property
+    def _sigma(self) -> str:
+        return self._scope.of("sigma").variable + "[n]" * ("sigma" in self._context.likelihood.plans)
+
+    def _set_outcome(self, purpose: Purpose) -> list[str]:
         """A response that is missing is drawn, so that a forecast carries on from it."""
         likelihood = self._context.likelihood
+        if purpose == "fit":
+            return [f"real outcome = {likelihood.response_name}[n];"]
         past = likelihood.completed("n") if purpose == "log_lik" else f"{likelihood.past_name}[n]"
-        sigma, nu = (
-            self._scope.of(dpar).variable + "[n]" * (dpar in likelihood.plans) for dpar in ("sigma", "nu")
+        # A rejection would take the other series with it, whereas NaN stays in its own.
+        can_draw = (
+            f"abs({self._scope.variable}[n]) + {self._sigma} * {self._widening}[n] < positive_infinity()"
         )
-        mean = f"{self._scope.variable}[n] + shift"
-        is_student = likelihood.family.name == "student"
-        draw = f"student_t_rng({nu}, {mean}, {sigma})" if is_student else f"normal_rng({mean}, {sigma})"
-        return f"(is_nan({past}) ? {draw} : {past})"
+        drawing = block(f"if (is_nan(outcome) && {can_draw})", likelihood.draw("outcome"))
+        return [
+            f"real outcome = {past};",
+            *drawing,
+            *[f"{self.forecasts}[n] = outcome;"] * (purpose == "predict"),
+        ]
+
+    def _template(self, purpose: Purpose) -> str:
+        if self._has_gaps:
+            is_plain = (self._p, self._q) == (1, 0) and "sigma" not in self._context.likelihood.plans
+            return _GATHER_ACROSS_GAPS if is_plain and purpose == "fit" else _FILTER_ACROSS_GAPS
+        if purpose != "fit":
+            return _DRAWING_IN_TURN
+        if not self._q:
+            return _GATHER
+        layout = self.series.layout(self._context.rows)
+        is_even = 1 < len(layout.lengths) <= _MOST_PADDING * len(layout.order) / layout.longest
+        return _SIDE_BY_SIDE if is_even else _IN_TURN
 
     def summand(self, purpose: Purpose) -> Summand:
         ar, ma, lags = self._scope.name("ar"), self._scope.name("ma"), max(self._p, self._q)
-        response, layout = self._context.likelihood.response_name, self.series.layout(self._context.rows)
+        size = max(self._p, self._q + 1)
 
         def on_grid(coefficients: str, order: int) -> list[str]:
             places = {lag: f"t + {lags - lag}".removesuffix(" + 0") for lag in range(1, order + 1)}
             return [f"{coefficients}[{lag}] * residual[g, {place}]" for lag, place in places.items()]
 
-        template = _KEEPING_DRAWS if purpose == "predict" else _IN_TURN
-        if purpose == "fit" and not self._q:
-            template = _GATHER
-        elif (
-            purpose == "fit" and 1 < len(layout.lengths) <= _MOST_PADDING * len(layout.order) / layout.longest
-        ):
-            template = _SIDE_BY_SIDE
+        def padded(first: list[str], coefficients: str, order: int) -> str:
+            entries = [*first, *(f"{coefficients}[{lag}]" for lag in range(1, order + 1))]
+            return f"[{', '.join(entries + ['0'] * (size - len(entries)))}]'"
+
         lines = stan_block(
-            template,
+            self._template(purpose),
             **self.series.names,
-            Y=response,
+            Y=self._context.likelihood.response_name,
             mu=self._scope.variable,
             lags=str(lags),
-            forecasts=self.forecasts,
+            ar=ar,
             ar_sum=self._lag_index.weighted_sum(ar, self._p, "residual"),
             ma_sum=self._lag_index.weighted_sum(ma, self._q, "residual"),
             ma_grid=" + ".join(on_grid(ma, self._q)),
             both_grid=" + ".join(on_grid(ma, self._q) + on_grid(ar, self._p)),
-            outcome=f"{response}[n]" if purpose == "fit" else self._outcome(purpose),
+            set_outcome="\n".join(self._set_outcome(purpose)),
+            size=str(size),
+            decay=padded([], ar, self._p),
+            loading=padded(["1"], ma, self._q),
+            sigma_n=self._sigma,
+            widening=self._widening,
+            most_skipped=str(_MOST_SKIPPED),
         )
-        return Summand(
-            [f"vector[{self._scope.rows}] {self.forecasts};"] * (purpose == "predict"), after_link=lines
-        )
+        before = [f"vector[{self._scope.rows}] {self.forecasts};"] * (purpose == "predict")
+        if self.widening(purpose):
+            before += self.stand_in().summand(purpose).before
+        return Summand(before, after_link=lines)
+
+
+class _NoWidening(Component):
+    def __init__(self, name: str, count: str) -> None:
+        self._name, self._count = name, count
+
+    def summand(self, purpose: Purpose) -> Summand:
+        return Summand([f"vector[{self._count}] {self._name} = rep_vector(1, {self._count});"])

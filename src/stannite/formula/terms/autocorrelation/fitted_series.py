@@ -23,14 +23,9 @@ class Overlap(NamedTuple):
     is_related: NDArray[np.bool_]
 
 
-def is_placed(series: Series, rows: Rows) -> bool:
-    """Whether the rows have the columns that say where in which series they lie."""
-    return all(map(rows.has, filter(None, [series.time, *series.grouping])))
-
-
 def overlap(series: Series, rows: Rows, training: Rows) -> Overlap:
     """Without times, nothing tells whether a new row is a fitted one, or where it follows them."""
-    if not (series.time and is_placed(series, rows)):
+    if not (series.time and series.is_placed(rows)):
         return Overlap(np.full(rows.count, -1), np.zeros(training.count, dtype=bool))
     both, labels = (rows, training), np.zeros(rows.count + training.count, dtype=np.int64)
     if series.grouping:

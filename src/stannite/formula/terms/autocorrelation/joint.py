@@ -114,6 +114,7 @@ class JointResiduals(Component):
         if self._known and not rows.is_new:
             known &= self._known.mask
         chosen = copy.copy(self)
+        chosen._structure = self._structure.on(rows)
         conditions = kind == "log_lik" or 0 < known.sum() < rows.count
         chosen._known = KnownRows(self._scope, known, "_here") if conditions else None
         if unit is not None:

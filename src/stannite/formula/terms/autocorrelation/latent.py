@@ -98,6 +98,7 @@ class LatentResiduals(Component):
     def on(self, rows: Rows) -> Self:
         """The same for a prediction. Fitted rows keep their residuals, and others are drawn given those."""
         chosen = copy.copy(self)
+        chosen._structure = self._structure and self._structure.on(rows)
         chosen._known = KnownRows(self._scope, self._places(rows) >= 0, "_here")
         return chosen
 

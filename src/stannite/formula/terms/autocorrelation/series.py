@@ -3,8 +3,8 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +12,29 @@ from numpy.typing import NDArray
 from stannite.errors import DataError
 from stannite.formula.components import Datum, Scope
 from stannite.formula.stan.text import block
-from stannite.formula.syntax.expressions import Expr, Name, show
+from stannite.formula.syntax.expressions import Call, Expr, Name, show
 from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.autocorrelation.spacing import elapsed, reading_of, step_of
 from stannite.formula.terms.groups.levels import group_factor
-from stannite.tables.factors import Factor
+from stannite.support.notices import warn
+from stannite.tables.factors import Factor, Levels
 
 Integers = NDArray[Any]
 
+_MOST_SKIPPED: Final = 10**9  # Stan's integers have 32 bits
+
 
 class Layout(NamedTuple):
-    """`order` sorts the rows by series and time. The next two are by row, and count from zero."""
+    """`order` sorts the rows by series and time. The next two are by row, and count from zero.
+
+    `skipped` has the number of steps without a row that follow each row.
+    """
 
     order: Integers
     series: Integers
     steps: Integers
     lengths: Integers
+    skipped: Integers
 
     @property
     def longest(self) -> int:
@@ -34,15 +42,18 @@ class Layout(NamedTuple):
 
     def earlier(self, lags: int) -> Integers:
         """For each row and lag, the row so many steps back, counting from one; zero if there is none."""
-        positions = np.empty_like(self.order)
-        positions[self.order] = np.arange(len(self.order))
-        back = np.arange(1, lags + 1)
-        return np.where(
-            self.steps[:, None] >= back, self.order[np.maximum(positions[:, None] - back, 0)] + 1, 0
-        )
+        taken = self.skipped[self.order].astype(np.int64) + 1
+        ticks = np.cumsum(taken) - taken
+        wanted = ticks[:, None] - np.arange(1, lags + 1)
+        places = np.searchsorted(ticks, wanted)
+        found = self.order[places]
+        is_there = (ticks[places] == wanted) & (self.series[found] == self.series[self.order, None])
+        return np.where(is_there, found + 1, 0)[np.argsort(self.order)]
 
     def previous(self) -> Integers:
-        return np.where(self.steps > 0, self.earlier(1)[:, 0], len(self.order) + 1)
+        previous = np.empty_like(self.order)
+        previous[self.order] = np.roll(self.order, 1) + 1
+        return np.where(self.steps > 0, previous, len(self.order) + 1)
 
     def grid(self, steps: Integers, width: int) -> Integers:
         """The row of each series and step, counting from one; one past the last row where there is none."""
@@ -51,9 +62,17 @@ class Layout(NamedTuple):
         return grid
 
 
+class Spacing(NamedTuple):
+    """One `step` of time, in the units of a `reading`. Where the time is a column of `levels`, it is their place."""
+
+    step: float
+    reading: str = "plain"
+    levels: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Series:
-    """Times only order the rows: as in brms, a gap between them counts as one step.
+    """Without a `spacing`, times only order the rows.
 
     Without `needs_order` any order gives the same model, so the times may be words.
     """
@@ -62,36 +81,100 @@ class Series:
     grouping: tuple[Name, ...]
     scope: Scope
     needs_order: bool = True
+    spacing: Spacing | None = None
+
+    def spaced(self, term: Call, rows: Rows) -> Self:
+        """With the step of the training rows, so that gaps count."""
+        if not self.needs_order or rows.evaluator.table.is_of_first_release:
+            return self
+        learned = rows.range_of("spacing", term, lambda: tuple(self._spacing(term, rows) or ()))
+        return replace(self, spacing=Spacing(*learned)) if learned else self
+
+    def _spacing(self, term: Call, rows: Rows) -> Spacing | None:
+        layout, time = self.layout(rows), self.time
+        follows = layout.steps[layout.order][1:] > 0
+        if time is None:
+            if (np.diff(_dropped_before(rows)[layout.order])[follows] > 0).any():
+                warn(
+                    f"`{show(term)}` has no `time`, so the rows on each side of a dropped one become neighbours. "
+                    "To keep them apart, number the rows in a column and give it as `time`."
+                )
+            return None
+        if isinstance(time, Call) and time.function in ("ordered", "as.ordered") and not time.named:
+            return None
+        values, times = rows.evaluator.variable(time), rows.evaluator.sort_keys(time)
+        if isinstance(values, Factor) and values.has_order:
+            listed = rows.all_levels[time.name].labels if isinstance(time, Name) else ()
+            used = set(values.levels)
+            return Spacing(
+                1, levels=listed if tuple(filter(used.__contains__, listed)) == values.levels else ()
+            )
+        is_date = rows.evaluator.dates(time) is not None or (
+            isinstance(time, Call) and time.function == "as.Date"
+        )
+        reading = reading_of(times, is_date, values.levels[0] if isinstance(values, Factor) else "")
+        step = step_of(np.diff(elapsed(times, reading)[layout.order])[follows])
+        if step is None and follows.any():
+            warn(
+                f"The times of `{show(term)}` are uneven, so each row counts as one step after the one before, "
+                f"however distant. If that is meant, write `ordered({show(time)})`; "
+                f"`gp({show(time)})` correlates rows by their distance."
+            )
+        return None if step is None else Spacing(step, reading)
+
+    def is_placed(self, rows: Rows) -> bool:
+        """Whether the rows have the columns that say where in which series they lie."""
+        return all(map(rows.has, filter(None, [self.time, *self.grouping])))
+
+    def has_gaps(self, rows: Rows) -> bool:
+        return bool(self.spacing and self.is_placed(rows) and self._arranged(rows)[0].skipped.any())
 
     def layout(self, rows: Rows) -> Layout:
+        layout, repeated = self._arranged(rows)
+        if self.time and len(repeated):
+            where = rows.evaluator.table.describe_rows(np.isin(np.arange(rows.count), repeated))
+            hint = "Name the column that tells the series apart, as `gr`."
+            raise DataError(f"`{show(self.time)}` repeats within a series, in {where}.", self.time.span, hint)
+        return layout
+
+    def _arranged(self, rows: Rows) -> tuple[Layout, Integers]:
+        """With the rows that repeat a time."""
         return rows.once(self, lambda: self._arrange(rows))
 
-    def _arrange(self, rows: Rows) -> Layout:
+    def _times(self, rows: Rows) -> NDArray[Any]:
+        if not self.time:
+            return np.arange(rows.count)
+        if self.spacing and self.spacing.levels:
+            return (
+                rows.evaluator.factor(self.time).recoded(Levels(self.spacing.levels), show(self.time)).codes
+            )
+        is_word = not self.needs_order and rows.evaluator.training.ranked(self.time) is None
+        if is_word and isinstance(rows.evaluator.training.variable(self.time), Factor):
+            return rows.evaluator.text(self.time).codes
+        return rows.evaluator.sort_keys(self.time)
+
+    def _arrange(self, rows: Rows) -> tuple[Layout, Integers]:
         series = (
             group_factor(self.grouping, rows).codes if self.grouping else np.zeros(rows.count, dtype=np.int32)
         )
-        times: NDArray[Any] = np.arange(rows.count)
-        if self.time:
-            is_word = not self.needs_order and rows.evaluator.training.ranked(self.time) is None
-            if is_word and isinstance(rows.evaluator.training.variable(self.time), Factor):
-                times = rows.evaluator.text(self.time).codes
-            else:
-                times = rows.evaluator.sort_keys(self.time)
+        times = self._times(rows)
         order = np.lexsort((times, series))
-        repeats = (series[order][1:] == series[order][:-1]) & (times[order][1:] == times[order][:-1])
-        if self.time and repeats.any():
-            where = rows.evaluator.table.describe_rows(np.isin(np.arange(rows.count), order[1:][repeats]))
-            hint = "Name the column that tells the series apart, as `gr`."
-            raise DataError(f"`{show(self.time)}` repeats within a series, in {where}.", self.time.span, hint)
+        follows = np.diff(series[order]) == 0
         lengths, steps = np.bincount(series), np.empty(rows.count, dtype=np.int32)
         steps[order] = np.arange(rows.count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        return Layout(order, series, steps, lengths)
+        skipped = np.zeros(rows.count, dtype=np.int32)
+        if self.spacing:
+            intervals = np.diff(elapsed(times[order], self.spacing.reading)) / self.spacing.step
+            skipped[order[:-1]] = np.clip(np.rint(intervals) - 1, 0, _MOST_SKIPPED) * follows
+        return Layout(order, series, steps, lengths, skipped), order[1:][
+            follows & (np.diff(times[order]) == 0)
+        ]
 
     @property
     def names(self) -> dict[str, str]:
         """For `str.format`: the Stan names of what `data` holds."""
         stems = {"G": "Nseries", "T": "Nsteps", "length": "Jlength", "series": "Jseries", "step": "Jstep"}
-        stems |= {"row": "Jrow", "order": "Jorder", "previous": "Jprevious"}
+        stems |= {"row": "Jrow", "order": "Jorder", "previous": "Jprevious", "skipped": "Nskipped"}
         return {"N": self.scope.rows} | {key: self.scope.name(stem) for key, stem in stems.items()}
 
     def data(self) -> Iterator[Datum]:
@@ -115,10 +198,20 @@ class Series:
         yield datum(
             "previous", "array[{N}] int<lower=1>", Layout.previous, "the row before, or one past the last row"
         )
+        about = "steps without a row that follow each row, and a zero"
+        yield datum("skipped", "array[{N} + 1] int<lower=0>", lambda own: np.append(own.skipped, 0), about)
         about = "row of each series and step; after the end, one past the last row"
         yield datum(
             "row", "array[{G}, {T}] int<lower=1>", lambda own: own.grid(own.steps, own.longest), about
         )
+
+
+def _dropped_before(rows: Rows) -> Integers:
+    """For each training row, how many earlier ones were dropped for a missing value."""
+    kept, places = ((one or rows).evaluator.table.kept_rows for one in (rows.whole, rows))
+    if kept is None or places is None:
+        return np.zeros(rows.count, dtype=np.intp)
+    return places - np.searchsorted(kept, places)
 
 
 def filled(*templates: str, **names: str) -> list[str]:

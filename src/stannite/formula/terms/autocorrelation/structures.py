@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Final
 
 from stannite.formula.components import Datum
+from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series
 
 
@@ -22,7 +23,7 @@ from stannite.formula.terms.autocorrelation.series import Series
 class Structure:
     """`setup` comes before each task, and `names` fill in all of them.
 
-    `mean` may replace the predictor.
+    `mean` may replace the predictor. `across_gaps` is the form for series that skip steps, if that differs.
     """
 
     series: Series
@@ -35,6 +36,10 @@ class Structure:
     data: Iterable[Datum] = ()
     scaled: str = "(<Y> - <mu>) ./ <sigma>"
     mean: str = "<mu>"
+    across_gaps: "Structure | None" = None
+
+    def on(self, rows: Rows) -> "Structure":
+        return self.across_gaps if self.across_gaps and self.series.has_gaps(rows) else self
 
 
 # A residual is a state plus a shock, and the next state is `decay` times this one plus `feed` times the shock.
@@ -49,12 +54,26 @@ _FILTER: Final = """
       for (t in 1:<T>) {
         real total_var = state_var[g, t] + shock_var<own_var>;
         real gain = %(known)s(decay * state_var[g, t] + feed * shock_var) / total_var;
-        state[g, t + 1] = decay * state[g, t] + gain * %(surprise)s;
-        state_var[g, t + 1] = square(decay) * state_var[g, t] + square(feed) * shock_var
+        %(next_state)s = decay * state[g, t] + gain * %(surprise)s;
+        %(next_var)s = square(decay) * state_var[g, t] + square(feed) * shock_var
                               - square(gain) * total_var;
+        %(fading)s
       }
     }
 """
+_EACH_STEP: Final = {"next_state": "state[g, t + 1]", "next_var": "state_var[g, t + 1]", "fading": ""}
+# Over the steps that follow a row and have none, the state fades towards its stationary law.
+_FADE: Final = """
+vector[<N> + 1] fade;
+for (n in 1:<N> + 1) {
+  fade[n] = <skipped>[n] > 0 ? decay^<skipped>[n] : 1;
+}"""
+_ACROSS_GAPS: Final = {
+    "next_state": "real next_state",
+    "next_var": "real next_var",
+    "fading": """state[g, t + 1] = fade[<row>[g, t]] * next_state;
+        state_var[g, t + 1] = start_var + square(fade[<row>[g, t]]) * (next_var - start_var);""",
+}
 _FILTER_MEASURE: Final = """
     for (g in 1:<G>) {
       real square_sum = 0;
@@ -77,6 +96,7 @@ _FILTER_CONDITION: Final = """
       for (back in 1:<length>[g]) {
         int t = <length>[g] + 1 - back;
         int n = <row>[g, t];
+        %s
         real total_var = state_var[g, t] + shock_var<own_var>;
         real with_next = decay * state_var[g, t] + feed * shock_var;
         real gain = known[n] * with_next / total_var;
@@ -105,22 +125,40 @@ _AUTOREGRESSIVE_MEASURE: Final = """
     }
     log_det = rep_vector(-log1m(square(decay)), <G>);
 """
+_AUTOREGRESSIVE_MEASURE_ACROSS_GAPS: Final = """
+    squares = rep_vector(0, <G>);
+    log_det = rep_vector(0, <G>);
+    for (n in 1:<N>) {
+      real carried = <previous>[n] > <N> ? 0 : decay * fade[<previous>[n]];
+      real weight = (1 - square(decay)) / (1 - square(carried));
+      squares[<series>[n]] += weight * square(scaled[n] - carried * scaled[<previous>[n]]);
+      log_det[<series>[n]] += -log(weight);
+    }
+"""
 
 
 def _filtered(
-    series: Series, known_errors: bool, decay: str, feed: str, shock_var: str, start_var: str
+    series: Series,
+    known_errors: bool,
+    decay: str,
+    feed: str,
+    shock_var: str,
+    start_var: str,
+    gaps: bool = False,
 ) -> Structure:
     setup = f"real decay = {decay};\nreal feed = {feed};\nreal shock_var = {shock_var};\nreal start_var = {start_var};"
     if known_errors:
         setup += "\nvector[<N> + 1] known_var = append_row(square(<se> ./ <sigma>), 0);"
-    measure, surprise = _FILTER + _FILTER_MEASURE, "(scaled[<row>[g, t]] - state[g, t])"
+    measure = _FILTER + _FILTER_MEASURE
+    parts = {"known": "", "surprise": "(scaled[<row>[g, t]] - state[g, t])"}
+    parts |= _ACROSS_GAPS if gaps else _EACH_STEP
     return Structure(
         series,
-        measure=measure % {"known": "", "surprise": surprise},
-        measure_known=measure % {"known": "known[<row>[g, t]] * ", "surprise": surprise},
-        condition=_FILTER_CONDITION,
-        color=_FILTER % {"known": "", "surprise": "sqrt(total_var) * white[<row>[g, t]]"} + _FILTER_COLOR,
-        setup=setup,
+        measure=measure % parts,
+        measure_known=measure % (parts | {"known": "known[<row>[g, t]] * "}),
+        condition=_FILTER_CONDITION % ("later_pull *= fade[n]; later_precision *= square(fade[n]);" * gaps),
+        color=_FILTER % (parts | {"surprise": "sqrt(total_var) * white[<row>[g, t]]"}) + _FILTER_COLOR,
+        setup=setup + _FADE * gaps,
         names={"own_var": f" + known_var[{series.names['row']}[g, t]]" * known_errors},
     )
 
@@ -130,8 +168,13 @@ def stationary_arma(series: Series, p: int, q: int, known_errors: bool) -> Struc
     ar, ma = (f"{series.scope.name(stem)}[1]" for stem in ("ar", "ma"))
     feed = " + ".join([ar] * p + [ma] * q)
     start_var = "square(feed) / (1 - square(decay))"
-    structure = _filtered(series, known_errors, ar if p else "0", feed, "1", start_var)
-    return structure if q or known_errors else replace(structure, measure=_AUTOREGRESSIVE_MEASURE)
+
+    def form(gaps: bool, autoregressive_measure: str) -> Structure:
+        structure = _filtered(series, known_errors, ar if p else "0", feed, "1", start_var, gaps)
+        return structure if q or known_errors else replace(structure, measure=autoregressive_measure)
+
+    across_gaps = form(True, _AUTOREGRESSIVE_MEASURE_ACROSS_GAPS)
+    return replace(form(False, _AUTOREGRESSIVE_MEASURE), across_gaps=across_gaps)
 
 
 def compound_symmetry(series: Series, known_errors: bool) -> Structure:
