@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from released.cases import CODE, DATA, HERE, LINE, STAN, answers, models, stored_names, table
 
 import stannite as st
+from stannite.formula import build
 from stannite.formula import model as formula_model
 from stannite.formula.terms.groups import forms as group_forms
 from stannite.formula.terms.groups.blocks import GroupBlock
 from stannite.runtime import selection
+from stannite.support.migration import model_from_format_1
 from stannite.support.schema import RECORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
@@ -144,3 +146,17 @@ def test_a_formulas_checkpoint_goes_on_though_the_program_is_now_another(kept, m
     assert_array_equal(fit.variable("r_farm")[:, :20], saved.variable("r_farm"))
     assert fit.variable("b_x").mean() == pytest.approx(np.polyfit(table().x, table().y, 1)[0], abs=0.02)
     assert_allclose(fit.posterior_epred().mean(axis=0), table().y, atol=0.4)
+
+
+def test_a_model_of_the_first_release_keeps_its_priors_its_steps_and_its_rounding():
+    def first_release(*arguments):
+        description, arrays = build(*arguments).to_saved()
+        migrated = model_from_format_1(description, arrays)
+        return formula_model.FormulaModel.from_saved(migrated, arrays)
+
+    rows = {"y": [300.0, 420, 350, 510], "t": [1, 2, 3, 7]}
+    assert "gamma_lpdf(shape | 0.01, 0.01)" in first_release("y ~ 1", rows, "inverse.gaussian").stancode
+    priors = first_release(st.bf("y ~ 1", "ndt ~ 1"), rows, "shifted_lognormal").prior_table()
+    assert priors[priors.dpar == "ndt"].prior.tolist() == [""]
+    assert "Nskipped" not in first_release("y ~ ar(t)", rows).standata
+    assert "round(" in first_release(st.bf("y ~ a * round(t / 2)", "a ~ 1", nl=True), rows).stancode

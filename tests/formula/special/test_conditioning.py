@@ -221,3 +221,11 @@ def test_correlated_responses_are_scored_as_far_as_they_were_observed():
         np.nan,
     ]
     assert_allclose(point.predict("log_lik"), expected)
+
+
+def test_a_left_out_measurement_of_a_predictor_tells_nothing_about_its_own_formula():
+    formula = st.mvbf("y ~ mi(x)", "x | mi(0.3) ~ 1", rescor=False)
+    whole, part = (Point(formula, TABLE, "gaussian", lessons=one) for one in (None, {"left out": {"x": [2]}}))
+    at = whole.at
+    measured = stats.norm.logpdf(TABLE.x[2], at["Intercept_x"], np.hypot(at["sigma_x"], 0.3))
+    assert_allclose(whole.likelihood - part.likelihood, measured)

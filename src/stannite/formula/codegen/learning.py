@@ -52,8 +52,8 @@ def _question_text(parsed: Sequence[ParsedResponse], columns: Mapping[str, Colum
 
 
 def _taken_as_they_are(response: ParsedResponse) -> list[Expr]:
-    """The predictors that no function converts, so that their type alone decides what they mean."""
-    found: list[Expr] = []
+    """The response and the predictors that no function converts, so that their type alone decides what they mean."""
+    found: list[Expr] = [one for one in [response.left.response] if isinstance(one, Name)]
     for side in response.sides:
         if isinstance(side, Linear):
             special = [expr for products in side.special.values() for product in products for expr in product]
@@ -63,6 +63,14 @@ def _taken_as_they_are(response: ParsedResponse) -> list[Expr]:
                 if isinstance(call, Call) and call.function == "cs"
                 for expr in call.positional
             )
+            by = (
+                expr
+                for call in special
+                if isinstance(call, Call)
+                for name, expr in call.named
+                if name == "by"
+            )
+            found += (expr for expr in by if isinstance(expr, Name))
             found += [*side.bare_columns, *in_cs, *(expr for expr in special if isinstance(expr, Name))]
         else:
             found += side.covariates

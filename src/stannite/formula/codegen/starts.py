@@ -176,10 +176,14 @@ def _of_the_mean(part: Family, values: Floats) -> _Interval | None:
     if not len(values):
         return None
     mean, spread, link = float(values.mean()), _spread(values), part.link_of("mu").name
+    if part.mean_links[0] == "tan_half":
+        # From the far side of the circle, a chain would head for the mean through the cut at π, and never arrive.
+        direction = float(np.angle(np.exp(1j * values).sum()))
+        return _Interval(direction, min(0.5, (math.pi - abs(direction)) / 2))
     if part.mean_links[0] == "logit":
         mean = min(max(mean, 0.01), 0.99) if 0 <= mean <= 1 else 0.5
         return _Interval(mean, min(mean, 1 - mean) / 2)
-    if link == "identity" and part.mean_links[0] in ("identity", "tan_half"):
+    if link == "identity" and part.mean_links[0] == "identity":
         return _Interval(mean, spread)
     if not (mean > 0 or (mean < 0 and link == "inverse")):
         mean = spread
@@ -212,7 +216,8 @@ def _room(predictor: Predictor, record: Dpar, values: _Interval | None, standata
             ends = link.forward(np.array([values.center - values.radius, values.center + values.radius]))
         linked = _Interval.between(*ends) if np.isfinite(ends).all() else linked
         depends_on_data = record.confine is not None or record.prior is Default.BELOW_RESPONSE
-        is_confined = link.name != plan.default_link or link.is_partial or depends_on_data
+        is_angle = plan.default_link == "tan_half"
+        is_confined = link.name != plan.default_link or link.is_partial or depends_on_data or is_angle
     offsets = standata.get(name("offsets"), np.zeros(1))
     center = linked.center - _offset_to_cancel(predictor, offsets, is_confined)
     names = population.design.column_names if population.design.terms else ()

@@ -265,16 +265,24 @@ class Likelihood(Component):
         confined = [f"real {name} = {value};" for name, value in self._confined().items()]
 
         def write(law: Law) -> list[str]:
-            keeps_all = self.left_out is None
+            keeps_all, unscored = self.left_out is None, self._left_out_measurements(law)
             if keeps_all and "weights" not in self._row_data and (whole := law.log_density_of_all(y)):
-                return [f"target += {whole};"]
+                return [f"target += {whole};", *unscored]
             lines = self._log_chance(law, y, "fit", "target += ")
             if not keeps_all:
                 is_unknown = f" || is_nan({self._outcome.name}[n])" * bool(self._unknowns)
                 lines = block(f"if (!{self.left_out_name}[n]{is_unknown})", lines)
-            return [*confined, *self._each_row("fit", lines)]
+            return [*confined, *self._each_row("fit", lines), *unscored]
 
         return self._text("fit", write)
+
+    def _left_out_measurements(self, law: Law) -> list[str]:
+        """They still tell another formula about its predictor. Their own density is taken out again."""
+        if not (self._unknowns and self.is_noisy and self.is_predictor) or self.context.left_out is None:
+            return []
+        density = self._unknowns.measurement_density(law, "density", self._normal_scale("fit"))
+        is_left_out = f"if ({self.left_out_name}[n] && !is_nan({self._outcome.name}[n]))"
+        return self._each_row("fit", block(is_left_out, ["real density;", *density, "target += -density;"]))
 
     def predicted(self, kind: PredictionKind, result: str) -> Predicted:
         """Statements that fill `result`. For `linpred`, the means as the predictors give them."""
@@ -319,11 +327,11 @@ class Likelihood(Component):
         )
         return f"(is_nan({given}) ? {unmeasured} : {measured})"
 
-    def _normal_scale(self) -> str | None:
+    def _normal_scale(self, purpose: Purpose = "log_lik") -> str | None:
         """The sd of a row, if its law is a plain normal."""
         if self.family.name != "gaussian" or any(name in self._row_data for name in ("lb", "ub", "weights")):
             return None
-        return self.scale("log_lik")
+        return self.scale(purpose)
 
     def _means(self, result: str) -> Predicted:
         means = {one.name: self._dpars.variable(one.name) for one in self._dpars.predicted if one.is_mean}

@@ -68,7 +68,12 @@ LINKS: Final = {
         Link("softplus", "log1p_exp({0})", forward=lambda y: y + np.log(-np.expm1(-y))),
         # (x + √(x² + 4)) / 2, without its cancellation below zero.
         Link("squareplus", "exp(asinh({0} / 2))", "asinh({0} / 2)", forward=lambda y: y - 1 / y),
-        Link("tan_half", "(2 * atan({0}))", intercept_prior="student_t(1, 0, 1)"),
+        Link(
+            "tan_half",
+            "(2 * atan({0}))",
+            intercept_prior="student_t(1, 0, 1)",
+            forward=lambda y: np.tan(y / 2),
+        ),
         Link(
             "logit", "inv_logit({0})", "log_inv_logit({0})", "log1m_inv_logit({0})", "inv_logit(-{0})", "{0}"
         ),

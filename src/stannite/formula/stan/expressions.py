@@ -32,7 +32,9 @@ _R_FUNCTIONS: Final = {
 }
 
 
-def stan_expression(expr: Expr, spell: Callable[[Name], str], integers: Collection[str] = ()) -> str:
+def stan_expression(
+    expr: Expr, spell: Callable[[Name], str], integers: Collection[str] = (), rounds_to_even: bool = False
+) -> str:
     """`spell` gives the text of a variable, and `integers` are those whose type may be `int`.
 
     Division is that of R, so `1 / 2` is a half. Other functions than R's keep their names, which Stan's
@@ -65,6 +67,9 @@ def stan_expression(expr: Expr, spell: Callable[[Name], str], integers: Collecti
                 return f"{text(node.left)} {_LOGIC[operator]} {text(node.right)}"
             case Call(function="I"):
                 return f"({text(bind_arguments(node, ('x',))['x'])})"
+            case Call(function="round", positional=(value,), named=()) if rounds_to_even:
+                # Stan's `round` takes a tie away from zero. This form serves vectors too.
+                return f"(ceil(({operand(value)} - 0.5) / 2) + floor(({operand(value)} + 0.5) / 2))"
             case Call(function="ifelse"):
                 given = bind_arguments(node, ("test", "yes", "no"))
                 return f"({operand(given['test'])} != 0 ? {text(given['yes'])} : {text(given['no'])})"

@@ -70,17 +70,13 @@ class Design:
     @cached_property
     def column_names(self) -> tuple[str, ...]:
         known = None
-        if self.population and (self._has_clashes or self.population._has_clashes):
+        if self.population:
             known = dict(zip(self.population._texts, self.population.coefficient_names, strict=True))
         return tuple(distinct_names(self._texts, coefficient_name, known)[self.intercept :])
 
     @cached_property
     def _texts(self) -> list[str]:
         return ["Intercept"] * self.intercept + [text for term in self.terms for text in _column_texts(term)]
-
-    @property
-    def _has_clashes(self) -> bool:
-        return len(set(map(coefficient_name, self._texts))) < len(self._texts)
 
     @property
     def coefficient_names(self) -> tuple[str, ...]:

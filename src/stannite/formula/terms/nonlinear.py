@@ -92,7 +92,8 @@ class NonlinearFormula(Component):
                 self._names.get(name.name) or replace(self.scope, dpar="", nlpar=name.name).variable
             ) + index
 
-        text = stan_expression(self.formula.expr, spell, self._integers)
+        rounds_to_even = not self.context.rows.evaluator.table.is_of_first_release
+        text = stan_expression(self.formula.expr, spell, self._integers, rounds_to_even)
         return Summand(rows=[text]) if index else Summand(vectors=[text])
 
     def effects(self) -> list[tuple[str, ...]]:

@@ -68,7 +68,8 @@ class GroupEffects(Component):
             raise FormulaError("Category-specific effects need a group term of their own.", term.span)
         intercept = term.effects.intercept and not by_threshold
         design = learn_design(Terms(intercept, tuple(plain), term.effects.cell_means), context.rows)
-        self.design = replace(design, population=population)
+        is_named_alone = context.rows.evaluator.table.is_of_first_release
+        self.design = design if is_named_alone else replace(design, population=population)
         self.coefficients = (
             *self.design.coefficient_names,
             *(column.name for column in self._special),

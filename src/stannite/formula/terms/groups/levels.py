@@ -84,13 +84,24 @@ def group_factor(columns: Sequence[Name], rows: Rows) -> Factor:
     if len(factors) == 1:
         return factors[0]
     combined = reduce(_cross, factors)
-    if len(set(combined.levels)) < len(combined.levels):
-        label = Counter(combined.levels).most_common(1)[0][0]
+    labels = list(combined.levels)
+    if rows.is_new and any(label.count("_") >= len(columns) for label in labels):
+        fitted = [
+            _label_missing(as_factor(rows.evaluator.training.table.columns[name.name])) for name in columns
+        ]
+        labels = list(map("_".join, _combinations(factors) | _combinations(fitted)))
+    if len(set(labels)) < len(labels):
+        label = Counter(labels).most_common(1)[0][0]
         raise DataError(
             f'Two different groups of `{":".join(name.name for name in columns)}` would both be called "{label}".',
             hint="Their labels are joined by `_`; use another character inside the labels.",
         )
     return combined.sorted()
+
+
+def _combinations(factors: Sequence[Factor]) -> set[tuple[str, ...]]:
+    rows = np.unique(reduce(_cross, factors).codes, return_index=True)[1]
+    return {tuple(factor.levels[factor.codes[row]] for factor in factors) for row in rows.tolist()}
 
 
 def _label_missing(factor: Factor) -> Factor:
