@@ -29,6 +29,7 @@ nav:
       - The sampler: sampler.md
   - Reference:
       - API: api.md
+      - Changelog: changelog.md
       - Matrix kernels: blas.md
       - Benchmarks: benchmarks.md
   - Developing:

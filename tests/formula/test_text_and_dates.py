@@ -87,6 +87,7 @@ def test_round_takes_the_nearer_double_and_then_the_even_digit():
 
 
 @pytest.mark.parametrize("kind", DATES)
+@pytest.mark.filterwarnings("ignore:The times of .* are uneven")
 def test_dates_are_a_predictor_a_time_and_a_group(kind):
     formula = "y ~ x + ar(x) + (1 | x)"
     model, expected = reloaded(build(formula, table(DATES[kind]))), make_standata(formula, table(NUMBERS))
@@ -147,6 +148,7 @@ def test_time_zones_durations_and_periods():
         pd.Categorical([f"w{week}" for week in WEEKS], [f"w{week}" for week in sorted(WEEKS, key=int)]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The times of .* are uneven")
 def test_time_follows_what_labels_mean(x):
     assert_array_equal(
         make_standata("y ~ ar(x)", table(x))["Jlag"],

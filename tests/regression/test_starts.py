@@ -74,3 +74,11 @@ def test_starts_are_dispersed_and_the_users_own_are_kept(table):
     assert starts(chains=2).Intercept.tolist() == ours.Intercept[:2].tolist()
     assert starts(init=2).Intercept.abs().max() < 2 and (starts(init=0).Intercept == 0).all()
     assert (starts(prior=st.prior("normal(0, 50)", lb=40, ub=41)).b_x > 40).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_angles_start_on_their_own_side_of_the_cut():
+    angles = np.random.default_rng(1).vonmises(2.6, 8, 100)
+    fit = st.brm("y ~ 1", {"y": angles}, "von_mises", **QUICK | {"chains": 8, "iter": 200})
+    directions = 2 * np.arctan(fit.variable("Intercept")).mean(axis=1)
+    assert directions == pytest.approx(np.full(8, stats.circmean(angles)), abs=0.05)

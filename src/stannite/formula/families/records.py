@@ -50,6 +50,7 @@ class Dpar:
     `prior` is its default as a constant or under the identity link, and `intercept_prior` that of its intercept
     under another link; `""` is flat. Without a formula it has the value `fixed`, if there is one. `confine` names
     a Stan function of an unbounded parameter, the response, `mu` and `sigma`, that keeps all rows in the support.
+    One that `is_exponent` makes a plain family of the law at 1, and an extreme one not far from there.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Dpar:
     upper: float = math.inf
     fixed: float | None = None
     confine: str | None = None
+    is_exponent: bool = False
 
 
 class Layout(Enum):

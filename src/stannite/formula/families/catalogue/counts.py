@@ -151,7 +151,7 @@ real weibull_count_beyond(int y, real log_q, real shape) {
 }
 """,
     ),
-    (SHAPE,),
+    (replace(SHAPE, is_exponent=True),),
     TAILS,
 )
 
@@ -247,6 +247,6 @@ real com_rng(real log_mode, real shape) {
 }
 """,
     ),
-    (SHAPE,),
+    (replace(SHAPE, is_exponent=True),),
     TAILS,
 )
