@@ -21,6 +21,7 @@ from stannite.errors import DataError
 from stannite.language import tree, types
 from stannite.language.types import Type
 from stannite.library.complex.parts import PART_NAMES, is_complex
+from stannite.support.wording import argument
 
 Values = Mapping[str, Any] | str | PathLike[str] | None
 
@@ -74,7 +75,11 @@ def read_data(program: tree.Program, values: Values) -> Data:
     missing = [each for each in program.data if each.name not in given]
     if missing:
         names = ", ".join(f"`{each.name}`" for each in missing)
-        hint = f"They hold {', '.join(map(str, given))}." if given else "No data were given."
+        hint = (
+            f"They hold {', '.join(map(str, given))}."
+            if given
+            else f"No data were given. Name them with {argument('data')}."
+        )
         raise DataError(f"The data lack {names}.", missing[0].span, hint)
     arrays: dict[str, NDArray[Any]] = {}
     scalars: dict[str, int] = {}

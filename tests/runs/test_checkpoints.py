@@ -51,7 +51,10 @@ def test_a_run_stopped_again_and_again_is_unchanged(device, settings, tmp_path, 
     resumed = sample(checkpoint=tmp_path, **settings)
     assert_same(resumed, whole)
     assert resumed.warnings == whole.warnings
-    assert resumed.output(2).partition("\n")[0] == whole.output(2).partition("\n")[0] != ""
+    found, wanted = (
+        [fit.output(chain).partition("\n")[0] for chain in (1, 2, 3)] for fit in (resumed, whole)
+    )
+    assert found == wanted and any(wanted)
     if "save_warmup" in settings:
         assert resumed.draws(inc_warmup=True).equals(whole.draws(inc_warmup=True))
 

@@ -10,7 +10,7 @@ from stannite.backends.transcript import errors_with_printed
 from stannite.data import Values, as_mapping
 from stannite.errors import DataError
 from stannite.language import tree, types
-from stannite.results.complex_parts import joined, whole_names
+from stannite.results.tuples import joined, whole_names
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 

@@ -11,6 +11,7 @@ from typing import Any, Final
 from stannite.backends import memory
 from stannite.errors import DeviceError
 from stannite.support.notices import warn
+from stannite.support.wording import argument
 
 CPU: Final = "cpu"
 AUTO: Final = "auto"
@@ -112,7 +113,8 @@ def requested_id(device: Any, opencl_ids: Any) -> str:
     by_ids = "opencl:{}:{}".format(*_pair(opencl_ids))
     if name not in (AUTO, by_ids):
         raise DeviceError(
-            f'`device="{name}"` and the OpenCL ids {opencl_ids} disagree.', hint="Give only one of them."
+            f"{argument('device', name)} and the OpenCL ids {opencl_ids} disagree.",
+            hint="Give only one of them.",
         )
     return by_ids
 
@@ -128,7 +130,8 @@ def named(request: str) -> list[Device]:
         raise _absent(request, found, trouble)
     if chosen[0].kind == CPU and cards:
         warn(
-            f'{chosen[0].id} is a CPU ({chosen[0].name}). The GPU, {cards[0].name}, is device="{cards[0].id}".'
+            f"{chosen[0].id} is a CPU ({chosen[0].name}). "
+            f"The GPU, {cards[0].name}, is {argument('device', cards[0].id)}."
         )
     return chosen
 
@@ -142,7 +145,8 @@ def _absent(request: str, found: list[Device], trouble: str) -> DeviceError:
         hint = "Use one of these ids."
     else:
         hint = (
-            'Install the graphics driver from the GPU\'s maker, which includes OpenCL, or use device="cpu".'
+            "Install the graphics driver from the GPU's maker, which includes OpenCL, "
+            f"or use {argument('device', 'cpu')}."
         )
     missing = "There is no GPU." if request == "gpu" else f"There is no device {request}."
     return DeviceError(f"{missing} {trouble + ' ' if trouble else ''}The devices are:{listed}", hint=hint)

@@ -88,7 +88,7 @@ class Report(NamedTuple):
     values: tuple[Atom, ...]
 
 
-class Call(NamedTuple):
+class Invoke(NamedTuple):
     function: str
     arguments: tuple[tuple[Buffer, Atom], ...]  # each as a root buffer and a position in it
     external: bool
@@ -111,7 +111,7 @@ class InKernel(NamedTuple):
 
 
 Instruction: TypeAlias = (
-    Compute | Read | Put | Reserve | Loop | Branch | Repeat | Report | Call | Push | Pop | InKernel
+    Compute | Read | Put | Reserve | Loop | Branch | Repeat | Report | Invoke | Push | Pop | InKernel
 )
 
 
@@ -250,7 +250,7 @@ class _Scheduler:
                 return self._loop(stmt)
             case ir.FunctionCall(function, inputs, outputs):
                 arguments = tuple((each.root, self.atom(each.start)) for each in inputs + outputs)
-                return Call(function, arguments, stmt.external)
+                return Invoke(function, arguments, stmt.external)
             case ir.Push(value):
                 return Push(self.atom(value))
         if isinstance(stmt.defines, Var):

@@ -14,6 +14,7 @@ from stannite.backends.devices import NO_PYOPENCL
 from stannite.blas import on_host
 from stannite.blas.providers import Array, Provider
 from stannite.errors import DataError, DeviceError
+from stannite.support.wording import argument
 
 _ON_HOST: Final[dict[str, Callable[[Any], Provider]]] = {
     "numpy": on_host.Numpy,
@@ -45,7 +46,7 @@ def lib(type: str = "numpy", processor: str | None = None, precision: str = "dou
     if place not in (None, "cpu"):
         raise DeviceError(
             f"The BLAS type {name} runs only on the CPU, not on {processor!r}.",
-            hint='Use processor="cpu", or the type opencl or clblast.',
+            hint=f"Use {argument('processor', 'cpu')}, or the type opencl or clblast.",
         )
     return Library(name, width, _ON_HOST[name](PRECISIONS[width]))
 

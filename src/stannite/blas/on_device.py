@@ -14,6 +14,7 @@ from stannite.backends.opencl.dense import DenseKernels, Matrix
 from stannite.blas.on_host import COLUMN_MAJOR, LOWER, TRANSPOSE
 from stannite.blas.providers import Array, LoadedProduct, stored
 from stannite.errors import DeviceError
+from stannite.support.wording import argument
 
 _HOW_TO_GET: Final = {
     "gpu": "Install the graphics driver from the GPU's maker, which includes OpenCL.",
@@ -36,7 +37,10 @@ def _choose(processor: str | None, needs_double: bool) -> driver.Found:
         raise DeviceError(message, hint=_HOW_TO_GET.get(str(processor), advice))
     best = max(matching, key=lambda each: (each.kind == "gpu", each.has_double, each.memory))
     if needs_double and not best.has_double:
-        raise DeviceError(f"{best.name} ({best.id}) has no double precision.", hint='Use precision="single".')
+        raise DeviceError(
+            f"{best.name} ({best.id}) has no double precision.",
+            hint=f"Use {argument('precision', 'single')}.",
+        )
     return best
 
 

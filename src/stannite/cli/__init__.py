@@ -11,8 +11,9 @@ from typer import Option
 
 import stannite as st
 from stannite.cli import blas, checkpoints, doctor, formulas, machine, programs, saved_fits
-from stannite.cli.output import PARTIAL_STATUS, show_warning, with_flags
+from stannite.cli.output import PARTIAL_STATUS, show_warning
 from stannite.errors import TimeLimitError
+from stannite.support.wording import arguments_as_flags
 
 # In the order of `--help`. A command is a plain function, named as it is typed.
 COMMANDS: Final = (
@@ -60,10 +61,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A level that the console cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), arguments_as_flags():
         warnings.showwarning = show_warning
         try:
             app(prog_name="stannite")
         except st.StanniteError as error:
-            print(f"Error: {with_flags(error)}", file=sys.stderr)
+            print(f"Error: {error}", file=sys.stderr)
             sys.exit(PARTIAL_STATUS if isinstance(error, TimeLimitError) else 1)

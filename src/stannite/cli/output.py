@@ -1,6 +1,5 @@
 """Where a command's fit and its warnings go."""
 
-import re
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,33 +9,10 @@ from typing import Any, Final
 import stannite as st
 
 PARTIAL_STATUS: Final = 3
-_FLAGS: Final = {
-    r"`checkpoint=`(?! or)": "`--checkpoint`",
-    r"`stream=FOLDER`": "`--stream`",
-    r"`variables`": "`--variable`",
-    r"`factors=`": "`--factor`",
-    r"`ordered=`": "`--ordered`",
-    r"`ordered=\{NAME: \[\.\.\.\]\}`": "`--ordered NAME=A,B`",
-    r"`init=0`": "`--init 0`",
-    r"`rescor=False`": "`--no-rescor`",
-    r'`?\b(device|precision|processor|metric)="([\w:]+)"`?': r"`--\1 \2`",
-    r'`(?:control=\{")?adapt_delta(?:": |=)([\d.]+)\}?`': r"`--adapt-delta \1`",
-    r'`(?:control=\{")?max_treedepth(?:": |=)([\d.]+)\}?`': r"`--max-treedepth \1`",
-    r"`st\.read_table\(path, (\w+)=\.\.\.\)`": r"`--\1`",
-    r"No data were given\.": r"\g<0> Name them with `--data`.",
-}
-
-
-def with_flags(message: object) -> str:
-    """Advice that names Python's arguments, in the command's own terms."""
-    text = str(message)
-    for argument, flag in _FLAGS.items():
-        text = re.sub(argument, flag, text)
-    return text
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {with_flags(message)}", file=sys.stderr)
+    print(f"Warning: {message}", file=sys.stderr)
 
 
 def is_csv(path: Path) -> bool:

@@ -19,7 +19,6 @@ class Density(Protocol):
     @property
     def dim(self) -> int: ...
 
-    @property
     def data_size(self) -> int:
         """How many numbers the data hold, as a guide to the cost of a gradient."""
 
@@ -31,10 +30,11 @@ class Density(Protocol):
     def evaluate(self, points: NDArray[np.float64], /) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The log density and the gradient for each row; the former is -inf where the model rejects."""
 
-    def is_accurate(self, draws: Callable[[], NDArray[np.float64]], /, *, settled: bool) -> bool:
-        """Whether rounding leaves the sampler undisturbed at those rows, which are `settled` after warm-up.
+    def check_accuracy(self, draws: Callable[[], NDArray[np.float64]], /, *, settled: bool) -> None:
+        """Checks that rounding leaves the sampler undisturbed at those rows, which are `settled` after warm-up.
 
-        If not, the next engine is a more precise one. In double precision the rows are never asked for.
+        If not, it raises, and the run starts again on a more precise engine.
+        In double precision the rows are never asked for.
         """
 
     def explain_failure(self, point: NDArray[np.float64], /) -> SamplingError:

@@ -10,6 +10,7 @@ from stannite.arrays import Floats
 from stannite.results.diagnostics import FEWEST_DRAWS, Statistics, energy_bfmi
 from stannite.results.draws import Scalars, Variable, names_of, shape_of
 from stannite.results.info import Info
+from stannite.support.wording import argument
 
 _HIGHEST_RHAT: Final = 1.05
 _LOWEST_ESS_PER_CHAIN: Final = 100
@@ -28,7 +29,7 @@ class Vocabulary(NamedTuple):
     iterations: str
 
     def spell(self, name: str, value: float) -> str:
-        return f"`{self.setting.format(name=name, value=value)}`"
+        return argument(name, value, python=self.setting.format(name=name, value=value))
 
 
 STAN_VOCABULARY: Final = Vocabulary("{name}={value:g}", warmup="iter_warmup", iterations="iter_sampling")

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from stannite.errors import DataError
 from stannite.results.approximation import fit_of
 from stannite.results.contents import Contents, Draws
-from stannite.results.csv_files import StanCsv, parse_file
-from stannite.results.csv_names import STATISTIC_COLUMNS, Scalar, parse_column
+from stannite.results.csv_files import STATISTIC_COLUMNS, Scalar, StanCsv, parse_column, parse_file
 from stannite.results.draws import scalars_of
 from stannite.results.files import FilePath, local_path
 from stannite.results.fit import Fit

@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from stannite.errors import DataError
 from stannite.results import plots, report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
-from stannite.results.complex_parts import joined, whole_names
-from stannite.results.containers import arviz_groups
 from stannite.results.contents import Attachment, Contents, Draws, variables_of, warmup_of
 from stannite.results.diagnostics import Statistics
 from stannite.results.draws import (
@@ -27,8 +25,9 @@ from stannite.results.draws import (
 )
 from stannite.results.files import FilePath
 from stannite.results.info import FIXED_PARAM
-from stannite.results.storage import write_fit
-from stannite.results.tuples import nest
+from stannite.results.storage import arviz_groups, write_fit
+from stannite.results.tuples import joined, nest, whole_names
+from stannite.support.arguments import whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -255,10 +254,8 @@ def save_fit(fit: Fit, path: FilePath, *, keep_replaced: bool) -> None:
 
 def random_draws(fit: Fit, seed: int | None, count: int) -> dict[str, NDArray[Any]]:
     """Each variable as `(count, ...)`. The draws differ as far as they can, though resampling repeats some."""
-    if not (isinstance(count, int | np.integer) and count >= 1):
-        raise DataError(f"`chains` must be a whole number of 1 or more, but it is {count!r}.")
-    if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
-        raise DataError(f"`seed` must be a whole number of 0 or more, but it is {seed!r}.")
+    count = whole_number("chains", count, 1, error=DataError)
+    seed = None if seed is None else whole_number("seed", seed, 0, math.inf, DataError)
     if not (total := math.prod(fit._shape)):
         raise DataError("The fit has no draws to start from.")
     order = np.random.default_rng(seed).permutation(total)

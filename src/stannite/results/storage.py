@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
@@ -11,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.results.containers import SAMPLE_STATS_NAMES, arviz_groups, dim_names, posterior_names
-from stannite.results.contents import Attachment, Contents, Draws, variables_of
+from stannite.results.contents import Attachment, Contents, Draws, variables_of, warmup_of
+from stannite.results.draws import Variable, shape_of
 from stannite.results.files import FilePath, local_path, replacing, retrying, unused_path
 from stannite.results.info import Info
 from stannite.results.netcdf import Group, matches_checksum, write_netcdf
@@ -20,7 +21,19 @@ from stannite.support.codec import FORMAT, require_readable
 from stannite.support.migration import fit_from_format_1
 from stannite.support.notices import warn
 from stannite.support.schema import PLAIN, record
+from stannite.version import VERSION
 
+_SAMPLE_STATS_NAMES: Final = {
+    "lp": "lp",
+    "lp_approx": "lp_approx",
+    "accept_stat": "acceptance_rate",
+    "step_size": "step_size",
+    "tree_depth": "tree_depth",
+    "steps": "n_steps",
+    "divergent": "diverging",
+    "energy": "energy",
+}
+_SAMPLE_DIMS: Final = ("chain", "draw")
 _FORMAT_ATTRIBUTE: Final = "stannite_format"
 _EXTRAS: Final = ("outer_axes", "center", "notes")
 _ADAPTED: Final = ("step_size", "inv_metric")
@@ -33,6 +46,54 @@ _INFO: Final = record(
 _OTHER_FORMATS: Final = """arrow avro bz2 csv db dill doc docx dta duckdb feather gz htm html ipynb joblib jpeg jpg
     json jsonl log mat md npy npz ods orc parquet pdf pickle pkl png pq pt py qs r rda rdata rds sas7bdat sav sqlite
     stan svg tab tar tex tgz toml tsv txt xls xlsb xlsm xlsx xml xpt xz yaml yml zarr zip zst""".split()  # noqa: SIM905
+
+
+def posterior_names(variables: Iterable[Variable]) -> dict[str, str]:
+    """Each variable's own name, unless xarray or netCDF needs that name or one of its characters."""
+    ranks = {variable.name: len(variable.dims) for variable in variables}
+    taken = set(_SAMPLE_DIMS)
+    names = {}
+    for name, rank in ranks.items():
+        usable = re.sub(r"[/\x00-\x1f]", "_", name)
+        while taken & {usable, *dim_names(usable, rank)} or (usable != name and usable in ranks):
+            usable += "_"
+        taken |= {usable, *dim_names(usable, rank)}
+        names[name] = usable
+    return names
+
+
+def dim_names(name: str, rank: int) -> tuple[str, ...]:
+    return tuple(f"{name}_dim_{axis}" for axis in range(rank))
+
+
+def arviz_groups(contents: Contents) -> dict[str, Group]:
+    """The groups `posterior` and `sample_stats`, and those of any warm-up. They share the draws' memory."""
+    groups = _groups_of_draws(contents)
+    if "warmup" in contents:
+        groups |= {f"warmup_{name}": group for name, group in _groups_of_draws(warmup_of(contents)).items()}
+    return groups
+
+
+def _groups_of_draws(contents: Contents) -> dict[str, Group]:
+    variables, sampler, info = variables_of(contents), contents["statistics"], contents["info"]
+    shape = shape_of(sampler, contents["variables"])
+    sample_coords = dict(zip(_SAMPLE_DIMS, map(np.arange, shape), strict=True))
+    attrs = {"inference_library": "stannite", "inference_library_version": VERSION}
+    names = posterior_names(variables)
+    arrays = {}
+    coords: dict[str, Any] = dict(sample_coords)
+    for variable in variables:
+        dims = dim_names(names[variable.name], len(variable.dims))
+        arrays[names[variable.name]] = (_SAMPLE_DIMS + dims, variable.values)
+        places = [np.array(axis, dtype=object) for axis in variable.labels] or map(np.arange, variable.dims)
+        coords |= zip(dims, places, strict=True)
+    statistics = {_SAMPLE_STATS_NAMES[name]: (_SAMPLE_DIMS, values) for name, values in sampler.items()}
+    if "tree_depth" in sampler and info.max_treedepth:
+        statistics["reached_max_treedepth"] = (_SAMPLE_DIMS, sampler["tree_depth"] >= info.max_treedepth)
+    return {
+        "posterior": Group(arrays, coords, attrs),
+        "sample_stats": Group(statistics, sample_coords, attrs),
+    }
 
 
 def require_netcdf_name(path: FilePath) -> None:
@@ -140,7 +201,7 @@ def _unpack(file: Any, manifest: Mapping[str, Any]) -> tuple[Contents, Attachmen
         values, stats = file[f"{prefix}posterior"], file[f"{prefix}sample_stats"]
         return Draws(
             {name: values[stored][()] for name, stored in names.items()},
-            {name: stats[stored][()] for name, stored in SAMPLE_STATS_NAMES.items() if stored in stats},
+            {name: stats[stored][()] for name, stored in _SAMPLE_STATS_NAMES.items() if stored in stats},
         )
 
     variables, statistics = draws("")

@@ -1,7 +1,7 @@
 """Draws from normal approximations of a model: Laplace's, Pathfinder's and ADVI's."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -27,9 +27,6 @@ from stannite.runs.quantities import points_of
 from stannite.runs.starts import Guess, Inits
 from stannite.runs.streams import Stream
 from stannite.support.arguments import invalid, switch, whole_number
-
-if TYPE_CHECKING:
-    pass
 
 _FARTHEST_FROM_A_MODE: Final = 0.5  # standard deviations
 _MOST_NARROWNESS: Final = 3

@@ -18,7 +18,7 @@ from stannite.runs.checkpoint_files import existing_checkpoint, read_folder
 from stannite.runs.options import Drawn, RunSpec
 from stannite.runs.records import Layout, Progress, Record
 from stannite.runs.stores import FileStore, Store, is_worth_mapping
-from stannite.runtime.columns import variables_in
+from stannite.runtime.transforms import variables_in
 
 _PHASES: Final = ("compilation", "initialization", "running", "generated_quantities")
 

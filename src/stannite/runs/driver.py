@@ -53,6 +53,7 @@ from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arguments import invalid
 from stannite.support.notices import warn
+from stannite.support.wording import argument
 
 _REPORT_SECONDS: Final = 0.1
 _WORKERS_GRACE_SECONDS: Final = 1.0
@@ -192,7 +193,8 @@ class Driver:
         if stream is False:
             warn(
                 f"The draws take {bytes_of(shape) / 1e9:,.1f} GB, too much for the memory, so they go to a "
-                f"temporary file in {str(folder)!r}. `stream=FOLDER` chooses another place."
+                f"temporary file in {str(folder)!r}. "
+                f"{argument('stream', python='stream=FOLDER')} chooses another place."
             )
         return store
 
@@ -276,7 +278,7 @@ class Driver:
         raise stop.without_draws(
             how_to_go_on(folder)
             if folder
-            else "Allow more time. With `checkpoint=`, a later call goes on where this one stopped.",
+            else f"Allow more time. With {argument('checkpoint')}, a later call goes on where this one stopped.",
         )
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,6 @@ from stannite.runs.streams import Stream, random_stream
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
-
-if TYPE_CHECKING:
-    pass
 
 
 class Problem(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Final, Self
+from typing import Any, Final, Self
 
 import numpy as np
 
@@ -22,9 +22,6 @@ from stannite.results import Mode
 from stannite.runs.execution import Execution, Problem
 from stannite.support.arguments import one_of, switch, whole_number
 from stannite.support.notices import warn
-
-if TYPE_CHECKING:
-    pass
 
 _HISTORY_SIZE: Final = 5
 _TOLERANCES: Final = tuple(field.name for field in fields(Tolerances))

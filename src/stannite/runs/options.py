@@ -17,7 +17,7 @@ from stannite.results.files import FilePath
 from stannite.runs.starts import Inits
 from stannite.runtime.transforms import Leaves
 from stannite.support.arguments import switch, whole_number
-from stannite.support.wording import did_you_mean
+from stannite.support.wording import argument, did_you_mean
 
 # Comments and strings are matched only to be passed over.
 _INCLUDE: Final = re.compile(
@@ -115,7 +115,7 @@ def _names_to_keep(keep: Any, program: tree.Program) -> list[str] | None:
     for name in names:
         if name not in declared:
             raise SamplingError(
-                f"`variables` names `{name}`, which the program does not declare.",
+                f"{argument('variable', python='variables')} names `{name}`, which the program does not declare.",
                 hint=did_you_mean(str(name), declared)
                 + "It takes whole parameters, transformed parameters and generated quantities.",
             )

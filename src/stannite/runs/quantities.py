@@ -3,7 +3,6 @@
 import math
 import zlib
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +19,6 @@ from stannite.runs.leaves import parameters_among
 from stannite.runs.streams import Stream
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
-
-if TYPE_CHECKING:
-    pass
 
 
 def points_of(fit: Fit, model: BoundModel, argument: str) -> NDArray[np.float64]:

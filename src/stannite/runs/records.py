@@ -13,9 +13,9 @@ from stannite.inference.nuts.state import Statistic
 from stannite.results.tuples import OuterAxes
 from stannite.runs.leaves import outer_axes
 from stannite.runtime import transforms
-from stannite.runtime.columns import Shaped, shaped
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceAssignment
+from stannite.runtime.transforms import Shaped, shaped
 
 
 @dataclass

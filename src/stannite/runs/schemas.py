@@ -16,8 +16,8 @@ from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.results.contents import Attachment
 from stannite.runs.options import RunSpec
 from stannite.runs.records import Layout, Log, Record
-from stannite.runtime.columns import Shaped
 from stannite.runtime.selection import DeviceAssignment
+from stannite.runtime.transforms import Shaped
 from stannite.support.codec import are_same
 from stannite.support.schema import PLAIN, many, record
 

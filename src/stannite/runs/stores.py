@@ -17,7 +17,7 @@ from stannite.arrays import Floats
 from stannite.backends import memory
 from stannite.errors import DataError, SamplingError
 from stannite.runs.records import Record
-from stannite.runtime.columns import as_integers
+from stannite.runtime.transforms import as_integers
 
 Shape: TypeAlias = tuple[int, int, int]
 # Takes a chain's place in the fit, the number of a draw, and rows from there: each `Statistic`, then the variables.

@@ -35,17 +35,13 @@ from stannite.inference.warmup.tuning import TUNING
 from stannite.ir.program import Plan
 from stannite.language import deep_recursion, tree, types
 from stannite.runtime import accuracy, transforms
-from stannite.runtime.columns import Column
 from stannite.runtime.evaluation import Evaluations, MachinePool
 from stannite.runtime.selection import Choice, DeviceAssignment, DeviceRequest, DeviceSelector
-from stannite.runtime.transforms import Leaves
+from stannite.runtime.transforms import Column, Leaves
 from stannite.support.notices import warn
+from stannite.support.wording import argument
 
 _SAMPLER_BYTES_FOR_A_PARAMETER: Final = 800
-_FOR_ACCURACY: Final = (
-    'Use precision="double" on a device that has it, or device="cpu". Centring and scaling large predictors '
-    "and responses may also be enough."
-)
 
 
 class FallbackError(Exception):
@@ -99,7 +95,6 @@ class BoundModel:
     def dim(self) -> int:
         return int(self.boundaries[-1])
 
-    @property
     def data_size(self) -> int:
         """What a gradient reads, which is only the distinct rows where rows repeat."""
         parts = (each.rows_left / each.rows for each in self.repeats(self.job))
@@ -213,7 +208,8 @@ class BoundModel:
                 return choice
             self._give_up(choice, _inaccuracy(choice, doubt))
         raise next(reversed(self._given_up.values()), None) or DeviceError(
-            "Without double precision, large matrices can be used only in sampling.", hint='Use device="cpu".'
+            "Without double precision, large matrices can be used only in sampling.",
+            hint=f"Use {argument('device', 'cpu')}.",
         )
 
     def compile_quantities(self) -> tuple[Choice, Loaded]:
@@ -282,13 +278,12 @@ class BoundModel:
     def initial_point(self, given: Leaves, random: Floats, /) -> Floats:
         return transforms.unconstrain_leaves(self, given, random) if given else random
 
-    def is_accurate(self, draws: Callable[[], Floats], /, *, settled: bool) -> bool:
+    def check_accuracy(self, draws: Callable[[], Floats], /, *, settled: bool) -> None:
         if self.choice.precision is Precision.DOUBLE or not len(rows := draws()):
-            return True
+            return
         if doubt := accuracy.doubt_at_draws(self._pool, self._exact, rows, settled=settled):
             self._give_up(self.choice, _inaccuracy(self.choice, doubt))
             raise FallbackError
-        return True
 
     def engine(self, name: str, build_plan: Callable[[], Plan], arrays: Arrays, chains: int, /) -> Engine:
         choice = self.compile()
@@ -334,7 +329,11 @@ class BoundModel:
 def _inaccuracy(choice: Choice, doubt: str) -> DeviceError:
     device, precision, _ = choice
     message = f"On {device.name} ({device.id}), {precision} precision would disturb the sampler: {doubt}."
-    return DeviceError(message, hint=_FOR_ACCURACY)
+    hint = (
+        f"Use {argument('precision', 'double')} on a device that has it, or {argument('device', 'cpu')}. "
+        "Centring and scaling large predictors and responses may also be enough."
+    )
+    return DeviceError(message, hint=hint)
 
 
 def _cached_json(key: Any, build: Callable[[], Any]) -> Any:

@@ -23,6 +23,7 @@ from stannite.compiler.placement.costs import Algebra, CpuCosts, DeviceCosts, Us
 from stannite.compiler.placement.decision import Placement, Surveyed
 from stannite.errors import DeviceError
 from stannite.support.notices import warn
+from stannite.support.wording import argument
 from stannite.version import VERSION
 
 # Seconds on the CPU below which no device is even looked for.
@@ -131,7 +132,7 @@ class DeviceSelector:
                 )
             raise DeviceError(
                 f"{device.name} ({device.id}) has no double precision.",
-                hint='Use precision="auto", or device="cpu".',
+                hint=f"Use {argument('precision', 'auto')}, or {argument('device', 'cpu')}.",
             )
 
     @cached_property

@@ -1,9 +1,31 @@
 """Phrases that messages share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Final
 
 _LONGEST_COMPARED: Final = 80
+_as_flags = ContextVar("as_flags", default=False)
+
+
+@contextmanager
+def arguments_as_flags() -> Iterator[None]:
+    """Meanwhile, messages name the command line's flags instead of Python's arguments."""
+    token = _as_flags.set(True)
+    try:
+        yield
+    finally:
+        _as_flags.reset(token)
+
+
+def argument(name: str, value: str | float | None = None, *, python: str = "", flag: str = "") -> str:
+    """An argument as the user would type it. `python` and `flag` are for one that has a form of its own there."""
+    if _as_flags.get():
+        usual = f"--{name.replace('_', '-')}" + ("" if value is None else f" {value}")
+        return f"`{flag or usual}`"
+    shown = "" if value is None else f'"{value}"' if isinstance(value, str) else value
+    return f"`{python or f'{name}={shown}'}`"
 
 
 def quoted(labels: Iterable[str], limit: int = 12) -> str:

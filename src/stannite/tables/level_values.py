@@ -9,7 +9,7 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.support.notices import warn
-from stannite.support.wording import quoted
+from stannite.support.wording import argument, quoted
 from stannite.tables.dates import Moment, in_days, moment_of, zone_of
 from stannite.tables.factors import Factor, label_of, listed_values
 from stannite.tables.numerals import numbers_in_text
@@ -98,6 +98,6 @@ def as_ordered(factor: Factor, name: str, warns: bool = True) -> Factor:
     if warns and not factor.has_order:
         warn(
             f"`{name}` is ordered alphabetically: {quoted(factor.levels)}. "
-            "To choose, give `ordered={NAME: [...]}`."
+            f"To choose, give {argument('ordered', 'NAME=A,B', python='ordered={NAME: [...]}')}."
         )
     return replace(factor, ordered=True)

@@ -18,7 +18,7 @@ def needs_poll(loop: s.Loop) -> bool:
 
 
 def _is_routine(instruction: s.Instruction) -> bool:
-    return isinstance(instruction, s.Call) and instruction.external
+    return isinstance(instruction, s.Invoke) and instruction.external
 
 
 def _is_short(loop: s.Loop) -> bool:

@@ -17,6 +17,7 @@ import pyopencl as cl
 from stannite.backends.opencl.guard import guarded
 from stannite.backends.opencl.platforms import platforms
 from stannite.errors import DeviceError, DeviceMemoryError
+from stannite.support.wording import argument
 
 _FORKED: Final = (
     "OpenCL cannot be used in a process that was forked after it had started: "
@@ -166,16 +167,20 @@ def find(device_id: str) -> Found:
     for each in found:
         if each.id == device_id:
             return each
-    raise DeviceError(f"The device {device_id} is gone. {trouble}".strip(), hint='Use device="cpu".')
+    raise DeviceError(
+        f"The device {device_id} is gone. {trouble}".strip(), hint=f"Use {argument('device', 'cpu')}."
+    )
 
 
 def _failure(device: Found, doing: str, cause: str) -> DeviceError:
     message = f"The driver of {device.name} ({device.id}) failed while {doing}:\n{cause}"
     if any(sign in cause for sign in _NO_MEMORY):
-        return DeviceMemoryError(message, hint='Use fewer chains or less data, or use device="cpu".')
+        return DeviceMemoryError(
+            message, hint=f"Use fewer chains or less data, or use {argument('device', 'cpu')}."
+        )
     cure = "Use fewer chains or less data" if "OUT_OF_RESOURCES" in cause else "Update the graphics driver"
     # A command that fails, or that a watchdog ends, may take the context with it.
-    return DeviceError(message, hint=f'{cure} and restart Python, or use device="cpu".')
+    return DeviceError(message, hint=f"{cure} and restart Python, or use {argument('device', 'cpu')}.")
 
 
 @contextmanager

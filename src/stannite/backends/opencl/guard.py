@@ -17,6 +17,7 @@ from stannite.backends import cache
 from stannite.backends.isolation import run_module
 from stannite.backends.opencl.platforms import NVIDIA_PLATFORM
 from stannite.errors import DeviceError, StanniteError
+from stannite.support.wording import argument
 
 SOURCE: Final = "source.cl"
 BEGUN: Final = "begun"
@@ -88,8 +89,8 @@ def _builds_apart(device_id: str, handle: Any, source: str) -> bool:
             raise DeviceError(
                 f"The driver of {handle.name.strip()} ({device_id}) failed while building the kernels, in a "
                 f"process of its own. {failure or 'The process ended.'}\n{output}".strip(),
-                hint='Update the graphics driver, or use device="cpu". If the build is only slow, raise '
-                "STANNITE_BUILD_SECONDS.",
+                hint=f"Update the graphics driver, or use {argument('device', 'cpu')}. "
+                "If the build is only slow, raise STANNITE_BUILD_SECONDS.",
             )
         return (folder / BUILT).exists()
     return False

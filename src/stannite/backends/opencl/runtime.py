@@ -28,6 +28,7 @@ from stannite.backends.sites import SiteTable
 from stannite.errors import DeviceMemoryError, Source
 from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan
+from stannite.support.wording import argument
 
 _LARGEST_GROUP_ON_A_CPU: Final = 16  # a core runs a group's work-items in turn, so idle ones take time
 
@@ -112,7 +113,9 @@ class DeviceProgram:
     def _for_more_room(self) -> str:
         is_single = any(step.get("real") == Real.SINGLE for step in self.manifest["steps"])
         return (
-            "Use fewer chains or less data, " + 'precision="single", ' * (not is_single) + 'or device="cpu".'
+            "Use fewer chains or less data, "
+            + f"{argument('precision', 'single')}, " * (not is_single)
+            + f"or {argument('device', 'cpu')}."
         )
 
     def require_buffer(self, name: str, size: int) -> None:

@@ -9,6 +9,7 @@ from stannite.formula.codegen.assembly import ModelSpec
 from stannite.formula.syntax.expressions import Call, show
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import Predictor
+from stannite.support.wording import argument
 
 # An exposure of e^30 is past anything that is counted.
 _LARGEST_LOG_EXPOSURE: Final = 30.0
@@ -57,7 +58,8 @@ def _scale_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:
             name = design.column_names[int(spreads.argmax())]
             yield (
                 f"The predictor `{name}` lies as far out as {spreads.max():g}, which is extreme under a "
-                f"{predictor.plan.link.name} link. Rescale it, for example with `scale()`, or start from `init=0`."
+                f"{predictor.plan.link.name} link. Rescale it, for example with `scale()`, "
+                f"or start from {argument('init', 0)}."
             )
 
 

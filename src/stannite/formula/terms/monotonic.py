@@ -14,6 +14,7 @@ from stannite.formula.stan.outputs import Output, ReportedArray
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.design import encoding_in
+from stannite.support.wording import argument
 from stannite.tables.factors import Levels
 
 _MAX_STEPS: Final = 10_000
@@ -33,7 +34,8 @@ class Monotonic(Component):
             self._levels = Levels(context.rows.range_of("ranks", variable, lambda: ranked.levels), True)
         if isinstance(self._levels, Levels):
             if not self._levels.ordered:
-                hint = "Declare the order of its levels with `factors=` and `ordered=`, or an ordered Categorical."
+                declarations = f"{argument('factor', python='factors=')} and {argument('ordered')}"
+                hint = f"Declare the order of its levels with {declarations}, or an ordered Categorical."
                 raise self._error("must be an ordered factor or whole numbers", hint)
             self._least, self.steps = 0, len(self._levels.labels) - 1
         else:

@@ -1,7 +1,7 @@
 """The host's side of the compiled sampler: it fills the tables, starts chains and takes their draws."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -79,10 +79,6 @@ _FAILURES: Final = {
 }
 
 
-class InaccurateError(Exception):
-    """The device's rounding disturbs the chains, so the run must start again, on the density's next engine."""
-
-
 class Sampler:
     """Some of a fit's chains on one engine, numbered from 0. Different threads may serve different chains."""
 
@@ -98,7 +94,7 @@ class Sampler:
         self.settings, self._density, self._members, self.outbox = settings, density, members, outbox
         self.dim = density.dim
         self._padded_dim = size_options(self.dim)[Option.PADDED_DIM]
-        self.adaptation = Adaptation(settings, self.dim, density.data_size, tuning)
+        self.adaptation = Adaptation(settings, self.dim, density.data_size(), tuning)
         self.block_draws = min(
             max(_BLOCK_REALS // (outbox.width * len(members)), _SMALLEST_BLOCK), settings.kept + 1
         )
@@ -236,14 +232,14 @@ class Sampler:
         if not (paused := [chain for chain in living if self.counts[chain, Count.PAUSED]]):
             self.check_first_draws()
             if living:
-                self._check(
+                self._density.check_accuracy(
                     lambda: np.concatenate([self.check_draws[chain] for chain in living]), settled=True
                 )
             return False
         iteration = int(self.counts[paused, Count.ITERATION].min())
         chains = [chain for chain in paused if self.counts[chain, Count.ITERATION] == iteration]
         if iteration in self.adaptation.schedule.windows:
-            self._check(lambda: self._window_draws(chains[0], iteration), settled=False)
+            self._density.check_accuracy(lambda: self._window_draws(chains[0], iteration), settled=False)
             updates = self.adaptation.updates(iteration, chains, self._window, each)
             for chain, update in zip(chains, updates, strict=True):
                 self._update(chain, update)
@@ -263,11 +259,7 @@ class Sampler:
         first = [each[: self._first_check_draws] for each in living]
         if first and not self._checked_early and all(len(each) == self._first_check_draws for each in first):
             self._checked_early = True
-            self._check(lambda: np.concatenate(first), settled=True)
-
-    def _check(self, draws: Callable[[], NDArray[np.float64]], *, settled: bool) -> None:
-        if not self._density.is_accurate(draws, settled=settled):
-            raise InaccurateError
+            self._density.check_accuracy(lambda: np.concatenate(first), settled=True)
 
     def _window_draws(self, chain: int, iteration: int) -> NDArray[np.float64]:
         """Without those that the fit leaves out as too early."""

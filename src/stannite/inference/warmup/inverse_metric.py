@@ -9,6 +9,7 @@ from stannite.arrays import Floats
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.errors import SamplingError
 from stannite.inference.settings import Metric, Settings
+from stannite.support.wording import argument
 
 # The sampler subtracts a direction's share from the identity's, so a smaller variance would be lost to rounding.
 SMALLEST_VARIANCE: Final = 1e-12
@@ -77,7 +78,7 @@ def initial_metrics(settings: Settings, dim: int) -> list[InverseMetric]:
     if settings.metric not in (Metric.LOW_RANK, Metric.COVARIANCE):
         raise SamplingError(
             f'`inv_metric` is a matrix, but `metric="{settings.metric}"` is diagonal.',
-            hint='Use `metric="dense_e"`.',
+            hint=f"Use {argument('metric', 'dense_e')}.",
         )
     with blas_limited_to(1):  # its rounding depends on its threads
         return [_checked(given)] * settings.chains if given.ndim == 2 else [_checked(each) for each in tables]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from stannite.support.notices import warn
+from stannite.support.wording import argument
 
 Row = Sequence[str]
 
@@ -30,8 +31,7 @@ class Grid(NamedTuple):
 
 
 def option(name: str) -> str:
-    """The command line shows these as its own flags."""
-    return f"`st.read_table(path, {name}=...)`"
+    return argument(name, python=f"st.read_table(path, {name}=...)")
 
 
 def is_filled(row: Row) -> bool:
