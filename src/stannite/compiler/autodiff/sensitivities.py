@@ -4,6 +4,7 @@ The directions share the block's values and partial derivatives: after each run 
 over the directions, which holds that run's tangents.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
@@ -13,7 +14,7 @@ from stannite.compiler.autodiff.forward import Tangents
 from stannite.ir.buffer import Buffer, Load, load, product
 from stannite.ir.builder import Array, Builder
 from stannite.ir.derivatives import custom_derivative, perturbation, skip_zero_adjoint, stop_gradient
-from stannite.ir.expr import REAL, ZERO, Expr, Index, Var, is_op, known, nodes, select, wrap
+from stannite.ir.expr import REAL, ZERO, Expr, Index, Var, is_op, known, nodes, real, select, wrap
 from stannite.ir.stmt import Accumulate, Alloc, Block, Let, Stmt, Write, defined_in, fails, walk
 from stannite.library.values import each
 
@@ -78,7 +79,13 @@ def with_sensitivities(block: Block, active: set[Var | Buffer], inputs: Inputs, 
 
     Each such write gains a term of zero, whose derivative by each input is the tangent in that direction.
     """
-    return _Sensitivities(block, active, inputs, gathered).block(block)
+    sensitivities = _Sensitivities(block, active, inputs, gathered)
+    # Each try takes a tangent for zero until it has seen a write that says otherwise.
+    while True:
+        seen = sum(map(len, sensitivities.moving.values()))
+        result = sensitivities.block(block)
+        if seen == sum(map(len, sensitivities.moving.values())):
+            return result
 
 
 class _Along(Tangents):
@@ -94,7 +101,8 @@ class _Along(Tangents):
             return select(self.number.eq(directions[expr]), 1.0, 0.0)
         if isinstance(expr, Load | Var):
             name = expr.buffer if isinstance(expr, Load) else expr
-            return load(twins[name], (self.number, *expr.args))
+            moves = any(_may_meet(index, expr.args) for index in self.whole.moving[name, known(self.number)])
+            return load(twins[name], (self.number, *expr.args)) if moves else real(0)
         return self.of(expr.args[1]) if is_op(expr, custom_derivative) else super().derive(expr)
 
 
@@ -103,9 +111,11 @@ class _Sensitivities:
         self.active, self.inputs, self.gathered = active, inputs, gathered
         self.local = defined_in(block)
         self.twins: dict[Var | Buffer, Buffer] = {}
+        # Where a tangent may be other than zero, for each direction, or for all if they are not unrolled.
+        self.moving: dict[tuple[Var | Buffer, int | None], set[Index]] = defaultdict(set)
         written = [stmt.value for stmt in walk(block) if isinstance(stmt, Write) and stmt.buffer in active]
-        moving = nodes(written, lambda node: node not in inputs.directions and is_active(node, active))
-        self.unrolls = inputs.count * sum(is_active(node, active) for node in moving) <= _HEAVIEST_UNROLLED
+        below = nodes(written, lambda node: node not in inputs.directions and is_active(node, active))
+        self.unrolls = inputs.count * sum(is_active(node, active) for node in below) <= _HEAVIEST_UNROLLED
 
     def block(self, block: Block) -> Block:
         if fails(block):
@@ -146,6 +156,9 @@ class _Sensitivities:
         for stmt in run:
             assert isinstance(stmt, Let | Write)
             moved = tangents.of(stmt.value)
+            name, index = (stmt.var, ()) if isinstance(stmt, Let) else (stmt.buffer, stmt.index)
+            if known(moved) != 0:
+                self.moving[name, known(direction)].add(index)
             if isinstance(stmt, Let):
                 moved = tangents.known[stmt.var] = builder.let(moved) if isinstance(moved, Load) else moved
                 Array(builder, self.twins[stmt.var])[direction] = stop_gradient(moved)
@@ -155,6 +168,13 @@ class _Sensitivities:
             elif known(moved) != 0:
                 term = stop_gradient(moved) * load(self.gathered, (direction,))
                 builder.append(Accumulate(stmt.buffer, stmt.index, perturbation(term)))
+
+
+def _may_meet(first: Index, second: Index) -> bool:
+    """In any two iterations, so that only constants tell elements apart."""
+    return all(
+        one is other or None in (known(one), known(other)) for one, other in zip(first, second, strict=True)
+    )
 
 
 def _stopped(stmt: Stmt) -> Stmt:

@@ -183,6 +183,8 @@ class Differentiator:
         )
         if isinstance(replay, For) and not replay.parallel:
             replay = _backwards(replay)
+        if repeats and defers:
+            return Sweeps((), (replay,))
         sink = frozenset([self.sink] if self.sink else [])
         return Sweeps(_without((stmt,), sink, checks=defers), (replay,))
 
