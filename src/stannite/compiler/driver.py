@@ -1,6 +1,6 @@
 """Builds the plans of one Stan program, for one set of specialization constants."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -11,6 +11,8 @@ from stannite.compiler.lower.programs import lower_constrain, lower_density, low
 from stannite.compiler.lower.setup import Setup, lower_setup
 from stannite.compiler.placement.survey import launch_plan, survey
 from stannite.compiler.repeats import Candidates
+from stannite.compiler.series.findings import Finding, Question
+from stannite.compiler.series.questions import Inspected, inspected_loops, inspection
 from stannite.compiler.staging.device import plan_for_device
 from stannite.compiler.staging.inner_loops import Spreading
 from stannite.compiler.staging.threads import plan_for_one_thread, plan_for_threads
@@ -46,6 +48,8 @@ class Compiler:
         self.program = program
         self.constants = constants
         self.without = without
+        self._inspected: dict[Job, tuple[Program, list[Inspected]]] = {}
+        self._findings: dict[Job, Sequence[Finding]] = {}
         self._tidied: dict[Job, Program] = {}
         self._candidates: dict[Job, Candidates] = {}
         self._optimized: dict[tuple[Job, Deduplicated], Program] = {}
@@ -54,6 +58,21 @@ class Compiler:
     @cached_property
     def _setup(self) -> Setup:
         return lower_setup(self.program, self.constants)
+
+    def questions(self, job: Job) -> list[Question]:
+        """What it would like to know of the data, for the loops of a gradient."""
+        with deep_recursion():
+            return [each.question for each in self._inspect(job)[1]]
+
+    def inspection_plan(self, job: Job) -> Plan:
+        """Its `prepare` exports what the answers are worked out from."""
+        with deep_recursion():
+            return _verified(plan_for_one_thread(inspection(*self._inspect(job))))
+
+    def accept(self, job: Job, findings: Sequence[Finding]) -> None:
+        """The answers come before any plan of the job, which then holds only for data that give the same."""
+        assert job not in self._tidied
+        self._findings[job] = findings
 
     def candidates(self, job: Job) -> Candidates:
         if job not in self._candidates:
@@ -104,17 +123,26 @@ class Compiler:
 
     def _tidy(self, job: Job) -> Program:
         if job not in self._tidied:
+            program, loops = self._inspect(job)
+            findings = self._findings.get(job, ())
+            passes = pipeline.after_inspection(loops if findings else (), findings) if job.is_gradient else ()
+            self._tidied[job] = pipeline.run_passes(program, passes, self.without)
+        return self._tidied[job]
+
+    def _inspect(self, job: Job) -> tuple[Program, list[Inspected]]:
+        if job not in self._inspected:
             lowered, passes = self._lower(job)
             verify(lowered, "lower")
-            self._tidied[job] = pipeline.run_passes(lowered, passes, self.without)
-        return self._tidied[job]
+            program = pipeline.run_passes(lowered, passes, self.without)
+            self._inspected[job] = program, inspected_loops(program, self.without) if job.is_gradient else []
+        return self._inspected[job]
 
     def _lower(self, job: Job) -> tuple[Program, tuple[pipeline.Pass, ...]]:
         match job:
             case Job.SETUP:
                 return self._setup.program, pipeline.ONCE
             case Job.GRADIENT | Job.GRADIENT_WITHOUT_JACOBIAN:
-                return lower_density(self._setup, jacobian=job is Job.GRADIENT), pipeline.DENSITY
+                return lower_density(self._setup, jacobian=job is Job.GRADIENT), pipeline.BEFORE_INSPECTION
             case Job.DIAGNOSIS:
                 return lower_density(self._setup, diagnose=True), pipeline.ONCE
             case Job.CONSTRAIN:
