@@ -82,7 +82,7 @@ def victim(folder, device, seed, began, saved):
 
 def kills(device, count):
     context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(1)
-    context.set_forkserver_preload(["stannite.regression", "arviz_stats.base"])
+    context.set_forkserver_preload(["stannite.api.formulas", "arviz_stats.base"])
     killed = in_a_save = lost = changed = runs = 0
     while killed < count:
         runs += 1

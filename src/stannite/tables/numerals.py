@@ -9,14 +9,10 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
 from stannite.support.notices import warn
-from stannite.support.wording import quoted
+from stannite.support.wording import argument, quoted
 from stannite.tables.dates import moment_of
 
 MARKS: Final = (".", ",")
-MISSING_ADVICE: Final = (
-    "Write those cells as plain numbers such as -1234.5, or mark them as missing: "
-    "in a file, with `st.read_table(path, missing=...)`."
-)
 
 
 def _numeral(mark: str, other: str) -> re.Pattern[str]:
@@ -97,6 +93,11 @@ def _as_written(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
 
 
+def missing_advice() -> str:
+    marking = argument("missing", python="st.read_table(path, missing=...)")
+    return f"Write those cells as plain numbers such as -1234.5, or mark them as missing: in a file, with {marking}."
+
+
 def _factor_advice(name: str) -> str:
     return f"For a factor, write `factor({_as_written(name)})`."
 
@@ -126,7 +127,7 @@ def question_text(name: str, labels: Sequence[str], counts: NDArray[Any], span: 
     if is_usual(is_number) and not is_number.all():
         warn(
             f"`{name}` holds numbers, apart from {others(is_number)}, so it {taken}. "
-            f"{MISSING_ADVICE} {_factor_advice(name)}"
+            f"{missing_advice()} {_factor_advice(name)}"
         )
     elif is_usual(np.array([bool(_TYPED_DATE.fullmatch(label)) for label in labels])):
         warn(f'`{name}` {taken}, such as "{labels[0]}". {date_advice(name)} {_factor_advice(name)}')
@@ -142,5 +143,5 @@ def refuse_stray_words(name: str, labels: Sequence[str], span: Span | None) -> N
             f"Convert it to plain numbers, or give the file's path as `data` in place of a frame. {as_factor}"
         )
         raise DataError(f"`{name}` is text that looks like numbers, such as {quoted(words[:1])}.", span, hint)
-    hint = f"{MISSING_ADVICE} {as_factor}"
+    hint = f"{missing_advice()} {as_factor}"
     raise DataError(f"`{name}` holds numbers, apart from {quoted(words, 5)}.", span, hint)

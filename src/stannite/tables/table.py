@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, Span
 from stannite.support.notices import warn
-from stannite.support.wording import did_you_mean, quoted
+from stannite.support.wording import argument, did_you_mean, quoted
 from stannite.tables.columns import Column, RawColumn, is_sequence, read_column, take
 from stannite.tables.factors import (
     MISSING,
@@ -25,7 +25,7 @@ from stannite.tables.factors import (
 )
 from stannite.tables.files import Sheet, is_parquet, read_parquet, read_table
 from stannite.tables.level_values import as_dates, as_ordered, label_values
-from stannite.tables.numerals import MARKS, MISSING_ADVICE, numbers_by_mark, stray_words
+from stannite.tables.numerals import MARKS, missing_advice, numbers_by_mark, stray_words
 
 DeclaredLevels = Mapping[str, Sequence[object] | None] | Sequence[str]
 
@@ -144,7 +144,8 @@ def declared_factors(factors: DeclaredLevels | None, ordered: DeclaredLevels | N
     plain, ranked = _labels_by_name(factors), _labels_by_name(ordered)
     for name, labels in ranked.items():
         if labels and plain.get(name) and labels != plain[name]:
-            raise DataError(f"`factors=` and `ordered=` give `{name}` different levels.")
+            both = f"{argument('factor', python='factors=')} and {argument('ordered')}"
+            raise DataError(f"{both} give `{name}` different levels.")
     return {name: Levels(ranked.get(name) or plain.get(name, ()), name in ranked) for name in plain | ranked}
 
 
@@ -216,7 +217,7 @@ def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:
     if not readings or not (words := stray_words(whole.without_unused_levels().levels)):
         return kept
     if not np.array_equal(readings[0], readings[-1]):
-        raise DataError(f"`{name}` holds numbers, apart from {quoted(words, 5)}.", hint=MISSING_ADVICE)
+        raise DataError(f"`{name}` holds numbers, apart from {quoted(words, 5)}.", hint=missing_advice())
     warn(f"`{name}` is taken as numbers, since {quoted(words, 5)} stood only in rows that were dropped.")
     return replace(kept, numbers=readings[0].astype(np.float64)).sorted()
 

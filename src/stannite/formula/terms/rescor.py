@@ -12,6 +12,7 @@ from stannite.formula.stan.outputs import FURTHER, Output, correlations, scalars
 from stannite.formula.stan.text import block
 from stannite.formula.terms.imputed import Imputed
 from stannite.formula.terms.parsing import ParsedResponse
+from stannite.support.wording import argument
 
 _ALLOWED_ADDITIONS: Final = ("se", "weights", "mi")
 
@@ -25,7 +26,7 @@ def has_correlated_residuals(responses: Sequence[ParsedResponse], rescor: bool |
     obstacle = _obstacle(responses)
     if rescor and obstacle:
         raise FormulaError(
-            f"`rescor` {obstacle}.", hint="Set `rescor=False`, and correlate group effects with `|p|`."
+            f"`rescor` {obstacle}.", hint=f"Set {_no_rescor()}, and correlate group effects with `|p|`."
         )
     return not obstacle if rescor is None else rescor
 
@@ -91,7 +92,7 @@ class CorrelatedResiduals(Component):
         sources = _sources(chosen)
         if self.is_student and any(one.is_noisy and one not in sources for one in chosen):
             message = "Student responses with `rescor` and noise in `mi()` have no pointwise log likelihood."
-            raise FormulaError(message, hint="Use the gaussian family, or set `rescor=False`.")
+            raise FormulaError(message, hint=f"Use the gaussian family, or set {_no_rescor()}.")
         counted = {one: f"!is_nan({_given(one)})" for one in chosen} | dict.fromkeys(sources, "1")
         lines = ["real density = 0;", *self._marginal(counted, sources, purpose, "+=")]
         unscored = {
@@ -198,3 +199,7 @@ def _sources(likelihoods: Sequence[Likelihood]) -> list[Likelihood]:
 
 def _given(likelihood: Likelihood) -> str:
     return f"{likelihood.scope.name('Y')}[n]"
+
+
+def _no_rescor() -> str:
+    return argument("rescor", False, flag="--no-rescor")
