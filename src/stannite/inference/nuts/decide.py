@@ -152,9 +152,8 @@ def _grow_tree(state: State, point: _Point) -> None:
         _offer_point(state, point)
     with builder.when(complete):
         _join_subtree(state)
-    out_of_time = (
-        counts[Count.LEAF] * state.values[Value.STEP_SIZE] * state.values[Value.INVERSE_TIME_LIMIT] >= 1
-    )
+    time = counts[Count.LEAF] * state.values[Value.STEP_SIZE]
+    out_of_time = time * state.values[Value.INVERSE_TIME_LIMIT] >= 1
     long_enough = out_of_time | (depth + 1 >= counts[Count.DEPTH_LIMIT])
     with builder.when(invalid | (complete & ((turn < closing) | long_enough))):
         _end_transition(state, divergent)

@@ -71,10 +71,7 @@ def maximize_rescaled(
         if _are_even(scales):
             break
         further = yield from _in_units(maximize_from(np.zeros_like(scales)), optimum.point.position, scales)
-        if (
-            further.termination is not Termination.CONVERGED
-            and optimum.termination is not Termination.CONVERGED
-        ):
+        if Termination.CONVERGED not in (further.termination, optimum.termination):
             break
         if not further.point.lp > optimum.point.lp + _LEAST_GAIN:
             break

@@ -60,9 +60,8 @@ def fit(draws: Floats, gradients: Floats, most: int, price: float, tuning: Tunin
     residual_variance = np.minimum(squares, np.sqrt(squares * _dots(gradients, gradients))).max() / count
     if tuning.debias_residual_variance:
         residual_variance /= 1 + np.sqrt(np.log(dim) / count)
-    return Fitted(
-        InverseMetric(scales, eigenvectors, roots), float(residual_variance), _unevenness(draws, gradients)
-    )
+    metric = InverseMetric(scales, eigenvectors, roots)
+    return Fitted(metric, float(residual_variance), _unevenness(draws, gradients))
 
 
 def _unevenness(draws: Floats, gradients: Floats) -> float:
