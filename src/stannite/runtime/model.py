@@ -26,6 +26,7 @@ from stannite.compiler.placement.costs import count_launches
 from stannite.compiler.placement.decision import Surveyed
 from stannite.compiler.placement.survey import launch_plan
 from stannite.compiler.repeats import Repeats, find_repeats
+from stannite.compiler.series.findings import Finding, Question, answer
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import Values, read_data
 from stannite.errors import DeviceError, DeviceMemoryError, StartError
@@ -79,6 +80,7 @@ class BoundModel:
         constants = specialization_constants(program, data.integers)
         self._compiler = Compiler(program, constants, without)
         self._key = [[source.text for source in program.sources], constants, sorted(without)]
+        self._inspections: dict[Job, tuple[list[Finding], Arrays]] = {}
         self._repeats: dict[Job, list[Repeats]] = {}
         self.arrays: Arrays = {**data.arrays, interface.SEED: np.array([seed], np.int64)}
         setup = self.load(Job.SETUP)
@@ -105,6 +107,32 @@ class BoundModel:
         number = int(np.searchsorted(self.boundaries, coordinate, side="right")) - 1
         return self.program.parameters[number], coordinate - self.boundaries[number] + 1
 
+    def _inspection(self, job: Job) -> tuple[list[Finding], Arrays]:
+        """What the data show of a job's loops, and the tables that its code then reads."""
+        if job not in self._inspections:
+            self._inspections[job] = self._inspect(job) if job.is_gradient else ([], {})
+        return self._inspections[job]
+
+    def _inspect(self, job: Job) -> tuple[list[Finding], Arrays]:
+        key, backend = [*self._key, job.value], CpuBackend()
+        questions = _cached_json([*key, "questions"], lambda: self._compiler.questions(job))
+        if not questions:
+            return [], {}
+
+        def build() -> Artifact:
+            with deep_recursion():
+                return backend.compile(self._compiler.inspection_plan(job), self.program.sources)
+
+        inspector = cached([*key, "inspection", backend.identity], build)
+        inspected = backend.load(inspector, self.program.sources, self.arrays).arrays
+        answers = [answer(number, Question(*each), inspected) for number, each in enumerate(questions)]
+        findings = [finding for finding, _ in answers]
+        self._compiler.accept(job, findings)
+        return findings, {name: table for _, tables in answers for name, table in tables.items()}
+
+    def _key_of(self, job: Job) -> list[Any]:
+        return [*self._key, job.value, self._inspection(job)[0]]
+
     def repeats(self, job: Job) -> list[Repeats]:
         """The loops of a job that run over the distinct rows only."""
         if job not in self._repeats:
@@ -114,20 +142,20 @@ class BoundModel:
 
     def _find_repeats(self, job: Job) -> list[Repeats]:
         sets = _cached_json(
-            [*self._key, job.value, "candidates"], lambda: self._compiler.candidates(job).to_json()
+            [*self._key_of(job), "candidates"], lambda: self._compiler.candidates(job).to_json()
         )
-        return find_repeats(sets, self.arrays)
+        return find_repeats(sets, {**self.arrays, **self._inspection(job)[1]})
 
     def _version(self, job: Job) -> tuple[Deduplicated, Arrays]:
         """Which version of a job's code these data call for, and the arrays that it reads."""
-        arrays = dict(self.arrays)
+        arrays = {**self.arrays, **self._inspection(job)[1]}
         for place, each in enumerate(self.repeats(job)):
             arrays |= each.arrays(place)
         return tuple(each.key for each in self.repeats(job)), arrays
 
     def survey(self, job: Job) -> Surveyed:
         deduplicated, arrays = self._version(job)
-        key = [*self._key, job.value, deduplicated]
+        key = [*self._key_of(job), deduplicated]
 
         def launches(on_host: tuple[int, ...], surveyed: Surveyed) -> int:
             spread = surveyed.spread
@@ -163,7 +191,7 @@ class BoundModel:
             return Artifact({**manifest, "outline": outline(plan)}, binary)
 
         artifact = cached(
-            [*self._key, job.value, deduplicated, backend.identity, list(on_host), spread, profiled], build
+            [*self._key_of(job), deduplicated, backend.identity, list(on_host), spread, profiled], build
         )
         with self.selector.with_earlier_threads(), offload.offered_to(self.selector.run_once):
             return backend.load(artifact, self.program.sources, arrays)
