@@ -31,6 +31,17 @@ MODELS = {
         model { vector[N] h = z; for (n in 2:N) h[n] += decay * h[n - 1]; y ~ poisson_log(h - log_sum_exp(z)); }""",
         lambda rows: table(5 * rows),
     ),
+    "ragged": (
+        DATA
+        + """parameters { real a; vector[J] u; }
+        model {
+          for (n in 1:N) {
+            real level = X[n, 1];
+            for (t in 1:min(y[n], n)) { level = level * level / 9 + a * u[g[n + 1 - t]]; target += -square(level); }
+          }
+        }""",
+        lambda rows: table(rows // 4),
+    ),
     "dense": (
         DATA
         + """parameters { real<lower=0> s; }

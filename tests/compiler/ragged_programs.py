@@ -81,6 +81,10 @@ MODELS = {
           matrix[n, n] L = cholesky_decompose(add_diag(gp_exp_quad_cov(age, s, exp(a)), 1));
           segment(y, first[j], n) ~ multi_normal_cholesky(rep_vector(u[j], n), L);
         }""",
+    "corner_of_a_covariance": """
+        matrix[T, T] Sigma = add_diag(by_time * by_time', s);
+        for (j in 1:J) if (count[j] > 0)
+          segment(y, first[j], count[j]) ~ multi_normal(rep_vector(u[j], count[j]), Sigma[1:count[j], 1:count[j]]);""",
     "observed_only": """
         for (j in 1:J) {
           int n = 0;
@@ -89,6 +93,33 @@ MODELS = {
           int k = 1;
           for (t in 1:T) if (seen[j, t]) { gap[k] = reward[j, t] - by_time[t] - u[j]; k += 1; }
           target += -log1p(dot_self(gap) / s);
+        }""",
+    "shared_scratch": """
+        real level;
+        vector[2] q;
+        vector[T] path;
+        for (j in 1:J) {
+          level = u[j];
+          q = [a, s]';
+          path[1] = level;
+          for (t in 2:count[j]) {
+            q[seen[j, t] + 1] *= 0.9;
+            level += q[1] * reward[j, t];
+            path[t] = sin(path[t - 1] + level * q[2]);
+          }
+          segment(y, first[j], count[j]) ~ normal(path[1:count[j]], s);
+        }""",
+    "shared_forward_table": """
+        array[T] vector[2] alpha;
+        vector[N] mu;
+        for (j in 1:J) if (count[j] > 0) {
+          for (n in first[j]:first[j] + count[j] - 1) mu[n] = exp(u[j] * x[n]);
+          for (t in 1:count[j]) for (k in 1:2) {
+            real fit = normal_lpdf(y[first[j] + t - 1] | k * mu[first[j] + t - 1], s);
+            if (t == 1) alpha[t, k] = fit;
+            else alpha[t, k] = fit + log_sum_exp(alpha[t - 1] + (k == 1 ? [a, 0]' : [0, a]'));
+          }
+          target += log_sum_exp(alpha[count[j]]);
         }""",
     "all_earlier_visits": """
         for (j in 1:J) {

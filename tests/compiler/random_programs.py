@@ -79,6 +79,11 @@ def random_program(seed: int, statements: int = 4) -> str:
     return _Writer(seed).program(statements)
 
 
+def random_ragged_program(seed: int) -> str:
+    """Its model block is mostly one loop over series of unequal length."""
+    return _Writer(seed).program(0, ragged=True)
+
+
 class _Writer:
     def __init__(self, seed: int) -> None:
         self.rng = random.Random(seed)
@@ -396,6 +401,36 @@ class _Writer:
             self.use(next(each for each in self.names if each.text == name))
             self.in_parallel = False
 
+    def independent_series(self) -> None:
+        """Each has arrays of its own length, and a state that is declared inside the loop or before it."""
+        at, length, step, state, path = map(self.fresh, ("i", "n", "i", "v", "v"))
+        home = self.pick("inside", "scratch", "table")
+        self.lines += {
+            "scratch": [f"real {state}; vector[N] {path};"],
+            "table": [f"real {state}; matrix[G, N] {path} = rep_matrix(0, G, N);"],
+        }.get(home, [])
+        row = f"{at}, " * (home == "table")
+        with self.block(f"for ({at} in 1:G)", Position(at, "G")):
+            self.names = [name._replace(assignable=False) for name in self.names]
+            self.lines.append(f"int {length} = last[{at}] - first[{at}] + 1;")
+            self.lines += [f"real {state}; vector[{length}] {path};"] * (home == "inside")
+            self.lines.append(f"{state} = {self.real()};")
+            self.names.append(Name(state, assignable=True))
+            self.axes, self.in_parallel = [length, length, length, "3", "H"], True
+            name = self.declare()
+            positions = Position(step, length), Position(f"first[{at}] + {step} - 1", "N")
+            self.loops += 1
+            with self.block(f"for ({step} in 1:{length})", *positions):
+                self.lines.append(f"if ({step} > 1) {state} += 0.5 * {path}[{row}{step} - 1];")
+                self.statements(self.pick(1, 2), 2)
+                self.lines.append(f"{path}[{row}{step}] = sin({state} * {self.real()});")
+            self.loops -= 1
+            self.statements(self.pick(0, 1), 2)
+            self.use(next(each for each in self.names if each.text == name))
+            self.lines.append(f"target += dot_self({path}[{row}1:{length}]);")
+            self.in_parallel = False
+        self.lines += [f"target += sum({path});"] * (home == "table")
+
     def branch(self, depth: int) -> None:
         with self.block(f"if ({self.condition()})"):
             self.statements(self.pick(1, 2), depth - 1)
@@ -461,7 +496,7 @@ class _Writer:
         self.lines.append("}")
         self.names = [name._replace(assignable=False) for name in self.names]
 
-    def program(self, statements: int) -> str:
+    def program(self, statements: int, ragged: bool = False) -> str:
         self.lines += ["functions {", RECURSIVE]
         for _ in range(self.pick(0, 1, 2)):
             self.define_function()
@@ -475,7 +510,9 @@ class _Writer:
         with self.block("model"):
             for name in self.names[12:]:
                 self.use(name)
-            if self.chance(0.5):
+            if ragged:
+                self.independent_series()
+            elif self.chance(0.5):
                 self.independent_rows()
                 statements -= 2
             self.statements(statements, 3)

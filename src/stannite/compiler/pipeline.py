@@ -14,6 +14,7 @@ from stannite.compiler.passes.dependence import mark_parallel
 from stannite.compiler.passes.fuse import fuse
 from stannite.compiler.passes.hoist import hoist
 from stannite.compiler.passes.pins import unpin
+from stannite.compiler.passes.privatize import privatize
 from stannite.compiler.passes.propagate import propagate
 from stannite.compiler.passes.prune import prune
 from stannite.compiler.passes.recompute import recompute
@@ -63,6 +64,7 @@ _ROUTE: Final = Pass("route_sums", _route_sums)
 _SPLIT: Final = Pass(
     "split_recurrences", lambda program: replace(program, body=split_recurrences(program.body))
 )
+_PRIVATIZE: Final = Pass("privatize", privatize, then=TIDY)
 _FORWARD_MODE: Final = Pass("forward_mode", forward_mode)
 _PREACCUMULATE: Final = Pass("preaccumulate", preaccumulate)
 _CLEAN_UP: Final = Pass(
@@ -76,6 +78,7 @@ BEFORE_INSPECTION: Final = (
     _ROUTE,
     _hoist("density"),
     Pass("tabulate_counters", tabulate_counters, then=(*TIDY, _hoist("counted"), *TIDY)),
+    _PRIVATIZE,
     Pass("interchange", interchange, then=TIDY),
 )
 
@@ -92,7 +95,7 @@ def after_inspection(loops: Sequence[Inspected] = (), findings: Sequence[Finding
 
 
 DENSITY: Final = BEFORE_INSPECTION + after_inspection()
-CONSTRAIN: Final = (_FORWARD_MODE, _CLEAN_UP, *TIDY, _hoist("constrain"), *FUSE)
+CONSTRAIN: Final = (_FORWARD_MODE, _CLEAN_UP, *TIDY, _hoist("constrain"), _PRIVATIZE, *FUSE)
 # For code that runs once or seldom, where only the time to compile it matters.
 ONCE: Final = (
     _FORWARD_MODE,

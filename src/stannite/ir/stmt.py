@@ -157,6 +157,8 @@ class For(Stmt):
     shared: bool = field(default=False, kw_only=True)
     # Placement keeps it off a device that could run it.
     on_host: bool = field(default=False, kw_only=True)
+    # It was parallel until the reverse sweep made it use the tape.
+    taped: bool = field(default=False, kw_only=True)
 
     exprs = property(lambda self: (self.count,))
     binds = property(lambda self: self.index)

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from stannite.compiler.autodiff.adjoints import Adjoints
 from stannite.ir.buffer import Buffer, load, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import Expr, Var
+from stannite.ir.expr import Apply, Expr, Var, nodes
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import (
+    Accumulate,
     Alloc,
     Block,
     For,
@@ -21,6 +22,8 @@ from stannite.ir.stmt import (
     Store,
     effects_of,
 )
+
+_COSTLY: Final = 15
 
 
 class Sweeps(NamedTuple):
@@ -43,6 +46,24 @@ class Saving:
         if isinstance(stmt, For) and known_extent and is_safe_anywhere(stmt.count):
             return replace(self, loops=(*self.loops, stmt))
         return replace(self, loops=None)
+
+
+def with_terms_deferred(sweeps: Sweeps, sink: Buffer) -> Sweeps:
+    """Costly terms of the log density join the backward sweep, which repeats most of their work anyway.
+
+    Only those go for which nothing more has to be saved.
+    """
+    forward, backward = sweeps
+    used = effects_of(backward).uses
+    terms = [
+        stmt
+        for stmt in forward
+        if isinstance(stmt, Accumulate)
+        and stmt.buffer is sink
+        and all(name in used or (isinstance(name, Buffer) and name.readonly) for name in stmt.value.free)
+        and any(isinstance(node, Apply) and node.op.cost >= _COSTLY for node in nodes([stmt.value]))
+    ]
+    return Sweeps(tuple(stmt for stmt in forward if stmt not in terms), (*terms, *backward))
 
 
 def recall(sweeps: Sweeps, saving: Saving) -> Sweeps:

@@ -16,7 +16,7 @@ from typing import Final, NamedTuple
 from stannite.compiler.autodiff.activity import active_in, live_operands
 from stannite.compiler.autodiff.adjoints import Adjoint, Adjoints
 from stannite.compiler.autodiff.dense import transposes
-from stannite.compiler.autodiff.saving import Saving, Sweeps, recall, taped
+from stannite.compiler.autodiff.saving import Saving, Sweeps, recall, taped, with_terms_deferred
 from stannite.compiler.passes.pins import pin
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Array, Builder
@@ -194,9 +194,10 @@ class Differentiator:
             stmt = pin(stmt, local)
             self.active |= active_in((stmt,), self.active)
         saving = (around or Saving([], defined_in([stmt]) | stmt.effects.writes, ())).within(stmt)
-        forwards, backwards = zip(
-            *[recall(each, saving) for each in self._bodies(stmt, saving, escaped)], strict=True
-        )
+        bodies = self._bodies(stmt, saving, escaped)
+        if self.levels and self.sink:  # a recurrence of the top level is split from its terms instead
+            bodies = [with_terms_deferred(each, self.sink) for each in bodies]
+        forwards, backwards = zip(*[recall(each, saving) for each in bodies], strict=True)
         forward: Block = (stmt.with_blocks(forwards),)
         backward = stmt.with_blocks(backwards)
         if isinstance(stmt, Repeat):
@@ -206,7 +207,8 @@ class Differentiator:
             backward = For(Var("i", INT, rounds), backwards[0], stmt.spans)
         elif isinstance(backward, For):
             in_any_order = backward.parallel and not backward.effects.ordered
-            forward = (replace(forward[0], parallel=in_any_order),)  # type: ignore[call-arg]
+            flags = {"parallel": in_any_order, "taped": backward.parallel and not in_any_order}
+            forward = (replace(forward[0], **flags),)
             backward = clone([backward])[0] if in_any_order else _backwards(backward)
         return Sweeps((*(() if around else saving.arrays), *forward), (backward,))
 

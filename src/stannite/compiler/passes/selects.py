@@ -33,9 +33,18 @@ def _in_loop(loop: For) -> For:
     return loop.with_blocks([_Selector(arrays).block(loop.body)]) if arrays else loop
 
 
+def is_small(array: Buffer) -> bool:
+    return known(array.size) is not None and 0 < known(array.size) <= _MOST_ELEMENTS
+
+
+def to_each_element(stmt: Accumulate) -> Block:
+    """A sum into a small array, as one into each element that it may mean."""
+    return _Selector({stmt.buffer}).stmt(stmt)
+
+
 def _gains(array: Buffer, stmts: list[Stmt]) -> bool:
     """Not if a loop runs along it, whose work would be multiplied."""
-    if not array.shape or known(array.size) is None or not 0 < known(array.size) <= _MOST_ELEMENTS:
+    if not (array.shape and is_small(array)):
         return False
     indexes = accesses([each for each in stmts if array in each.effects.touches and not each.blocks], array)
     indexes += [

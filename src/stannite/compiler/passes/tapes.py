@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from stannite.compiler.passes.dependence import is_parallel
 from stannite.compiler.passes.exports import Exports
 from stannite.compiler.passes.inspection import Inspector, sequential
 from stannite.compiler.passes.ragged_layout import Layout, lay_out, times_run
@@ -58,7 +57,7 @@ def _can_split(forward: For, backward: For, inspector: Inspector) -> bool:
         return loop.with_blocks([flat_map(loop.body, lambda s: () if isinstance(s, Push | Pop) else (s,))])
 
     return (
-        (forward.parallel or (forward is not backward and is_parallel(untaped(forward))))
+        (forward.parallel or forward.taped)
         and not any(untaped(loop).effects.ordered for loop in (forward, backward))
         and inspector.is_shared(forward.count)
         and all(map(inspector.sees, _pushes(forward, backward)))

@@ -20,7 +20,7 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import Apply, Expr, known, maximum, minimum
 from stannite.ir.program import Plan, Program
 from stannite.ir.rewrite import Rewriter
-from stannite.ir.stmt import Alloc, Block, Dense, For, Stmt, is_team
+from stannite.ir.stmt import Alloc, Block, Dense, For, Stmt, is_team, walk
 from stannite.language.types import MATRIX
 from stannite.library.values import copy, each, in_memory
 
@@ -143,12 +143,22 @@ def _stages(
     if not sums.fixed:
         return [*before, Tasks(loop, heavy=heavy)]
     length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
-    length = ceil_div(maximum(length, _SHORTEST_CHUNK), _WHOLE_GROUP) * _WHOLE_GROUP
+    shortest = _WHOLE_GROUP if _runs_a_series(loop) else _SHORTEST_CHUNK
+    length = ceil_div(maximum(length, shortest), _WHOLE_GROUP) * _WHOLE_GROUP
     count = preparation.once(ceil_div(maximum(loop.count, 0), length))
     length = preparation.once(length)
     partials, tasks, (fold,) = chunk(loop, length, count, sums, teams=True)
     assert isinstance(fold, For)
     return [*before, *partials, Tasks(tasks, minimum(length, loop.count), heavy), Tasks(fold, count)]
+
+
+def _runs_a_series(loop: For) -> bool:
+    """Its iterations are then long, and no work-item should take two while others are idle."""
+    return any(
+        known(inner.count) is None and (not inner.parallel or loop.index in inner.count.free)
+        for inner in walk(loop.body)
+        if isinstance(inner, For)
+    )
 
 
 class _Expand(Rewriter):

@@ -2,6 +2,7 @@
 
 Each task numbers its terms as it comes to them, and stores them in a ragged layout. An inspector numbers them in the
 same way beforehand, and notes where each one adds. A branch on a parameter stores zeros for its other side.
+A small array needs none of that: each of its elements gets a plain sum.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.passes.inspection import Inspector, sequential
 from stannite.compiler.passes.ragged_layout import lay_out, times_run
+from stannite.compiler.passes.selects import is_small, to_each_element
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation
 from stannite.compiler.staging.patterns import Entry, Pattern
@@ -31,9 +33,9 @@ class Numbered(NamedTuple):
 
 
 def can_number(entry: Entry, shared: SharedData, inspector: Inspector) -> bool:
-    stmt = entry.stmt
-    return (
-        stmt.buffer.kind is REAL and shared.decide(*stmt.buffer.shape) and inspector.sees(stmt, *stmt.index)
+    stmt, array = entry.stmt, entry.stmt.buffer
+    return is_small(array) or (
+        array.kind is REAL and shared.decide(*array.shape) and inspector.sees(stmt, *stmt.index)
     )
 
 
@@ -43,12 +45,15 @@ def number_terms(
     """The allocations, the loop that only stores these terms, and how to add them up."""
     changing = changing_in(loop)
     alike: dict[tuple[Block, Index, Index], list[Entry]] = defaultdict(list)
-    for entry in entries:
-        index, shape = entry.stmt.index, entry.stmt.buffer.shape
-        axes = [axis for axis, digit in enumerate(index) if not changing.isdisjoint(digit.free)]
-        block = next(each for each in entry.path[-1].blocks if entry.stmt in each)
-        alike[block, tuple(index[axis] for axis in axes), tuple(shape[axis] for axis in axes)].append(entry)
     spiller = _Spiller(loop, inspector, preparation)
+    for entry in entries:
+        if is_small(entry.stmt.buffer):
+            spiller.stores[entry.stmt] = to_each_element(entry.stmt)
+            continue
+        axes = zip(entry.stmt.index, entry.stmt.buffer.shape, strict=True)
+        sizes = {digit: size for digit, size in axes if not changing.isdisjoint(digit.free)}
+        block = next(each for each in entry.path[-1].blocks if entry.stmt in each)
+        alike[block, tuple(sizes), tuple(sizes.values())].append(entry)
     numbered = [spiller.add(members, key, sizes) for (_, key, sizes), members in alike.items()]
     body = (*spiller.counters, *spiller.block(loop.body))
     return tuple(spiller.allocations), loop.with_blocks([body]) if entries else loop, numbered
@@ -105,9 +110,9 @@ class _Spiller:
         return tuple(new for stmt in block for new in self._stmt(stmt))
 
     def _stmt(self, stmt: Stmt) -> Block:
-        if stmt not in self.holders:
-            return self.stores.get(stmt, (stmt,))
         blocks = [self.block(inner) for inner in stmt.blocks]
+        if stmt not in self.holders:
+            return self.stores.get(stmt) or (stmt.with_blocks(blocks),)
         if self.inspector.takes_both_sides(stmt):
             then, otherwise = (self.inspector.through(inner, self.zeros) for inner in stmt.blocks)
             blocks = [blocks[0] + otherwise, then + blocks[1]]

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.passes.inspection import Inspector
-from stannite.compiler.staging.chunks import ceil_div, safe_index
+from stannite.compiler.staging.chunks import ceil_div, safe_index, sums_of
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation, in_order
 from stannite.compiler.staging.irregular import can_number, number_terms
@@ -24,7 +24,7 @@ from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.compiler.staging.spills import CHEAP, Spills
 from stannite.ir.buffer import Buffer, load, product, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import REAL, Apply, Expr, Index, maximum, minimum, nodes
+from stannite.ir.expr import INT, REAL, Apply, Expr, Index, Var, known, maximum, minimum, nodes
 from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Block, For
@@ -57,7 +57,11 @@ def segment(
         partials, tasks = _sum_chunks(builder, pattern, grouping, terms)
         items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
         for part in _apart(batch):
-            _fold(folds, pattern, grouping, part, partials)
+            fold = _fold(pattern, grouping, part, partials)
+            if pattern.key and (teams := _for_teams(fold)):
+                items[teams.count] = ceil_div(grouping.chunks, teams.count)
+                fold = (teams,)
+            folds.append(*fold)
 
     allocations, loop, numbered = number_terms(loop, irregular, inspector, preparation)
     for sums in numbered:
@@ -177,9 +181,8 @@ def _apart(entries: Sequence[Entry]) -> list[dict[int, Entry]]:
     return list(parts.values())
 
 
-def _fold(
-    builder: Builder, pattern: Pattern, grouping: Grouping, entries: dict[int, Entry], partials: Buffer
-) -> None:
+def _fold(pattern: Pattern, grouping: Grouping, entries: dict[int, Entry], partials: Buffer) -> Block:
+    builder = Builder()
     builder.span = next(iter(pattern.rows[0].spans), None)
     with each(builder, pattern.sizes + counts_of(pattern.columns)) as index:
         key, column = index[: len(pattern.key)], index[len(pattern.key) :]
@@ -197,3 +200,18 @@ def _fold(
             buffer = entry.stmt.buffer
             target = tuple(digits.get(digit, digit) for digit in entry.stmt.index)
             Array(builder, buffer).add_at(safe_index(buffer, target), total.get())
+    return builder.finish()
+
+
+def _for_teams(fold: Block) -> For | None:
+    """A constant number of groups become the tasks of one stage. Unrolled, each would have stages of its own."""
+    loops = []
+    while len(fold) == 1 and isinstance(fold[0], For):
+        loops.append(fold[0])
+        fold = fold[0].body
+    task = Var("i", INT, count := product(counts_of(loops)))
+    if (known(count) or 0) < 2:
+        return None
+    body = [replace(stmt, parallel=True, shared=True) if isinstance(stmt, For) else stmt for stmt in fold]
+    teams = For(task, Rewriter(_at(loops, task)).block(body), loops[0].spans, parallel=True)
+    return None if sums_of(teams).scattered else teams

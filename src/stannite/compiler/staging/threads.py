@@ -1,17 +1,20 @@
 """The plan for a CPU: each loop over the rows is cut into chunks that threads can share."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Final
 
 from stannite.compiler.passes.dependence import mark_parallel
+from stannite.compiler.passes.exports import Exports
 from stannite.compiler.staging.branches import open_branches
 from stannite.compiler.staging.chunks import ceil_div, chunk, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.obstacles import Obstacles
 from stannite.compiler.staging.scans import scan_on_a_cpu
-from stannite.ir.expr import ONE, ZERO, Expr, known, maximum, minimum, select, wrap
+from stannite.ir.expr import INT, ONE, ZERO, Expr, known, maximum, minimum, select, wrap
 from stannite.ir.program import Plan, Program
-from stannite.ir.speculate import is_safe_anywhere
+from stannite.ir.rewrite import substitute
+from stannite.ir.speculate import is_safe_anywhere, speculate
 from stannite.ir.stmt import For, Repeat, Stmt, walk
 
 _SHORTEST_CHUNK: Final = 4096
@@ -31,6 +34,7 @@ def plan_for_threads(program: Program) -> Plan:
     shared = SharedData(program)
     program = replace(program, body=open_branches(program.body, shared))
     obstacles = Obstacles(program.body, shared)
+    exports = Exports("threads")
     pieces: list[Stmt | Tasks] = []
     for stmt in program.body:
         if (scan := obstacles.scan(stmt)) and scan.suits_a_cpu:
@@ -47,14 +51,16 @@ def plan_for_threads(program: Program) -> Plan:
             continue
         sums = sums_of(stmt)
         copied = sum((buffer.size for buffer in {each.buffer for each in sums.scattered}), ZERO)
-        least = maximum(copied * _ROWS_FOR_EACH_COPIED_ELEMENT, _SHORTEST_CHUNK) // _width(stmt, shared)
+        least = maximum(copied * _ROWS_FOR_EACH_COPIED_ELEMENT, _SHORTEST_CHUNK) // _width(
+            stmt, shared, exports
+        )
         length = _chunk_length(stmt.count, least)
         chunked = chunk(stmt, length, ceil_div(maximum(stmt.count, 0), length), sums, teams=False)
         (tasks,) = mark_parallel((chunked.tasks,))
         assert isinstance(tasks, For)
         pieces += [*chunked.partials, Tasks(tasks, heavy=True)]
         pieces += [inner for fold in mark_parallel(chunked.fold) for inner in fold.blocks[0]]
-    return assemble(program, pieces)
+    return assemble(exports.added_to(program), pieces)
 
 
 def _chunk_length(rows: Expr, least: Expr) -> Expr:
@@ -69,11 +75,20 @@ def _has_solver(loop: For) -> bool:
     return any(isinstance(stmt, Repeat) for stmt in walk(loop.body))
 
 
-def _width(loop: For, shared: SharedData) -> Expr:
-    """How many rows one iteration is worth: a column of a large matrix is many."""
+def _width(loop: For, shared: SharedData, exports: Exports) -> Expr:
+    """How many rows one iteration is worth: a column of a large matrix is many, and so is a series."""
     if _has_solver(loop):
         return wrap(_ROWS_IN_A_SOLVE)
     inner = [each.count for each in loop.body if isinstance(each, For) and known(each.count) is None]
-    return next(
-        (maximum(count, 1) for count in inner if shared.decide(count) and is_safe_anywhere(count)), ONE
+    for count in inner:
+        if shared.decide(count) and is_safe_anywhere(count):
+            return maximum(count, 1)
+    counts = (
+        each.count for each in walk(loop.body) if isinstance(each, For) and loop.index in each.count.free
     )
+    ragged = [count for count in dict.fromkeys(counts) if shared.decide(count, given=[loop.index])]
+    if not ragged:
+        return ONE
+    longest = reduce(maximum, map(speculate, ragged), ONE)
+    rows = exports.builder.total(loop.count, lambda task: substitute(longest, {loop.index: task}), INT)
+    return maximum(exports.once(rows // maximum(loop.count, 1)), 1)
