@@ -16,16 +16,13 @@ from stannite.inference.nuts.plan import nuts_plan, size_options
 from stannite.inference.nuts.snapshots import PortableState, Snapshot, Tally
 from stannite.inference.nuts.state import (
     BLOCK,
-    COMPONENTS,
     COUNTS,
     EIGENSPACE,
     EIGENVECTORS,
     OPTIONS,
-    PRODUCTS,
-    PROJECTIONS,
+    SAVED,
     SCHEDULE,
     TARGETS,
-    TOTALS,
     VALUES,
     VECTORS,
     WINDOW,
@@ -49,23 +46,6 @@ _EMPTYING_SECONDS: Final = 0.5
 _EMPTYING_SECONDS_FOR_A_CHAIN: Final = 0.04
 _CHECK_DRAWS: Final = 24
 _TALLIED: Final = [Count[name.upper()] for name in Tally._fields]
-_LASTING: Final = (
-    *(POSITION, GRADIENT, LOG_DENSITY),
-    *(
-        each.name
-        for each in (
-            COUNTS,
-            VALUES,
-            VECTORS,
-            EIGENVECTORS,
-            EIGENSPACE,
-            COMPONENTS,
-            PROJECTIONS,
-            PRODUCTS,
-            TOTALS,
-        )
-    ),
-)
 
 _FAILURES: Final = {
     Failure.STEP_UNBOUNDED: (
@@ -137,12 +117,8 @@ class Sampler:
         scales, eigenvectors, root_eigenvalues = snapshot.state.metric
         most = self.adaptation.most_rank
         self.counts[chain, _TALLIED] = snapshot.tally
-        self._place(
-            chain,
-            snapshot.state._replace(
-                metric=InverseMetric(scales, eigenvectors[:most], root_eigenvalues[:most])
-            ),
-        )
+        metric = InverseMetric(scales, eigenvectors[:most], root_eigenvalues[:most])
+        self._place(chain, snapshot.state._replace(metric=metric))
         self._take_draws(chain, snapshot)
 
     def _take_draws(self, chain: int, snapshot: Snapshot) -> None:
@@ -152,9 +128,8 @@ class Sampler:
     def buffers(self, chain: int) -> dict[str, NDArray[Any]]:
         """The block must be empty. The window is of no more use after warm-up, and may be large."""
         warming = self.counts[chain, Count.ITERATION] < self.settings.iter_warmup
-        return {
-            name: self.engine.read_bytes(name, chain) for name in [*_LASTING, *[WINDOW.name] * int(warming)]
-        }
+        names = [POSITION, GRADIENT, LOG_DENSITY, *(each.name for each in SAVED + (WINDOW,) * int(warming))]
+        return {name: self.engine.read_bytes(name, chain) for name in names}
 
     def _shared_arrays(self) -> dict[str, NDArray[Any]]:
         settings, schedule = self.settings, self.adaptation.schedule
@@ -194,10 +169,8 @@ class Sampler:
             self.failures.setdefault(chain, SamplingError(f"{where}: {reason}", hint=hint))
         # A block that can fill is emptied at half, so that a chain seldom stands halted while the others run.
         is_filling = self.block_draws <= min(2 * counts[Count.STORED], self.settings.kept)
-        empty = empty or is_filling or self._is_finished(chain)
-        if counts[Count.STORED] and (
-            empty or time.monotonic() > self._emptied[chain] + self._emptying_seconds
-        ):
+        is_due = time.monotonic() > self._emptied[chain] + self._emptying_seconds
+        if counts[Count.STORED] and (empty or is_filling or is_due or self._is_finished(chain)):
             self._empty_block(chain, int(counts[Count.STORED]))
 
     def _empty_block(self, chain: int, stored: int) -> None:
@@ -261,7 +234,7 @@ class Sampler:
             self._checked_early = True
             self._density.check_accuracy(lambda: np.concatenate(first), settled=True)
 
-    def _window_draws(self, chain: int, iteration: int) -> NDArray[np.float64]:
+    def _window_draws(self, chain: int, iteration: int) -> Floats:
         """Without those that the fit leaves out as too early."""
         window = self._window(chain)
         recent = window[:, WindowColumn.ITERATION] >= self.adaptation.schedule.windows[iteration]
@@ -275,7 +248,7 @@ class Sampler:
         values = [self.step_size(chain), update.turn_delay, update.margin, update.inverse_time_limit]
         self.engine.write(VALUES.name, chain, np.array(values))
 
-    def _window(self, chain: int) -> NDArray[np.float64]:
+    def _window(self, chain: int) -> Floats:
         rows = min(int(self.counts[chain, Count.RECORDED]), self.adaptation.window_draws)
         width = len(WindowColumn) + 2 * self.dim
         return self.engine.read(WINDOW.name, chain, rows * width).reshape(rows, width)
@@ -285,9 +258,8 @@ class Sampler:
         self.counts[chain, Count.RANK] = metric.rank
         self.engine.write(VECTORS.name, chain, metric.scales)
         self.engine.write(EIGENSPACE.name, chain, metric.root_eigenvalues)
-        self.engine.write(
-            EIGENVECTORS.name, chain, np.pad(metric.eigenvectors, [(0, 0), (0, self._padded_dim - self.dim)])
-        )
+        padded = np.pad(metric.eigenvectors, [(0, 0), (0, self._padded_dim - self.dim)])
+        self.engine.write(EIGENVECTORS.name, chain, padded)
 
     def tally(self, chain: int) -> Tally:
         return Tally(*self.counts[chain, _TALLIED].tolist())
@@ -310,11 +282,9 @@ class Sampler:
 
     def inverse_metric(self, chain: int) -> InverseMetric:
         rank = int(self.counts[chain, Count.RANK])
-        basis = self.engine.read(EIGENVECTORS.name, chain, rank * self._padded_dim).reshape(
-            rank, self._padded_dim
-        )
+        padded = self.engine.read(EIGENVECTORS.name, chain, rank * self._padded_dim)
         return InverseMetric(
             scales=self.engine.read(VECTORS.name, chain, self.dim),
-            eigenvectors=basis[:, : self.dim],
+            eigenvectors=padded.reshape(rank, self._padded_dim)[:, : self.dim],
             root_eigenvalues=self.engine.read(EIGENSPACE.name, chain, rank),
         )

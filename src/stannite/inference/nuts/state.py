@@ -244,6 +244,8 @@ WINDOW: Final = _buffer(
     "nuts_window", REAL, option(Option.DIM) * 2 + len(WindowColumn), option(Option.WINDOW_DRAWS)
 )
 BLOCK: Final = _buffer("nuts_block", REAL, option(Option.DIM) + len(Statistic), option(Option.BLOCK_DRAWS))
+# What a checkpoint needs, beside the model's buffers and the window.
+SAVED: Final = (COUNTS, VALUES, VECTORS, EIGENVECTORS, EIGENSPACE, COMPONENTS, PROJECTIONS, PRODUCTS, TOTALS)
 
 
 class State:
