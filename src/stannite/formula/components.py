@@ -6,61 +6,23 @@ only the columns that a prediction reads.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import commented, identifier
+from stannite.formula.stan.text import Code, commented
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import DrawBlock, Rows
 
-if TYPE_CHECKING:
-    from stannite.formula.families import Likelihood
-    from stannite.formula.priors.parameters import Parameters
-
 PredictionKind = Literal["linpred", "epred", "predict", "log_lik"]
 Purpose = Literal["fit"] | PredictionKind
-T = TypeVar("T")
 OWN_NORMAL: Final = "own_at[n]"
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """Whose part this is. `resp` is empty in a model of one response; `rows` names their count in Stan."""
-
-    resp: str = ""
-    dpar: str = ""
-    nlpar: str = ""
-    rows: str = "N"
-
-    @property
-    def prefix(self) -> str:
-        """As in the reported `b_sigma_y1_x`; empty for the mean of a single response."""
-        return "_".join(filter(None, ["" if self.dpar == "mu" else self.dpar, self.resp, self.nlpar]))
-
-    @property
-    def variable(self) -> str:
-        """The Stan variable of the parameter itself: `mu`, `sigma_y1` or `nlp_a`."""
-        return self.name("nlp") if self.nlpar else identifier("_".join(filter(None, [self.dpar, self.resp])))
-
-    def name(self, stem: str) -> str:
-        """A Stan name that no other scope has, such as `X_sigma`."""
-        return identifier(self.reported(stem))
-
-    def reported(self, stem: str, *rest: str) -> str:
-        """A name as brms reports it: `reported("b", "x")` is `b_x` or `b_sigma_x`."""
-        return "_".join(filter(None, [stem, self.prefix, *rest]))
-
-    def address(self, class_: str, coef: str = "", group: str = "") -> Address:
-        return Address(class_, "" if self.dpar == "mu" else self.dpar, group, coef, self.resp, self.nlpar)
-
-    def of(self, dpar: str) -> "Scope":
-        """Another parameter of the same response; `of("")` is the response itself."""
-        return replace(self, dpar=dpar, nlpar="")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,32 +60,6 @@ class Drawn:
     value: Callable[[Rows, DrawBlock], NDArray[Any]] | None = None
     reads: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
-
-
-@dataclass(slots=True)
-class Code:
-    """Lines for each block. `functions` holds whole definitions, and each is written once.
-
-    `priors` add to `lprior`, after all transformed parameters. `model` follows the likelihood, and
-    stays when only the prior is sampled. `from_predictors` end the generated quantities, and may name predictors.
-    """
-
-    functions: list[str] = field(default_factory=list)
-    transformed_data: list[str] = field(default_factory=list)
-    parameters: list[str] = field(default_factory=list)
-    transformed_parameters: list[str] = field(default_factory=list)
-    priors: list[str] = field(default_factory=list)
-    model: list[str] = field(default_factory=list)
-    generated_quantities: list[str] = field(default_factory=list)
-    from_predictors: list[str] = field(default_factory=list)
-
-    def __iadd__(self, other: "Code") -> "Code":
-        for part in fields(self):
-            getattr(self, part.name).extend(getattr(other, part.name))
-        return self
-
-    def __add__(self, other: "Code") -> "Code":
-        return Code(*(getattr(self, part.name) + getattr(other, part.name) for part in fields(self)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +137,7 @@ class Component:
         """What can take a prior: each parameter's address, and the wider ones that it inherits from."""
         return {}
 
-    def code(self, parameters: "Parameters") -> Code:
+    def code(self, parameters: Parameters) -> Code:
         """Its text in the model's program. `parameters` declares what takes a prior."""
         return Code()
 
@@ -236,74 +172,3 @@ class Component:
     def effects(self) -> Iterable[tuple[str, ...]]:
         """The columns, alone or in interaction, whose conditional effects are worth showing."""
         return ()
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Context:
-    """What a component is built from. `likelihoods` is complete by the time that terms are built."""
-
-    scope: Scope
-    rows: Rows
-    likelihoods: Mapping[str, "Likelihood"]
-    knots: Mapping[str, Any]
-    mecor: bool
-    user_functions: str
-    _lessons: dict[str, Any]
-    _shared: dict[object, Any]
-
-    @property
-    def likelihood(self) -> "Likelihood":
-        return self.likelihoods[self.scope.resp]
-
-    @property
-    def left_out(self) -> NDArray[np.bool_] | None:
-        """In a fit for cross-validation, the rows that keep their places although their responses do not count."""
-        places = self._lessons.get("left out", {}).get(self.scope.resp)
-        return None if places is None else np.isin(np.arange(self.rows.count), places)
-
-    def learn(self, key: str, learn: Callable[[], T], is_basis: bool = False) -> T:
-        """Compute a value once, and save it with the fit.
-
-        A loaded model is built again from its training columns, so this is for whatever is slow or may
-        differ between machines, as eigenvectors do. The value is made of dicts with text keys, lists,
-        tuples, numbers, text and numeric arrays. A basis gives coefficients their meaning, and can serve other
-        rows: fits whose draws are pooled share it.
-        """
-        key = f"{self.scope.variable}: {key}"
-        lessons = self._lessons.setdefault("bases", {}) if is_basis else self._lessons
-        if key not in lessons:
-            lessons[key] = learn()
-        return lessons[key]
-
-    def shared(self, key: object, make: Callable[[], T]) -> T:
-        """One object for the whole model. A component that several predictors list is written once."""
-        if key not in self._shared:
-            self._shared[key] = make()
-        return self._shared[key]
-
-
-@dataclass(frozen=True, slots=True)
-class GroupColumn:
-    """A special term in a group term: `row` is Stan text for what multiplies its effect in the row `n`.
-
-    With a `threshold`, the product counts towards that threshold of an ordinal response alone.
-    `datum` is what `row` reads, if no other term offers it.
-    """
-
-    name: str
-    row: str
-    threshold: int | None = None
-    datum: Datum | None = None
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class SpecialKind:
-    """A kind of term that is written as a call, such as `s(x)`.
-
-    `build` gets all the terms of one predictor that hold such a call, each a product of variables.
-    `group_columns` then gets those of one group term, if the kind may stand there.
-    """
-
-    reads: Callable[[tuple[Expr, ...]], Reads]
-    build: Callable[[Sequence[tuple[Expr, ...]], Context], Iterable[Component]]
-    group_columns: Callable[[Sequence[tuple[Expr, ...]], Context], Iterable[GroupColumn]] | None = None

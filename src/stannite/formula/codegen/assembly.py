@@ -5,17 +5,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Final
 
+import numpy as np
+
 from stannite.errors import FormulaError
 from stannite.formula.codegen.specification import Recipe
 from stannite.formula.codegen.stanvars import UserCode
 from stannite.formula.codegen.training import TrainingTable
-from stannite.formula.components import Component, Context, Scope
+from stannite.formula.components import Component
 from stannite.formula.families import Likelihood, PredictorPlan
-from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.families.pieces import ResponseContext
+from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import Output, in_order, scalars
 from stannite.formula.stan.text import identifier
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in, refuse_spoiled_numbers
 from stannite.formula.terms.groups.blocks import GroupBlock, group_blocks
 from stannite.formula.terms.groups.effects import GroupEffects
@@ -100,6 +105,7 @@ def assemble(
     lessons: dict[str, Any],
 ) -> ModelSpec:
     likelihoods: dict[str, Likelihood] = {}
+    contexts: list[Context] = []
     shared: dict[object, Any] = {}
     user_code, mecor = UserCode(recipe.stanvars), all(one.mecor for one in recipe.formula.responses)
     is_correlated = has_correlated_residuals(parsed, recipe.formula.rescor)
@@ -107,23 +113,22 @@ def assemble(
         parsed = list(map(_without_own_nu, parsed))
     for response, its_rows in zip(parsed, rows, strict=True):
         count = identifier(f"N_{response.name}") if response.left.subset and response.name else "N"
-        context = Context(
-            Scope(response.name, rows=count),
-            its_rows,
-            likelihoods,
-            recipe.knots,
-            mecor,
-            user_code.functions,
-            lessons,
-            shared,
-        )
+        places = lessons.get("left out", {}).get(response.name)
+        left_out = None if places is None else np.isin(np.arange(its_rows.count), places)
+        own = ResponseContext(Scope(response.name, rows=count), its_rows, user_code.functions, left_out)
         likelihoods[response.name] = Likelihood(
-            response.left, response.family, context, list(response.further), response.fixed
+            response.left, response.family, own, list(response.further), response.fixed
         )
-    responses = tuple(_response(response, likelihoods[response.name], training) for response in parsed)
+        contexts.append(Context(own.scope, its_rows, likelihoods, recipe.knots, mecor, lessons, shared))
+    responses = tuple(_response(*pair, training) for pair in zip(parsed, contexts, strict=True))
     terms = [term for response in responses for predictor in response.predictors for term in predictor.terms]
     blocks = group_blocks([term for term in terms if isinstance(term, GroupEffects)])
-    center_where_informed(blocks, [one for response in responses for one in response.predictors], recipe)
+    center_where_informed(
+        blocks,
+        [one for response in responses for one in response.predictors],
+        recipe.stan_names,
+        recipe.may_overrule_data,
+    )
     rescor = CorrelatedResiduals(list(likelihoods.values()), list(likelihoods)) if is_correlated else None
     spec = ModelSpec(responses, blocks, training, lessons, user_code, rescor)
     _refuse_shared_names(spec.outputs)
@@ -137,8 +142,8 @@ def _without_own_nu(response: ParsedResponse) -> ParsedResponse:
     return replace(response, fixed={**response.fixed, "nu": _UNUSED_NU})
 
 
-def _response(parsed: ParsedResponse, likelihood: Likelihood, training: TrainingTable) -> Response:
-    context = likelihood.context
+def _response(parsed: ParsedResponse, context: Context, training: TrainingTable) -> Response:
+    likelihood = context.likelihood
     for side in parsed.sides:
         for column in side.bare_columns if isinstance(side, Linear) else ():
             if show(column) not in training.declared:
@@ -153,16 +158,20 @@ def _response(parsed: ParsedResponse, likelihood: Likelihood, training: Training
             hint += "A non-linear parameter must occur in a formula with `nl=True`."
             message = f"`{name}` is not a further parameter of the {parsed.family.name} family."
             raise FormulaError(message, parsed.targets.get(name), did_you_mean(name, names) + hint)
-    for dpar, plan in likelihood.plans.items():
-        side = parsed.further.get(dpar, parsed.main)
-        likelihood.predictors[dpar] = _predictor(side, plan, replace(context, scope=context.scope.of(dpar)))
+    own = {
+        dpar: _predictor(
+            parsed.further.get(dpar, parsed.main), plan, replace(context, scope=context.scope.of(dpar))
+        )
+        for dpar, plan in likelihood.plans.items()
+    }
+    likelihood.predictors |= own
     inner = (
         _predictor(
             parsed.further[name], NONLINEAR_PLAN, replace(context, scope=replace(context.scope, nlpar=name))
         )
         for name in nlpars
     )
-    return Response(context.scope, context.rows, likelihood, (*likelihood.predictors.values(), *inner))
+    return Response(context.scope, context.rows, likelihood, (*own.values(), *inner))
 
 
 def _refuse_idle_main_formula(parsed: ParsedResponse, predicted: Collection[str]) -> None:

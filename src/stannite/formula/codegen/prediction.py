@@ -25,9 +25,9 @@ from stannite.formula.codegen.stancode import (
     offered_data,
     value_of,
 )
-from stannite.formula.components import Code, Drawn, PredictionKind
+from stannite.formula.components import Drawn, PredictionKind
 from stannite.formula.families import Likelihood, Predicted
-from stannite.formula.stan.text import block, join_blocks, names_in
+from stannite.formula.stan.text import Code, block, join_blocks, names_in
 from stannite.formula.syntax.expressions import parse, show
 from stannite.formula.syntax.noise import fingerprint
 from stannite.formula.syntax.rows import DrawBlock, NewLevels, Rows, StanData
@@ -378,7 +378,7 @@ def _for_response(response: Response, request: Request, result: str) -> Predicte
         return Predicted(text.lines, text.columns, [scope.of(dpar).variable for dpar in dpars])
     if request.kind not in ("linpred", "epred") or (request.dpar and request.nlpar):
         raise FormulaError("One of `dpar` and `nlpar` may be given, for linear predictors and means alone.")
-    by_name: dict[str, Predictor] = dict(likelihood.predictors)
+    by_name = dict(likelihood.predictors)
     if request.nlpar is not None:
         by_name = {one.scope.nlpar: one for one in response.predictors if one.scope.nlpar}
         check_choice("`nlpar`", request.nlpar, list(by_name))

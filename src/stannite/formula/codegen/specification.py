@@ -9,6 +9,7 @@ from stannite.errors import FormulaError
 from stannite.formula.codegen.stanvars import StanVariable
 from stannite.formula.families import Family, as_family, family_from_json
 from stannite.formula.priors.prior import Prior
+from stannite.formula.stan.text import names_in
 from stannite.formula.terms.formulas import (
     AnyFormula,
     Formula,
@@ -55,6 +56,22 @@ class Recipe:
             "stanvars": list(self.stanvars),
             "drop_unused_levels": self.drop_unused_levels,
         }
+
+    @property
+    def stan_names(self) -> set[str]:
+        """The names in the user's own Stan text."""
+        return set(names_in([*(one.scode for one in self.stanvars), *(one.text for one in self.prior)]))
+
+    @property
+    def may_overrule_data(self) -> bool:
+        """Whether the rows may count for less than they seem to, as under a constant `sigma`."""
+        constants = {one.class_ for one in self.prior if "constant" in names_in([one.text])}
+        return (
+            self.sample_prior == "only"
+            or any(one.block == "likelihood" for one in self.stanvars)
+            or not constants <= {"Intercept", "sd"}
+            or any(one.class_ == "sigma" and one.lb for one in self.prior)
+        )
 
     def to_saved(self) -> dict[str, Any]:
         return dict(_RECIPE.saved(self))

@@ -9,12 +9,12 @@ from stannite.errors import FormulaError
 from stannite.formula.codegen.assembly import ModelSpec, Response
 from stannite.formula.codegen.prior_draws import prior_draws
 from stannite.formula.codegen.specification import SamplePrior
-from stannite.formula.components import Code, Component, Datum
+from stannite.formula.components import Component, Datum
 from stannite.formula.priors.matching import MatchedPriors
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.shrinkage import Shrinkage
 from stannite.formula.stan.outputs import Output, in_order
-from stannite.formula.stan.text import block, comment, commented, declared_names, join_blocks, names_in
+from stannite.formula.stan.text import Code, block, comment, commented, declared_names, join_blocks, names_in
 from stannite.formula.syntax.rows import Rows, StanData
 from stannite.formula.terms.predictors import computed_for
 

@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Code, Datum, Drawn, Purpose
+from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
 from stannite.formula.families.links import Value
 from stannite.formula.families.pieces import Piece
 from stannite.formula.families.row_data import CENSORING, RowData
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, array
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Final
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Code, Drawn
+from stannite.formula.components import Drawn
 from stannite.formula.families.defaults import DefaultPriors
 from stannite.formula.families.links import Link, Value
 from stannite.formula.families.outcomes import Outcome
 from stannite.formula.families.pieces import Piece
 from stannite.formula.families.records import Default, Dpar, Family, Layout
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot
-from stannite.formula.stan.distinct_names import distinct_names, letters_and_digits
+from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.names import Address, distinct_names, letters_and_digits
 from stannite.formula.stan.outputs import FURTHER, Output, scalars
-from stannite.formula.stan.text import stan_number
+from stannite.formula.stan.text import Code, stan_number
 from stannite.support.wording import quoted
 
 MEAN: Final = Dpar("mu", "mean", prior="", lower=-math.inf)

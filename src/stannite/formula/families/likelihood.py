@@ -4,13 +4,13 @@ import copy
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Component, Context, Datum, Drawn, PredictionKind, Purpose
+from stannite.formula.components import Component, Datum, Drawn, PredictionKind, Purpose
 from stannite.formula.families import statements
 from stannite.formula.families.additions import LeftSide
 from stannite.formula.families.dpars import Dpars, category_suffixes
@@ -20,18 +20,23 @@ from stannite.formula.families.missing import Unknowns, normal_given_measurement
 from stannite.formula.families.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
 from stannite.formula.families.outcomes import outcome_of
 from stannite.formula.families.parts import Part
-from stannite.formula.families.pieces import Joint, Piece, Predicted
+from stannite.formula.families.pieces import (
+    Joint,
+    LinearPredictor,
+    Piece,
+    Predicted,
+    ResponseContext,
+    threshold_shifts,
+)
 from stannite.formula.families.records import Family, Layout
 from stannite.formula.families.row_data import RowData
 from stannite.formula.families.source import called_functions, wrapped
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import block
+from stannite.formula.stan.text import Code, block
 from stannite.formula.syntax.rows import Rows
-
-if TYPE_CHECKING:
-    from stannite.formula.terms.predictors import Predictor
 
 
 class Likelihood(Component):
@@ -45,16 +50,14 @@ class Likelihood(Component):
         self,
         left: LeftSide,
         family: Family,
-        context: Context,
+        context: ResponseContext,
         with_formula: Collection[str],
         fixed: Mapping[str, float | str],
     ) -> None:
         self.left, self.family, self.context, self.scope = left, family, context, context.scope
         self.fixed = fixed
-        self.predictors: dict[str, Predictor] = {}
+        self.predictors: dict[str, LinearPredictor] = {}
         self.joint: Joint | None = None
-        #: Whether another formula reads the response through `mi()`.
-        self.is_predictor = False
         self.is_noisy = left.argument("mi", "sdy") is not None
         self.past_name, self.left_out_name = self.scope.name("Ypast"), self.scope.name("left_out")
         self._outcome = outcome_of(left, family, context)
@@ -65,11 +68,11 @@ class Likelihood(Component):
         ]
         all_named = [one for part in self._parts for one in part.named]
         self._dpars = Dpars(self._outcome, all_named, with_formula, fixed)
-        self._unknowns = Unknowns(self._row_data) if "mi" in left.additions else None
+        self.unknowns = Unknowns(self._row_data) if "mi" in left.additions else None
         self._shares = Shares(context, len(self._parts), with_formula, fixed) if family.parts else None
         order = ordering(self._parts, context, self.predictors) if family.ordered_parts else None
         of_parts = [piece for part in self._parts for piece in part.pieces]
-        pieces = [self._outcome, self._row_data, self._unknowns, *of_parts, self._dpars, self._shares, order]
+        pieces = [self._outcome, self._row_data, self.unknowns, *of_parts, self._dpars, self._shares, order]
         self._pieces: list[Piece] = list(filter(None, pieces))
         self.plans = {
             one.name: part.plan(one, family.ordered_parts)
@@ -85,18 +88,22 @@ class Likelihood(Component):
         self.threshold_count = thresholds.count if thresholds and not thresholds.grouping else 0
 
     @property
+    def is_predictor(self) -> bool:
+        return bool(self.unknowns and self.unknowns.is_predictor)
+
+    @property
     def links(self) -> dict[str, str]:
         predicted = {name: plan.link.name for name, plan in self.plans.items()}
         return predicted | {name: "identity" for name in self.dpars if name not in predicted}
 
     @property
     def _shifts(self) -> list[str]:
-        return self.predictors["mu"].by_threshold
+        return threshold_shifts(self.predictors["mu"])
 
     @property
     def left_out(self) -> NDArray[np.bool_] | None:
         """The rows whose density a fit omits. That of an unknown response stays, as its prior."""
-        if (rows := self.context.left_out) is None or not self._unknowns:
+        if (rows := self.context.left_out) is None or not self.unknowns:
             return rows
         return None if self.is_noisy else rows & ~np.isnan(self.past(self.context.rows))
 
@@ -105,7 +112,7 @@ class Likelihood(Component):
         response = self.left.response
         return rows.with_gaps(response) if rows.has(response) else np.full(rows.count, np.nan)
 
-    def reduced(self, predictors: Iterable["Predictor"], joint: Joint | None) -> Self:
+    def reduced(self, predictors: Iterable[LinearPredictor], joint: Joint | None) -> Self:
         """The same for a prediction, in which these predictors may lack some of their terms."""
         by_scope = {predictor.scope: predictor for predictor in predictors}
         reduced = copy.copy(self)
@@ -116,11 +123,11 @@ class Likelihood(Component):
     @property
     def response_name(self) -> str:
         """The Stan vector or array of the response in the model's program, with any gaps filled."""
-        return self._unknowns.filled if self._unknowns else self._outcome.name
+        return self.unknowns.filled if self.unknowns else self._outcome.name
 
     def completed(self, row: str) -> str:
         """The response of one row, imputed if need be, in the model's program and in predictions."""
-        return self._unknowns.completed(row) if self._unknowns else f"{self._outcome.name}[{row}]"
+        return self.unknowns.completed(row) if self.unknowns else f"{self._outcome.name}[{row}]"
 
     @property
     def categories(self) -> tuple[str, ...]:
@@ -233,7 +240,11 @@ class Likelihood(Component):
     ) -> Predicted:
         """A predictor stays on the scale of its link if the law reads it there."""
         predicted = () if self._dpars.confined else (one.name for one in self._dpars.predicted)
-        free = [name for name in predicted if not self.predictors[name].adds_after_link]
+        free = [
+            name
+            for name in predicted
+            if not any(term.summand("fit").after_link for term in self.predictors[name].terms)
+        ]
         try:
             draft, on_link_scale = "\n".join(write(self._law(purpose, free))), []
             for name in free:
@@ -270,7 +281,7 @@ class Likelihood(Component):
                 return [f"target += {whole};", *unscored]
             lines = self._log_chance(law, y, "fit", "target += ")
             if not keeps_all:
-                is_unknown = f" || is_nan({self._outcome.name}[n])" * bool(self._unknowns)
+                is_unknown = f" || is_nan({self._outcome.name}[n])" * bool(self.unknowns)
                 lines = block(f"if (!{self.left_out_name}[n]{is_unknown})", lines)
             return [*confined, *self._each_row("fit", lines), *unscored]
 
@@ -278,9 +289,9 @@ class Likelihood(Component):
 
     def _left_out_measurements(self, law: Law) -> list[str]:
         """They still tell another formula about its predictor. Their own density is taken out again."""
-        if not (self._unknowns and self.is_noisy and self.is_predictor) or self.context.left_out is None:
+        if not (self.unknowns and self.is_noisy and self.is_predictor) or self.context.left_out is None:
             return []
-        density = self._unknowns.measurement_density(law, "density", self._normal_scale("fit"))
+        density = self.unknowns.measurement_density(law, "density", self._normal_scale("fit"))
         is_left_out = f"if ({self.left_out_name}[n] && !is_nan({self._outcome.name}[n]))"
         return self._each_row("fit", block(is_left_out, ["real density;", *density, "target += -density;"]))
 
@@ -300,11 +311,11 @@ class Likelihood(Component):
                 return [drawn, *block("else", statements.draw(law, row, len(columns)))]
             if kind != "log_lik":
                 return (statements.mean if kind == "epred" else statements.draw)(law, row, len(columns))
-            if self._unknowns and self.is_noisy:
-                lines = self._unknowns.measurement_density(law, row, self._normal_scale())
+            if self.unknowns and self.is_noisy:
+                lines = self.unknowns.measurement_density(law, row, self._normal_scale())
             else:
                 lines = self._log_chance(law, y, kind, f"{row} = ")
-            return statements.unless_missing(y, row, lines) if self._unknowns else lines
+            return statements.unless_missing(y, row, lines) if self.unknowns else lines
 
         return self._text(kind, lambda law: self._each_row(kind, write(law)), columns)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Datum, Drawn
+from stannite.formula.components import Datum, Drawn
 from stannite.formula.families import reading
 from stannite.formula.families.laws import Law
 from stannite.formula.families.pieces import Piece
@@ -16,7 +16,7 @@ from stannite.formula.families.row_data import RowData
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output, ReportedArray
 from stannite.formula.stan.quadrature import log_integral
-from stannite.formula.stan.text import block, commented, stan_number
+from stannite.formula.stan.text import Code, block, commented, stan_number
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.support.notices import warn
@@ -24,6 +24,9 @@ from stannite.support.notices import warn
 
 class Unknowns(Piece):
     """`Ymi` holds the missing responses. With noise all are unknown, and they are `Yl`."""
+
+    #: Whether another formula reads the response through `mi()`.
+    is_predictor = False
 
     def __init__(self, row_data: RowData) -> None:
         super().__init__(row_data.context)
@@ -50,7 +53,7 @@ class Unknowns(Piece):
 
     def _places(self, rows: Rows) -> NDArray[np.int32]:
         places = np.zeros(rows.count, dtype=np.int32)
-        if rows.is_new and self.context.likelihood.is_predictor:
+        if rows.is_new and self.is_predictor:
             expr, hint = self.outcome.expr, "The fit has imputed values for its own rows alone."
             reading.refuse(np.isnan(self.outcome.read(rows)), rows, expr, f"`{show(expr)}` is missing", hint)
         unknown = self._unknown_among(rows)
@@ -103,9 +106,9 @@ class Unknowns(Piece):
         if self._noise:
             measured = f"normal_lpdf({given} | {self._name}[n], {self.scope.name('noise')}[n])"
             # A left-out measurement stays where it informs another formula's predictor.
-            likelihood, counts = self.context.likelihood, f"!is_nan({given})"
-            if self.context.left_out is not None and not likelihood.is_predictor:
-                counts += f" && !{likelihood.left_out_name}[n]"
+            counts = f"!is_nan({given})"
+            if self.context.left_out is not None and not self.is_predictor:
+                counts += f" && !{self.scope.name('left_out')}[n]"
             code.model += block(f"for (n in 1:{count})", [f"if ({counts}) target += {measured};"])
         else:
             filling = block(f"for (n in 1:{count})", [f"{self.filled}[n] = {self.completed('n')[1:-1]};"])

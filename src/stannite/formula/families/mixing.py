@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Context, Drawn, Purpose
+from stannite.formula.components import Drawn, Purpose
 from stannite.formula.families.links import LINKS, Value
 from stannite.formula.families.parts import Part
-from stannite.formula.families.pieces import Piece, PredictorPlan
+from stannite.formula.families.pieces import LinearPredictor, Piece, PredictorPlan, ResponseContext
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, scalars
-from stannite.formula.stan.text import commented, stan_number
+from stannite.formula.stan.text import Code, commented, stan_number
 from stannite.support.wording import quoted
-
-if TYPE_CHECKING:
-    from stannite.formula.terms.predictors import Predictor
 
 SHARE_INTERCEPT_PRIOR: Final = "logistic(0, 1)"
 
@@ -25,7 +23,11 @@ class Shares(Piece):
     """`theta1`, `theta2`, ...: a simplex, or fixed, or the softmax of predictors of which one is 0."""
 
     def __init__(
-        self, context: Context, count: int, with_formula: Collection[str], fixed: Mapping[str, float | str]
+        self,
+        context: ResponseContext,
+        count: int,
+        with_formula: Collection[str],
+        fixed: Mapping[str, float | str],
     ) -> None:
         super().__init__(context)
         self.names = [f"theta{number}" for number in range(1, count + 1)]
@@ -91,7 +93,9 @@ class Shares(Piece):
         return {name: Value(f"{logs}[{place + 1}]", LINKS["log"]) for place, name in enumerate(self.names)}
 
 
-def ordering(parts: Sequence[Part], context: Context, predictors: Mapping[str, "Predictor"]) -> Piece | None:
+def ordering(
+    parts: Sequence[Part], context: ResponseContext, predictors: Mapping[str, LinearPredictor]
+) -> Piece | None:
     """Parts are told apart by the order of their intercepts, or by sharing their thresholds."""
     first, *others = (part.thresholds for part in parts)
     if first is None:
@@ -102,7 +106,9 @@ def ordering(parts: Sequence[Part], context: Context, predictors: Mapping[str, "
 
 
 class _OrderedIntercepts(Piece):
-    def __init__(self, context: Context, means: list[str], predictors: Mapping[str, "Predictor"]) -> None:
+    def __init__(
+        self, context: ResponseContext, means: list[str], predictors: Mapping[str, LinearPredictor]
+    ) -> None:
         super().__init__(context)
         self._means, self._predictors = means, predictors
 

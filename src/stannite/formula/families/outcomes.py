@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Context, Datum
+from stannite.formula.components import Datum
 from stannite.formula.families import reading
 from stannite.formula.families.additions import LeftSide
-from stannite.formula.families.pieces import Piece
+from stannite.formula.families.pieces import Piece, ResponseContext
 from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout
 from stannite.formula.syntax.expressions import Call, Expr, Name, column_names, show
 from stannite.formula.syntax.rows import Rows
@@ -29,7 +29,7 @@ class Outcome(Piece):
     #: Of two labels, the one that counts as 1.
     success: str | None = None
 
-    def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
+    def __init__(self, left: LeftSide, family: Family, context: ResponseContext) -> None:
         super().__init__(context)
         self.left, self.family, self.expr = left, family, left.response
         self.name = self.scope.name("Y")
@@ -73,7 +73,7 @@ class _Labelled(Outcome):
 class _Binary(Outcome):
     """The second of two values is the success."""
 
-    def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
+    def __init__(self, left: LeftSide, family: Family, context: ResponseContext) -> None:
         super().__init__(left, family, context)
         rows = context.rows
         ranked = rows.evaluator.ranked(self.expr) or rows.evaluator.factor(self.expr)
@@ -92,7 +92,7 @@ class _Binary(Outcome):
 
 
 class _Unordered(_Labelled):
-    def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
+    def __init__(self, left: LeftSide, family: Family, context: ResponseContext) -> None:
         super().__init__(left, family, context)
         self.categories = _levels(context.rows, self.expr)
         self._too_few_or_many(self.categories, least=2)
@@ -101,7 +101,7 @@ class _Unordered(_Labelled):
 class _Ordered(_Labelled):
     """Levels that no row has are categories only if `thres()` counts them."""
 
-    def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
+    def __init__(self, left: LeftSide, family: Family, context: ResponseContext) -> None:
         super().__init__(left, family, context)
         rows, first = context.rows, int(family.support.lower)
         stated = left.argument("thres")
@@ -145,7 +145,7 @@ class _Ordered(_Labelled):
 class _Columns(Outcome):
     """Counts, or shares that add up to 1."""
 
-    def __init__(self, left: LeftSide, family: Family, context: Context) -> None:
+    def __init__(self, left: LeftSide, family: Family, context: ResponseContext) -> None:
         super().__init__(left, family, context)
         assert isinstance(self.expr, Call)
         columns = [*((show(expr), expr) for expr in self.expr.positional), *self.expr.named]
@@ -178,7 +178,7 @@ def _levels(rows: Rows, expr: Expr) -> tuple[str, ...]:
     return rows.range_of("categories", expr, lambda: rows.evaluator.factor(expr).levels)
 
 
-def outcome_of(left: LeftSide, family: Family, context: Context) -> Outcome:
+def outcome_of(left: LeftSide, family: Family, context: ResponseContext) -> Outcome:
     kinds = {
         Layout.BINARY: _Binary,
         Layout.ORDERED: _Ordered,

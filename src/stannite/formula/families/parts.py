@@ -2,30 +2,28 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from stannite.formula.components import Code, Context, Drawn, Purpose
+from stannite.formula.components import Drawn, Purpose
 from stannite.formula.families.baseline import Baseline
 from stannite.formula.families.dpars import MEAN, Dpars, Named, category_suffixes, named
 from stannite.formula.families.laws import Law, Truncated, Values
 from stannite.formula.families.links import Link, Value
-from stannite.formula.families.pieces import Piece, PredictorPlan
+from stannite.formula.families.pieces import LinearPredictor, Piece, PredictorPlan, ResponseContext
 from stannite.formula.families.records import Dpar, Family, Layout
 from stannite.formula.families.row_data import RowData
 from stannite.formula.families.thresholds import Thresholds
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, correlations
-
-if TYPE_CHECKING:
-    from stannite.formula.terms.predictors import Predictor
+from stannite.formula.stan.text import Code
 
 
 class Part:
     """A response has one, or under a mixture several, whose parameters end in `suffix`."""
 
     def __init__(
-        self, family: Family, suffix: str, row_data: RowData, predictors: Mapping[str, "Predictor"]
+        self, family: Family, suffix: str, row_data: RowData, predictors: Mapping[str, LinearPredictor]
     ) -> None:
         self.family, self.suffix, outcome = family, suffix, row_data.outcome
         self._has_categories = family.layout in (Layout.UNORDERED, Layout.COLUMNS)
@@ -91,7 +89,7 @@ class Part:
 class _Correlations(Piece):
     """Between the log ratios of the categories to the reference."""
 
-    def __init__(self, context: Context, suffixes: list[str | None]) -> None:
+    def __init__(self, context: ResponseContext, suffixes: list[str | None]) -> None:
         super().__init__(context)
         self._reference = suffixes.index(None) + 1
         self._labels = [suffix for suffix in suffixes if suffix]

@@ -7,8 +7,9 @@ from typing import Literal, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import Component, Context, Datum, PredictionKind, Purpose
+from stannite.formula.components import Component, Datum, PredictionKind, Purpose
 from stannite.formula.families.links import Link, Value
+from stannite.formula.stan.names import Scope
 from stannite.formula.syntax.rows import Rows
 
 
@@ -28,10 +29,45 @@ class PredictorPlan:
     centered: bool = True
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ResponseContext:
+    """In a fit for cross-validation, `left_out` marks rows that keep their places, but whose responses do not count."""
+
+    scope: Scope
+    rows: Rows
+    user_functions: str
+    left_out: NDArray[np.bool_] | None
+
+
+class PopulationTerms(Protocol):
+    has_intercept: bool
+    is_intercept_dropped: bool
+
+    @property
+    def centering_shift(self) -> str: ...
+
+
+class LinearPredictor(Protocol):
+    """What a family may ask of a predictor."""
+
+    @property
+    def scope(self) -> Scope: ...
+
+    @property
+    def terms(self) -> Sequence[Component]: ...
+
+    @property
+    def population(self) -> PopulationTerms | None: ...
+
+
+def threshold_shifts(predictor: LinearPredictor) -> list[str]:
+    return [text for term in predictor.terms for text in term.summand("fit").by_threshold]
+
+
 class Piece(Component):
     """Data or parameters of a response, which give a law some of its values."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ResponseContext) -> None:
         self.context, self.scope = context, context.scope
 
     def values(self, purpose: Purpose) -> dict[str, Value]:

@@ -3,27 +3,24 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Datum, Drawn, Purpose
+from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
 from stannite.formula.families.links import Value
 from stannite.formula.families.outcomes import Outcome
-from stannite.formula.families.pieces import Piece, Predicted
+from stannite.formula.families.pieces import LinearPredictor, Piece, Predicted, threshold_shifts
 from stannite.formula.families.records import POSITIVE_COUNT, UNIT_SCALE, Family
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import COEFFICIENTS, FURTHER, Output, array, scalars
-from stannite.formula.stan.text import block, commented
+from stannite.formula.stan.text import Code, block, commented
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
-
-if TYPE_CHECKING:
-    from stannite.formula.terms.predictors import Predictor
 
 
 class Thresholds(Piece):
@@ -34,7 +31,7 @@ class Thresholds(Piece):
     """
 
     def __init__(
-        self, outcome: Outcome, family: Family, mean: str, predictor: Callable[[], "Predictor"]
+        self, outcome: Outcome, family: Family, mean: str, predictor: Callable[[], LinearPredictor]
     ) -> None:
         super().__init__(replace(outcome.context, scope=outcome.scope.of(mean)))
         self.outcome, self.family, self._predictor = outcome, family, predictor
@@ -96,7 +93,7 @@ class Thresholds(Piece):
 
     def slots(self) -> dict[Address, Slot]:
         population = self._predictor().population
-        if population and not population.design.intercept:
+        if population and population.is_intercept_dropped:
             hint = "Its thresholds take that place, so drop the `0 +` or `- 1`."
             raise FormulaError("An ordinal model cannot do without its intercept.", hint=hint)
         address, slots = self.scope.address, {}
@@ -163,7 +160,7 @@ class Thresholds(Piece):
 
     def shifted(self, purpose: Purpose, shifts: Sequence[str]) -> list[str]:
         """Statements for the row `n`. A prediction may have left out some of the model's `shifts`, or all."""
-        if not self._predictor().by_threshold:
+        if not threshold_shifts(self._predictor()):
             return []
         name = self.scope.name("thres")
         moved = f"{name}[k] = {self._variable(purpose)}[k] - ({' + '.join(shifts) or 0});"
@@ -177,7 +174,7 @@ class Thresholds(Piece):
                 "thres": Value(f"{variable}[{name('Kthres')}[{group}]]"),
                 "nthres": Value(f"{name('nthres')}[{group}]"),
             }
-        if self._predictor().by_threshold:
+        if threshold_shifts(self._predictor()):
             return {"thres": Value(self.scope.name("thres")), "nthres": Value(str(self.count))}
         return {"thres": Value(variable), "nthres": Value(str(self.count)), "whole_and_in_order": Value("1")}
 

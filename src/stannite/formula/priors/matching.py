@@ -13,7 +13,8 @@ from stannite.formula.priors.distributions import (
     unknown_prior,
 )
 from stannite.formula.priors.prior import Prior
-from stannite.formula.priors.slots import Address, Slot, Slots
+from stannite.formula.priors.slots import Slot, Slots
+from stannite.formula.stan.names import Address
 from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Scope
 from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distribution
 from stannite.formula.priors.matching import Bounds, MatchedPrior, MatchedPriors
 from stannite.formula.priors.shrinkage import Shrunken, scales_of
-from stannite.formula.priors.slots import Address
-from stannite.formula.stan.text import block, commented, constraint, stan_number
+from stannite.formula.stan.names import Address, Scope
+from stannite.formula.stan.text import Code, block, commented, constraint, stan_number
 
 
 class Declared(NamedTuple):

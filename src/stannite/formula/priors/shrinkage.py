@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Scope
 from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distribution
+from stannite.formula.stan.names import Scope
 from stannite.formula.stan.outputs import Output, scalars
-from stannite.formula.stan.text import commented
+from stannite.formula.stan.text import Code, commented
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,38 +1,15 @@
 """What can take a prior in a model, and its default."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from stannite.formula.priors.distributions import Distribution, parse_distribution
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.text import PriorNumber, stan_number
-from stannite.tables.factors import collation_key
 
 Shape = Literal["number", "correlation", "simplex"]
-
-
-class Address(NamedTuple):
-    class_: str
-    dpar: str = ""
-    group: str = ""
-    coef: str = ""
-    resp: str = ""
-    nlpar: str = ""
-
-    @property
-    def generalizations(self) -> Iterator["Address"]:
-        """Itself, then the addresses that it inherits from."""
-        yield from dict.fromkeys([self, self._replace(coef=""), self._replace(coef="", group="")])
-
-    @property
-    def sort_key(self) -> list[str]:
-        return list(
-            map(collation_key, (self.resp, self.dpar, self.nlpar, self.class_, self.group, self.coef))
-        )
-
-    def __str__(self) -> str:
-        return ", ".join(f'{name.rstrip("_")} "{value}"' for name, value in self._asdict().items() if value)
 
 
 @dataclass(frozen=True, slots=True)

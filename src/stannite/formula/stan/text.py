@@ -3,9 +3,36 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _TYPE = re.compile(r"int|real|complex|tuple|simplex|\w*(vector|matrix|ordered)|cholesky_factor_co(rr|v)")
+
+
+@dataclass(slots=True)
+class Code:
+    """Lines for each block. `functions` holds whole definitions, and each is written once.
+
+    `priors` add to `lprior`, after all transformed parameters. `model` follows the likelihood, and
+    stays when only the prior is sampled. `from_predictors` end the generated quantities, and may name predictors.
+    """
+
+    functions: list[str] = field(default_factory=list)
+    transformed_data: list[str] = field(default_factory=list)
+    parameters: list[str] = field(default_factory=list)
+    transformed_parameters: list[str] = field(default_factory=list)
+    priors: list[str] = field(default_factory=list)
+    model: list[str] = field(default_factory=list)
+    generated_quantities: list[str] = field(default_factory=list)
+    from_predictors: list[str] = field(default_factory=list)
+
+    def __iadd__(self, other: "Code") -> "Code":
+        for part in fields(self):
+            getattr(self, part.name).extend(getattr(other, part.name))
+        return self
+
+    def __add__(self, other: "Code") -> "Code":
+        return Code(*(getattr(self, part.name) + getattr(other, part.name) for part in fields(self)))
 
 
 def block(heading: str, lines: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError, Source
-from stannite.formula.stan.distinct_names import distinct_names
+from stannite.formula.stan.names import distinct_names
 from stannite.formula.syntax.algebra import Term, Terms, is_reserved_intercept
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import Expr, Name, parse, show

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import OWN_NORMAL, Component, Context, Datum, Drawn, OwnValue
+from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue
 from stannite.formula.syntax.expressions import Call, Name, show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import Arguments
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.tables.factors import Levels
 
@@ -31,11 +32,11 @@ class Imputed(Component):
         self._places_name = f"{context.scope.name('idxl')}_{number}"
         others = (other for other in context.likelihoods.values() if other is not context.likelihood)
         source = next((other for other in others if other.left.response == variable), None)
-        if source is None or "mi" not in source.left.additions:
+        if source is None or source.unknowns is None:
             hint = f"Add a formula for it, such as `{show(variable)} | mi() ~ 1`, with `mvbf`."
             raise FormulaError(f"`{show(variable)}` is not another response with `mi()`.", span, hint)
         self.source, index = source, source.left.additions.get("index")
-        source.is_predictor = True
+        source.unknowns.is_predictor = True
         if self._ids and not isinstance(index, Name):
             raise FormulaError(f"`idx` needs `index(column)` on the response `{show(variable)}`.", span)
         if not self._ids and any(own.left.subset for own in (source, context.likelihood)):

@@ -10,16 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.components import (
-    Component,
-    Context,
-    Datum,
-    GroupColumn,
-    Purpose,
-    Reads,
-    SpecialKind,
-    Summand,
-)
+from stannite.formula.components import Component, Datum, Purpose, Reads, Summand
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.syntax.algebra import Term, Terms
 from stannite.formula.syntax.expressions import (
@@ -39,6 +30,7 @@ from stannite.formula.syntax.expressions import (
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.coefficients import Coefficients
+from stannite.formula.terms.context import Context, GroupColumn, SpecialKind
 from stannite.formula.terms.design import Design, design_matrix, encoding_in, plan_design
 from stannite.formula.terms.imputed import Imputed, mi_arguments
 from stannite.formula.terms.measurement import me_arguments, true_values

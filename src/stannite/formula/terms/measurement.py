@@ -9,15 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import OWN_NORMAL, Code, Component, Context, Datum, Drawn, OwnValue
+from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue
 from stannite.formula.families import normal_given_measurement
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, array, correlations, scalars
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import Call, Expr, Name, show
 from stannite.formula.syntax.noise import fingerprint
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import Arguments
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import own_name
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.notices import warn

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.components import Code, Component, Context, Datum, Drawn, Purpose, Summand
+from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, ReportedArray
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in
 from stannite.support.wording import argument
 from stannite.tables.factors import Levels

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Component, Context, Datum, Purpose, Summand
+from stannite.formula.components import Component, Datum, Purpose, Summand
 from stannite.formula.families import Link, PredictorPlan, family
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.syntax.expressions import Call, Name, walk
 from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in
 from stannite.formula.terms.parsing import Nonlinear
 from stannite.tables.factors import Factor, Levels
@@ -43,7 +44,9 @@ class NonlinearFormula(Component):
         own = (
             call
             for call in calls
-            if re.search(rf"\b{re.escape(call.function)}\s*\(", self.context.user_functions)
+            if re.search(
+                rf"\b{re.escape(call.function)}\s*\(", self.context.likelihood.context.user_functions
+            )
         )
         given = (one for call in own for one in call.positional if one in self.formula.covariates)
         values = {

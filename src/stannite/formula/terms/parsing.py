@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from stannite.errors import FormulaError, Label, Span
-from stannite.formula.components import Reads, SpecialKind
+from stannite.formula.components import Reads
 from stannite.formula.families import Family, LeftSide, as_family, parse_left_side
-from stannite.formula.stan.distinct_names import distinct_names, letters_and_digits
+from stannite.formula.stan.names import distinct_names, letters_and_digits
 from stannite.formula.syntax.algebra import RightSide, Term, Terms, expand_right_side, is_reserved_intercept
 from stannite.formula.syntax.expressions import (
     CONSTANTS,
@@ -24,6 +24,7 @@ from stannite.formula.syntax.expressions import (
 )
 from stannite.formula.terms.autocorrelation import AUTOCORRELATION, AUTOCORRELATION_ARGUMENTS
 from stannite.formula.terms.category_specific import CATEGORY_FUNCTIONS, CATEGORY_SPECIFIC
+from stannite.formula.terms.context import SpecialKind
 from stannite.formula.terms.formulas import Formula, MultiFormula, Part, left_sides
 from stannite.formula.terms.gp import PROCESSES
 from stannite.formula.terms.groups.parsing import GroupTerm, group_terms, member_values

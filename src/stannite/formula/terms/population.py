@@ -6,15 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import Code, Component, Context, Datum, Drawn, Purpose, Summand
+from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
 from stannite.formula.families import PredictorPlan
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import COEFFICIENTS, Output, scalars
-from stannite.formula.stan.text import block, commented
+from stannite.formula.stan.text import Code, block, commented
 from stannite.formula.syntax.algebra import is_reserved_intercept
 from stannite.formula.syntax.expressions import column_names, show
 from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import design_matrix, learn_design
 from stannite.formula.terms.parsing import Linear
 
@@ -36,6 +38,7 @@ class Population(Component):
             self.design = self.design.with_intercept_column()
         self.is_centered = center and self.design.intercept and bool(self.design.terms)
         self.has_intercept = self.design.intercept and plan.intercept != "absent"
+        self.is_intercept_dropped = not self.design.intercept
         self._is_rotated = options.decomp == "QR" and bool(self.design.terms)
         self._declares_intercept = plan.intercept == "own"
         self._intercept_at_zero = self.scope.name("b") + "_Intercept"

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Component, Purpose, Scope, Summand
+from stannite.formula.components import Component, Purpose, Summand
 from stannite.formula.families import PredictorPlan
+from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block, names_in
 from stannite.formula.terms.population import Population
 
@@ -26,15 +27,6 @@ class Predictor:
     def population(self) -> Population | None:
         """A non-linear formula has none."""
         return next((term for term in self.terms if isinstance(term, Population)), None)
-
-    @property
-    def adds_after_link(self) -> bool:
-        """If so, a likelihood must not ask for it on the scale of the link."""
-        return any(term.summand("fit").after_link for term in self.terms)
-
-    @property
-    def by_threshold(self) -> list[str]:
-        return [text for term in self.terms for text in term.summand("fit").by_threshold]
 
     def statements(self, purpose: Purpose, apply_link: bool) -> list[str]:
         """Declare and fill the vector that is named after the parameter."""

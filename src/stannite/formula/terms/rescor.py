@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Component, Drawn, PredictionKind, Purpose
+from stannite.formula.components import Component, Drawn, PredictionKind, Purpose
 from stannite.formula.families import Likelihood
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot, slot
+from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, correlations, scalars
-from stannite.formula.stan.text import block
+from stannite.formula.stan.text import Code, block
 from stannite.formula.terms.imputed import Imputed
 from stannite.formula.terms.parsing import ParsedResponse
 from stannite.support.wording import argument

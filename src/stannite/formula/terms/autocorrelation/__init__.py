@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from stannite.errors import FormulaError
-from stannite.formula.components import Component, Context, Reads, SpecialKind
+from stannite.formula.components import Component, Reads
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.terms.arguments import Arguments, lone_call
@@ -21,6 +21,7 @@ from stannite.formula.terms.autocorrelation.latent import LatentResiduals
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure, compound_symmetry, stationary_arma
 from stannite.formula.terms.autocorrelation.unstructured import TimeCorrelations
+from stannite.formula.terms.context import Context, SpecialKind
 
 # The required arguments of each term, and the optional ones.
 AUTOCORRELATION_ARGUMENTS: Final[dict[str, tuple[tuple[str, ...], tuple[str, ...]]]] = {

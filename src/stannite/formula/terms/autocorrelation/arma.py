@@ -4,10 +4,11 @@ import copy
 from collections.abc import Iterator
 from typing import Final, Self
 
-from stannite.formula.components import Component, Context, Datum, Purpose, Summand
+from stannite.formula.components import Component, Datum, Purpose, Summand
 from stannite.formula.stan.text import block
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
+from stannite.formula.terms.context import Context
 
 # Series are padded to one length, so that a GPU can take them side by side, if that wastes no more than this.
 _MOST_PADDING: Final = 4

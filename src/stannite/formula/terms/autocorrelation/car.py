@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.components import Code, Component, Context, Datum, Drawn, OwnValue, Purpose, Summand
+from stannite.formula.components import Component, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import slot
 from stannite.formula.stan.outputs import Output, array
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, matrix_error, square_matrix
 from stannite.formula.terms.autocorrelation.coefficients import Coefficient
 from stannite.formula.terms.autocorrelation.series import filled
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.notices import warn
 from stannite.support.wording import quoted

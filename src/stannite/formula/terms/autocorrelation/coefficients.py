@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final
 
-from stannite.formula.components import Code, Component, Drawn, Scope
+from stannite.formula.components import Component, Drawn
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import Output, array, scalars
+from stannite.formula.stan.text import Code
 
 SECTION: Final = "Correlation Structures"
 

@@ -5,13 +5,14 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import Context, Datum
+from stannite.formula.components import Datum
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, matrix_error, matrix_over_rows
 from stannite.formula.terms.autocorrelation.coefficients import Coefficient
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.context import Context
 
 _FIXED_MEASURE: Final = """
     vector[<N>] whitened = <whitener> * scaled[1:<N>];

@@ -7,12 +7,13 @@ from typing import Final, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import Component, Context, Datum, PredictionKind
+from stannite.formula.components import Component, Datum, PredictionKind
 from stannite.formula.families import Predicted
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.known_rows import COUNTS, GAPS, MEASURES, KnownRows, given_known
 from stannite.formula.terms.autocorrelation.series import stan_block
 from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.context import Context
 
 _SCALED: Final = "vector[<N> + 1] scaled = append_row(%s, 0);"
 _NORMAL_TARGET: Final = "target += -0.5 * (sum(squares) + sum(log_det) + <N> * log(2 * pi())) - <log_sigmas>;"

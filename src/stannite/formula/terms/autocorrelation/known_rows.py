@@ -7,7 +7,8 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import Datum, Scope
+from stannite.formula.components import Datum
+from stannite.formula.stan.names import Scope
 from stannite.formula.terms.autocorrelation.structures import Structure
 
 MEASURES: Final = """

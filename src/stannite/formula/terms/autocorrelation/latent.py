@@ -7,25 +7,17 @@ from typing import Final, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import (
-    OWN_NORMAL,
-    Code,
-    Component,
-    Context,
-    Datum,
-    Drawn,
-    OwnValue,
-    Purpose,
-    Summand,
-)
+from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output, ReportedArray
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.autocorrelation.arma import LagIndex
 from stannite.formula.terms.autocorrelation.fitted_series import overlap
 from stannite.formula.terms.autocorrelation.known_rows import GAPS, MEASURES, KnownRows, given_known
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
 from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.context import Context
 
 _WHITE: Final = """
     vector[<N> + 1] white = append_row(<zerr>, 0);

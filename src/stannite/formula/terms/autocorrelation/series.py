@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError
-from stannite.formula.components import Datum, Scope
+from stannite.formula.components import Datum
+from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block
 from stannite.formula.syntax.expressions import Call, Expr, Name, show
 from stannite.formula.syntax.rows import Rows

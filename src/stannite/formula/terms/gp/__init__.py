@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Final
 
-from stannite.formula.components import Context, Reads, SpecialKind
+from stannite.formula.components import Reads
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.terms.arguments import Arguments, lone_call
 from stannite.formula.terms.coefficients import refuse_twins
+from stannite.formula.terms.context import Context, SpecialKind
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.gp.exact import ExactProcess
 from stannite.formula.terms.gp.process import ProcessTerm

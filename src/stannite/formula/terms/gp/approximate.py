@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.formula.components import Code, Context, Datum, Drawn, Purpose, Summand
+from stannite.formula.components import Datum, Drawn, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, numeric_points
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import MAX_COLUMNS
 from stannite.formula.terms.gp.kernels import spectrum_function
 from stannite.formula.terms.gp.process import ProcessTerm

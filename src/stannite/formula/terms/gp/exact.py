@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import FormulaError
-from stannite.formula.components import Code, Datum, Drawn, OwnValue, Purpose, Summand
+from stannite.formula.components import Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import block
+from stannite.formula.stan.text import Code, block
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import numeric_points

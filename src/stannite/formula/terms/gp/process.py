@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.formula.components import Code, Component, Context
+from stannite.formula.components import Component
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.priors.slots import Address, PriorNumber, Slot, data_slot, slot
+from stannite.formula.priors.slots import PriorNumber, Slot, data_slot, slot
+from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, ReportedArray, scalars
+from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.polynomials import polynomial_contrasts
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, numeric_points
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import CodedVariable, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.gp.kernels import CORRELATIONS, diameter, distinct_points, length_scale_prior
 from stannite.tables.factors import Levels

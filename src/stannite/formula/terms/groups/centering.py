@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.components import Code, Datum
-from stannite.formula.stan.text import block, commented
+from stannite.formula.components import Datum
+from stannite.formula.stan.text import Code, block, commented
 
 if TYPE_CHECKING:
     from stannite.formula.terms.groups.blocks import GroupBlock

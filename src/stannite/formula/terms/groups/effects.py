@@ -11,21 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.components import (
-    OWN_NORMAL,
-    Component,
-    Context,
-    Datum,
-    Drawn,
-    GroupColumn,
-    OwnValue,
-    Purpose,
-    Summand,
-)
-from stannite.formula.priors.slots import Address, Slot
+from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Purpose, Summand
+from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.names import Address
 from stannite.formula.syntax.algebra import Term, Terms
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
+from stannite.formula.terms.context import Context, GroupColumn
 from stannite.formula.terms.design import (
     Design,
     coefficient_name,

@@ -8,9 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from stannite.arrays import Floats
-from stannite.formula.codegen.specification import Recipe
-from stannite.formula.components import Context
-from stannite.formula.stan.text import names_in
+from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.blocks import GroupBlock
 from stannite.formula.terms.groups.centering import Centering, own_names
 from stannite.formula.terms.groups.effects import MOST_CENTERED
@@ -29,14 +27,16 @@ _MOST_CORRELATION: Final = 0.93
 
 
 def center_where_informed(
-    blocks: Sequence[GroupBlock], predictors: Sequence[Predictor], recipe: Recipe
+    blocks: Sequence[GroupBlock],
+    predictors: Sequence[Predictor],
+    user_names: set[str],
+    may_overrule_data: bool,
 ) -> None:
-    named = names_in([*(one.scode for one in recipe.stanvars), *(one.text for one in recipe.prior)])
     by_scope = {predictor.scope: predictor for predictor in predictors}
     of_rows = cache(lambda context: RowInformation(by_scope[context.scope], context.likelihood))
 
     def choose(block: GroupBlock) -> dict[str, Any] | None:
-        is_free = named.isdisjoint(own_names(block.number)) and not _may_overrule_data(recipe)
+        is_free = user_names.isdisjoint(own_names(block.number)) and not may_overrule_data
         with suppress(FloatingPointError, np.linalg.LinAlgError), np.errstate(over="raise", invalid="raise"):
             return _assess(block, of_rows) if is_free and _is_ordinary(block) else None
         return None  # the numbers are too vast to square
@@ -46,17 +46,6 @@ def center_where_informed(
         key = f"centering of block {block.number}, {len(block.grouping.levels)} by {block.size}"
         if chosen := block.parts[0].context.learn(key, partial(choose, block), is_basis=True):
             block.centering = Centering(block, **chosen)
-
-
-def _may_overrule_data(recipe: Recipe) -> bool:
-    """Whether the rows may count for less than they seem to, as under a constant `sigma`."""
-    constants = {one.class_ for one in recipe.prior if "constant" in names_in([one.text])}
-    return (
-        recipe.sample_prior == "only"
-        or any(one.block == "likelihood" for one in recipe.stanvars)
-        or not constants <= {"Intercept", "sd"}
-        or any(one.class_ == "sigma" and one.lb for one in recipe.prior)
-    )
 
 
 def _is_ordinary(block: GroupBlock) -> bool:
