@@ -1,7 +1,7 @@
 """The protocol through which each part of a model adds to its programs, data, priors and names.
 
 A component is built from the training rows. It then describes itself, and does no work until asked:
-a program gets only the data, draws and predictors whose names occur in its text, so new data need
+a program gets only the data, draws and predictors whose names its fragments use, so new data need
 only the columns that a prediction reads.
 """
 
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
+from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import Code, commented
+from stannite.formula.stan.text import Code, declaration
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import DrawBlock, Rows
 
@@ -40,9 +41,8 @@ class Datum:
     by_row: bool = False
 
     @property
-    def declaration(self) -> str:
-        line = f"{self.stan_type} {self.name};"
-        return commented(line, self.about) if self.about else line
+    def fragment(self) -> Fragment:
+        return Fragment.of(self.name, [declaration(self.stan_type, self.name, self.about)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +60,10 @@ class Drawn:
     value: Callable[[Rows, DrawBlock], NDArray[Any]] | None = None
     reads: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
+
+    @property
+    def fragment(self) -> Fragment:
+        return Fragment.of(self.name, [declaration(self.stan_type, self.name)])
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ from stannite.formula.families.catalogue import FAMILIES
 from stannite.formula.families.laws import Truncated
 from stannite.formula.families.links import LINKS, Value
 from stannite.formula.families.records import Layout
-from stannite.formula.families.source import called_functions, wrapped
+from stannite.formula.stan.fragments import called_functions
+from stannite.formula.stan.text import wrapped
 
 DRAWS = 4000
 

@@ -27,6 +27,7 @@ from stannite.formula.codegen.stancode import (
 )
 from stannite.formula.components import Drawn, PredictionKind
 from stannite.formula.families import Likelihood, Predicted
+from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.text import Code, block, join_blocks, names_in
 from stannite.formula.syntax.expressions import parse, show
 from stannite.formula.syntax.noise import fingerprint
@@ -173,7 +174,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     text = _jointly(spec, responses, request) or _joined(reduced, request)
     computed = computed_for(text.lines, predictors, request.kind, text.on_link_scale)
     _refuse_two_scales(computed, text.on_link_scale, request)
-    predicting = [line for statements in computed.values() for line in statements]
+    predicting = [line for fragment in computed.values() for line in fragment.lines]
     count, body = responses[0].scope.rows, [*predicting, *text.lines]
     if integrated:
         body = integrating(body, count, Prediction.variable)
@@ -195,7 +196,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
             if one.name in names:
                 drawn.setdefault(one.name, (one, rows_of(response)))
     drawn |= {one.name: (one, rows_of(responses[0])) for one in (integrated.draws if integrated else ())}
-    parameters = [f"{one.stan_type} {one.name};" for one, _ in drawn.values()]
+    parameters = [line for one, _ in drawn.values() for line in one.fragment.lines]
     offered = offered_data(spec, responses) | data_of_choice(reduced, predictors)
     used = data_named_in([count, *code.transformed_data, *parameters, *body], offered)
     row_counts = {response.scope.rows for response in spec.responses} & {datum.name for datum, _ in used}
@@ -219,7 +220,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     prediction = Prediction(
         parts=ProgramParts(
             functions=list(function_lines([spec.user_code.functions, *code.functions])),
-            data=[datum.declaration for datum, _ in used],
+            data=[line for datum, _ in used for line in datum.fragment.lines],
             transformed_data=[*renamed, *code.transformed_data],
             parameters=parameters,
             result_type=_result_type(count, text.columns),
@@ -248,13 +249,13 @@ def _reduced(response: Response, predictors: Sequence[Predictor], rows: Rows, re
 
 
 def _refuse_two_scales(
-    computed: Mapping[Predictor, Sequence[str]], on_link_scale: Collection[str], request: Request
+    computed: Mapping[Predictor, Fragment], on_link_scale: Collection[str], request: Request
 ) -> None:
     """A program holds each parameter once, and another response's formula reads it after its inverse link."""
     for one in computed if request.kind == "linpred" else ():
         if one.scope.variable in on_link_scale and one.plan.link.name != "identity":
-            others = (lines for other, lines in computed.items() if other.scope.resp != one.scope.resp)
-            if any(one.scope.variable in names_in(lines) for lines in others):
+            others = (fragment for other, fragment in computed.items() if other.scope.resp != one.scope.resp)
+            if any(one.scope.variable in fragment.uses for fragment in others):
                 message = (
                     f"Another formula reads `{one.scope.resp}`, so their linear predictors need a call each."
                 )

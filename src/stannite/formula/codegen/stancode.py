@@ -13,6 +13,7 @@ from stannite.formula.components import Component, Datum
 from stannite.formula.priors.matching import MatchedPriors
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.shrinkage import Shrinkage
+from stannite.formula.stan.fragments import required
 from stannite.formula.stan.outputs import Output, in_order
 from stannite.formula.stan.text import Code, block, comment, commented, declared_names, join_blocks, names_in
 from stannite.formula.syntax.rows import Rows, StanData
@@ -39,7 +40,7 @@ def model_program(
     likelihood = _likelihood(spec)
     needed = computed_for(code.from_predictors, spec.predictors, "fit", ()).values()
     code.generated_quantities += block(
-        "", [*(line for lines in needed for line in lines), *code.from_predictors]
+        "", [*(line for fragment in needed for line in fragment.lines), *code.from_predictors]
     )
     log_prior = [commented("real lprior = 0;", "log prior density"), *code.priors]
     model = [*([] if sample_prior == "only" else likelihood), "target += lprior;", *code.model]
@@ -57,12 +58,12 @@ def model_program(
     }
     lines = [*likelihood, *(line for lines in blocks for line in lines)]
     used = data_named_in([*lines, *(datum.name for datum in user.data())], offered)
-    declared = declared_names([*(datum.declaration for datum, _ in used), *lines], depth=1)
+    declared = [*(datum.name for datum, _ in used), *declared_names(lines, depth=1)]
     priors.require_names(declared, names_in([user.functions]))
     program = join_blocks(
         map(comment, [*formulas, *map(_family_line, spec.responses)]),
         block("functions", function_lines([user.functions, *code.functions])),
-        block("data", (datum.declaration for datum, _ in used)),
+        block("data", (line for datum, _ in used for line in datum.fragment.lines)),
         *blocks,
     )
     standata = {datum.name: value_of(datum, response.rows) for datum, response in used}
@@ -118,7 +119,7 @@ def _likelihood(spec: ModelSpec) -> list[str]:
         lines += text.lines
         on_link_scale += (response.scope.of(dpar).variable for dpar in text.on_link_scale)
     computed = computed_for(lines, spec.predictors, "fit", on_link_scale)
-    predictors = [line for statements in computed.values() for line in statements]
+    predictors = [line for fragment in computed.values() for line in fragment.lines]
     return spec.user_code.around("likelihood", predictors, lines)
 
 
@@ -152,17 +153,7 @@ def offered_data(spec: ModelSpec, in_use: Collection[Response] = ()) -> dict[str
 def data_named_in(
     lines: Iterable[str], offered: Mapping[str, tuple[Datum, Response]]
 ) -> list[tuple[Datum, Response]]:
-    """Those that the text names and those that their types name, each after the latter."""
-    used: dict[str, tuple[Datum, Response]] = {}
-
-    def take(names: set[str]) -> None:
-        for name, (datum, response) in offered.items():
-            if name in names and name not in used:
-                take(names_in([datum.stan_type]))
-                used[name] = datum, response
-
-    take(names_in(lines))
-    return list(used.values())
+    return [offered[name] for name in required(names_in(lines), offered, lambda pair: pair[0].fragment)]
 
 
 def value_of(datum: Datum, rows: Rows) -> object:

@@ -14,7 +14,7 @@ from stannite.formula.components import Component, Datum, Drawn, PredictionKind,
 from stannite.formula.families import statements
 from stannite.formula.families.additions import LeftSide
 from stannite.formula.families.dpars import Dpars, category_suffixes
-from stannite.formula.families.laws import Law, Mixed, UnavailableError
+from stannite.formula.families.laws import SHARED_FUNCTIONS, Law, Mixed, UnavailableError
 from stannite.formula.families.links import Value
 from stannite.formula.families.missing import Unknowns, normal_given_measurement
 from stannite.formula.families.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
@@ -30,12 +30,12 @@ from stannite.formula.families.pieces import (
 )
 from stannite.formula.families.records import Family, Layout
 from stannite.formula.families.row_data import RowData
-from stannite.formula.families.source import called_functions, wrapped
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
+from stannite.formula.stan.fragments import called_functions
 from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import Code, block
+from stannite.formula.stan.text import Code, block, wrapped
 from stannite.formula.syntax.rows import Rows
 
 
@@ -204,7 +204,7 @@ class Likelihood(Component):
 
     def functions_for(self, lines: Iterable[str]) -> list[str]:
         """The definitions of those of its Stan functions that some text calls."""
-        return called_functions(lines, self._law("fit", ()).functions)
+        return called_functions(lines, SHARED_FUNCTIONS + self._law("fit", ()).functions)
 
     def _confined(self) -> dict[str, str]:
         variable, confined = self._dpars.variable, {}

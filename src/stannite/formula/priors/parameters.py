@@ -10,7 +10,7 @@ from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distributio
 from stannite.formula.priors.matching import Bounds, MatchedPrior, MatchedPriors
 from stannite.formula.priors.shrinkage import Shrunken, scales_of
 from stannite.formula.stan.names import Address, Scope
-from stannite.formula.stan.text import Code, block, commented, constraint, stan_number
+from stannite.formula.stan.text import Code, block, constraint, declaration, stan_number
 
 
 class Declared(NamedTuple):
@@ -42,7 +42,7 @@ class Parameters:
             return self._shrunken(name, None, [address], about)
         if _is(prior, "constant"):
             return _constant(stan_type, name, prior, about)
-        return Code(parameters=[_declaration(stan_type, name, about)], priors=self.log_prior(name, address))
+        return Code(parameters=[declaration(stan_type, name, about)], priors=self.log_prior(name, address))
 
     def vector(
         self, name: str, size: str, addresses: Sequence[Address], about: str = "", ordered: bool = False
@@ -71,7 +71,7 @@ class Parameters:
         log_prior = list(_vector_log_prior(name, size, each))
         if any(_is(prior, "constant") for prior in each):
             return _partly_constant(stan_type, name, each, about, ordered) + Code(priors=log_prior)
-        return Code(parameters=[_declaration(stan_type, name, about)], priors=log_prior)
+        return Code(parameters=[declaration(stan_type, name, about)], priors=log_prior)
 
     def correlation(self, name: str, size: str, address: Address, about: str = "", count: int = 0) -> Code:
         """The Cholesky factor of a correlation matrix, or with a `count`, an array of them."""
@@ -79,7 +79,7 @@ class Parameters:
         stan_type = f"array[{count}] " * bool(count) + f"cholesky_factor_corr[{size}]"
         if _is(prior, "constant"):
             return _constant(stan_type, name, prior, about, whole="Cholesky factor")
-        code = Code(parameters=[_declaration(stan_type, name, about)])
+        code = Code(parameters=[declaration(stan_type, name, about)])
         if prior.distribution:
             self.declared.append(Declared(name, "correlation", size, [address], [prior]))
             variate, shape = f"{name}[k]" if count else name, prior.distribution.arguments[0]
@@ -91,7 +91,7 @@ class Parameters:
         prior, stan_type = self.priors.at(address), f"simplex[{size}]"
         if _is(prior, "constant"):
             return _constant(stan_type, name, prior, about, repeat=str(size))
-        code = Code(parameters=[_declaration(stan_type, name, about)])
+        code = Code(parameters=[declaration(stan_type, name, about)])
         if dirichlet := prior.distribution:
             given = dirichlet.arguments
             if len(given) not in (1, size):
@@ -134,12 +134,12 @@ class Parameters:
         parts.append(part)
         stan_type = "real" if size is None else f"vector[{size}]"
         if part.is_scale:
-            return Code(transformed_parameters=[_declaration(stan_type, f"{name} = {scales}", about)])
+            return Code(transformed_parameters=[declaration(stan_type, f"{name} = {scales}", about)])
         return Code(
-            parameters=[_declaration(stan_type, f"z{name}", "standardized coefficients")],
+            parameters=[declaration(stan_type, f"z{name}", "standardized coefficients")],
             transformed_parameters=[
-                _declaration(stan_type, f"sd{name} = {scales}", "their prior standard deviations"),
-                _declaration(stan_type, f"{name} = z{name} {'*' if size is None else '.*'} sd{name}", about),
+                declaration(stan_type, f"sd{name} = {scales}", "their prior standard deviations"),
+                declaration(stan_type, f"{name} = z{name} {'*' if size is None else '.*'} sd{name}", about),
             ],
             model=[f"target += std_normal_lpdf(z{name});"],
         )
@@ -164,7 +164,7 @@ def _constant(
     if whole and not prior.distribution.variables:
         raise FormulaError(f"A constant for `{name}` must be a whole {whole}, given with `stanvar`.")
     value = f"rep_vector({value}, {repeat})" if repeat and extent == "each" else value
-    return Code(transformed_parameters=[_declaration(stan_type, f"{name} = {value}", about)])
+    return Code(transformed_parameters=[declaration(stan_type, f"{name} = {value}", about)])
 
 
 def _partly_constant(
@@ -177,15 +177,11 @@ def _partly_constant(
         else f"free_{name}[{next(free)}]"
         for prior in each
     ]
-    code = Code(transformed_parameters=[_declaration(stan_type, f"{name} = [{', '.join(elements)}]'", about)])
+    code = Code(transformed_parameters=[declaration(stan_type, f"{name} = [{', '.join(elements)}]'", about)])
     if count := next(free) - 1:
         free_type = f"ordered[{count}]" if ordered else f"vector{constraint(*each[0].bounds)}[{count}]"
-        code.parameters.append(_declaration(free_type, f"free_{name}", "those that are not constant"))
+        code.parameters.append(declaration(free_type, f"free_{name}", "those that are not constant"))
     return code
-
-
-def _declaration(stan_type: str, name: str, about: str) -> str:
-    return commented(f"{stan_type} {name};", about) if about else f"{stan_type} {name};"
 
 
 def _vector_log_prior(name: str, count: str, each: Sequence[MatchedPrior]) -> Iterator[str]:

@@ -2,11 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, KeysView
 from dataclasses import dataclass, field, fields
+from typing import Final
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _TYPE = re.compile(r"int|real|complex|tuple|simplex|\w*(vector|matrix|ordered)|cholesky_factor_co(rr|v)")
+_WIDTH: Final = 100
+# Where a line may break, the loosest first.
+_BREAKS: Final = ("(?<=,) ", " (?=[?:] )", " (?=[-+] )", " (?=[*/|] )")
 
 
 @dataclass(slots=True)
@@ -54,6 +58,10 @@ def commented(line: str, text: str) -> str:
     return f"{line}  {comment(text)}"
 
 
+def declaration(stan_type: str, name: str, about: str = "") -> str:
+    return commented(f"{stan_type} {name};", about) if about else f"{stan_type} {name};"
+
+
 def constraint(lower: float, upper: float) -> str:
     ends = [
         f"{name}={stan_number(end)}"
@@ -87,9 +95,9 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found.group()):x}", name)
 
 
-def names_in(lines: Iterable[str]) -> set[str]:
-    """The words of some Stan text, outside its comments."""
-    return {word for line in lines for word in _WORD.findall(re.sub(r"//.*", "", line))}
+def names_in(lines: Iterable[str]) -> KeysView[str]:
+    """The words of some Stan text, outside its comments, in the order in which they first occur."""
+    return dict.fromkeys(word for line in lines for word in _WORD.findall(re.sub(r"//.*", "", line))).keys()
 
 
 def declared_names(lines: Iterable[str], depth: int = 0) -> list[str]:
@@ -105,3 +113,32 @@ def declared_names(lines: Iterable[str], depth: int = 0) -> list[str]:
             names += [declared.partition("=")[0].strip() for declared in rest.split(",")]
         level += {"{": 1, "}": -1, ";": 0}[end]
     return [name for name in names if _WORD.fullmatch(name)]
+
+
+def wrapped(lines: Iterable[str]) -> list[str]:
+    return [piece for line in lines for piece in _wrap(line, len(line) - len(line.lstrip()) + 4)]
+
+
+def _wrap(line: str, indent: int) -> list[str]:
+    """Break at the outermost and loosest operators, and fill each line with as many pieces as fit."""
+    if len(line) <= _WIDTH:
+        return [line]
+    ranks = {
+        found.start(): (
+            sum(map(line[: found.start()].count, "([")) - sum(map(line[: found.start()].count, ")]")),
+            rank,
+        )
+        for rank, pattern in enumerate(_BREAKS)
+        for found in re.finditer(pattern, line)
+        if line[: found.start()].strip()
+    }
+    if not ranks:
+        return [line]
+    places = sorted(place for place, rank in ranks.items() if rank == min(ranks.values()))
+    filled = [line[: places[0]]]
+    for start, end in zip(places, [*places[1:], len(line)], strict=True):
+        if len(filled[-1]) + end - start <= _WIDTH:
+            filled[-1] += line[start:end]
+        else:
+            filled.append(" " * indent + line[start + 1 : end])
+    return [piece for part in filled for piece in _wrap(part, indent + 4)]

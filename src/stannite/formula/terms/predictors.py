@@ -7,6 +7,7 @@ from typing import Final
 from stannite.errors import FormulaError
 from stannite.formula.components import Component, Purpose, Summand
 from stannite.formula.families import PredictorPlan
+from stannite.formula.stan.fragments import CircularError, Fragment, required
 from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block, names_in
 from stannite.formula.terms.population import Population
@@ -28,7 +29,7 @@ class Predictor:
         """A non-linear formula has none."""
         return next((term for term in self.terms if isinstance(term, Population)), None)
 
-    def statements(self, purpose: Purpose, apply_link: bool) -> list[str]:
+    def fragment(self, purpose: Purpose, apply_link: bool) -> Fragment:
         """Declare and fill the vector that is named after the parameter."""
         name, count = self.scope.variable, self.scope.rows
         summands = [self.rewrite(term, term.summand(purpose)) for term in self.terms]
@@ -50,7 +51,7 @@ class Predictor:
             lines.append(f"{name} = {inverse};")
         if apply_link or self.plan.link.name == "identity":
             lines += [line for summand in summands for line in summand.after_link]
-        return lines
+        return Fragment.of(name, lines)
 
 
 def _wrapped(start: str, summands: Sequence[str]) -> list[str]:
@@ -62,26 +63,21 @@ def _wrapped(start: str, summands: Sequence[str]) -> list[str]:
 
 def computed_for(
     lines: Sequence[str], predictors: Iterable[Predictor], purpose: Purpose, on_link_scale: Collection[str]
-) -> dict[Predictor, list[str]]:
+) -> dict[Predictor, Fragment]:
     """The predictors that some Stan text names, each after those that it names itself.
 
     `on_link_scale` holds the variables that the text wants before their inverse link.
     """
     by_variable = {predictor.scope.variable: predictor for predictor in predictors}
-    done: dict[Predictor, list[str]] = {}
-
-    def visit(text: Sequence[str], waiting: tuple[str, ...]) -> None:
-        names = names_in(text)
-        for variable, predictor in by_variable.items():
-            if variable not in names or waiting[-1:] == (variable,):
-                continue
-            if variable in waiting:
-                own = predictor.scope.nlpar or predictor.scope.dpar
-                raise FormulaError(f"`{own}` depends on itself, through the formulas that it names.")
-            if predictor not in done:
-                statements = predictor.statements(purpose, apply_link=variable not in on_link_scale)
-                visit(statements, (*waiting, variable))
-                done[predictor] = statements
-
-    visit(lines, ())
-    return done
+    try:
+        needed = required(
+            names_in(lines),
+            by_variable,
+            lambda one: one.fragment(purpose, one.scope.variable not in on_link_scale),
+        )
+    except CircularError as error:
+        scope = by_variable[error.args[0]].scope
+        raise FormulaError(
+            f"`{scope.nlpar or scope.dpar}` depends on itself, through the formulas that it names."
+        ) from None
+    return {by_variable[name]: fragment for name, fragment in needed.items()}
