@@ -1,5 +1,6 @@
 """The functions that a formula can call, and the values that they take and give."""
 
+import datetime as dt
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,17 +12,19 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
-from stannite.formula.syntax.conversions import as_character, as_date, as_logical, as_numeric
 from stannite.formula.syntax.expressions import Call, Expr, Text, bind_arguments, flag_value, show
 from stannite.formula.syntax.polynomials import PolynomialBasis
 from stannite.support.wording import did_you_mean, quoted
+from stannite.tables.dates import Moment, in_days, moment_of, zone_of
 from stannite.tables.factors import Declaration, Factor, Levels
-from stannite.tables.level_values import as_ordered
-from stannite.tables.numerals import numbers_in_text
+from stannite.tables.level_values import as_ordered, first_moment
+from stannite.tables.numerals import date_advice, numbers_in_text
 
 if TYPE_CHECKING:
     from stannite.formula.syntax.evaluation import Evaluator
 
+_TRUTH: Final = dict.fromkeys(("TRUE", "True", "true", "T"), 1.0)
+_FALSEHOOD: Final = dict.fromkeys(("FALSE", "False", "false", "F"), 0.0)
 # An array has no axis (a constant), one (a column) or two (a basis). A tuple is the labels of `c(...)`.
 Value = NDArray[Any] | Factor | tuple[str, ...]
 
@@ -41,6 +44,76 @@ _SUMMARIES: Final[dict[str, Callable[[Floats], Any]]] = {
     "sum": np.sum,
     "sd": lambda x: _root_mean_square(x - x.mean()),
 }
+
+
+def as_numeric(evaluator: "Evaluator", call: Call) -> Floats:
+    """Text gives the numbers that it spells, and a factor the places of its levels."""
+    operand = bind_arguments(call, ("x",))["x"]
+    trained = evaluator.training.value(operand)
+    if isinstance(operand, Text):
+        numbers = _read(_constant(operand), numbers_in_text([operand.value]), call)
+    elif not isinstance(trained, Factor):
+        numbers = evaluator.numbers(operand)
+    elif trained.declaration is None:
+        text = evaluator.text(operand)
+        hint = f"For the places of its levels, write `{call.function}(factor({show(operand)}))`."
+        numbers = _read(text, numbers_in_text(text.levels), call, hint)
+    else:
+        labels = trained.declaration.labels
+        factor = evaluator.text(operand).recoded(Levels(labels), show(operand), operand.span)
+        numbers = factor.by_row(np.arange(1.0, len(labels) + 1))
+    return np.asarray(np.trunc(numbers)) if call.function == "as.integer" else numbers
+
+
+def as_logical(evaluator: "Evaluator", call: Call) -> NDArray[np.bool_]:
+    operand = bind_arguments(call, ("x",))["x"]
+    if not isinstance(evaluator.training.value(operand), Factor):
+        return np.asarray(evaluator.numbers(operand) != 0)
+    text = evaluator.text(operand)
+    values = [(_TRUTH | _FALSEHOOD).get(label, np.nan) for label in text.levels]
+    return np.asarray(_read(text, values, call, 'It reads "TRUE", "true", "T" and their opposites.') != 0)
+
+
+def as_character(evaluator: "Evaluator", call: Call) -> Factor:
+    text = evaluator.text(bind_arguments(call, ("x",))["x"])
+    return Factor(text.codes, ()).relabelled(text.levels).sorted()
+
+
+def as_date(evaluator: "Evaluator", call: Call) -> Floats:
+    """The day that the calendar shows, in the time zone of the training data."""
+    arguments = bind_arguments(call, ("x",), ("format",))
+    operand, form = arguments["x"], arguments.get("format")
+    if form is not None and not isinstance(form, Text):
+        raise FormulaError('The format of `as.Date` is text, such as "%d/%m/%Y".', form.span)
+    if (fitted := evaluator.training.dates(operand)) is not None:
+        zone, dates = zone_of(first_moment(fitted)), evaluator.text(operand)
+        assert dates.numbers is not None
+        if zone is None:
+            return dates.by_row(np.floor(dates.numbers))
+        clocks = (dt.datetime.fromtimestamp(days * 86_400, zone) for days in dates.numbers.tolist())
+        return dates.by_row(np.floor(in_days(clocks, None)))
+
+    def day(label: str) -> float:
+        moment: Moment | None = moment_of(label)
+        if form is not None:
+            try:
+                moment = dt.datetime.strptime(label.strip(), form.value)
+            except ValueError:
+                return np.nan
+        return np.nan if moment is None else float(np.floor(in_days([moment], None)[0]))
+
+    text = _constant(operand) if isinstance(operand, Text) else evaluator.text(operand)
+    return _read(text, list(map(day, text.levels)), call, None if form else date_advice(show(operand)))
+
+
+def _constant(text: Text) -> Factor:
+    return Factor(np.zeros((), np.int32), (text.value,))
+
+
+def _read(text: Factor, of_level: Any, call: Call, hint: str | None = None) -> Floats:
+    if unread := [label for label, value in zip(text.levels, of_level, strict=True) if np.isnan(value)]:
+        raise DataError(f"`{show(call)}` cannot read {quoted(unread, 5)}.", call.span, hint)
+    return np.asarray(text.by_row(of_level))
 
 
 def value_of_call(evaluator: "Evaluator", call: Call) -> Value:
