@@ -16,7 +16,7 @@ from stannite.backends.devices import requested_id, usable_cores
 from stannite.errors import DataError
 from stannite.formula import Prediction
 from stannite.formula.stan.text import block, join_blocks
-from stannite.formula.syntax.noise import fingerprint
+from stannite.formula.syntax.rows import fingerprint
 from stannite.language import tree, types
 from stannite.postfit.programs import parsed
 from stannite.runtime import transforms

@@ -12,7 +12,7 @@ from stannite.backends import devices
 from stannite.errors import DataError, DeviceError
 from stannite.formula import FormulaModel, Prediction, PredictionKind, ResponseInfo
 from stannite.formula.codegen.requests import Request, Scoring
-from stannite.formula.syntax.noise import fingerprint
+from stannite.formula.syntax.rows import fingerprint
 from stannite.formula.terms.measurement import TrueValues
 from stannite.postfit.blocks import Blocks, PooledBlocks, ProgramBlocks
 from stannite.postfit.options import listed, one_of, refuse_others, seed_of, whole_number

@@ -30,8 +30,7 @@ from stannite.formula.families import Likelihood, Predicted
 from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.text import Code, block, join_blocks, names_in
 from stannite.formula.syntax.expressions import parse, show
-from stannite.formula.syntax.noise import fingerprint
-from stannite.formula.syntax.rows import DrawBlock, NewLevels, Rows, StanData
+from stannite.formula.syntax.rows import DrawBlock, NewLevels, Rows, StanData, fingerprint
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.selection import with_chosen_groups
 from stannite.formula.terms.predictors import Predictor, computed_for

@@ -17,8 +17,7 @@ from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, array, correlations, scalars
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import Call, Expr, Name, show
-from stannite.formula.syntax.noise import fingerprint
-from stannite.formula.syntax.rows import DrawBlock, Rows
+from stannite.formula.syntax.rows import DrawBlock, Rows, fingerprint
 from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import own_name
