@@ -11,7 +11,6 @@ from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.terms.arguments import Arguments, lone_call
 from stannite.formula.terms.autocorrelation.arma import ResidualRegression
 from stannite.formula.terms.autocorrelation.car import LocationEffects
-from stannite.formula.terms.autocorrelation.coefficients import Coefficient
 from stannite.formula.terms.autocorrelation.fixed_weights import (
     fixed_covariance,
     simultaneous_autoregression,
@@ -21,6 +20,7 @@ from stannite.formula.terms.autocorrelation.latent import LatentResiduals
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure, compound_symmetry, stationary_arma
 from stannite.formula.terms.autocorrelation.unstructured import TimeCorrelations
+from stannite.formula.terms.coefficients import Coefficient
 from stannite.formula.terms.context import Context, SpecialKind
 
 # The required arguments of each term, and the optional ones.

@@ -17,8 +17,8 @@ from stannite.formula.stan.outputs import Output, array
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, matrix_error, square_matrix
-from stannite.formula.terms.autocorrelation.coefficients import Coefficient
 from stannite.formula.terms.autocorrelation.series import filled
+from stannite.formula.terms.coefficients import Coefficient
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.notices import warn

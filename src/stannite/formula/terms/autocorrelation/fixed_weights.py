@@ -9,9 +9,9 @@ from stannite.formula.components import Datum
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, matrix_error, matrix_over_rows
-from stannite.formula.terms.autocorrelation.coefficients import Coefficient
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.coefficients import Coefficient
 from stannite.formula.terms.context import Context
 
 _FIXED_MEASURE: Final = """

@@ -14,9 +14,9 @@ from stannite.formula.stan.outputs import Output, correlations
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.autocorrelation.coefficients import SECTION
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.coefficients import SECTION
 from stannite.formula.terms.context import Context
 from stannite.tables.factors import Levels
 
