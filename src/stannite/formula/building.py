@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from stannite.errors import FormulaError
-from stannite.formula.codegen.assembly import ModelSpec
-from stannite.formula.codegen.learning import train
+from stannite.formula.codegen.assembly import ModelSpec, train
 from stannite.formula.codegen.specification import (
     Families,
     Recipe,

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.assembly import ModelSpec, Response, spec_on
 from stannite.formula.codegen.conditioning import OwnRows, own_rows
 from stannite.formula.codegen.hints import doubts, initialization_hints
-from stannite.formula.codegen.learning import spec_on
 from stannite.formula.codegen.prediction import Prediction, chosen_predictors, plan_prediction
 from stannite.formula.codegen.requests import (
     Request,

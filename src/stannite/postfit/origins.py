@@ -10,7 +10,7 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from stannite.formula import FormulaModel, Output
-from stannite.formula.codegen.learning import spec_on
+from stannite.formula.codegen.assembly import spec_on
 from stannite.formula.families import as_family
 from stannite.formula.model import model_of
 from stannite.postfit.programs import OUTPUTS_SCHEMA

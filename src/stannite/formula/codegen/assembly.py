@@ -1,5 +1,6 @@
-"""A model as a list of responses and their components, and how it is put together."""
+"""From a model specification and a table to the responses and components of a model."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from stannite.errors import FormulaError
 from stannite.formula.codegen.specification import Recipe
 from stannite.formula.codegen.stanvars import UserCode
-from stannite.formula.codegen.training import TrainingTable
+from stannite.formula.codegen.training import TrainingTable, read_training_table, training_rows
 from stannite.formula.components import Component
 from stannite.formula.families import Likelihood, PredictorPlan
 from stannite.formula.families.pieces import ResponseContext
@@ -18,7 +19,7 @@ from stannite.formula.priors.slots import Slot
 from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import Output, in_order, scalars
 from stannite.formula.stan.text import identifier
-from stannite.formula.syntax.expressions import show
+from stannite.formula.syntax.expressions import Call, Expr, Name, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in, refuse_spoiled_numbers
@@ -27,12 +28,16 @@ from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.forms import center_where_informed
 from stannite.formula.terms.groups.groupings import Grouping
 from stannite.formula.terms.nonlinear import NONLINEAR_PLAN, NonlinearFormula
-from stannite.formula.terms.parsing import Linear, Nonlinear, ParsedResponse, response_name
+from stannite.formula.terms.parsing import Linear, Nonlinear, ParsedResponse, parse_responses, response_name
 from stannite.formula.terms.population import Population
 from stannite.formula.terms.predictors import Predictor
 from stannite.formula.terms.rescor import CorrelatedResiduals, has_correlated_residuals
+from stannite.formula.terms.smooths import SMOOTHS, warn_of_unused_knots
 from stannite.support.wording import did_you_mean, quoted
-from stannite.tables.factors import collation_key
+from stannite.tables.columns import Column
+from stannite.tables.factors import Factor, Levels, collation_key
+from stannite.tables.numerals import question_text
+from stannite.tables.table import open_table
 
 _UNUSED_NU: Final = 2.0
 
@@ -219,3 +224,72 @@ def _refuse_shared_names(outputs: Sequence[Output]) -> None:
         if name in seen:
             raise FormulaError(f"Two terms or formulas both give the name `{name}`.", hint="Rename a column.")
         seen.add(name)
+
+
+def train(
+    recipe: Recipe, data: object, declared: Mapping[str, Levels], lessons: Mapping[str, Any]
+) -> ModelSpec:
+    """Check the formulas against the table, and learn from it what `lessons` do not yet hold."""
+    # A file's ids are read as text, so they must be known before it is opened.
+    ids = column_names(
+        name for one in parse_responses(recipe.with_families, ["."]) for name in one.reads.labels
+    )
+    source = open_table(data, text_columns=[*ids, *declared])
+    parsed = parse_responses(recipe.with_families, source.names)
+    for side in (side for response in parsed for side in response.sides):
+        for name in side.terms.subtracted if isinstance(side, Linear) else ():
+            source.require(name.name, name.span)
+    sides = (side for response in parsed for side in response.sides)
+    warn_of_unused_knots(recipe.knots, (term for side in sides for term in side.special.get(SMOOTHS, ())))
+    own: dict[str, Any] = copy.deepcopy(dict(lessons)) | {"table columns": source.names}
+    training = read_training_table(source, parsed, declared, own.pop("declarations", {}))
+    spec = spec_on(training, recipe, own)
+    _question_text(parsed, training.table.columns)
+    return spec
+
+
+def _question_text(parsed: Sequence[ParsedResponse], columns: Mapping[str, Column]) -> None:
+    values = [expr for response in parsed for expr in _taken_as_they_are(response)]
+    for name, span in column_names(values).items():
+        if (
+            isinstance(column := columns[name], Factor)
+            and column.declaration is None
+            and column.numbers is None
+        ):
+            question_text(name, column.levels, np.bincount(column.codes + 1)[1:], span)
+
+
+def _taken_as_they_are(response: ParsedResponse) -> list[Expr]:
+    """The response and the predictors that no function converts, so that their type alone decides what they mean."""
+    found: list[Expr] = [one for one in [response.left.response] if isinstance(one, Name)]
+    for side in response.sides:
+        if isinstance(side, Linear):
+            special = [expr for products in side.special.values() for product in products for expr in product]
+            in_cs = (
+                expr
+                for call in special
+                if isinstance(call, Call) and call.function == "cs"
+                for expr in call.positional
+            )
+            by = (
+                expr
+                for call in special
+                if isinstance(call, Call)
+                for name, expr in call.named
+                if name == "by"
+            )
+            found += (expr for expr in by if isinstance(expr, Name))
+            found += [*side.bare_columns, *in_cs, *(expr for expr in special if isinstance(expr, Name))]
+        else:
+            found += side.covariates
+    return found
+
+
+def spec_on(training: TrainingTable, recipe: Recipe, lessons: dict[str, Any]) -> ModelSpec:
+    parsed = parse_responses(recipe.with_families, lessons["table columns"])
+    subsets: Collection[Any] = dict.fromkeys(response.left.subset for response in parsed)
+    rows = {}
+    for subset in subsets:
+        ranges = lessons.setdefault("ranges", {}).setdefault(show(subset) if subset else "", {})
+        rows[subset] = training_rows(training, subset, recipe.data2, recipe.drop_unused_levels, ranges)
+    return assemble(parsed, [rows[response.left.subset] for response in parsed], training, recipe, lessons)
