@@ -26,7 +26,7 @@ from stannite.formula.syntax.r_functions import Value, as_numbers, one_column, v
 from stannite.support.wording import quoted
 from stannite.tables.columns import Column
 from stannite.tables.dates import in_days, moment_of, zone_of
-from stannite.tables.factors import Factor, as_factor, label_of
+from stannite.tables.factors import Factor, Levels, as_factor, label_of
 from stannite.tables.level_values import first_moment, label_values, ordered_by_value
 from stannite.tables.numerals import date_advice
 from stannite.tables.table import Table
@@ -110,6 +110,10 @@ class Evaluator:
         if (dates := self.dates(expr)) is not None:
             return replace(dates.relabelled(dates.levels), numbers=None, is_time=False)
         return value if isinstance(value, Factor) else as_factor(one_column(value, expr))
+
+    def codes(self, expr: Expr, levels: Levels) -> NDArray[np.int32]:
+        """Each row's place among the levels, which must hold every label in use."""
+        return self.factor(expr).recoded(levels, show(expr), expr.span).codes
 
     def dates(self, expr: Expr) -> Factor | None:
         """If it is a column of dates or durations. Their value is a number of days."""

@@ -250,7 +250,7 @@ def encoded_values(variable: CodedVariable, evaluator: Evaluator) -> NDArray[Any
     if is_reserved_intercept(expr):
         return np.ones((1, 1))
     if isinstance(variable.encoding, Levels):
-        return evaluator.factor(expr).recoded(variable.encoding, show(expr), expr.span).codes
+        return evaluator.codes(expr, variable.encoding)
     return (
         evaluator.numeric_variable(expr)[:, None]
         if variable.encoding == 1

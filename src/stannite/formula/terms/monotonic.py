@@ -55,8 +55,7 @@ class Monotonic(Component):
 
     def _places(self, rows: Rows) -> NDArray[Any]:
         if isinstance(self._levels, Levels):
-            factor = rows.evaluator.factor(self.variable)
-            return factor.recoded(self._levels, show(self.variable), self.variable.span).codes + 1
+            return rows.evaluator.codes(self.variable, self._levels) + 1
         steps = rows.evaluator.numeric_variable(self.variable) - self._least
         if (steps % 1).any():
             raise self._error("must be an ordered factor or whole numbers")

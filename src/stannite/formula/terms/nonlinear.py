@@ -75,9 +75,7 @@ class NonlinearFormula(Component):
                     name.span,
                     hint,
                 )
-            values = (
-                rows.evaluator.factor(name).recoded(levels, name.name, name.span).codes.astype(np.float64)
-            )
+            values = rows.evaluator.codes(name, levels).astype(np.float64)
         else:
             values = rows.evaluator.numeric_variable(name)
         if name.name not in self._integers:

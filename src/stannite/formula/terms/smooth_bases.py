@@ -158,7 +158,7 @@ class SmoothBasis:
         levels = learn_encoding(expr, self._training.evaluator)
         if len(margin.variables) > 1 or not isinstance(levels, Levels):
             raise self._arguments.error("bs", 'can be "re" only for one factor')
-        return rows.evaluator.factor(expr).recoded(levels, show(expr), expr.span).codes[:, None].astype(float)
+        return rows.evaluator.codes(expr, levels)[:, None].astype(float)
 
     def _request(self, margin: _Margin, knots: Mapping[str, Any]) -> Request:
         call = self._arguments.call

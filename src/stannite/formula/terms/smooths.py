@@ -81,10 +81,7 @@ class Smooth(Component):
         """The first factor varies fastest."""
         codes = np.zeros(rows.count, dtype=np.int32)
         for expr, levels in reversed(self._factors.items()):
-            codes = (
-                codes * len(levels.labels)
-                + rows.evaluator.factor(expr).recoded(levels, show(expr), expr.span).codes
-            )
+            codes = codes * len(levels.labels) + rows.evaluator.codes(expr, levels)
         return codes
 
     def _columns(self, start: int, stop: int, rows: Rows) -> Floats:

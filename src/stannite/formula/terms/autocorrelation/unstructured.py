@@ -12,7 +12,7 @@ from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, correlations
 from stannite.formula.stan.text import Code
-from stannite.formula.syntax.expressions import Expr, show
+from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
@@ -98,11 +98,7 @@ class TimeCorrelations(Component):
 
     def _patterns(self, rows: Rows) -> _Patterns:
         def find() -> _Patterns:
-            times = (
-                rows.evaluator.factor(self._time)
-                .recoded(self._levels, show(self._time), self._time.span)
-                .codes
-            )
+            times = rows.evaluator.codes(self._time, self._levels)
             rows_at = self._series.layout(rows).grid(times, len(self._levels.labels))
             seen, of_series = np.unique(rows_at <= rows.count, axis=0, return_inverse=True)
             return _Patterns(times + 1, rows_at, seen.astype(np.float64), of_series.ravel() + 1)

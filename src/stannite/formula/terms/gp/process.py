@@ -69,7 +69,7 @@ class ProcessTerm(Component):
     def layers(self, rows: Rows) -> list[Layer]:
         codes, multiplier = np.zeros(rows.count, dtype=np.int32), np.ones(1)
         if self._by and isinstance(self._levels, Levels):
-            codes = rows.evaluator.factor(self._by).recoded(self._levels, show(self._by), self._by.span).codes
+            codes = rows.evaluator.codes(self._by, self._levels)
         elif self._by:
             multiplier = rows.evaluator.numeric_variable(self._by)
         # A level with fewer processes than others repeats its first, with no weight.

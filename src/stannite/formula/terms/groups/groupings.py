@@ -168,10 +168,7 @@ class Grouping(Component):
         return [df, Output(self.tails_name, "r")] if self._has_covariance and self.df_name else [df]
 
     def _kinds_of_rows(self, rows: Rows) -> list[NDArray[np.int32]]:
-        return [
-            rows.evaluator.factor(by).recoded(Levels(self._by_levels), show(by), by.span).codes
-            for by in self.term.by
-        ]
+        return [rows.evaluator.codes(by, Levels(self._by_levels)) for by in self.term.by]
 
     def _one_for_each_level(
         self, pairs: Sequence[tuple[NDArray[np.int32], NDArray[Any]]], levels: Sequence[str], option: str
