@@ -1,6 +1,5 @@
 """Runs a prediction program for all draws, one block of rows at a time."""
 
-import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +14,6 @@ from stannite.arrays import Floats
 from stannite.backends.devices import requested_id, usable_cores
 from stannite.errors import DataError
 from stannite.formula import Prediction
-from stannite.formula.stan.text import block, join_blocks
 from stannite.formula.syntax.rows import fingerprint
 from stannite.language import tree, types
 from stannite.postfit.programs import parsed
@@ -130,7 +128,7 @@ class ProgramBlocks(Blocks):
 
     def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
         """The rows' own values leave the device only if some are not finite."""
-        program = parsed(_summing(self.prediction))
+        program = parsed(self.prediction.stancode_for_sums)
         totals = np.zeros((self.draw_count, count, *self._last_axis))
         # With many effects or groups, each row of a block may bring one of its own.
         is_wide = totals.size + sum(values.size for values in self._parameters.values()) > _BLOCK_VALUES
@@ -243,31 +241,6 @@ class PooledBlocks(Blocks):
             self.is_spoilt |= part.is_spoilt
             self.failure = self.failure or part.failure
         return values
-
-
-def _summing(prediction: Prediction) -> str:
-    parts = prediction.parts
-    rows = re.split(r"[\[,\]]", parts.result_type)[1]
-    columns = [f", {column + 1}" for column in range(len(prediction.labels or ()))] or [""]
-    kind, size = "matrix" if prediction.labels else "vector", f"sum_count{columns[-1]}"
-    additions = [
-        f"sums[sum_of[n]{each}] += sum_weight[n] * {Prediction.variable}[n{each}];" for each in columns
-    ]
-    body = [
-        f"{parts.result_type} {Prediction.variable};",
-        *parts.body,
-        *block(f"for (n in 1:{rows})", additions),
-    ]
-    return join_blocks(
-        block("functions", parts.functions),
-        block(
-            "data",
-            [*parts.data, "int sum_count;", f"array[{rows}] int sum_of;", f"vector[{rows}] sum_weight;"],
-        ),
-        block("transformed data", parts.transformed_data),
-        block("parameters", parts.parameters),
-        block("generated quantities", [f"{kind}[{size}] sums = rep_{kind}(0, {size});", *block("", body)]),
-    )
 
 
 def _pieces(rows: slice, values: Floats) -> Iterator[tuple[slice, Floats]]:

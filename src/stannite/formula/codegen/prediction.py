@@ -92,14 +92,28 @@ class Prediction:
         body = self.parts.body_for_some
         return None if body is None else self._program(body, ["int first_row;", "int last_row;"])
 
-    def _program(self, body: Sequence[str], further_data: Sequence[str]) -> str:
+    @property
+    def stancode_for_sums(self) -> str:
+        """It adds each row, times its `sum_weight`, to the one of `sum_count` sums that `sum_of` names."""
+        rows = re.split(r"[\[,\]]", self.parts.result_type)[1]
+        columns = [f", {column + 1}" for column in range(len(self.labels or ()))] or [""]
+        kind, size = "matrix" if self.labels else "vector", f"sum_count{columns[-1]}"
+        adding = [f"sums[sum_of[n]{each}] += sum_weight[n] * {self.variable}[n{each}];" for each in columns]
+        body = [f"{self.parts.result_type} {self.variable};", *self.parts.body]
+        data = ["int sum_count;", f"array[{rows}] int sum_of;", f"vector[{rows}] sum_weight;"]
+        result = f"{kind}[{size}] sums = rep_{kind}(0, {size});"
+        return self._program(body + block(f"for (n in 1:{rows})", adding), data, result)
+
+    def _program(self, body: Sequence[str], further_data: Sequence[str], result: str = "") -> str:
         parts = self.parts
         return join_blocks(
             block("functions", parts.functions),
             block("data", [*parts.data, *further_data]),
             block("transformed data", parts.transformed_data),
             block("parameters", parts.parameters),
-            block("generated quantities", [f"{parts.result_type} {self.variable};", *block("", body)]),
+            block(
+                "generated quantities", [result or f"{parts.result_type} {self.variable};", *block("", body)]
+            ),
         )
 
     def data(self, rows: slice | NDArray[np.intp] = slice(None)) -> StanData:
