@@ -9,7 +9,7 @@ from stannite.errors import Source
 
 if TYPE_CHECKING:
     from stannite.formula import AnyFormula, Formula, Prior
-    from stannite.formula.families import Family
+    from stannite.formula.families.records import Family
     from stannite.formula.syntax.expressions import Expr
 
 PRIOR_EXAMPLE: Final = "normal(0, 1), class=b, coef=age"

@@ -4,7 +4,9 @@ from stannite.formula.building import ModelOptions, build, default_prior, make_s
 from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.codegen.stanvars import stanvar
 from stannite.formula.components import PredictionKind
-from stannite.formula.families import Family, custom_family, family, mixture
+from stannite.formula.families.choice import family, mixture
+from stannite.formula.families.custom import custom_family
+from stannite.formula.families.records import Family
 from stannite.formula.model import FormulaModel, ResponseInfo
 from stannite.formula.priors.prior import Prior, prior
 from stannite.formula.stan.outputs import EffectTable, GroupSummary, Outline, Output, Section

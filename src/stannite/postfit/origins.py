@@ -11,7 +11,7 @@ from typing import Any
 
 from stannite.formula import FormulaModel, Output
 from stannite.formula.codegen.assembly import spec_on
-from stannite.formula.families import as_family
+from stannite.formula.families.choice import as_family
 from stannite.formula.model import model_of
 from stannite.postfit.programs import OUTPUTS_SCHEMA
 from stannite.results.contents import Attachment

@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 import stannite as st
 from stannite.formula import build
-from stannite.formula.families import family_from_json
+from stannite.formula.families.choice import family_from_json
 
 LINKS = {"identity": float, "log": np.log, "logit": special.logit, "1/mu^2": lambda mu: mu**-2}
 LINKS["tan_half"] = lambda mu: np.tan(mu / 2)

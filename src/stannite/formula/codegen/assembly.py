@@ -13,8 +13,8 @@ from stannite.formula.codegen.specification import Recipe
 from stannite.formula.codegen.stanvars import UserCode
 from stannite.formula.codegen.training import TrainingTable, read_training_table, training_rows
 from stannite.formula.components import Component
-from stannite.formula.families import Likelihood, PredictorPlan
-from stannite.formula.families.pieces import ResponseContext
+from stannite.formula.families.likelihood import Likelihood
+from stannite.formula.families.pieces import PredictorPlan, ResponseContext
 from stannite.formula.priors.slots import Slot
 from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import Output, in_order, scalars

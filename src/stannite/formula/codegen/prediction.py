@@ -26,7 +26,8 @@ from stannite.formula.codegen.stancode import (
     value_of,
 )
 from stannite.formula.components import Drawn, PredictionKind
-from stannite.formula.families import Likelihood, Predicted
+from stannite.formula.families.likelihood import Likelihood
+from stannite.formula.families.pieces import Predicted
 from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.text import Code, block, join_blocks, names_in
 from stannite.formula.syntax.expressions import parse, show

@@ -7,7 +7,8 @@ from typing import Any, Final, Literal
 
 from stannite.errors import FormulaError
 from stannite.formula.codegen.stanvars import StanVariable
-from stannite.formula.families import Family, as_family, family_from_json
+from stannite.formula.families.choice import as_family, family_from_json
+from stannite.formula.families.records import Family
 from stannite.formula.priors.prior import Prior
 from stannite.formula.stan.text import names_in
 from stannite.formula.terms.formulas import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from stannite.formula.components import Component, Datum, Reads
-from stannite.formula.families import Likelihood
+from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.stan.names import Scope
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import Rows

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from stannite.errors import FormulaError, Source
-from stannite.formula.families import Family, as_family
+from stannite.formula.families.choice import as_family
+from stannite.formula.families.records import Family
 from stannite.formula.syntax.expressions import Binary, Call, Expr, Name, Number, Text, Unary, parse
 
 

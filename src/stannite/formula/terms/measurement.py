@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue
-from stannite.formula.families import normal_given_measurement
+from stannite.formula.families.missing import normal_given_measurement
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.names import Address

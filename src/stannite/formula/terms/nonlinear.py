@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Component, Datum, Purpose, Summand
-from stannite.formula.families import Link, PredictorPlan, family
+from stannite.formula.families.choice import family
+from stannite.formula.families.links import Link
+from stannite.formula.families.pieces import PredictorPlan
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.syntax.expressions import Call, Name, walk
 from stannite.formula.syntax.rows import Rows

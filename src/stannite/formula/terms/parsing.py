@@ -6,7 +6,9 @@ from typing import Final
 
 from stannite.errors import FormulaError, Label, Span
 from stannite.formula.components import Reads
-from stannite.formula.families import Family, LeftSide, as_family, parse_left_side
+from stannite.formula.families.additions import LeftSide, parse_left_side
+from stannite.formula.families.choice import as_family
+from stannite.formula.families.records import Family
 from stannite.formula.stan.names import distinct_names, letters_and_digits
 from stannite.formula.syntax.algebra import RightSide, Term, Terms, expand_right_side, is_reserved_intercept
 from stannite.formula.syntax.expressions import (

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
-from stannite.formula.families import PredictorPlan
+from stannite.formula.families.pieces import PredictorPlan
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
 from stannite.formula.stan.names import Address

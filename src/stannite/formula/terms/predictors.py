@@ -6,7 +6,7 @@ from typing import Final
 
 from stannite.errors import FormulaError
 from stannite.formula.components import Component, Purpose, Summand
-from stannite.formula.families import PredictorPlan
+from stannite.formula.families.pieces import PredictorPlan
 from stannite.formula.stan.fragments import CircularError, Fragment, required
 from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block, names_in

@@ -5,7 +5,7 @@ from typing import Final
 
 from stannite.errors import FormulaError
 from stannite.formula.components import Component, Drawn, PredictionKind, Purpose
-from stannite.formula.families import Likelihood
+from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.names import Address

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import Component, Datum, PredictionKind
-from stannite.formula.families import Predicted
+from stannite.formula.families.pieces import Predicted
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.known_rows import COUNTS, GAPS, MEASURES, KnownRows, given_known
 from stannite.formula.terms.autocorrelation.series import stan_block

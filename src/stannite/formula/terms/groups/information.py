@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.arrays import Floats
-from stannite.formula.families import Evidence, Likelihood
-from stannite.formula.families.records import Layout
+from stannite.formula.families.likelihood import Likelihood
+from stannite.formula.families.records import Evidence, Layout
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.predictors import Predictor
 
