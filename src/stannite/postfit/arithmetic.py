@@ -20,32 +20,15 @@ from stannite.formula.syntax.expressions import (
     parse,
     walk,
 )
+from stannite.formula.syntax.r_functions import ELEMENTWISE
 
 # The names of draws hold colons and indexes, as in `b_x:z` and `r_g[a,x]`.
 _DIALECT: Final = Dialect(r"[\w.:]*(?:\[[^\]]*\])?", {"**": "^", "=": "=="})
 _RELATIONS: Final = ("==", "<", "<=", ">", ">=")
 _OPERATORS: Final = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _HINT: Final = 'A hypothesis compares two sides, as in "x > 0" or "exp(a) = 2 * b".'
-_NUMPY_FUNCTIONS: Final = (
-    "abs",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "sqrt",
-    "sin",
-    "cos",
-    "tan",
-    "tanh",
-)
 _SCIPY_FUNCTIONS: Final = {
-    "plogis": "expit",
-    "inv_logit": "expit",
     "inv_logit_scaled": "expit",
-    "qlogis": "logit",
-    "logit": "logit",
     "logit_scaled": "logit",
     "pnorm": "ndtr",
     "qnorm": "ndtri",
@@ -110,11 +93,9 @@ def _value(expr: Expr, draws: Mapping[str, Any]) -> Any:
 
 
 def _function(name: str, span: Span) -> Any:
-    if name in _NUMPY_FUNCTIONS:
-        return getattr(np, name)
-    if name not in _SCIPY_FUNCTIONS:
-        known = ", ".join([*_NUMPY_FUNCTIONS, *_SCIPY_FUNCTIONS])
-        raise FormulaError(f"A hypothesis has no function `{name}`.", span, f"It has {known}.")
     from scipy import special
 
-    return getattr(special, _SCIPY_FUNCTIONS[name])
+    known = ELEMENTWISE | {own: getattr(special, theirs) for own, theirs in _SCIPY_FUNCTIONS.items()}
+    if name not in known:
+        raise FormulaError(f"A hypothesis has no function `{name}`.", span, f"It has {', '.join(known)}.")
+    return known[name]

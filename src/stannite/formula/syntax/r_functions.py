@@ -28,7 +28,7 @@ _FALSEHOOD: Final = dict.fromkeys(("FALSE", "False", "false", "F"), 0.0)
 # An array has no axis (a constant), one (a column) or two (a basis). A tuple is the labels of `c(...)`.
 Value = NDArray[Any] | Factor | tuple[str, ...]
 
-_ELEMENTWISE: Final[dict[str, Callable[[Floats], Any]]] = {
+ELEMENTWISE: Final[dict[str, Callable[[Floats], Any]]] = {
     **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "expm1", "log2", "log10", "log1p")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: getattr(np, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
@@ -119,8 +119,8 @@ def _read(text: Factor, of_level: Any, call: Call, hint: str | None = None) -> F
 def value_of_call(evaluator: "Evaluator", call: Call) -> Value:
     if call.function in _FUNCTIONS:
         return _FUNCTIONS[call.function](evaluator, call)
-    if call.function in _ELEMENTWISE:
-        return np.asarray(_ELEMENTWISE[call.function](evaluator.numbers(_only_argument(call))))
+    if call.function in ELEMENTWISE:
+        return np.asarray(ELEMENTWISE[call.function](evaluator.numbers(_only_argument(call))))
     if call.function in _SUMMARIES:
         summary, operand = _SUMMARIES[call.function], _only_argument(call)
         return np.asarray(evaluator.learned(call, lambda: (float(summary(evaluator.numbers(operand))),))[0])
@@ -129,7 +129,7 @@ def value_of_call(evaluator: "Evaluator", call: Call) -> Value:
         raise FormulaError("Survival times are not written with `Surv`.", call.span, hint)
     # As patsy and NumPy spell them.
     meant = "factor" if call.function == "C" else re.sub(r"^(np|numpy|math)\.", "", call.function)
-    advice = did_you_mean(meant, [*_FUNCTIONS, *_ELEMENTWISE, *_SUMMARIES])
+    advice = did_you_mean(meant, [*_FUNCTIONS, *ELEMENTWISE, *_SUMMARIES])
     raise FormulaError(
         f"The function `{call.function}` is not supported.",
         call.span,
