@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stannite.errors import DataError
 from stannite.formula.syntax.evaluation import Evaluator, Learner
 from stannite.formula.syntax.expressions import Expr, column_names, show
-from stannite.formula.syntax.rows import Rows, reading_with
+from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.parsing import ParsedResponse
 from stannite.support.schema import Schema, record
 from stannite.tables.columns import Column, RawColumn, as_pandas, take
@@ -151,7 +151,7 @@ def read_training_table(
         chosen = _raw_subset(response.left.subset, raw)
         wanted |= {name: wanted[name] | chosen for name in names if name not in optional}
     excused = {name: _excused(column, wanted[name]) for name, column in raw.items()}
-    table = read_training_rows(reading_with(source, lambda _: excused), mentions, declared)
+    table = read_training_rows(replace(source, fetch=excused.__getitem__), mentions, declared)
     all_levels = {}
     for name, column in table.columns.items():
         if isinstance(column, Factor):

@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -153,32 +153,14 @@ def _with_nan(values: Column, missing: NDArray[np.bool_]) -> NDArray[np.float64]
     return np.where(missing, np.nan, 0.0 if isinstance(values, Factor) else values)
 
 
-@dataclass(frozen=True, slots=True)
-class _ViewOfSource(TableSource):
-    reader: Callable[[Mapping[str, Span | None]], dict[str, RawColumn]] | None = None
-
-    def read(self, mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
-        assert self.reader is not None
-        return self.reader(mentions)
-
-
-def reading_with(
-    source: TableSource, reader: Callable[[Mapping[str, Span | None]], dict[str, RawColumn]]
-) -> TableSource:
-    """The same table, with its columns as `reader` gives them."""
-    return _ViewOfSource(
-        **{part.name: getattr(source, part.name) for part in fields(TableSource)}, reader=reader
-    )
-
-
 def source_where(source: TableSource, chosen: NDArray[np.bool_]) -> TableSource:
     places = np.flatnonzero(chosen)
 
-    def reader(mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
-        whole = source.read(mentions).items()
-        return {name: RawColumn(take(values, places), missing[places]) for name, (values, missing) in whole}
+    def fetch(name: str) -> RawColumn:
+        values, missing = source.read({name: None})[name]
+        return RawColumn(take(values, places), missing[places])
 
-    return replace(reading_with(source, reader), row_count=len(places))
+    return replace(source, fetch=fetch, row_count=len(places))
 
 
 def new_rows(

@@ -1,15 +1,14 @@
 """New rows of a series that the fit has seen, which its label and their times place among the fitted rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import Span
 from stannite.formula.syntax.expressions import Expr, column_names
-from stannite.formula.syntax.rows import Rows, new_rows, reading_with
+from stannite.formula.syntax.rows import Rows, new_rows
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.tables.columns import Column, RawColumn, take
@@ -54,16 +53,14 @@ def with_fitted_rows(
     source, added, fitted = rows.source, np.flatnonzero(is_wanted), training.evaluator.table.columns
     absent = [name for name in column_names(responses) if name not in source.names]
 
-    def reader(mentions: Mapping[str, Span | None]) -> dict[str, RawColumn]:
-        given = source.read({name: span for name, span in mentions.items() if name not in absent})
+    def fetch(name: str) -> RawColumn:
         empty = RawColumn(np.full(rows.count, np.nan), np.ones(rows.count, dtype=bool))
-        return {name: _followed(given.get(name, empty), take(fitted[name], added)) for name in mentions}
+        return _followed(
+            empty if name in absent else source.read({name: None})[name], take(fitted[name], added)
+        )
 
     whole = replace(
-        reading_with(source, reader),
-        names=(*source.names, *absent),
-        row_count=rows.count + len(added),
-        index=None,
+        source, fetch=fetch, names=(*source.names, *absent), row_count=rows.count + len(added), index=None
     )
     return new_rows(training, whole, rows.new_levels, rows.data2)
 
