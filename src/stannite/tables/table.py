@@ -1,7 +1,7 @@
 """The columns that a model uses, with declared levels applied and incomplete rows dealt with."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -190,23 +190,26 @@ def read_training_rows(
     return Table(columns, len(incomplete) if kept is None else len(kept), kept)
 
 
-def read_new_rows(source: TableSource, complete: Mapping[str, Span], may_be_missing: Iterable[str]) -> Table:
-    """Keep every row."""
-    raw = source.read({**dict.fromkeys(may_be_missing), **complete})
-    counted = raw or source.read(dict.fromkeys(source.names[:1] if source.row_count is None else ()))
-    row_count = len(next(iter(counted.values())).missing) if counted else source.row_count
-    if not row_count:
+def new_row_count(source: TableSource) -> int:
+    first = source.read(dict.fromkeys(source.names[:1] if source.row_count is None else ()))
+    if not (count := len(next(iter(first.values())).missing) if first else source.row_count):
         raise DataError("The new data have no rows.")
-    table = Table({}, row_count)
-    for name, (values, missing) in raw.items():
-        if missing.any():
-            if name in complete:
-                message = f"`{name}` is missing in {table.describe_rows(missing)} of the new data."
-                raise DataError(message, complete[name])
-            factor = as_factor(values)
-            values = replace(factor, codes=np.where(missing, MISSING, factor.codes).astype(np.int32))
-        table.columns[name] = values
-    return table
+    return count
+
+
+def read_new_column(source: TableSource, count: int, name: str, required_at: Span | None) -> Column:
+    """Every row is kept. With `required_at`, a missing value is an error there; without, it has no level."""
+    values, missing = source.read({name: required_at})[name]
+    if len(missing) != count:
+        raise DataError(f"The columns differ in length: `{name}` has {len(missing)}, not {count}.")
+    if not missing.any():
+        return values
+    if required_at:
+        raise DataError(
+            f"`{name}` is missing in {Table({}, count).describe_rows(missing)} of the new data.", required_at
+        )
+    factor = as_factor(values)
+    return replace(factor, codes=np.where(missing, MISSING, factor.codes).astype(np.int32))
 
 
 def _without_dropped_words(name: str, whole: Factor, kept: Factor) -> Factor:

@@ -10,14 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.arrays import Floats
-from stannite.errors import DataError, Span
 from stannite.formula.syntax.evaluation import Evaluator, Learner
 from stannite.formula.syntax.expressions import CONSTANTS, Call, Expr, Name, column_names, show
 from stannite.formula.syntax.r_functions import Value
 from stannite.tables.columns import Column, RawColumn, take
 from stannite.tables.factors import MISSING, Factor, Levels, as_factor
 from stannite.tables.spellings import as_fitted
-from stannite.tables.table import Table, TableSource, read_new_rows
+from stannite.tables.table import Table, TableSource, new_row_count, read_new_column
 
 StanData = dict[str, Any]
 NewLevels = Literal["uncertainty", "gaussian", "old_levels"]
@@ -101,7 +100,7 @@ class Rows(_Memo):
         if self.source is None:
             return self.evaluator.table.columns[name.name]
         self.source.require(name.name, name.span)
-        column = _read(self.source, self.count, name.name, None)
+        column = read_new_column(self.source, self.count, name.name, None)
         column = as_fitted(name.name, column, self.evaluator.training.table.columns.get(name.name), name.span)
         return column.relabelled(column.levels) if isinstance(column, Factor) and column.is_time else column
 
@@ -170,19 +169,11 @@ def new_rows(
     return Rows(evaluator, {**training.data2, **data2}, training.all_levels, source, new_levels)
 
 
-def _read(source: TableSource, count: int, name: str, required_at: Span | None) -> Column:
-    complete = {} if required_at is None else {name: required_at}
-    table = read_new_rows(source, complete, [name])
-    if table.row_count != count:
-        raise DataError(f"The columns differ in length: `{name}` has {table.row_count}, not {count}.")
-    return table.columns[name]
-
-
 class _OnDemand(Evaluator):
     """Reads a column of new data when it is first used, and codes it as in training."""
 
     def __init__(self, source: TableSource, training: Rows) -> None:
-        super().__init__(read_new_rows(source, {}, ()), training.evaluator.constants, training.evaluator)
+        super().__init__(Table({}, new_row_count(source)), training.evaluator.constants, training.evaluator)
         self._source = source
         self._given: dict[str, Column] = {}
 
@@ -193,7 +184,7 @@ class _OnDemand(Evaluator):
 
     def given(self, name: Name) -> Column:
         if name.name not in self._given:
-            column = _read(self._source, self.table.row_count, name.name, name.span)
+            column = read_new_column(self._source, self.table.row_count, name.name, name.span)
             fitted = self.training.table.columns.get(name.name)
             is_id = isinstance(fitted, Factor) and fitted.numbers is not None and not fitted.is_time
             if isinstance(column, Factor) or not is_id:
