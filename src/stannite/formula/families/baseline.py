@@ -75,7 +75,7 @@ class Baseline(Piece):
         codes = self.row_data.read("cens", rows) if "cens" in self.row_data else CENSORING["none"]
         is_early = (times < first) & np.isin(codes, [CENSORING["none"], CENSORING["left"]])
         fault = f"`{show(expr)}` lies outside the knots of the baseline hazard, {first:g} to {last:g},"
-        reading.refuse(is_early | (times > last), rows, expr, fault)
+        rows.refuse(is_early | (times > last), expr, fault)
 
     def data(self) -> Iterator[Datum]:
         name, count = self.scope.name, self.scope.rows

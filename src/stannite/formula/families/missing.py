@@ -38,9 +38,7 @@ class Unknowns(Piece):
         if "cens" in row_data:
             is_censored = row_data.read("cens", self.context.rows) != 0
             fault = "A response that is missing or noisy cannot be censored, as it is"
-            reading.refuse(
-                is_censored & (is_missing | bool(self._noise)), self.context.rows, self.outcome.expr, fault
-            )
+            self.context.rows.refuse(is_censored & (is_missing | bool(self._noise)), self.outcome.expr, fault)
         self._rows = np.flatnonzero(is_missing | bool(self._noise))
         self._stem = "Yl" if self._noise else "Ymi"
         self._name, self._count, self._index = map(self.scope.name, (self._stem, "Nmi", "Jmi"))
@@ -55,7 +53,7 @@ class Unknowns(Piece):
         places = np.zeros(rows.count, dtype=np.int32)
         if rows.is_new and self.is_predictor:
             expr, hint = self.outcome.expr, "The fit has imputed values for its own rows alone."
-            reading.refuse(np.isnan(self.outcome.read(rows)), rows, expr, f"`{show(expr)}` is missing", hint)
+            rows.refuse(np.isnan(self.outcome.read(rows)), expr, f"`{show(expr)}` is missing", hint)
         unknown = self._unknown_among(rows)
         places[unknown] = np.arange(1, len(unknown) + 1)
         return places
@@ -66,7 +64,7 @@ class Unknowns(Piece):
     def _noise_levels(self, rows: Rows) -> NDArray[Any]:
         assert self._noise
         levels = np.where(np.isnan(self.outcome.read(rows)), 1, rows.with_gaps(self._noise))
-        reading.refuse(np.isnan(levels), rows, self._noise, f"`{show(self._noise)}` is missing")
+        rows.refuse(np.isnan(levels), self._noise, f"`{show(self._noise)}` is missing")
         return reading.within(POSITIVE, levels, rows, self._noise, "As `sdy`")
 
     def _ends(self, rows: Rows) -> Iterator[tuple[str, NDArray[np.float64]]]:
@@ -174,7 +172,7 @@ class Unknowns(Piece):
         measured, noise, expr = self.outcome.read(rows), self._noise_levels(rows), self.outcome.expr
         if not rows.is_new:
             advice = 'Fit with `save_pars={"latent": True}` to use the fitted values.'
-            reading.refuse(np.isnan(measured), rows, expr, f"`{show(expr)}` is missing", advice)
+            rows.refuse(np.isnan(measured), expr, f"`{show(expr)}` is missing", advice)
             warn(
                 f"The true values of `{show(expr)}` were not kept, so they are drawn as for new rows. {advice}"
             )

@@ -161,7 +161,7 @@ class _Columns(Outcome):
         if not support.integer:
             is_off = np.abs(values.sum(axis=1) - 1) > _SUM_TOLERANCE
             hint = "Divide each share by the sum of its row."
-            reading.refuse(is_off, rows, self.expr, f"`{show(self.expr)}` does not add up to 1", hint)
+            rows.refuse(is_off, self.expr, f"`{show(self.expr)}` does not add up to 1", hint)
         return values
 
     @property

@@ -22,11 +22,6 @@ def row_type(support: Support, count: str) -> str:
     return f"array[{count}] int{bounds}" if support.integer else f"vector{bounds}[{count}]"
 
 
-def refuse(faulty: NDArray[Any], rows: Rows, expr: Expr, fault: str, hint: str | None = None) -> None:
-    if faulty.any():
-        raise DataError(f"{fault} in {rows.evaluator.table.describe_rows(faulty)}.", expr.span, hint)
-
-
 def within(support: Support, values: NDArray[Any], rows: Rows, expr: Expr, role: str) -> NDArray[Any]:
     """A copy, so that later changes to the user's table do not reach the model. NaN passes."""
     faulty = (values < support.lower) | (values > support.upper) | np.isinf(values)
@@ -36,9 +31,7 @@ def within(support: Support, values: NDArray[Any], rows: Rows, expr: Expr, role:
         # A count that was computed, such as a share times a total, may be off by rounding.
         faulty |= (np.abs(values - np.rint(values)) > 1e-8) | (np.abs(values) > _LARGEST_STAN_INT)
     found = values[np.argmax(faulty)]
-    refuse(
-        faulty, rows, expr, f"{role}, `{show(expr)}` must be {support.description}, but it is {found:.15g}"
-    )
+    rows.refuse(faulty, expr, f"{role}, `{show(expr)}` must be {support.description}, but it is {found:.15g}")
     return np.rint(values).astype(np.int32) if support.integer else values.copy()
 
 
@@ -51,7 +44,7 @@ def labels(rows: Rows, expr: Expr) -> Factor:
     if not isinstance(expr, Name) or expr.name in CONSTANTS:
         return rows.evaluator.factor(expr)
     factor = as_factor(rows.labels(expr))
-    refuse(factor.codes == MISSING, rows, expr, f"`{show(expr)}` is missing")
+    rows.refuse(factor.codes == MISSING, expr, f"`{show(expr)}` is missing")
     return factor
 
 

@@ -48,7 +48,7 @@ class RowData(Piece):
         self.check_response(rows)
         if index := left.argument("index"):
             codes = reading.labels(rows, index).codes
-            reading.refuse(np.bincount(codes)[codes] > 1, rows, index, f"`{show(index)}` is repeated")
+            rows.refuse(np.bincount(codes)[codes] > 1, index, f"`{show(index)}` is repeated")
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns
@@ -65,9 +65,7 @@ class RowData(Piece):
         if ("weights", "scale") not in self.outcome.left.flags:
             return weights
         mean = self.context.rows.evaluator.numeric_variable(expr).mean()
-        reading.refuse(
-            np.full(rows.count, mean == 0), rows, expr, "The weights cannot be scaled, as they are 0"
-        )
+        rows.refuse(np.full(rows.count, mean == 0), expr, "The weights cannot be scaled, as they are 0")
         return weights / mean
 
     def _decisions(self, expr: Expr, rows: Rows) -> NDArray[Any]:
@@ -77,9 +75,7 @@ class RowData(Piece):
         codes = reading.coded(rows, expr, CENSORING, "As `cens`")
         if "rcens" not in self:
             hint = f"Give the upper ends, as in `cens({show(expr)}, y2)`."
-            reading.refuse(
-                codes == CENSORING["interval"], rows, expr, "There is an interval without an end", hint
-            )
+            rows.refuse(codes == CENSORING["interval"], expr, "There is an interval without an end", hint)
         return codes
 
     def _interval_ends(self, expr: Expr, rows: Rows) -> NDArray[Any]:
@@ -87,7 +83,7 @@ class RowData(Piece):
         response, is_interval = self.outcome.read(rows), self.read("cens", rows) == CENSORING["interval"]
         ends = np.where(is_interval, rows.with_gaps(expr), response)
         fault = f"The end of the interval, `{show(expr)}`, is not above the response"
-        reading.refuse(is_interval & ~(ends > response), rows, expr, fault)
+        rows.refuse(is_interval & ~(ends > response), expr, fault)
         return self._like_response(
             np.minimum(ends, self.read("ub", rows)) if "ub" in self else ends, np.floor
         )
@@ -96,7 +92,7 @@ class RowData(Piece):
         """They may be infinite."""
         with np.errstate(all="ignore"):
             bounds = rows.evaluator.column(expr)
-        reading.refuse(np.isnan(bounds), rows, expr, f"The bound `{show(expr)}` is undefined")
+        rows.refuse(np.isnan(bounds), expr, f"The bound `{show(expr)}` is undefined")
         return self._like_response(bounds, inward)
 
     def _like_response(self, values: NDArray[Any], inward: np.ufunc) -> NDArray[Any]:
@@ -109,7 +105,7 @@ class RowData(Piece):
     def _checked(self, name: str, rows: Rows) -> NDArray[Any]:
         if name == "ub" and "lb" in self:
             is_empty = self.read("lb", rows) - self._is_discrete >= self.read("ub", rows)
-            reading.refuse(is_empty, rows, self._columns["ub"][0], "The bounds of `trunc()` leave no values")
+            rows.refuse(is_empty, self._columns["ub"][0], "The bounds of `trunc()` leave no values")
         return self.read(name, rows)
 
     def check_response(self, rows: Rows) -> None:
@@ -117,7 +113,7 @@ class RowData(Piece):
         values, expr = self.outcome.read(rows), self.outcome.expr
 
         def refuse(faulty: NDArray[Any], fault: str) -> None:
-            reading.refuse(faulty, rows, expr, f"`{show(expr)}` {fault}")
+            rows.refuse(faulty, expr, f"`{show(expr)}` {fault}")
 
         if "trials" in self and values.ndim > 1:
             refuse(values.sum(axis=1) != self.read("trials", rows), "does not add up to the number of trials")

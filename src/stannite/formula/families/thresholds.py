@@ -70,8 +70,8 @@ class Thresholds(Piece):
         np.maximum.at(counts, group, wanted)
         if stated:
             fault = f"`{show(stated)}` is not the same {'within a group' if self.grouping else 'throughout'}"
-            reading.refuse(wanted != counts[group], rows, stated, fault)
-            reading.refuse(needed > wanted, rows, stated, "There are too few thresholds for the response")
+            rows.refuse(wanted != counts[group], stated, fault)
+            rows.refuse(needed > wanted, stated, "There are too few thresholds for the response")
         return list(map(int, counts))
 
     def _names(self, stem: str) -> list[str]:

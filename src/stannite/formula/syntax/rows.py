@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.arrays import Floats
+from stannite.errors import DataError
 from stannite.formula.syntax.evaluation import Evaluator, Learner
 from stannite.formula.syntax.expressions import CONSTANTS, Call, Expr, Name, column_names, show
 from stannite.formula.syntax.r_functions import Value
@@ -89,6 +90,11 @@ class Rows(_Memo):
         if (key := f"{role}: {show(expr)}") not in self.ranges:
             self.ranges[key] = learn()
         return self.ranges[key]
+
+    def refuse(self, faulty: NDArray[Any], expr: Expr, fault: str, hint: str | None = None) -> None:
+        """An error that names the first of the `faulty` rows, if there is one."""
+        if faulty.any():
+            raise DataError(f"{fault} in {self.evaluator.table.describe_rows(faulty)}.", expr.span, hint)
 
     def has(self, expr: Expr) -> bool:
         """Whether all the columns that `expr` reads are there."""

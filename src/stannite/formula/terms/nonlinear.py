@@ -82,9 +82,8 @@ class NonlinearFormula(Component):
             values = rows.evaluator.numeric_variable(name)
         if name.name not in self._integers:
             return values
-        if (faulty := (values != np.rint(values)) | (np.abs(values) >= 2**31)).any():
-            where = rows.evaluator.table.describe_rows(faulty)
-            raise DataError(f"`{name.name}` must be an integer of 32 bits, but is not in {where}.", name.span)
+        faulty = (values != np.rint(values)) | (np.abs(values) >= 2**31)
+        rows.refuse(faulty, name, f"`{name.name}` must be an integer of 32 bits, but is not")
         return values.astype(np.int32)
 
     def summand(self, purpose: Purpose) -> Summand:

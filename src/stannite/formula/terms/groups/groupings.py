@@ -128,12 +128,9 @@ class Grouping(Component):
         weights = np.column_stack([rows.evaluator.numeric_variable(expr) for expr in self.term.weights])
         if not self.term.scales_weights:
             return weights
-        if (faulty := (weights < 0).any(axis=1) | (weights == 0).all(axis=1)).any():
-            where = rows.evaluator.table.describe_rows(faulty)
-            message = f"The weights of `mm` are negative, or all zero, in {where}."
-            raise DataError(
-                message, self.term.weights[0].span, "To use them as they are, write `scale = FALSE`."
-            )
+        faulty = (weights < 0).any(axis=1) | (weights == 0).all(axis=1)
+        hint = "To use them as they are, write `scale = FALSE`."
+        rows.refuse(faulty, self.term.weights[0], "The weights of `mm` are negative, or all zero,", hint)
         return weights / weights.sum(axis=1, keepdims=True)
 
     def data(self) -> list[Datum]:
