@@ -67,7 +67,6 @@ class ResponseInfo:
     #: How a drawn response codes each category.
     category_numbers: range
     dpars: tuple[str, ...]
-    nlpars: tuple[str, ...]
     additions: dict[str, tuple[str, ...]]
     smooths: tuple[SmoothInfo, ...]
     nobs: int
@@ -87,7 +86,6 @@ def described(response: Response) -> ResponseInfo:
         success=likelihood.success,
         category_numbers=likelihood.category_numbers,
         dpars=tuple(dict.fromkeys([*likelihood.plans, *likelihood.dpars])),
-        nlpars=tuple(one.scope.nlpar for one in response.predictors if one.scope.nlpar),
         additions={name: tuple(column_names([expr])) for name, expr in likelihood.left.additions.items()},
         smooths=tuple(
             SmoothInfo(term.text, one.scope.dpar, one.scope.nlpar, term.columns)
