@@ -82,8 +82,8 @@ def described(response: Response) -> ResponseInfo:
         is_discrete=likelihood.is_discrete,
         is_ordinal=likelihood.family.layout is Layout.ORDERED,
         subtracts_thresholds=likelihood.family.subtracts_thresholds,
-        categories=likelihood.categories,
-        success=likelihood.success,
+        categories=likelihood.outcome.categories,
+        success=likelihood.outcome.success,
         category_numbers=likelihood.category_numbers,
         dpars=tuple(dict.fromkeys([*likelihood.plans, *likelihood.dpars])),
         additions={name: tuple(column_names([expr])) for name, expr in likelihood.left.additions.items()},
@@ -251,7 +251,7 @@ class FormulaModel:
     def response(self, newdata: object = None, resp: str | Sequence[str] | None = None) -> NDArray[Any]:
         """The observed response, laid out and coded as one draw of a `predict` prediction is."""
         rows_of = row_reader(self.spec, Request(newdata=newdata))
-        values = [one.likelihood.observed(rows_of(one)) for one in chosen_responses(self.spec, resp)]
+        values = [one.likelihood.outcome.read(rows_of(one)) for one in chosen_responses(self.spec, resp)]
         return values[0] if len(values) == 1 else np.column_stack(values)
 
     def rows_of(self, resp: str | None = None, newdata: object = None) -> NDArray[np.intp]:
@@ -278,7 +278,7 @@ class FormulaModel:
     def censoring(self, newdata: object = None, resp: str | None = None) -> NDArray[np.int32] | None:
         """For one response: -1 for left, 0 for none, 1 for right and 2 for an interval."""
         response = chosen_responses(self.spec, resp)[0]
-        return response.likelihood.censoring(row_reader(self.spec, Request(newdata=newdata))(response))
+        return response.likelihood.addition("cens", row_reader(self.spec, Request(newdata=newdata))(response))
 
     def effects(self, resp: str | Sequence[str] | None = None) -> list[tuple[str, ...]]:
         """The columns of each population-level term, special terms and non-linear covariates included."""

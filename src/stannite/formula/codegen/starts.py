@@ -156,7 +156,7 @@ def _on_the_scale_of_the_mean(response: Response, part: Family) -> Floats:
     likelihood, rows = response.likelihood, response.rows
     if part.layout not in (Layout.NUMBER, Layout.BINARY):
         return np.empty(0)
-    values = likelihood.observed(rows).astype(np.float64)
+    values = likelihood.outcome.read(rows).astype(np.float64)
     with np.errstate(all="ignore"):
         for name in ("trials", "denom"):
             if (divisor := likelihood.addition(name, rows)) is not None:
@@ -195,7 +195,7 @@ def _of_the_mean(part: Family, values: Floats) -> _Interval | None:
 
 def _of_another(record: Dpar, response: Response, values: Floats) -> _Interval | None:
     if record.prior is Default.BELOW_RESPONSE:
-        least = float(np.nanmin(response.likelihood.observed(response.rows)))
+        least = float(np.nanmin(response.likelihood.outcome.read(response.rows)))
         return _Interval.between(0.1 * least, 0.7 * least)
     if record.prior is Default.SCALE_OF_RESPONSE and len(values):
         return _Interval.between(_spread(values), 3 * _spread(values))

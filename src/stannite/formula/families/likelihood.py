@@ -60,19 +60,19 @@ class Likelihood(Component):
         self.joint: Joint | None = None
         self.is_noisy = left.argument("mi", "sdy") is not None
         self.past_name, self.left_out_name = self.scope.name("Ypast"), self.scope.name("left_out")
-        self._outcome = outcome_of(left, family, context)
-        self._row_data = RowData(self._outcome)
+        self.outcome = outcome_of(left, family, context)
+        self._row_data = RowData(self.outcome)
         self._parts = [
             Part(part, str(number) * bool(family.parts), self._row_data, self.predictors)
             for number, part in enumerate(family.each_part, start=1)
         ]
         all_named = [one for part in self._parts for one in part.named]
-        self._dpars = Dpars(self._outcome, all_named, with_formula, fixed)
+        self._dpars = Dpars(self.outcome, all_named, with_formula, fixed)
         self.unknowns = Unknowns(self._row_data) if "mi" in left.additions else None
         self._shares = Shares(context, len(self._parts), with_formula, fixed) if family.parts else None
         order = ordering(self._parts, context, self.predictors) if family.ordered_parts else None
         of_parts = [piece for part in self._parts for piece in part.pieces]
-        pieces = [self._outcome, self._row_data, self.unknowns, *of_parts, self._dpars, self._shares, order]
+        pieces = [self.outcome, self._row_data, self.unknowns, *of_parts, self._dpars, self._shares, order]
         self._pieces: list[Piece] = list(filter(None, pieces))
         self.plans = {
             one.name: part.plan(one, family.ordered_parts)
@@ -123,47 +123,31 @@ class Likelihood(Component):
     @property
     def response_name(self) -> str:
         """The Stan vector or array of the response in the model's program, with any gaps filled."""
-        return self.unknowns.filled if self.unknowns else self._outcome.name
+        return self.unknowns.filled if self.unknowns else self.outcome.name
 
     def completed(self, row: str) -> str:
         """The response of one row, imputed if need be, in the model's program and in predictions."""
-        return self.unknowns.completed(row) if self.unknowns else f"{self._outcome.name}[{row}]"
-
-    @property
-    def categories(self) -> tuple[str, ...]:
-        return self._outcome.categories
-
-    @property
-    def success(self) -> str | None:
-        return self._outcome.success
+        return self.unknowns.completed(row) if self.unknowns else f"{self.outcome.name}[{row}]"
 
     @property
     def category_numbers(self) -> range:
         """A hurdle is the category 0."""
         first = int(self.family.support.lower) if self.family.layout is Layout.ORDERED else 1
-        return range(first, first + len(self.categories))
+        return range(first, first + len(self.outcome.categories))
 
     def category_of(self, mean: str) -> int:
         """The number of the unordered category that has this mean."""
         return self.category_numbers[
-            category_suffixes(self.family, self._outcome).index(mean.removeprefix("mu"))
+            category_suffixes(self.family, self.outcome).index(mean.removeprefix("mu"))
         ]
 
     @property
     def is_discrete(self) -> bool:
         return self.family.support.integer
 
-    def censoring(self, rows: Rows) -> NDArray[np.int32] | None:
-        """brms's codes: -1 for left, 0 for none, 1 for right and 2 for an interval."""
-        return self.addition("cens", rows)
-
     def addition(self, name: str, rows: Rows) -> NDArray[Any] | None:
         """A number for each row, such as `weights` or `trials`, if the response has it."""
         return self._row_data.read(name, rows) if name in self._row_data else None
-
-    def observed(self, rows: Rows) -> NDArray[Any]:
-        """The response, coded as its predictions are."""
-        return self._outcome.read(rows)
 
     def scale_slot(self, dpar: str) -> Slot:
         """The default for a standard deviation in a predictor of `dpar`, which is "" for a non-linear one."""
@@ -177,10 +161,10 @@ class Likelihood(Component):
     def data(self) -> Iterator[Datum]:
         def checked(rows: Rows) -> NDArray[Any]:
             self._row_data.check_response(rows)
-            return self.observed(rows)
+            return self.outcome.read(rows)
 
         for datum in (datum for piece in self._pieces for datum in piece.data()):
-            yield replace(datum, value=checked) if datum.name == self._outcome.name else datum
+            yield replace(datum, value=checked) if datum.name == self.outcome.name else datum
         yield Datum(self.past_name, f"vector[{self.scope.rows}]", self.past, "the response, or NaN")
         if (left_out := self.context.left_out) is not None:
             stan_type = f"array[{self.scope.rows}] int<lower=0, upper=1>"
@@ -264,7 +248,7 @@ class Likelihood(Component):
         return block(f"for (n in 1:{self.scope.rows})", [*prelude, *lines])
 
     def _log_chance(self, law: Law, y: str, purpose: Purpose, start: str) -> list[str]:
-        present = self.censoring(self.context.rows)
+        present = self.addition("cens", self.context.rows)
         kinds = None if present is None else np.unique(present).tolist()
         return statements.log_chance(law, y, self._row_data.values(purpose), kinds, purpose != "fit", start)
 
@@ -281,7 +265,7 @@ class Likelihood(Component):
                 return [f"target += {whole};", *unscored]
             lines = self._log_chance(law, y, "fit", "target += ")
             if not keeps_all:
-                is_unknown = f" || is_nan({self._outcome.name}[n])" * bool(self.unknowns)
+                is_unknown = f" || is_nan({self.outcome.name}[n])" * bool(self.unknowns)
                 lines = block(f"if (!{self.left_out_name}[n]{is_unknown})", lines)
             return [*confined, *self._each_row("fit", lines), *unscored]
 
@@ -292,7 +276,7 @@ class Likelihood(Component):
         if not (self.unknowns and self.is_noisy and self.is_predictor) or self.context.left_out is None:
             return []
         density = self.unknowns.measurement_density(law, "density", self._normal_scale("fit"))
-        is_left_out = f"if ({self.left_out_name}[n] && !is_nan({self._outcome.name}[n]))"
+        is_left_out = f"if ({self.left_out_name}[n] && !is_nan({self.outcome.name}[n]))"
         return self._each_row("fit", block(is_left_out, ["real density;", *density, "target += -density;"]))
 
     def predicted(self, kind: PredictionKind, result: str) -> Predicted:
@@ -301,9 +285,9 @@ class Likelihood(Component):
             return text
         if kind == "linpred":
             return self._means(result)
-        row, y = f"{result}[n]", f"{self._outcome.name}[n]"
+        row, y = f"{result}[n]", f"{self.outcome.name}[n]"
         is_wide = kind == "epred" or (kind == "predict" and self.family.layout is Layout.COLUMNS)
-        columns = self.categories if is_wide else ()
+        columns = self.outcome.categories if is_wide else ()
 
         def write(law: Law) -> list[str]:
             if kind == "predict" and (forecasts := self._forecasts()):
@@ -329,7 +313,7 @@ class Likelihood(Component):
         """The row's unknown response from a standard normal, if it is normal given its measurement or its absence."""
         if self.joint or not (scale := self._normal_scale()):
             return None
-        mean, given = self._dpars.value("mu", ()), f"{self._outcome.name}[n]"
+        mean, given = self._dpars.value("mu", ()), f"{self.outcome.name}[n]"
         unmeasured = f"{mean} + {scale} * {standard}"
         if not self.is_noisy:
             return f"({unmeasured})"

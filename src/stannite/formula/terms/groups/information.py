@@ -44,7 +44,7 @@ class RowInformation:
     def __init__(self, predictor: Predictor, likelihood: Likelihood) -> None:
         self._predictor, self._likelihood = predictor, likelihood
         self._rows, self._link = likelihood.context.rows, predictor.plan.link.name
-        self._evidence, self._response = likelihood.family.evidence, likelihood.observed(self._rows)
+        self._evidence, self._response = likelihood.family.evidence, likelihood.outcome.read(self._rows)
         self._dpar = predictor.scope.dpar
         if likelihood.family.layout is Layout.UNORDERED and self._evidence and self._dpar:
             # Given the other categories' means, that of one is a log odds.
