@@ -10,7 +10,7 @@ from typing import Any, Final
 from stannite.api.model import Model
 from stannite.backends.devices import AUTO, requested_id, requested_ids
 from stannite.errors import DeviceError, SamplingError
-from stannite.formula import ModelOptions
+from stannite.formula.building import ModelOptions
 from stannite.inference import Settings
 from stannite.inference.settings import seed_or_random
 from stannite.postfit.options import listed

@@ -9,9 +9,9 @@ from stannite.api.model import Model
 from stannite.compiler.interface import outputs as declared_outputs
 from stannite.data import Values
 from stannite.errors import SamplingError, StartError
-from stannite.formula import FormulaModel, Output
+from stannite.formula import FormulaModel
 from stannite.formula.codegen.starts import data_scale_starts
-from stannite.formula.stan.outputs import reported_variables
+from stannite.formula.stan.outputs import Output, reported_variables
 from stannite.postfit.fit import FormulaFit, formula_fit
 from stannite.postfit.origins import compared, origin_of, stored_model, stored_part
 from stannite.postfit.programs import OUTPUTS_SCHEMA, SampledProgram

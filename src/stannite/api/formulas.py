@@ -12,8 +12,11 @@ from stannite.api.brm_options import BrmOptions, Threading
 from stannite.api.fit_files import FitFile
 from stannite.api.formula_runs import fit_formula
 from stannite.errors import DataError, SamplingError
-from stannite.formula import AnyFormula, FormulaModel, ModelOptions, Prior, build
+from stannite.formula import FormulaModel, build
+from stannite.formula.building import ModelOptions
 from stannite.formula.codegen.specification import Families
+from stannite.formula.priors.prior import Prior
+from stannite.formula.terms.formulas import AnyFormula
 from stannite.postfit import refits
 from stannite.postfit.fit import FormulaFit, formula_fit, warn_of_new_fit
 from stannite.results.contents import Contents

@@ -8,9 +8,10 @@ import stannite as st
 from stannite.errors import Source
 
 if TYPE_CHECKING:
-    from stannite.formula import AnyFormula, Formula, Prior
     from stannite.formula.families.records import Family
+    from stannite.formula.priors.prior import Prior
     from stannite.formula.syntax.expressions import Expr
+    from stannite.formula.terms.formulas import AnyFormula, Formula
 
 PRIOR_EXAMPLE: Final = "normal(0, 1), class=b, coef=age"
 _PRIOR_FIELDS: Final = ("class", "coef", "group", "resp", "dpar", "nlpar", "lb", "ub")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stannite.arrays import Floats
 from stannite.backends.devices import requested_id, usable_cores
 from stannite.errors import DataError
-from stannite.formula import Prediction
+from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.syntax.rows import fingerprint
 from stannite.language import tree, types
 from stannite.postfit.programs import parsed

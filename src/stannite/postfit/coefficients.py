@@ -8,7 +8,7 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.formula import GroupSummary
+from stannite.formula.stan.outputs import GroupSummary
 from stannite.postfit.options import listed, one_of
 from stannite.postfit.summaries import PROBS, Summary
 

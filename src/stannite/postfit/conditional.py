@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.formula import ResponseInfo
+from stannite.formula.model import ResponseInfo
 from stannite.postfit.grids import Grids
 from stannite.postfit.options import listed, one_of, probability, whole_number
 from stannite.postfit.predictions import METHODS

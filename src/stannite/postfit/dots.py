@@ -5,9 +5,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from stannite.errors import FormulaError
-from stannite.formula import AnyFormula, Formula, MultiFormula, bf
+from stannite.formula import bf
 from stannite.formula.syntax.algebra import expand_right_side
 from stannite.formula.syntax.expressions import Expr, Name, Sum, column_names, walk
+from stannite.formula.terms.formulas import AnyFormula, Formula, MultiFormula
 
 
 def updated_formula(

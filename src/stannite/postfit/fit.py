@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula import FormulaModel, Outline
-from stannite.formula.stan.outputs import Arrays, Dims
+from stannite.formula import FormulaModel
+from stannite.formula.stan.outputs import Arrays, Dims, Outline
 from stannite.postfit import (
     coefficients,
     conditional,

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 
 from stannite.errors import DataError
-from stannite.formula import FormulaModel, ResponseInfo
+from stannite.formula import FormulaModel
 from stannite.formula.codegen.requests import Request, chosen_responses, row_reader
 from stannite.formula.families.laws import FAR_COUNT
+from stannite.formula.model import ResponseInfo
 from stannite.formula.syntax.expressions import Call, Name, column_names, show, walk
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.imputed import mi_arguments

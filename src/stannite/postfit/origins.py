@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
-from stannite.formula import FormulaModel, Output
+from stannite.formula import FormulaModel
 from stannite.formula.codegen.assembly import spec_on
 from stannite.formula.families.choice import as_family
 from stannite.formula.model import model_of
+from stannite.formula.stan.outputs import Output
 from stannite.postfit.programs import OUTPUTS_SCHEMA
 from stannite.results.contents import Attachment
 from stannite.runs.options import Origin

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError
-from stannite.formula import PredictionKind
+from stannite.formula.components import PredictionKind
 from stannite.postfit.blocks import Blocks
 from stannite.postfit.columns import columns_of
 from stannite.postfit.options import one_of

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from stannite import language
 from stannite.backends.devices import CPU, requested_id
 from stannite.errors import DataError, Source
-from stannite.formula import FormulaModel, Output
-from stannite.formula.stan.outputs import Arrays, Dims, EffectTable, ReportedArray, stan_variables
+from stannite.formula import FormulaModel
+from stannite.formula.stan.outputs import Arrays, Dims, EffectTable, Output, ReportedArray, stan_variables
 from stannite.language import tree
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError, StanniteError
-from stannite.formula import MultiFormula, build, mvbf
+from stannite.formula import build, mvbf
 from stannite.formula.priors.matching import address_of, as_priors
 from stannite.formula.syntax.expressions import column_names
+from stannite.formula.terms.formulas import MultiFormula
 from stannite.postfit.dots import updated_formula
 from stannite.postfit.options import seed_of, whole_number
 from stannite.postfit.pointwise import densities

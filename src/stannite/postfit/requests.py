@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends import devices
 from stannite.errors import DataError, DeviceError
-from stannite.formula import FormulaModel, Prediction, PredictionKind, ResponseInfo
+from stannite.formula import FormulaModel
+from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.codegen.requests import Request, Scoring
+from stannite.formula.components import PredictionKind
+from stannite.formula.model import ResponseInfo
 from stannite.formula.syntax.rows import fingerprint
 from stannite.formula.terms.measurement import TrueValues
 from stannite.postfit.blocks import Blocks, PooledBlocks, ProgramBlocks

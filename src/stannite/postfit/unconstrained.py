@@ -11,7 +11,7 @@ from stannite.backends.batches import Batch
 from stannite.backends.engine import LOG_DENSITY, POSITION
 from stannite.backends.registry import batches_of
 from stannite.errors import DataError
-from stannite.formula import Prediction
+from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.stan.outputs import reported_variables
 from stannite.postfit.blocks import Arrays, ProgramBlocks
 from stannite.postfit.programs import bind, parsed, variables_from
