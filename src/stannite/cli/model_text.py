@@ -41,9 +41,9 @@ def _parse_family(text: str) -> "Family":
 
 
 def _family(expr: "Expr") -> "Family":
-    from stannite.formula.syntax.expressions import Call
+    from stannite.formula.syntax.expressions import RCall
 
-    if not isinstance(expr, Call):
+    if not isinstance(expr, RCall):
         return st.family(str(_setting(expr)))
     options = {name: _setting(value) for name, value in expr.named}
     if expr.function == "mixture":

@@ -9,12 +9,12 @@ import numpy as np
 from stannite.errors import FormulaError, Source, Span
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Dialect,
     Expr,
     Name,
     Number,
     Parentheses,
+    RCall,
     Sum,
     Unary,
     parse,
@@ -87,7 +87,7 @@ def _value(expr: Expr, draws: Mapping[str, Any]) -> Any:
             return total
         case Binary() if expr.operator in _OPERATORS:
             return _OPERATORS[expr.operator](_value(expr.left, draws), _value(expr.right, draws))
-        case Call(positional=(argument,), named=()):
+        case RCall(positional=(argument,), named=()):
             return _function(expr.function, expr.span)(_value(argument, draws))
     raise FormulaError("Expected arithmetic, or a function of one argument, here.", expr.span, _HINT)
 

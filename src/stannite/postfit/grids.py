@@ -12,7 +12,7 @@ from stannite.formula import FormulaModel
 from stannite.formula.codegen.requests import Request, chosen_responses, row_reader
 from stannite.formula.families.laws import FAR_COUNT
 from stannite.formula.model import ResponseInfo
-from stannite.formula.syntax.expressions import Call, Name, column_names, show, walk
+from stannite.formula.syntax.expressions import Name, RCall, column_names, show, walk
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.imputed import mi_arguments
 from stannite.postfit.options import listed, one_of
@@ -88,7 +88,7 @@ class Grids:
         sides = [part.sides[1] for one in self.model.recipe.formula.responses for part in one.parts]
         self.predictors = {*column_names(sides), *(name for each in model.effects() for name in each)}
         self.additions = additions_of(model, response.name)
-        calls = [each for side in sides for each in walk(side) if isinstance(each, Call)]
+        calls = [each for side in sides for each in walk(side) if isinstance(each, RCall)]
         self.makers = {
             name: call.function
             for call in calls
@@ -111,7 +111,7 @@ class Grids:
             for name in names:
                 one_of(argument, name, self.table)
 
-    def _follow_index(self, call: Call) -> None:
+    def _follow_index(self, call: RCall) -> None:
         """Under `mi(x, idx=)`, a row's `x` is that of another row. `links` gets the columns that pair them."""
         arguments = mi_arguments(call)
         source = next(one for one in self.model.responses if one.label == show(arguments.given["x"]))

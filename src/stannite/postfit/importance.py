@@ -15,7 +15,7 @@ _MOST_MATCHES: Final = 30
 _DRAWS_FOR_EACH_COVARYING_PARAMETER: Final = 10
 
 
-class Pointwise(NamedTuple):
+class LeftOut(NamedTuple):
     """For each row: its log density when it is left out and when it is not, and the weights' Pareto shape."""
 
     elpd: Floats
@@ -62,7 +62,7 @@ def smooth(log_ratios: Floats, r_eff: float) -> tuple[Floats, Floats]:
     return weights - log_sum_exp(weights)[:, np.newaxis], np.where(is_bounded[:, 0], tails.shapes, np.inf)
 
 
-def leave_one_out(log_lik: Floats, r_eff: float) -> Pointwise:
+def leave_one_out(log_lik: Floats, r_eff: float) -> LeftOut:
     """`log_lik` is `(rows, draws)`. No draw needs its place, since outside the tail weight times likelihood is 1."""
     least, length = log_lik.min(axis=1), tail_length(log_lik.shape[1], r_eff)
     is_possible, body = least > -np.inf, log_lik.shape[1] - length
@@ -74,7 +74,7 @@ def leave_one_out(log_lik: Floats, r_eff: float) -> Pointwise:
         weighted = np.logaddexp(np.log(body), log_sum_exp(tails.log_ratios - largest[:, 1:]))
         log_ratios[:, body:] = tails.log_ratios
         elpd = least + weighted - log_sum_exp(log_ratios)
-    return Pointwise(
+    return LeftOut(
         np.where(is_possible, elpd, -np.inf),
         log_mean_exp(log_lik),
         np.where(is_possible, tails.shapes, np.inf),

@@ -19,7 +19,7 @@ from stannite.formula.priors.slots import Slot
 from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import Output, in_order, scalars
 from stannite.formula.stan.text import identifier
-from stannite.formula.syntax.expressions import Call, Expr, Name, column_names, show
+from stannite.formula.syntax.expressions import Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in, refuse_spoiled_numbers
@@ -268,13 +268,13 @@ def _taken_as_they_are(response: ParsedResponse) -> list[Expr]:
             in_cs = (
                 expr
                 for call in special
-                if isinstance(call, Call) and call.function == "cs"
+                if isinstance(call, RCall) and call.function == "cs"
                 for expr in call.positional
             )
             by = (
                 expr
                 for call in special
-                if isinstance(call, Call)
+                if isinstance(call, RCall)
                 for name, expr in call.named
                 if name == "by"
             )

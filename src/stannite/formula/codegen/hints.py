@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from stannite.formula.codegen.assembly import ModelSpec
-from stannite.formula.syntax.expressions import Call, show
+from stannite.formula.syntax.expressions import RCall, show
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import Predictor
 from stannite.support.wording import argument
@@ -38,7 +38,7 @@ def doubts(spec: ModelSpec, standata: StanData) -> tuple[str, ...]:
 
 def _offset_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:
     offsets = predictor.population.offsets if predictor.population else ()
-    raw = [expr for expr in offsets if not (isinstance(expr, Call) and expr.function == "log")]
+    raw = [expr for expr in offsets if not (isinstance(expr, RCall) and expr.function == "log")]
     if raw and predictor.plan.link.name == "log":
         values = standata[predictor.scope.name("offsets")]
         if values.max() > _LARGEST_LOG_EXPOSURE:

@@ -9,8 +9,8 @@ from stannite.formula.components import Reads
 from stannite.formula.families.records import Family, Layout
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Expr,
+    RCall,
     bind_arguments,
     flag_value,
     show,
@@ -92,7 +92,7 @@ def parse_left_side(left: Expr, family: Family) -> LeftSide:
     additions, arguments, flags = {}, {}, set()
     for term in terms:
         name = _name_of(term, family)
-        assert isinstance(term, Call)
+        assert isinstance(term, RCall)
         if name in arguments:
             raise FormulaError(f"`{name}()` is given twice.", term.span)
         given = arguments[name] = _arguments_of(term, name)
@@ -101,7 +101,7 @@ def parse_left_side(left: Expr, family: Family) -> LeftSide:
                 raise FormulaError(f"`{option}` of `{name}()` must be TRUE or FALSE.", flag.span)
             flags |= {(name, option)} if is_set else set()
         values = tuple(given.values())
-        additions[name] = values[0] if len(values) == 1 else Call(name, values, (), term.span)
+        additions[name] = values[0] if len(values) == 1 else RCall(name, values, (), term.span)
     _check_columns(response, family)
     for name in family.required_additions:
         if name not in additions:
@@ -113,7 +113,7 @@ def parse_left_side(left: Expr, family: Family) -> LeftSide:
 
 
 def _name_of(term: Expr, family: Family) -> str:
-    name = term.function.removeprefix("resp_") if isinstance(term, Call) else ""
+    name = term.function.removeprefix("resp_") if isinstance(term, RCall) else ""
     allowed = (*family.additions, *_FOR_ALL_FAMILIES)
     hint = f"After the response and `|`, the {family.name} family takes {quoted(allowed)}, joined by `+`."
     if name not in (*_SIGNATURES, *_OF_ANY_LENGTH):
@@ -129,7 +129,7 @@ def _name_of(term: Expr, family: Family) -> str:
     return name
 
 
-def _arguments_of(term: Call, name: str) -> dict[str, Expr]:
+def _arguments_of(term: RCall, name: str) -> dict[str, Expr]:
     if name in _OF_ANY_LENGTH:
         values = (*term.positional, *(value for _, value in term.named))
         return {f"{name}{place}": value for place, value in enumerate(values, start=1)}
@@ -142,7 +142,7 @@ def _arguments_of(term: Call, name: str) -> dict[str, Expr]:
 
 
 def _check_columns(response: Expr, family: Family) -> None:
-    is_bound = isinstance(response, Call) and response.function == "cbind"
+    is_bound = isinstance(response, RCall) and response.function == "cbind"
     if is_bound and family.layout is not Layout.COLUMNS:
         hint = (
             "Write a binomial response as `successes | trials(n)`, and several responses as `mvbind(a, b)`."

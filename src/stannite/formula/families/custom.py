@@ -67,7 +67,7 @@ def custom_family(
     auxiliary = [
         _dpar(*described) for described in zip(dpars, links, lb, ub, strict=True) if described[0] != "mu"
     ]
-    calls = _Calls(name, tuple(dpars), tuple(vars), type == "int", bool(loop), mean, draw)
+    calls = _UserFunctions(name, tuple(dpars), tuple(vars), type == "int", bool(loop), mean, draw)
     made_from: dict[str, Any] = {
         "made_by": "custom_family",
         "name": name,
@@ -124,7 +124,7 @@ def _dpar(name: str, link: str, lower: float | None, upper: float | None) -> Dpa
 
 
 @dataclass(frozen=True, slots=True)
-class _Calls:
+class _UserFunctions:
     name: str
     dpars: tuple[str, ...]
     extras: tuple[str, ...]
@@ -140,7 +140,7 @@ class CustomLaw(Law):
     functions = ""
     floor = -FAR_COUNT
 
-    def __init__(self, calls: _Calls, values: Values) -> None:
+    def __init__(self, calls: _UserFunctions, values: Values) -> None:
         self.calls, self.values, self.discrete = calls, values, calls.discrete
 
     def _arguments(self) -> str:

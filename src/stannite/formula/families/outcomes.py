@@ -12,7 +12,7 @@ from stannite.formula.families import reading
 from stannite.formula.families.additions import LeftSide
 from stannite.formula.families.pieces import Piece, ResponseContext
 from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout
-from stannite.formula.syntax.expressions import Call, Expr, Name, column_names, show
+from stannite.formula.syntax.expressions import Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.support.wording import quoted
 from stannite.tables.factors import Factor
@@ -147,7 +147,7 @@ class _Columns(Outcome):
 
     def __init__(self, left: LeftSide, family: Family, context: ResponseContext) -> None:
         super().__init__(left, family, context)
-        assert isinstance(self.expr, Call)
+        assert isinstance(self.expr, RCall)
         columns = [*((show(expr), expr) for expr in self.expr.positional), *self.expr.named]
         columns.sort(key=lambda column: column[1].span.start)
         self._columns: list[Expr] = [expr for _, expr in columns]

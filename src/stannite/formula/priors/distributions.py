@@ -10,7 +10,7 @@ from stannite.errors import FormulaError, Source
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.stan.text import stan_number
 from stannite.formula.syntax.evaluation import Learner
-from stannite.formula.syntax.expressions import Call, Expr, Name, bind_arguments, column_names, parse, walk
+from stannite.formula.syntax.expressions import Expr, Name, RCall, bind_arguments, column_names, parse, walk
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.table import Table
 
@@ -81,7 +81,7 @@ class Distribution:
     lower: float = -math.inf
     upper: float = math.inf
     variables: tuple[Name, ...] = ()
-    own: Call | None = None
+    own: RCall | None = None
 
     @property
     def is_joint(self) -> bool:
@@ -95,7 +95,7 @@ def parse_distribution(text: str) -> Distribution | None:
     if text in ("", "flat", "(flat)"):
         return None
     call = parse(Source("prior", text))
-    if not isinstance(call, Call):
+    if not isinstance(call, RCall):
         raise FormulaError(
             "A prior is a distribution with its arguments.", call.span, "Write it as `normal(0, 1)`."
         )
@@ -113,7 +113,7 @@ def parse_distribution(text: str) -> Distribution | None:
     return Distribution(name, tuple(map(_argument, call.positional)), variables=_variables(call), own=call)
 
 
-def unknown_prior(call: Call) -> FormulaError:
+def unknown_prior(call: RCall) -> FormulaError:
     name, known = call.function, [*_SIGNATURES, "dirichlet", "constant", *SHRINKAGE_OPTIONS]
     hint = (
         f"{did_you_mean(name, known)}The distributions are {quoted(known, len(known))}. "
@@ -122,7 +122,7 @@ def unknown_prior(call: Call) -> FormulaError:
     return FormulaError(f"The prior `{name}` is not supported.", call.span, hint)
 
 
-def _ordinary(name: str, call: Call) -> Distribution:
+def _ordinary(name: str, call: RCall) -> Distribution:
     parameters, support = _SIGNATURES[name]
     if call.named or len(call.positional) != len(parameters):
         message = f"Expected `{name}({', '.join(parameters)})`, with arguments by position."
@@ -146,7 +146,7 @@ def _is_number(expr: Expr) -> bool:
 
 
 def _listed(expr: Expr) -> tuple[Expr, ...] | None:
-    return expr.positional if isinstance(expr, Call) and expr.function == "c" and not expr.named else None
+    return expr.positional if isinstance(expr, RCall) and expr.function == "c" and not expr.named else None
 
 
 def _argument(expr: Expr) -> str:
@@ -169,7 +169,7 @@ def _variables(expr: Expr) -> tuple[Name, ...]:
     return tuple(node for node in walk(expr) if isinstance(node, Name) and node.name in column_names([node]))
 
 
-def _dirichlet(call: Call) -> Distribution:
+def _dirichlet(call: RCall) -> Distribution:
     """One concentration for all, or one for each, as in `dirichlet(c(2, 1, 1))`, or a vector of the program."""
     given = (_listed(call.positional[0]) if len(call.positional) == 1 else None) or call.positional
     if call.named or not given or any(constant_value(expr) <= 0 for expr in given if _is_number(expr)):
@@ -177,7 +177,7 @@ def _dirichlet(call: Call) -> Distribution:
     return Distribution("dirichlet", tuple(map(_argument, given)), variables=_variables(call))
 
 
-def _fixed_value(call: Call) -> Distribution:
+def _fixed_value(call: RCall) -> Distribution:
     """The second argument is "each" for the value of each element, or "whole" for that of a whole variable."""
     given = bind_arguments(call, ("const",), ("broadcast",))
     value = given["const"]
@@ -187,7 +187,7 @@ def _fixed_value(call: Call) -> Distribution:
     )
 
 
-def _shrinkage(call: Call) -> Distribution:
+def _shrinkage(call: RCall) -> Distribution:
     """The arguments are those of `SHRINKAGE_OPTIONS`."""
     defaults = SHRINKAGE_OPTIONS[call.function]
     arguments = {name: stan_number(value) for name, value in defaults.items()}

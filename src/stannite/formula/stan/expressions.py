@@ -8,11 +8,11 @@ from stannite.errors import FormulaError
 from stannite.formula.stan.text import stan_number
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Expr,
     Name,
     Number,
     Parentheses,
+    RCall,
     Sum,
     Unary,
     bind_arguments,
@@ -65,21 +65,21 @@ def stan_expression(
                 return f"{text(node.left)}^{operand(node.right)}"
             case Binary(operator=operator) if operator in _LOGIC:
                 return f"{text(node.left)} {_LOGIC[operator]} {text(node.right)}"
-            case Call(function="I"):
+            case RCall(function="I"):
                 return f"({text(bind_arguments(node, ('x',))['x'])})"
-            case Call(function="round", positional=(value,), named=()) if rounds_to_even:
+            case RCall(function="round", positional=(value,), named=()) if rounds_to_even:
                 # Stan's `round` takes a tie away from zero. This form serves vectors too.
                 return f"(ceil(({operand(value)} - 0.5) / 2) + floor(({operand(value)} + 0.5) / 2))"
-            case Call(function="ifelse"):
+            case RCall(function="ifelse"):
                 given = bind_arguments(node, ("test", "yes", "no"))
                 return f"({operand(given['test'])} != 0 ? {text(given['yes'])} : {text(given['no'])})"
-            case Call(named=()) if re.fullmatch(r"[A-Za-z]\w*", node.function, re.ASCII):
+            case RCall(named=()) if re.fullmatch(r"[A-Za-z]\w*", node.function, re.ASCII):
                 return f"{_R_FUNCTIONS.get(node.function, node.function)}({', '.join(map(text, node.positional))})"
         hint = "Write arithmetic, with Stan's functions and their arguments by position."
         raise FormulaError(f"`{show(node)}` has no counterpart in Stan.", node.span, hint)
 
     def operand(node: Expr) -> str:
-        is_atom = isinstance(node, Number | Name | Parentheses | Call)
+        is_atom = isinstance(node, Number | Name | Parentheses | RCall)
         return text(node) if is_atom else f"({text(node)})"
 
     return text(expr)
@@ -100,6 +100,6 @@ def _is_integer(expr: Expr, integers: Collection[str]) -> bool:
             return _is_integer(expr.left, integers) and _is_integer(expr.right, integers)
         case Binary(operator="/" | "^"):
             return False
-        case Call():
+        case RCall():
             return expr.function == "ifelse" or all(_is_integer(one, integers) for one in expr.positional)
     return True

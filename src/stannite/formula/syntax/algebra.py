@@ -7,11 +7,11 @@ from typing import Final
 from stannite.errors import FormulaError, Span
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Expr,
     Name,
     Number,
     Parentheses,
+    RCall,
     Sum,
     Text,
     Unary,
@@ -62,7 +62,7 @@ def expand_right_side(expr: Expr, dot: Sequence[str]) -> RightSide:
             raise FormulaError("An offset or a group term cannot be part of an interaction.", special.span)
         elif isinstance(special, Binary):
             groups.append(special)
-        elif isinstance(special, Call):
+        elif isinstance(special, RCall):
             offsets.append(bind_arguments(special, ("object",))["object"])
     reserved = [variable for product in population for variable in product if is_reserved_intercept(variable)]
     if reserved and terms.intercept:
@@ -84,7 +84,7 @@ def _is_bar(expr: Expr) -> bool:
 
 
 def is_special(expr: Expr) -> bool:
-    return _is_bar(expr) or (isinstance(expr, Call) and expr.function == "offset")
+    return _is_bar(expr) or (isinstance(expr, RCall) and expr.function == "offset")
 
 
 def _sort_variables(products: Iterable[Iterable[Expr]], order: Iterable[Expr]) -> tuple[Term, ...]:

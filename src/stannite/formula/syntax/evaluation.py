@@ -12,11 +12,11 @@ from stannite.errors import DataError, FormulaError
 from stannite.formula.syntax.expressions import (
     CONSTANTS,
     Binary,
-    Call,
     Expr,
     Name,
     Number,
     Parentheses,
+    RCall,
     Sum,
     Text,
     Unary,
@@ -70,7 +70,7 @@ class Evaluator:
         """That of the training rows, whose columns decide whether text, a factor or a date is meant."""
         return self._training or self
 
-    def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+    def learned(self, call: RCall, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
         return self.constants[show(call)]
 
     def variable(self, expr: Expr) -> NDArray[Any] | Factor:
@@ -189,7 +189,7 @@ class Evaluator:
                 return np.isin(factor.levels, self.labels(expr.right))[factor.codes]
             case Binary(operator=":"):
                 return self._range(expr)
-            case Call():
+            case RCall():
                 return value_of_call(self, expr)
         raise FormulaError(f"`{show(expr)}` cannot be computed from the data.", expr.span)
 
@@ -223,9 +223,15 @@ class Evaluator:
 
     def _days_beside(self, column: Expr, constants: Expr) -> Floats | None:
         """Dates in quotes, in the time zone of the column of dates with which they are compared."""
-        if isinstance(constants, Call) and constants.function == "as.Date" and len(constants.positional) == 1:
+        if (
+            isinstance(constants, RCall)
+            and constants.function == "as.Date"
+            and len(constants.positional) == 1
+        ):
             constants = constants if constants.named else constants.positional[0]
-        is_quoted = isinstance(constants, Text) or (isinstance(constants, Call) and constants.function == "c")
+        is_quoted = isinstance(constants, Text) or (
+            isinstance(constants, RCall) and constants.function == "c"
+        )
         if not is_quoted or (fitted := self.training.dates(column)) is None:
             return None
         assert fitted.numbers is not None
@@ -286,7 +292,7 @@ class Learner(Evaluator):
 
     is_learning = True
 
-    def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+    def learned(self, call: RCall, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
         if show(call) not in self.constants:
             self.constants[show(call)] = learn()
         return self.constants[show(call)]

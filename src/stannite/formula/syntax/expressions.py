@@ -57,14 +57,14 @@ class Parentheses:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RCall:
     function: str
     positional: tuple["Expr", ...]
     named: tuple[tuple[str, "Expr"], ...]
     span: Span = field(compare=False, repr=False)
 
 
-Expr = Name | Number | Text | Unary | Binary | Sum | Parentheses | Call
+Expr = Name | Number | Text | Unary | Binary | Sum | Parentheses | RCall
 
 CONSTANTS: Final = {"TRUE": True, "FALSE": False, "pi": 3.141592653589793}
 MAX_NESTING: Final = 100
@@ -189,7 +189,7 @@ class _Parser:
         operand = self.expression(_UNARY_POWER[token.text], depth + 1)
         return Unary(token.text, operand, _between(token.span, operand.span))
 
-    def _call(self, function: _Token, depth: int) -> Call:
+    def _call(self, function: _Token, depth: int) -> RCall:
         self._expect("(")
         positional: list[Expr] = []
         named: list[tuple[str, Expr]] = []
@@ -206,7 +206,7 @@ class _Parser:
             else:
                 positional.append(self.expression(0, depth + 1))
         span = _between(function.span, self._expect(")").span)
-        return Call(function.text, tuple(positional), tuple(named), span)
+        return RCall(function.text, tuple(positional), tuple(named), span)
 
     def _expect(self, symbol: str, wanted: str | None = None) -> _Token:
         if self.next.text != symbol:
@@ -232,7 +232,7 @@ def show(expr: Expr) -> str:
             return show(expr.first) + "".join(f" {sign} {show(operand)}" for sign, operand in expr.rest)
         case Parentheses():
             return f"({show(expr.inner)})"
-        case Call():
+        case RCall():
             arguments = [
                 *map(show, expr.positional),
                 *(f"{key} = {show(value)}" for key, value in expr.named),
@@ -268,7 +268,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
             children = (expr.left, expr.right)
         case Sum():
             children = (expr.first, *(operand for _, operand in expr.rest))
-        case Call():
+        case RCall():
             children = (*expr.positional, *(value for _, value in expr.named))
     for child in children:
         yield from walk(child)
@@ -280,7 +280,7 @@ def column_names(exprs: Iterable[Expr]) -> dict[str, Span]:
     return {node.name: node.span for node in nodes if isinstance(node, Name) and node.name not in CONSTANTS}
 
 
-def bind_arguments(call: Call, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, Expr]:
+def bind_arguments(call: RCall, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, Expr]:
     """Match arguments to parameters as R does: by name first, then the rest by position."""
     parameters = (*required, *optional)
     usage = f"Here `{call.function}` takes {', '.join(f'`{name}`' for name in parameters)}."

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stannite.arrays import Floats
 from stannite.errors import DataError, FormulaError
-from stannite.formula.syntax.expressions import Call, Expr, Text, bind_arguments, flag_value, show
+from stannite.formula.syntax.expressions import Expr, RCall, Text, bind_arguments, flag_value, show
 from stannite.formula.syntax.polynomials import PolynomialBasis
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.dates import Moment, in_days, moment_of, zone_of
@@ -46,7 +46,7 @@ _SUMMARIES: Final[dict[str, Callable[[Floats], Any]]] = {
 }
 
 
-def as_numeric(evaluator: "Evaluator", call: Call) -> Floats:
+def as_numeric(evaluator: "Evaluator", call: RCall) -> Floats:
     """Text gives the numbers that it spells, and a factor the places of its levels."""
     operand = bind_arguments(call, ("x",))["x"]
     trained = evaluator.training.value(operand)
@@ -65,7 +65,7 @@ def as_numeric(evaluator: "Evaluator", call: Call) -> Floats:
     return np.asarray(np.trunc(numbers)) if call.function == "as.integer" else numbers
 
 
-def as_logical(evaluator: "Evaluator", call: Call) -> NDArray[np.bool_]:
+def as_logical(evaluator: "Evaluator", call: RCall) -> NDArray[np.bool_]:
     operand = bind_arguments(call, ("x",))["x"]
     if not isinstance(evaluator.training.value(operand), Factor):
         return np.asarray(evaluator.numbers(operand) != 0)
@@ -74,12 +74,12 @@ def as_logical(evaluator: "Evaluator", call: Call) -> NDArray[np.bool_]:
     return np.asarray(_read(text, values, call, 'It reads "TRUE", "true", "T" and their opposites.') != 0)
 
 
-def as_character(evaluator: "Evaluator", call: Call) -> Factor:
+def as_character(evaluator: "Evaluator", call: RCall) -> Factor:
     text = evaluator.text(bind_arguments(call, ("x",))["x"])
     return Factor(text.codes, ()).relabelled(text.levels).sorted()
 
 
-def as_date(evaluator: "Evaluator", call: Call) -> Floats:
+def as_date(evaluator: "Evaluator", call: RCall) -> Floats:
     """The day that the calendar shows, in the time zone of the training data."""
     arguments = bind_arguments(call, ("x",), ("format",))
     operand, form = arguments["x"], arguments.get("format")
@@ -110,13 +110,13 @@ def _constant(text: Text) -> Factor:
     return Factor(np.zeros((), np.int32), (text.value,))
 
 
-def _read(text: Factor, of_level: Any, call: Call, hint: str | None = None) -> Floats:
+def _read(text: Factor, of_level: Any, call: RCall, hint: str | None = None) -> Floats:
     if unread := [label for label, value in zip(text.levels, of_level, strict=True) if np.isnan(value)]:
         raise DataError(f"`{show(call)}` cannot read {quoted(unread, 5)}.", call.span, hint)
     return np.asarray(text.by_row(of_level))
 
 
-def value_of_call(evaluator: "Evaluator", call: Call) -> Value:
+def value_of_call(evaluator: "Evaluator", call: RCall) -> Value:
     if call.function in _FUNCTIONS:
         return _FUNCTIONS[call.function](evaluator, call)
     if call.function in ELEMENTWISE:
@@ -155,7 +155,7 @@ def one_column(value: NDArray[Any], expr: Expr) -> NDArray[Any]:
     return value
 
 
-def _only_argument(call: Call) -> Expr:
+def _only_argument(call: RCall) -> Expr:
     return bind_arguments(call, ("x",))["x"]
 
 
@@ -163,13 +163,13 @@ def _root_mean_square(values: Floats) -> float:
     return float(np.sqrt(np.sum(values**2) / np.float64(values.size - 1)))
 
 
-def _log(evaluator: "Evaluator", call: Call) -> Value:
+def _log(evaluator: "Evaluator", call: RCall) -> Value:
     arguments = bind_arguments(call, ("x",), ("base",))
     base = np.log(evaluator.numbers(arguments["base"])) if "base" in arguments else 1.0
     return np.asarray(np.log(evaluator.numbers(arguments["x"])) / base)
 
 
-def _round(evaluator: "Evaluator", call: Call) -> Value:
+def _round(evaluator: "Evaluator", call: RCall) -> Value:
     arguments = bind_arguments(call, ("x",), ("digits",))
     digits = evaluator.constant(arguments["digits"]) if "digits" in arguments else 0
     values = evaluator.numbers(arguments["x"])
@@ -189,22 +189,22 @@ def _rounded(values: Floats, digits: float) -> Floats:
     return np.where(is_exact, values, np.copysign(np.where(goes_down, down, up), values))
 
 
-def _all_arguments(call: Call) -> tuple[Expr, ...]:
+def _all_arguments(call: RCall) -> tuple[Expr, ...]:
     if call.named or not call.positional:
         raise FormulaError(f"`{call.function}` takes one or more arguments, without names.", call.span)
     return call.positional
 
 
-def _parallel_extreme(evaluator: "Evaluator", call: Call) -> Value:
+def _parallel_extreme(evaluator: "Evaluator", call: RCall) -> Value:
     extreme = np.minimum if call.function == "pmin" else np.maximum
     return np.asarray(reduce(extreme, map(evaluator.numbers, _all_arguments(call))))
 
 
-def _concatenate(evaluator: "Evaluator", call: Call) -> Value:
+def _concatenate(evaluator: "Evaluator", call: RCall) -> Value:
     return tuple(label for argument in _all_arguments(call) for label in evaluator.labels(argument))
 
 
-def _ifelse(evaluator: "Evaluator", call: Call) -> Value:
+def _ifelse(evaluator: "Evaluator", call: RCall) -> Value:
     arguments = bind_arguments(call, ("test", "yes", "no"))
     test, yes, no = evaluator.column(arguments["test"]) != 0, arguments["yes"], arguments["no"]
     if isinstance(yes, Text) and isinstance(no, Text) and yes != no:
@@ -212,7 +212,7 @@ def _ifelse(evaluator: "Evaluator", call: Call) -> Value:
     return np.where(test, evaluator.numbers(yes), evaluator.numbers(no))
 
 
-def _scale(evaluator: "Evaluator", call: Call) -> Value:
+def _scale(evaluator: "Evaluator", call: RCall) -> Value:
     arguments = bind_arguments(call, ("x",), ("center", "scale"))
     values = evaluator.column(arguments["x"])
 
@@ -233,7 +233,7 @@ def _scale(evaluator: "Evaluator", call: Call) -> Value:
     return (values - center) / spread
 
 
-def _poly(evaluator: "Evaluator", call: Call) -> Value:
+def _poly(evaluator: "Evaluator", call: RCall) -> Value:
     if len(call.positional) > 2:
         raise FormulaError("`poly` of several variables is not supported.", call.span)
     arguments = bind_arguments(call, ("x",), ("degree", "raw"))
@@ -257,7 +257,7 @@ def _poly(evaluator: "Evaluator", call: Call) -> Value:
     return basis[:, 0] if degree == 1 else basis
 
 
-def _factor(evaluator: "Evaluator", call: Call) -> Value:
+def _factor(evaluator: "Evaluator", call: RCall) -> Value:
     arguments = bind_arguments(call, ("x",), ("levels", "labels", "ordered"))
     factor = evaluator.factor(arguments["x"])
     ordered = factor.ordered or call.function in ("ordered", "as.ordered")
@@ -276,7 +276,7 @@ def _factor(evaluator: "Evaluator", call: Call) -> Value:
     return Factor(factor.codes, labels, ordered, None, Declaration(labels, bool(listed) or factor.has_order))
 
 
-def _relevel(evaluator: "Evaluator", call: Call) -> Value:
+def _relevel(evaluator: "Evaluator", call: RCall) -> Value:
     arguments = bind_arguments(call, ("x", "ref"))
     factor, reference = evaluator.factor(arguments["x"]), arguments["ref"]
     if factor.ordered or not isinstance(reference, Text):
@@ -291,7 +291,7 @@ def _relevel(evaluator: "Evaluator", call: Call) -> Value:
     )
 
 
-_FUNCTIONS: Final[dict[str, Callable[["Evaluator", Call], Value]]] = {
+_FUNCTIONS: Final[dict[str, Callable[["Evaluator", RCall], Value]]] = {
     "I": lambda evaluator, call: evaluator.value(_only_argument(call)),
     "c": _concatenate,
     "log": _log,

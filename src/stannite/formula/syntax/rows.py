@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula.syntax.evaluation import Evaluator, Learner
-from stannite.formula.syntax.expressions import CONSTANTS, Call, Expr, Name, column_names, show
+from stannite.formula.syntax.expressions import CONSTANTS, Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.r_functions import Value
 from stannite.tables.columns import Column, RawColumn, take
 from stannite.tables.factors import MISSING, Factor, Levels, as_factor
@@ -143,7 +143,7 @@ class _OnSubset(Learner):
         super().__init__(_table_where(whole, chosen, whole.columns), {})
         self._whole = whole
 
-    def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+    def learned(self, call: RCall, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
         if show(call) not in self.constants:
             names, complete = column_names([call]), np.ones(self._whole.row_count, dtype=bool)
             for column in (self._whole.columns[name] for name in names):
@@ -183,7 +183,7 @@ class _OnDemand(Evaluator):
         self._source = source
         self._given: dict[str, Column] = {}
 
-    def learned(self, call: Call, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+    def learned(self, call: RCall, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
         if show(call) not in self.training.constants:
             self.training.value(call)
         return self.training.constants[show(call)]

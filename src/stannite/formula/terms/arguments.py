@@ -12,9 +12,9 @@ from stannite.errors import DataError, FormulaError
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Expr,
     Name,
+    RCall,
     Text,
     bind_arguments,
     column_names,
@@ -38,17 +38,17 @@ _ABSENT: Final = ("NA", "NULL")
 class Arguments:
     """`variables` are the unnamed ones of a call such as `s(x, z)`. An argument that is `NA` is not given."""
 
-    call: Call
+    call: RCall
     given: dict[str, Expr]
     variables: tuple[Expr, ...] = ()
 
     @classmethod
-    def of(cls, call: Call, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> "Arguments":
+    def of(cls, call: RCall, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> "Arguments":
         bound = bind_arguments(call, required, optional)
         return cls(call, {k: v for k, v in bound.items() if k in required or show(v) not in _ABSENT})
 
     @classmethod
-    def after_variables(cls, call: Call, options: tuple[str, ...]) -> "Arguments":
+    def after_variables(cls, call: RCall, options: tuple[str, ...]) -> "Arguments":
         if not call.positional or len(set(call.positional)) < len(call.positional):
             raise FormulaError(f"`{call.function}` needs one or more variables, all different.", call.span)
         return cls(call, cls.of(replace(call, positional=()), (), options).given, call.positional)
@@ -125,15 +125,15 @@ class Arguments:
 
     def _elements(self, name: str) -> Sequence[Expr]:
         expr = self.given.get(name)
-        if isinstance(expr, Call) and expr.function in ("c", "list") and not expr.named:
+        if isinstance(expr, RCall) and expr.function in ("c", "list") and not expr.named:
             return expr.positional
         return self.exprs(name)
 
 
-def lone_call(product: tuple[Expr, ...], functions: Collection[str]) -> Call:
+def lone_call(product: tuple[Expr, ...], functions: Collection[str]) -> RCall:
     """For the terms that can only be added to others."""
     first = product[0]
-    if len(product) > 1 or not (isinstance(first, Call) and first.function in functions):
+    if len(product) > 1 or not (isinstance(first, RCall) and first.function in functions):
         hint = "Write it with `by=`." if {"s", "gp"} & set(functions) else None
         term = ":".join(map(show, product))
         raise FormulaError(f"`{term}` uses a term that must stand by itself.", first.span, hint)

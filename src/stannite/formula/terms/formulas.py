@@ -9,7 +9,7 @@ from typing import Any, Literal
 from stannite.errors import FormulaError, Source
 from stannite.formula.families.choice import as_family
 from stannite.formula.families.records import Family
-from stannite.formula.syntax.expressions import Binary, Call, Expr, Name, Number, Text, Unary, parse
+from stannite.formula.syntax.expressions import Binary, Expr, Name, Number, RCall, Text, Unary, parse
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +200,7 @@ def one_for_each_response(formula: Formula) -> list[Formula]:
     main, *further = formula.parts
     left = main.sides[0]
     call = left.left if isinstance(left, Binary) and left.operator == "|" else left
-    if not (isinstance(call, Call) and call.function == "mvbind"):
+    if not (isinstance(call, RCall) and call.function == "mvbind"):
         return [formula]
     before, after = main.text[: call.span.start], main.text[call.span.end :]
     texts = (before + response.span.text + after for response in call.positional)
@@ -258,7 +258,7 @@ def left_sides(left: Expr) -> list[Expr]:
     """One for each response of an `mvbind`, all with its addition terms."""
     if isinstance(left, Binary) and left.operator == "|":
         return [replace(left, left=response) for response in left_sides(left.left)]
-    if not (isinstance(left, Call) and left.function == "mvbind"):
+    if not (isinstance(left, RCall) and left.function == "mvbind"):
         return [left]
     if left.named or not left.positional:
         raise FormulaError("`mvbind` takes responses, without names.", left.span)

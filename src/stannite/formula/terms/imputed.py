@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue
-from stannite.formula.syntax.expressions import Call, Name, show
+from stannite.formula.syntax.expressions import Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.context import Context
@@ -16,7 +16,7 @@ from stannite.formula.terms.groups.levels import group_factor
 from stannite.tables.factors import Levels
 
 
-def mi_arguments(call: Call) -> Arguments:
+def mi_arguments(call: RCall) -> Arguments:
     return Arguments.of(call, ("x",), ("idx",))
 
 

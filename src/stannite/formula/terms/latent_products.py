@@ -15,11 +15,11 @@ from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.syntax.algebra import Term, Terms
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Expr,
     Name,
     Number,
     Parentheses,
+    RCall,
     Sum,
     Unary,
     bind_arguments,
@@ -51,7 +51,7 @@ _FUNCTIONS: Final = (
     "tanh",
     "inv_logit",
 )
-LATENT_ARGUMENTS: Final[dict[str, Callable[[Call], Arguments]]] = {
+LATENT_ARGUMENTS: Final[dict[str, Callable[[RCall], Arguments]]] = {
     "mo": lambda call: Arguments.of(call, ("x",), ("id",)),
     "me": me_arguments,
     "mi": mi_arguments,
@@ -59,7 +59,7 @@ LATENT_ARGUMENTS: Final[dict[str, Callable[[Call], Arguments]]] = {
 
 
 def _is_latent(expr: Expr) -> bool:
-    return any(isinstance(node, Call) and node.function in LATENT_ARGUMENTS for node in walk(expr))
+    return any(isinstance(node, RCall) and node.function in LATENT_ARGUMENTS for node in walk(expr))
 
 
 def _outline(expr: Expr) -> tuple[Expr, list[Expr]]:
@@ -80,7 +80,7 @@ def _outline(expr: Expr) -> tuple[Expr, list[Expr]]:
                 )
             case Binary() if _is_latent(node):
                 return replace(node, left=visit(node.left), right=visit(node.right))
-            case Call() if _is_latent(node) and node.function not in LATENT_ARGUMENTS:
+            case RCall() if _is_latent(node) and node.function not in LATENT_ARGUMENTS:
                 if node.named or node.function not in _FUNCTIONS:
                     hint = f"Around `mo`, `me` and `mi` you can use arithmetic, and {', '.join(_FUNCTIONS)}."
                     raise FormulaError(f"`{show(node)}` is not supported.", node.span, hint)
@@ -138,7 +138,7 @@ class LatentProducts(Component):
 
     def _leaf(self, leaf: Expr, column: str, numbers: Iterator[int]) -> Callable[[bool], str]:
         """Its text for the row `n`, in the model's program or else in a prediction."""
-        if not (isinstance(leaf, Call) and leaf.function in LATENT_ARGUMENTS):
+        if not (isinstance(leaf, RCall) and leaf.function in LATENT_ARGUMENTS):
             vector = f"vector[{self._scope.rows}]"
             text = self._datum(vector, lambda rows: rows.evaluator.numeric_variable(leaf), show(leaf)) + "[n]"
         elif leaf.function == "me":
@@ -202,7 +202,7 @@ def _spelled(outline: Expr, leaves: Sequence[str]) -> str:
 
 
 def _arguments(call: Expr) -> Arguments:
-    assert isinstance(call, Call)
+    assert isinstance(call, RCall)
     return LATENT_ARGUMENTS[call.function](call)
 
 

@@ -16,7 +16,7 @@ from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, array, correlations, scalars
 from stannite.formula.stan.text import Code
-from stannite.formula.syntax.expressions import Call, Expr, Name, show
+from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows, fingerprint
 from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.context import Context
@@ -219,7 +219,7 @@ class TrueValues(Component):
         return drawn
 
 
-def me_arguments(call: Call) -> Arguments:
+def me_arguments(call: RCall) -> Arguments:
     return Arguments.of(call, ("x", "sdx"), ("gr",))
 
 

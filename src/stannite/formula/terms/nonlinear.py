@@ -16,7 +16,7 @@ from stannite.formula.families.choice import family
 from stannite.formula.families.links import Link
 from stannite.formula.families.pieces import PredictorPlan
 from stannite.formula.stan.expressions import stan_expression
-from stannite.formula.syntax.expressions import Call, Name, walk
+from stannite.formula.syntax.expressions import Name, RCall, walk
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in
@@ -42,7 +42,7 @@ class NonlinearFormula(Component):
 
     def _integer_arguments(self) -> set[str]:
         """Columns of integers that are handed to the user's functions, which may need them as such."""
-        calls = (node for node in walk(self.formula.expr) if isinstance(node, Call))
+        calls = (node for node in walk(self.formula.expr) if isinstance(node, RCall))
         own = (
             call
             for call in calls

@@ -14,10 +14,10 @@ from stannite.formula.syntax.algebra import RightSide, Term, Terms, expand_right
 from stannite.formula.syntax.expressions import (
     CONSTANTS,
     Binary,
-    Call,
     Expr,
     Name,
     Parentheses,
+    RCall,
     Unary,
     column_names,
     show,
@@ -68,10 +68,10 @@ class Linear:
     def bare_columns(self) -> list[Name]:
         """Those that are taken as they are, numbers or text: in the designs, or as the `by` of a special term."""
         calls = (one for products in self.special.values() for product in products for one in product)
-        by = (expr for call in calls if isinstance(call, Call) for name, expr in call.named if name == "by")
+        by = (expr for call in calls if isinstance(call, RCall) for name, expr in call.named if name == "by")
         exprs = (
             expr.positional[0]
-            if isinstance(expr, Call) and expr.function == "I" and expr.positional
+            if isinstance(expr, RCall) and expr.function == "I" and expr.positional
             else expr
             for expr in (*self.design_variables, *by)
         )
@@ -215,7 +215,7 @@ def _right_side(part: Part, dot: Sequence[str], parameters: Sequence[str]) -> Li
         kind = special_kind(product)
         (plain if kind is None else special.setdefault(kind, [])).append(product)
     for node in (node for product in plain for expr in product for node in walk(expr)):
-        if isinstance(node, Call) and node.function in ("mm", "mmc", "gr"):
+        if isinstance(node, RCall) and node.function in ("mm", "mmc", "gr"):
             hint = "Write `(1 | mm(g1, g2))`, `(mmc(x1, x2) | mm(g1, g2))` or `(1 | gr(g, by = kind))`."
             raise FormulaError(f"`{node.function}()` belongs in a group term.", node.span, hint)
     groups = tuple(
@@ -231,7 +231,7 @@ def _refuse_linear_terms(expr: Expr) -> None:
     """A bar is an "or" only between conditions."""
     for node in walk(expr):
         is_group = isinstance(node, Binary) and node.operator in ("|", "||") and not _is_condition(node.right)
-        if is_group or (isinstance(node, Call) and node.function in (*SPECIAL_KINDS, "offset")):
+        if is_group or (isinstance(node, RCall) and node.function in (*SPECIAL_KINDS, "offset")):
             hint = "A non-linear formula is plain arithmetic. Give autocorrelation to `bf` as `autocor=`."
             raise FormulaError(f"`{show(node)}` belongs in the formula of a parameter.", node.span, hint)
 
@@ -247,7 +247,7 @@ def special_kind(product: Term) -> SpecialKind | None:
         node
         for expr in product
         for node in walk(expr)
-        if isinstance(node, Call) and node.function in SPECIAL_KINDS
+        if isinstance(node, RCall) and node.function in SPECIAL_KINDS
     ]
     for call in calls[1:]:
         if SPECIAL_KINDS[call.function] is not SPECIAL_KINDS[calls[0].function]:

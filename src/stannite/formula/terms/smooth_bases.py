@@ -9,7 +9,7 @@ import numpy as np
 
 from stannite.arrays import Floats
 from stannite.errors import FormulaError
-from stannite.formula.syntax.expressions import Call, Expr, show
+from stannite.formula.syntax.expressions import Expr, RCall, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, numeric_points
 from stannite.formula.terms.design import learn_encoding
@@ -48,7 +48,7 @@ _SAVED_KINDS: Final[dict[str, tuple[type, Schema]]] = {
 _TENSOR_MARGIN_SIZE: Final = 5
 
 
-def smooth_arguments(call: Call) -> Arguments:
+def smooth_arguments(call: RCall) -> Arguments:
     if call.function not in _OPTIONS:
         raise FormulaError(f"`{call.function}()` is not supported, as in brms.", call.span, "Use `t2()`.")
     return Arguments.after_variables(call, _OPTIONS[call.function])

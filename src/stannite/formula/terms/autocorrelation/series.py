@@ -13,7 +13,7 @@ from stannite.errors import DataError
 from stannite.formula.components import Datum
 from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block
-from stannite.formula.syntax.expressions import Call, Expr, Name, show
+from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.spacing import elapsed, reading_of, step_of
 from stannite.formula.terms.groups.levels import group_factor
@@ -84,14 +84,14 @@ class Series:
     needs_order: bool = True
     spacing: Spacing | None = None
 
-    def spaced(self, term: Call, rows: Rows) -> Self:
+    def spaced(self, term: RCall, rows: Rows) -> Self:
         """With the step of the training rows, so that gaps count."""
         if not self.needs_order or rows.evaluator.table.is_of_first_release:
             return self
         learned = rows.range_of("spacing", term, lambda: tuple(self._spacing(term, rows) or ()))
         return replace(self, spacing=Spacing(*learned)) if learned else self
 
-    def _spacing(self, term: Call, rows: Rows) -> Spacing | None:
+    def _spacing(self, term: RCall, rows: Rows) -> Spacing | None:
         layout, time = self.layout(rows), self.time
         follows = layout.steps[layout.order][1:] > 0
         if time is None:
@@ -101,7 +101,7 @@ class Series:
                     "To keep them apart, number the rows in a column and give it as `time`."
                 )
             return None
-        if isinstance(time, Call) and time.function in ("ordered", "as.ordered") and not time.named:
+        if isinstance(time, RCall) and time.function in ("ordered", "as.ordered") and not time.named:
             return None
         values, times = rows.evaluator.variable(time), rows.evaluator.sort_keys(time)
         if isinstance(values, Factor) and values.has_order:
@@ -111,7 +111,7 @@ class Series:
                 1, levels=listed if tuple(filter(used.__contains__, listed)) == values.levels else ()
             )
         is_date = rows.evaluator.dates(time) is not None or (
-            isinstance(time, Call) and time.function == "as.Date"
+            isinstance(time, RCall) and time.function == "as.Date"
         )
         reading = reading_of(times, is_date, values.levels[0] if isinstance(values, Factor) else "")
         step = step_of(np.diff(elapsed(times, reading)[layout.order])[follows])

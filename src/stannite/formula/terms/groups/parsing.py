@@ -8,9 +8,9 @@ from stannite.formula.components import Reads
 from stannite.formula.syntax.algebra import Terms, expand_terms, is_special
 from stannite.formula.syntax.expressions import (
     Binary,
-    Call,
     Expr,
     Name,
+    RCall,
     Text,
     show,
     walk,
@@ -61,7 +61,7 @@ class GroupTerm:
 
 def member_values(expr: Expr) -> tuple[Expr, ...] | None:
     """The arguments of an `mmc`."""
-    return expr.positional if isinstance(expr, Call) and expr.function == "mmc" else None
+    return expr.positional if isinstance(expr, RCall) and expr.function == "mmc" else None
 
 
 def group_terms(bar: Binary, dot: Sequence[str]) -> list[GroupTerm]:
@@ -97,8 +97,8 @@ def _groupings(expr: Expr) -> tuple[tuple[Expr, ...], ...]:
 
 def _grouping_terms(product: tuple[Expr, ...]) -> tuple[list[GroupingTerm], Arguments]:
     call = product[0]
-    if len(product) > 1 or not (isinstance(call, Call) and call.function in ("gr", "mm")):
-        return [GroupingTerm((_columns(product),))], Arguments(Call("gr", (), (), call.span), {})
+    if len(product) > 1 or not (isinstance(call, RCall) and call.function in ("gr", "mm")):
+        return [GroupingTerm((_columns(product),))], Arguments(RCall("gr", (), (), call.span), {})
     options = (
         "by",
         "cor",
@@ -125,7 +125,7 @@ def _with_options(members: tuple[tuple[Name, ...], ...], arguments: Arguments) -
     def for_each_member(name: str) -> tuple[Expr, ...]:
         if (given := options.get(name)) is None:
             return ()
-        values = given.positional if isinstance(given, Call) and given.function == "cbind" else (given,)
+        values = given.positional if isinstance(given, RCall) and given.function == "cbind" else (given,)
         if len(values) != len(members):
             hint = f"Write `{name} = cbind(first, second)`." if len(members) > 1 else None
             raise FormulaError(f"`{name}` needs one column for each grouping column.", given.span, hint)
