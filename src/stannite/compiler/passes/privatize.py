@@ -34,12 +34,13 @@ def _privatize(block: Block, scopes: dict[Buffer, Block]) -> Block:
 
 
 def _with_own_scratch(loop: For, scopes: dict[Buffer, Block]) -> For:
+    if loop.effects.ordered:
+        return loop
     effects, changing = loop.effects, changing_in(loop)
     contested = effects.stores | (effects.accumulates & effects.uses)
     scratch = [each for each in scopes if each in contested and not is_owned(loop, each, changing)]
     if not (
         scratch
-        and not effects.ordered
         and all(each in scratch or is_owned(loop, each, changing) for each in contested)
         and all(_is_scratch(loop, each) and _is_dead(scopes[each], each, loop) for each in scratch)
     ):
