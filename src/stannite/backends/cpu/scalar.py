@@ -267,7 +267,7 @@ class ScalarWriter:
     def pass_on(self, status: str) -> None:
         self.text.leave_if(self.text.value(f"icmp ne i32 {status}, 0"), status)
 
-    def call(self, call: s.Invoke) -> None:
+    def invoke(self, call: s.Invoke) -> None:
         addresses = [self.address(root, self.get(at).text) for root, at in call.arguments]
         if call.external:
             self.text.call("void", call.function, *(("ptr", address) for address in addresses))
