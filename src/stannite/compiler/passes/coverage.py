@@ -7,7 +7,21 @@ that moves by one in each iteration of a loop sweeps out a longer one.
 from typing import NamedTuple, TypeAlias
 
 from stannite.ir.buffer import Buffer, Load
-from stannite.ir.expr import TRUE, Expr, Index, linear_form, nodes
+from stannite.ir.expr import (
+    INT,
+    INT_LT,
+    SELECT,
+    TRUE,
+    ZERO,
+    Expr,
+    Index,
+    Var,
+    is_op,
+    known,
+    linear_form,
+    nodes,
+)
+from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Accumulate, Block, Dense, For, FunctionCall, If, Stmt, Store, defined_in
 
 
@@ -20,7 +34,20 @@ _Box: TypeAlias = tuple[_Range, ...]
 
 
 def writes_before_reading(block: Block, array: Buffer) -> bool:
-    return _covers(block, array, [])
+    return _covers(_PlainCounts().block(block), array, [])
+
+
+class _PlainCounts(Rewriter):
+    """The length of a slice is kept from being negative, which makes no difference to a loop but hides its range."""
+
+    def define(self, var: Var) -> Var:
+        count = var.bound
+        if count is not None and is_op(count, SELECT[INT]) and is_op(count.args[0], INT_LT):
+            empty, zero, length = count.args
+            if zero is ZERO and known(length - (empty.args[0] - empty.args[1])) in (0, 1):
+                plain = self.values[var] = Var(var.name, INT, self.expr(length))
+                return plain
+        return super().define(var)
 
 
 def _covers(block: Block, array: Buffer, written: list[_Box]) -> bool:
