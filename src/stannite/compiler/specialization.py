@@ -71,7 +71,10 @@ def _solver_widths(program: tree.Program, blocks: tuple[object, ...]) -> set[str
     solvers = [node for node in everything if isinstance(node, tree.Call) and node.name.startswith(_SOLVERS)]
     if not solvers:
         return set()
-    calls = [*solvers, *(node for node in everything if isinstance(node, tree.UserCall))]
+    calls: list[tree.Call | tree.UserCall] = [
+        *solvers,
+        *(node for node in everything if isinstance(node, tree.UserCall)),
+    ]
     passed = tuple(argument for call in calls for argument in call.arguments)
     indexed = {node.base for node in descendants(passed) if isinstance(node, tree.Indexed)}
     whole = variables(passed) - {node.name for node in indexed if isinstance(node, tree.Variable)}

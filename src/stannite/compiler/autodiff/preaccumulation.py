@@ -115,7 +115,7 @@ class _Preaccumulation:
 
         carried = self._carried(stmt)
         if carried is None or not all(
-            is_safe(load(part.buffer, part.index(at))) for part in carried for at in _indexes(part)
+            is_safe(load(part.buffer, part.whole_index(at))) for part in carried for at in _indexes(part)
         ):
             return declined
         opening, block = self._isolated(stmt, carried, before)
@@ -155,13 +155,17 @@ class _Preaccumulation:
         for part, copy in copies.values():
             for at in _indexes(part):
                 copy[at] = (
-                    real(0) if part.buffer in sums else self._entry(opening, part, part.index(at), before)
+                    real(0)
+                    if part.buffer in sums
+                    else self._entry(opening, part, part.whole_index(at), before)
                 )
         builder.append(*_OnCopies(copies).stmt(stmt))
         for part, copy in copies.values():
             original = Array(builder, part.buffer)
             for at in _indexes(part):
-                (original.add_at if part.buffer in sums else original.__setitem__)(part.index(at), copy[at])
+                (original.add_at if part.buffer in sums else original.__setitem__)(
+                    part.whole_index(at), copy[at]
+                )
         return opening.finish(), builder.finish()
 
     def _entry(self, opening: Builder, part: Slice, index: Index, before: Block) -> Expr:
@@ -247,7 +251,7 @@ def _inputs(block: Block, active: set[Var | Buffer]) -> Inputs | None:
             if (
                 isinstance(expr, Load)
                 and part.buffer is expr.buffer
-                and part.index(part.within(expr.args)) == expr.args
+                and part.whole_index(part.within(expr.args)) == expr.args
             ):
                 return part
         return None

@@ -32,7 +32,7 @@ class Slice(NamedTuple):
         """Only the digits of the whole axes."""
         return tuple(digit for digit, own in zip(index, self.digits, strict=True) if own is None)
 
-    def index(self, within: Index) -> Index:
+    def whole_index(self, within: Index) -> Index:
         rest = iter(within)
         return tuple(next(rest) if digit is None else digit for digit in self.digits)
 
@@ -49,7 +49,7 @@ class Inputs:
 
     def __init__(self, scalars: Sequence[Expr], reads: dict[Expr, Slice]) -> None:
         self.scalars = scalars
-        self.count = len(scalars)
+        self.count: int = len(scalars)
         self.starts: dict[Slice, int] = {}
         for part in dict.fromkeys(reads.values()):
             self.starts[part] = self.count
@@ -70,7 +70,7 @@ class Inputs:
             put(self.directions[scalar], scalar)
         for part, start in self.starts.items():
             with each(builder, part.shape) as within:
-                put(start + part.position(within), load(part.buffer, part.index(within)))
+                put(start + part.position(within), load(part.buffer, part.whole_index(within)))
         return gathered
 
 
@@ -180,5 +180,6 @@ def _may_meet(first: Index, second: Index) -> bool:
 def _stopped(stmt: Stmt) -> Stmt:
     if stmt.blocks:
         return stmt.with_blocks(tuple(map(_stopped, block)) for block in stmt.blocks)
-    is_real = isinstance(stmt, Write) and stmt.buffer.kind is REAL
-    return replace(stmt, value=stop_gradient(stmt.value)) if is_real else stmt
+    if isinstance(stmt, Write) and stmt.buffer.kind is REAL:
+        return replace(stmt, value=stop_gradient(stmt.value))
+    return stmt
