@@ -22,9 +22,9 @@ TABLE = pd.DataFrame(
         "w": RNG.uniform(0.5, 1, 24),
         "cut": ROW % 5 == 0,
         "dose": ROW * 7 % 3,
-        "g": ROW // 6,
+        "g": ROW // 4,
         "h": ROW % 3,
-        "t": ROW % 6 + (ROW % 6 > 3),
+        "t": ROW % 4 + (ROW % 4 > 2),
         "row": ROW,
     }
 )
@@ -88,8 +88,8 @@ def test_shuffled_and_relabelled_rows_make_the_same_model(formula):
     ],
 )
 def test_two_spellings_give_one_score(first, values, second, other_values):
-    lags = np.abs(np.subtract.outer(ROW, ROW))
-    data2 = {"V": np.equal.outer(ROW // 6, ROW // 6) * 0.5**lags / 0.75}
+    lags = np.abs(np.subtract.outer(*[TABLE.t.to_numpy()] * 2))
+    data2 = {"V": np.equal.outer(ROW // 4, ROW // 4) * 0.5**lags / 0.75}
     scores = []
     for formula, own in ((first, values), (second, other_values)):
         point = Point(formula, TABLE, "gaussian", {"Intercept": 0.3, "b": [0.4], **own}, data2=data2)

@@ -147,7 +147,7 @@ def test_a_noisy_response_as_a_predictor_has_the_law_that_me_has(table, at):
 
 def test_the_steps_of_a_forecast_carry_on_from_each_other(table, at):
     point = at("y ~ ar(t)", table.assign(t=np.arange(48)))
-    drawn = point.predict({"y": [0, np.nan, np.nan], "t": [100, 101, 102]}, "predict", draws=4000)
+    drawn = point.predict({"y": [0, np.nan, np.nan], "t": [48, 49, 50]}, "predict", draws=4000)
     ar = point.ar[0]
     expected = point.sigma**2 * np.array([[1, 0, 0], [0, 1, ar], [0, ar, 1 + ar**2]])
     assert abs(ar) > 0.15

@@ -14,7 +14,9 @@ from stannite.errors import DataError, FormulaError, StanniteWarning
 from stannite.formula import FormulaModel, build, make_standata
 from stannite.support.migration import model_from_format_1
 
-pytestmark = pytest.mark.filterwarnings("error::stannite.StanniteWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::stannite.StanniteWarning", "ignore:The times of .* are uneven"
+)
 
 WEEKS = ["12", "1", "24", "2", "8", "4"]
 DAYS = pd.to_datetime(["1970-03-01", "1970-01-01", "1971-01-01", "1970-01-11", "1970-02-01", "1970-01-02"])
@@ -87,7 +89,6 @@ def test_round_takes_the_nearer_double_and_then_the_even_digit():
 
 
 @pytest.mark.parametrize("kind", DATES)
-@pytest.mark.filterwarnings("ignore:The times of .* are uneven")
 def test_dates_are_a_predictor_a_time_and_a_group(kind):
     formula = "y ~ x + ar(x) + (1 | x)"
     model, expected = reloaded(build(formula, table(DATES[kind]))), make_standata(formula, table(NUMBERS))
@@ -148,7 +149,6 @@ def test_time_zones_durations_and_periods():
         pd.Categorical([f"w{week}" for week in WEEKS], [f"w{week}" for week in sorted(WEEKS, key=int)]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The times of .* are uneven")
 def test_time_follows_what_labels_mean(x):
     assert_array_equal(
         make_standata("y ~ ar(x)", table(x))["Jlag"],

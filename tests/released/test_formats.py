@@ -13,6 +13,7 @@ from stannite.formula import build
 from stannite.formula import model as formula_model
 from stannite.formula.terms.groups import forms as group_forms
 from stannite.formula.terms.groups.blocks import GroupBlock
+from stannite.postfit.origins import compared
 from stannite.runtime import selection
 from stannite.support.migration import model_from_format_1
 from stannite.support.schema import RECORDS
@@ -68,6 +69,7 @@ def test_the_fit_of_a_formula_predicts_from_its_draws_and_is_updated(kept):
     linear = draws.b_Intercept + draws.b_soilsand + draws["r_farm[é,Intercept]"]
     linear += 0.5 * (draws.b_x + draws["r_farm[é,x]"])
     assert_allclose(fit.posterior_epred({"soil": ["sand"], "x": [0.5], "farm": ["é"]})[:, 0], np.exp(linear))
+    assert fit.update(chains=1)._model.is_of_first_release == fit._model.is_of_first_release
     assert fit.update("count ~ x").variable("b_x").shape == (2, 4)
 
 
@@ -158,5 +160,6 @@ def test_a_model_of_the_first_release_keeps_its_priors_its_steps_and_its_roundin
     assert "gamma_lpdf(shape | 0.01, 0.01)" in first_release("y ~ 1", rows, "inverse.gaussian").stancode
     priors = first_release(st.bf("y ~ 1", "ndt ~ 1"), rows, "shifted_lognormal").prior_table()
     assert priors[priors.dpar == "ndt"].prior.tolist() == [""]
-    assert "Nskipped" not in first_release("y ~ ar(t)", rows).standata
+    assert "Nskipped" not in (series := first_release("y ~ ar(t)", rows)).standata
+    assert "since 0.1.0" in compared(series, build("y ~ ar(t)", rows))[0][0]
     assert "round(" in first_release(st.bf("y ~ a * round(t / 2)", "a ~ 1", nl=True), rows).stancode

@@ -130,7 +130,15 @@ def fit_changed(
 
 
 def _split(defaults: BrmOptions, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], BrmOptions]:
-    names = {"formula", "data", "family", "prior", "unmatched_priors", *ModelOptions.__annotations__}
+    names = {
+        "formula",
+        "data",
+        "family",
+        "prior",
+        "unmatched_priors",
+        "lessons",
+        *ModelOptions.__annotations__,
+    }
     options = defaults.changed(**{name: value for name, value in arguments.items() if name not in names})
     return {name: value for name, value in arguments.items() if name in names}, options
 

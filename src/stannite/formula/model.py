@@ -194,6 +194,10 @@ class FormulaModel:
         return lessons
 
     @property
+    def is_of_first_release(self) -> bool:
+        return self.spec.responses[0].rows.evaluator.table.is_of_first_release
+
+    @property
     def needs_all_rows(self) -> bool:
         """Whether a fit must keep a row in its table in order to predict it."""
         return any(component.needs_all_rows for component in self.spec.components)

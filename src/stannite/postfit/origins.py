@@ -57,6 +57,8 @@ def compared(old: FormulaModel, new: FormulaModel) -> tuple[list[str], FormulaMo
     lessons = copy.deepcopy({**old.spec.lessons, **new.lessons("ranges")})
     lessons["table columns"] = new.spec.lessons["table columns"]
     model = model_of(new.recipe, spec_on(new.spec.training, new.recipe, lessons), quiet=True)
+    if old.is_of_first_release and old.stancode != model.stancode:
+        return ["what the call means since 0.1.0 (see the changelog)"], model
     return ["the types of the columns"] * (not are_same(old.standata, model.standata)), model
 
 

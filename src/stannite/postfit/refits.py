@@ -179,6 +179,9 @@ def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arg
     if formula is not None:
         model["formula"] = updated_formula(model["formula"], formula, list(fit._model.table.columns))
     model |= {name: arguments.pop(name) for name in model if name in arguments and name != "prior"}
+    if formula is None and newdata is None and fit._model.is_of_first_release:
+        subsets = fit._model.lessons("ranges")["ranges"]
+        model["lessons"] = {"ranges": {subset: {"first release": True} for subset in subsets}}
     model |= _declarations(fit, arguments.pop("factors", None), arguments.pop("ordered", None))
     try:
         if added := as_priors(arguments.pop("prior", None)):

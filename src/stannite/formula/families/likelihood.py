@@ -233,7 +233,9 @@ class Likelihood(Component):
             draft, on_link_scale = "\n".join(write(self._law(purpose, free))), []
             for name in free:
                 value = self._dpars.value(name, free)
-                if re.search(rf"(?<!\w){re.escape(value.linear)}", draft.replace(str(value), "")):
+                # `log_inv_logit(mu[n])` reads the link's scale, although it ends as `inv_logit(mu[n])` does.
+                others = re.sub(rf"(?<!\w){re.escape(str(value))}", "", draft)
+                if re.search(rf"(?<!\w){re.escape(value.linear)}", others):
                     on_link_scale.append(name)
             lines = write(self._law(purpose, on_link_scale))
         except UnavailableError as error:

@@ -110,8 +110,10 @@ def _in_time(arguments: Arguments, context: Context) -> Iterator[Component]:
             raise _refusal(
                 arguments, f"needs `cov = TRUE` with {'`se()`' if known_errors else 'this family'}"
             )
-        bound = math.inf if is_natural and not structure else 1
         for class_, order, about in (("ar", p, "autoregressive"), ("ma", q, "moving-average")):
+            bound = math.inf if is_natural and not structure else 1
+            if class_ == "ma" and series.has_gaps(context.rows):
+                bound = math.comb(q, q // 2)  # of an invertible one; see `ResidualRegression.code`
             if order:
                 yield Coefficient(
                     class_, scope, slot(lower=-bound, upper=bound), f"{about} coefficients", order
