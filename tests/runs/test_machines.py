@@ -16,7 +16,7 @@ from stannite.runs import workers
 
 
 @pytest.fixture
-def short_legs(monkeypatch):
+def short_slices(monkeypatch):
     monkeypatch.setattr(workers, "_SHORTEST_SLICE_SECONDS", 0.001)
     monkeypatch.setattr(workers, "_LONGEST_SLICE_SECONDS", 0.001)
     monkeypatch.setattr(workers, "_LEAST_WORK_FOR_SETUP", 0)
@@ -53,20 +53,20 @@ def test_two_devices_of_one_driver_give_the_draws_of_one(opencl_device, tmp_path
 @pytest.mark.parametrize(
     "settings", [{"save_warmup": True}, {"parallel_chains": 2}, {"share_adaptation": True}]
 )
-def test_many_legs_on_an_executor_change_nothing(short_legs, settings):
+def test_many_legs_on_an_executor_change_nothing(short_slices, settings):
     class Counting(ThreadPoolExecutor):
-        legs = 0
+        slices = 0
 
         def submit(self, task):
-            self.legs += 1
+            self.slices += 1
             return super().submit(task)
 
     with Counting(2) as pool:
         assert_same(sample(executor=pool, **settings), sample(**settings))
-    assert pool.legs > 3
+    assert pool.slices > 3
 
 
-def test_a_broken_executor_leaves_the_draws_and_a_checkpoint_for_one_machine(short_legs, tmp_path):
+def test_a_broken_executor_leaves_the_draws_and_a_checkpoint_for_one_machine(short_slices, tmp_path):
     class Breaking(ThreadPoolExecutor):
         def submit(self, task):
             if any(each.snapshot.delivered > 10 for each in task.args[3].values()):
@@ -96,19 +96,19 @@ def client():
 
 
 def test_a_dask_worker_may_die_midway(client, monkeypatch):
-    """It dies in a leg that goes on from an earlier one."""
+    """It dies in a time slice that goes on from an earlier one."""
     monkeypatch.setattr(workers, "_SHORTEST_SLICE_SECONDS", 0.02)
     monkeypatch.setattr(workers, "_LONGEST_SLICE_SECONDS", 0.02)
     executor, victims = client.get_executor(), []
     submit = executor.submit
 
     def submit_and_kill(task):
-        leg = submit(task)
-        while task.args[3] and not victims and not leg.done():
+        future = submit(task)
+        while task.args[3] and not victims and not future.done():
             victims.extend([worker for worker, tasks in client.processing().items() if tasks][:1])
             for worker in victims:
                 psutil.Process(pids[worker]).kill()
-        return leg
+        return future
 
     pids, settings = client.run(os.getpid), {"iter_sampling": 100_000, "thin": 100}
     monkeypatch.setattr(executor, "submit", submit_and_kill)
