@@ -63,7 +63,7 @@ def with_printed(message: str, printed: str) -> str:
 class StanniteError(Exception):
     """Base of every error that the user can mend."""
 
-    printed = ""  # the first and the last lines that the program printed before it
+    _printed = ""  # the first and the last lines that the program printed before it
 
     def __init__(
         self, message: str, span: Span | None = None, hint: str | None = None, labels: tuple[Label, ...] = ()
@@ -81,7 +81,12 @@ class StanniteError(Exception):
         parts.extend(f"{label.span.excerpt()} {label.text}" for label in self.labels)
         if self.hint:
             parts.append(f"Hint: {self.hint}")
-        return with_printed("\n".join(parts), self.printed)
+        return with_printed("\n".join(parts), self._printed)
+
+
+def attach_printed(error: StanniteError, printed: str) -> None:
+    """Unless the error already shows something."""
+    error._printed = error._printed or printed
 
 
 class CompileError(StanniteError):

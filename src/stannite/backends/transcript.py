@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Final
 
 from stannite.backends.sites import Message
-from stannite.errors import StanniteError, with_printed
+from stannite.errors import StanniteError, attach_printed, with_printed
 from stannite.ir.stmt import Severity
 
 _CHARACTERS_AT_EACH_END: Final = 2000
@@ -53,7 +53,7 @@ def errors_with_printed() -> Iterator[None]:
     try:
         yield
     except StanniteError as error:
-        error.printed = error.printed or excerpt(transcript.text)
+        attach_printed(error, excerpt(transcript.text))
         raise
     except KeyboardInterrupt as interrupt:
         if transcript.text:

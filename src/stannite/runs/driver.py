@@ -19,7 +19,7 @@ from stannite.backends.devices import AUTO, CPU, requested_ids
 from stannite.backends.interrupts import thread_pool
 from stannite.backends.transcript import errors_with_printed, excerpt
 from stannite.data import Values
-from stannite.errors import DataError, SamplingError, with_printed
+from stannite.errors import DataError, SamplingError, attach_printed, with_printed
 from stannite.inference import Settings
 from stannite.inference.nuts.state import vector_columns
 from stannite.language import tree
@@ -273,7 +273,7 @@ class Driver:
             return with_printed(note, _printed_by(progress, sorted(failures)))
         if failures:
             error = failures[min(failures)]
-            error.printed = error.printed or _printed_by(progress, [min(failures)] * is_remote)
+            attach_printed(error, _printed_by(progress, [min(failures)] * is_remote))
             raise error
         raise stop.without_draws(
             how_to_go_on(folder)
