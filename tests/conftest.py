@@ -23,8 +23,10 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session", autouse=True)
 def _fresh_cache(tmp_path_factory):
-    """Everything is compiled by the run that tests it, unless the caller names a cache."""
-    os.environ.setdefault("STANNITE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    """Everything is compiled by the run that tests it, unless the caller names a cache. Its workers share one."""
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ.setdefault("STANNITE_CACHE_DIR", str(run / "cache"))
 
 
 @pytest.fixture(scope="session")

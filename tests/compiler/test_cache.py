@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import stannite as st
+from stannite.backends import cache
 from stannite.backends.cache import Artifact, cached
 
 CODE = """
@@ -101,6 +102,16 @@ def test_the_entry_used_longest_ago_makes_room(entries, tmp_path, monkeypatch):
         was_cached(number)
     assert [was_cached(number) for number in (1, 3, 4, 2)] == [True, True, True, False]
     assert thesis.exists() and not abandoned.exists()
+
+
+def test_the_folder_is_measured_seldom_and_never_overfilled(entries, monkeypatch):
+    monkeypatch.setenv("STANNITE_CACHE_MB", "1")
+    trims, trim = [], cache._trim
+    monkeypatch.setattr(cache, "_trim", lambda *given: trims.append(given) or trim(*given))
+    for number in range(200):
+        cached(number, lambda: Artifact({}, bytes(5000)))
+    assert len(entries()) == 1_000_000 // 5035
+    assert len(trims) < 60
 
 
 def test_a_full_disk_leaves_nothing_behind(entries, monkeypatch):

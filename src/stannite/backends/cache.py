@@ -27,6 +27,10 @@ _CHECKSUM_BYTES: Final = hashlib.sha256().digest_size
 _OUR_FILE: Final = re.compile(r"[0-9a-f]{40}\.(code|[0-9a-f]{32}\.partial)")
 # The compiler interns its expressions for the whole process. It holds the GIL anyway, so threads take turns.
 _compiling = threading.RLock()
+# Other processes fill the folder too, so it is measured again after this share of its room is written.
+_SHARE_BETWEEN_TRIMS: Final = 1 / 64
+# The bytes that may still be written before then, for each folder and room. Measuring takes long with many entries.
+_allowances: dict[tuple[Path, int], float] = {}
 
 
 class Artifact(NamedTuple):
@@ -74,8 +78,11 @@ def _store(path: Path, built: Artifact, room: int) -> bytes:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             warn(f"Compiled code cannot be kept in {str(path.parent)!r}: {os.strerror(error.errno)}.")
-    with suppress(OSError):
-        _trim(path.parent, room)
+    allowance = _allowances.get((path.parent, room), 0.0) - _CHECKSUM_BYTES - len(content)
+    if allowance < 0:
+        with suppress(OSError):
+            allowance = min(_trim(path.parent, room), _SHARE_BETWEEN_TRIMS * room)
+    _allowances[path.parent, room] = allowance
     return content
 
 
@@ -114,8 +121,11 @@ def _write(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _trim(place: Path, room: int) -> None:
-    """Deletes the entries that were used longest ago. What a killed writer left behind ages like an entry."""
+def _trim(place: Path, room: int) -> int:
+    """Deletes the entries that were used longest ago. Returns the room left, which is negative if it deleted any.
+
+    What a killed writer left behind ages like an entry.
+    """
     entries = []
     for path in place.iterdir():
         if _OUR_FILE.fullmatch(path.name):
@@ -127,3 +137,4 @@ def _trim(place: Path, room: int) -> None:
         if room < 0:
             with suppress(OSError):
                 path.unlink()
+    return room
