@@ -13,7 +13,7 @@ from stannite.backends.devices import Precision
 from stannite.backends.opencl import driver
 from stannite.backends.registry import backend_for
 from stannite.compiler.driver import Job
-from stannite.runs import density
+from stannite.runtime import model
 
 RUSTICL = find_library("RusticlOpenCL")
 
@@ -30,17 +30,18 @@ class LoadedError(Exception):
 
 
 def representative_sources(device, precision, monkeypatch):
-    backend, load_algorithm = backend_for(device, Precision(precision)), density.load_algorithm
+    backend = backend_for(device, Precision(precision))
     sources = []
     for code, make_data in MODELS.values():
         binding = st.Model(code=code).bind(make_data(300), device="cpu")._bound
         sources.append(binding.load(Job.GRADIENT, backend).usual.source)
 
-    def load_there(_, *algorithm):
-        sources.append(load_algorithm(backend, *algorithm).usual.source)
+    def load_there(_bound, _name, build_plan, arrays, _chains):
+        compiled = backend.compile(model.plan_kernels(build_plan()), (), algorithm=True)
+        sources.append(backend.load(compiled, (), arrays).usual.source)
         raise LoadedError
 
-    monkeypatch.setattr(density, "load_algorithm", load_there)
+    monkeypatch.setattr(model.BoundModel, "engine", load_there)
     with pytest.raises(LoadedError):
         st.Model(code=MODELS["rows"][0]).sample(table(40), device="cpu", progress=False)
 
