@@ -227,3 +227,72 @@ def test_split_recurrences_leaves_only_the_step_in_the_sequential_loop():
         only=r"for |^  (input|level.3|log_density)\[",
     )
     assert snapshot.at(0.0) == pytest.approx([math.log(1 * 1.5 * 1.75)])
+
+
+SERIES = "data { int J; array[J] int n; } parameters { real a; } model { %s }"
+LENGTHS = {"J": 2, "n": [1, 2]}
+
+
+def test_privatize_gives_each_iteration_its_own_scratch():
+    body = "real level; for (j in 1:J) { level = a; for (t in 1:n[j]) level *= level; target += level; }"
+    snapshot = Snapshot("privatize", SERIES % body, LENGTHS)
+    snapshot.check("""
+        parallel for i below data.integers[0]:
+          real level[]
+          level[] = a[]
+          for i.2 below data:n[i]:
+            let level.2 = level[]
+            level[] = level.2 * level.2
+          log_density[] += level[]""")
+    assert snapshot.at(2.0) == [2**2 + 2**4]
+
+
+def test_tabulate_ragged_keeps_a_sum_of_costly_terms_in_one_table():
+    body = "for (j in 1:J) for (t in 1:n[j]) target += exp(a * t - lgamma(t) - log(t));"
+    snapshot = Snapshot("tabulate_ragged", SERIES % body, LENGTHS)
+    snapshot.check(
+        "log_density[] += exp((a[] * to_real(i.2 + 1)) + ragged:1[ragged:0[i, 0] + (i.2 * ragged:0[i, 1])])",
+        only="log_density",
+    )
+    assert snapshot.at(math.log(3)) == pytest.approx([3 + 3 + 9 / 2])
+
+
+def test_recompute_does_away_with_a_cheap_array():
+    body = "for (j in 1:J) { vector[n[j]] v; for (t in 1:n[j]) v[t] = a * t; target += square(v - mean(v)); }"
+    snapshot = Snapshot("recompute", SERIES % body, LENGTHS)
+    snapshot.check("""
+        parallel for i below data.integers[0]:
+          real sum[]
+          sum[] = 0.0
+          parallel for i.2 below data:n[i]:
+            sum[] += a[] * to_real(i.2 + 1)
+          parallel for i.3 below data:n[i]:
+            where % is (a[] * to_real(i.3 + 1)) - (sum[] / to_real(data:n[i]))
+            log_density[] += % * %""")
+    assert snapshot.at(2.0) == [2]
+
+
+def test_split_tape_gives_each_iteration_a_stack():
+    body = "for (j in 1:J) { real x = a; for (t in 1:n[j]) for (m in 1:t) x *= x; target += x; }"
+    snapshot = Snapshot("split_tape", SERIES % body, LENGTHS)
+    snapshot.check(
+        """
+        real stack[stacks:0[i.4]]
+            stack[top.2] = x.4
+            let x.5 = stack[top.3 + -1]""",
+        only="stack|push|pop",
+    )
+    assert snapshot.at(2.0) == [2**2 + 2**8, 2 * 2 + 8 * 2**7]
+
+
+def test_select_elements_leaves_no_computed_index_into_a_small_array():
+    body = "for (j in 1:J) { vector[2] v = [a, 1]'; v[n[j]] += a; target += v[1] * v[2]; }"
+    snapshot = Snapshot("select_elements", SERIES % body, LENGTHS)
+    snapshot.check(
+        """
+        v[0] += select(0 == (data:n[i] + -1), a[], 0.0)
+        v[1] += select(1 == (data:n[i] + -1), a[], 0.0)
+        adjoint[] += select(0 == (data:n[i] + -1), d_v[0], d_v[1]) + v[1]""",
+        only="select",
+    )
+    assert snapshot.at(2.0) == [4 + 2 * 3, 2 + 5]

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import replace
+from functools import cache
 from typing import Final
 
 from stannite.compiler.passes.dependence import changing_in
@@ -60,7 +61,7 @@ def _tabulated(outer: For, inner: For, inspector: Inspector, exports: Exports) -
         and _loops_around(stmt, inspector)[-1] is inner
         and stmt not in inspector.variation.contingent
     ]
-    values = {stmt: finder.grouped(stmt.value) for stmt in writes}
+    values = {stmt: finder.expr(stmt.value) for stmt in writes}
     terms = {stmt: found for stmt, value in values.items() if (found := finder.costly_in(value))}
     if not terms:
         return {}
@@ -78,15 +79,17 @@ def _tabulated(outer: For, inner: For, inspector: Inspector, exports: Exports) -
     return {stmt: (replace(stmt, value=reader.expr(values[stmt])),) for stmt in terms}
 
 
-class _Terms:
+class _Terms(Rewriter):
     def __init__(self, loop: For, inspector: Inspector) -> None:
+        super().__init__()
+        self._is_term = cache(self._is_costly_and_fixed)
         self.changing = changing_in(loop)
         self.variation = inspector.variation
 
     def _changes(self, expr: Expr) -> bool:
         return not self.changing.isdisjoint(expr.free)
 
-    def _is_term(self, expr: Expr) -> bool:
+    def _is_costly_and_fixed(self, expr: Expr) -> bool:
         return (
             expr.kind is REAL
             and self.variation.is_fixed(expr)
@@ -100,13 +103,13 @@ class _Terms:
         opened = nodes([expr], lambda node: self._changes(node) and not self._is_term(node))
         return list(filter(self._is_term, opened))
 
-    def grouped(self, expr: Expr) -> Expr:
+    def node(self, expr: Expr) -> Expr:
         """A sum with several costly terms has them added first, so that one table holds them all."""
-        if not (isinstance(expr, Apply) and expr.op in (ADD, SUB)):
+        if not self._changes(expr) or self.variation.is_fixed(expr):
             return expr
-        terms = list(summands(expr))
+        terms = list(summands(expr)) if isinstance(expr, Apply) and expr.op in (ADD, SUB) else []
         costly = [each for each in terms if self._is_term(each[0])]
         if len(costly) < 2:
-            return expr
-        others = sorted((each for each in terms if each not in costly), key=lambda x: self._changes(x[0]))
-        return total(others) + total(costly)
+            return super().node(expr)
+        others = [(self.expr(term), negated) for term, negated in terms if not self._is_term(term)]
+        return total(sorted(others, key=lambda each: self._changes(each[0]))) + total(costly)
