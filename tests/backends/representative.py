@@ -28,7 +28,7 @@ MODELS = {
     "scans": (
         DATA
         + """parameters { real<lower=0, upper=1> decay; sum_to_zero_vector[N] z; }
-        model { vector[N] h = z; for (n in 2:N) h[n] += decay * h[n - 1]; y ~ poisson_log(h - log_sum_exp(z)); }""",
+        model { vector[N] v = z; for (n in 2:N) v[n] += decay * v[n - 1]; y ~ poisson_log(v - log_sum_exp(z)); }""",
         lambda rows: table(5 * rows),
     ),
     "ragged": (

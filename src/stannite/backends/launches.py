@@ -102,7 +102,9 @@ def geometry(
     def scratch(size: int) -> int:
         return 8 * max(1, kernel["scratch"], kernel["sums"] * (size + PADDING))
 
-    size = _SIZE[kernel["heavy"]]
+    size = min(
+        [_SIZE[kernel["heavy"]], *(max(sizes.items[each], _SIZE[True]) for each in kernel["cooperative"])]
+    )
     while size > 1 and (size > largest_group or scratch(size) > local_bytes):
         size //= 2
     stages = [stage for level in kernel["levels"] for stage in level]

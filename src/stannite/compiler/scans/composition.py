@@ -19,6 +19,7 @@ from stannite.compiler.scans.forms import (
     linear_in_logs,
     ratio_of_linear,
 )
+from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, exp, fabs, log
 from stannite.ir.expr import (
     AND,
@@ -39,6 +40,7 @@ from stannite.ir.expr import (
     nodes,
     real,
     select,
+    wrap,
 )
 from stannite.ir.rewrite import substitute
 from stannite.library.folds import shifted_weight
@@ -47,6 +49,7 @@ Values = Sequence[Expr]
 
 _LARGEST_SUMMARY: Final = 96
 _TINY: Final = 1e-300  # its reciprocal is finite
+_FURTHEST_FROM_ONE: Final = 1e20  # a column may drift this far before it is scaled
 _COMPARING: Final = (LT, LE, EQ, AND, OR, NOT, *SELECT.values())
 _ORDER_TYPES: Final = (-math.inf, 0.0, 1.0, 2.0, math.inf, math.nan)
 
@@ -59,7 +62,7 @@ class Composition(Protocol):
     def element(self) -> Values:
         """The summary of one step."""
 
-    def combine(self, earlier: Values, later: Values) -> Values: ...
+    def combine(self, builder: Builder, earlier: Values, later: Values) -> Values: ...
 
     def apply(self, summary: Values, state: Values) -> Values: ...
 
@@ -84,11 +87,11 @@ class _Selection(NamedTuple):
     element: Values
     pick: Callable[[Expr, Expr], Expr]
 
-    def combine(self, earlier: Values, later: Values) -> Values:
+    def combine(self, builder: Builder, earlier: Values, later: Values) -> Values:
         return [self.pick(earlier[0], later[0])]
 
     def apply(self, summary: Values, state: Values) -> Values:
-        return self.combine(state, summary)
+        return [self.pick(state[0], summary[0])]
 
 
 def _selection(step: Mapping[Var, Expr]) -> Composition | None:
@@ -157,7 +160,7 @@ class _Affine:
             for row, column in self.neutral
         }
 
-    def combine(self, earlier: Values, later: Values) -> Values:
+    def combine(self, builder: Builder, earlier: Values, later: Values) -> Values:
         entries = self._product(earlier, later)
         return [entries[each] for each in self.varying]
 
@@ -209,17 +212,35 @@ class _Projective:
             weights = [
                 select(scale.eq(-INFINITY), 0.0, x * exp(minimum(scale - top, 0.0))) for x, scale in pairs
             ]
-        rows = zip(*(column[:-1] for column in columns), strict=True)
-        return [reduce(REALS.plus, map(REALS.times, row, weights)) for row in rows], top
+        return self._product(summary, weights, vector), top
+
+    def _product(self, summary: Values, weights: Values, vector: Values) -> Values:
+        rows = zip(*(column[:-1] for column in self._columns(summary)), strict=True)
+        *numerators, denominator = [reduce(REALS.plus, map(REALS.times, row, weights)) for row in rows]
+        return [*numerators, select(self._is_identity(summary), vector[self.size], denominator)]
 
     def _is_identity(self, summary: Values) -> Expr:
         return reduce(AND, [column[-2].eq(0) for column in self._columns(summary)])
 
-    def combine(self, earlier: Values, later: Values) -> Values:
+    def combine(self, builder: Builder, earlier: Values, later: Values) -> Values:
+        """Mostly one scale serves all columns and no logs are needed, which is several times as fast."""
+        scales = [column[-1] for column in self._columns(later)]
+        factors = [exp(each - reduce(maximum, scales)) for each in scales]
+        cells, is_moderate = [], wrap(True)
+        for column in self._columns(earlier):
+            image = self._product(later, [*map(REALS.times, column, factors)], column)
+            norm = reduce(maximum, map(fabs, image))
+            is_moderate &= (norm > 1 / _FURTHEST_FROM_ONE) & (norm < _FURTHEST_FROM_ONE)
+            cells += [builder.cell(each, "entry") for each in (*image, column[-1])]
+        with builder.when(~is_moderate):
+            for cell, entry in zip(cells, self._rescaled(earlier, later), strict=True):
+                cell.set(entry)
+        return [each.get() for each in cells]
+
+    def _rescaled(self, earlier: Values, later: Values) -> Values:
         columns = []
         for column in self._columns(earlier):
             image, top = self._image(later, column)
-            image = [*image[:-1], select(self._is_identity(later), column[-2], image[-1])]
             norm = reduce(maximum, map(fabs, image))
             divisor = maximum(norm, _TINY)
             scale = select(norm.eq(0), -INFINITY, column[-1] + top + log(divisor))

@@ -28,6 +28,8 @@ from stannite.library.values import copy, each, in_memory
 _USUAL_CHUNK: Final = 4096
 _SHORTEST_CHUNK: Final = 256
 _WHOLE_GROUP: Final = 128
+_CHUNK_OF_LONG_TASKS: Final = 32  # so that few tasks still reach many compute units
+_FEWEST_INVARIANTS: Final = 3  # for a scan, that are worth a launch ahead of it
 _ENOUGH_CHUNKS: Final = 128  # those of four chains fill a large device just once
 _MOST_CHUNKS: Final = 1024
 
@@ -91,7 +93,7 @@ def plan_for_device(
                         part, Inspector(tuple(so_far), shared.state), preparation
                     )
                     pieces += tables
-                    pieces += _stages(loop, sums, shared, preparation, heavy=heavy)
+                    pieces += _stages(loop, sums, shared, preparation, heavy=heavy, is_spread=bool(how))
             continue
         so_far += expand.stmt(stmt)
     arrays = (each.buffer for each in pieces if isinstance(each, Alloc) and known(each.buffer.size) is None)
@@ -129,22 +131,25 @@ def _scan_stages(
     loop: For, shared: SharedData, preparation: Preparation, expand: "_Expand"
 ) -> list[Stmt | Tasks]:
     """Formulas are expanded last, since a step is recognized by them."""
-    scalars, tables, loop = move_invariants(loop, shared, preparation)
-    scan = scan_of(loop)
+    scalars, tables, moved = move_invariants(loop, shared, preparation)
+    if len(scalars) < _FEWEST_INVARIANTS and not tables:
+        scalars, moved = (), loop
+    scan = scan_of(moved)
     assert scan
     return [*map(expand.piece, (*scalars, *map(Tasks, tables), *scan_on_a_device(scan, preparation.once)))]
 
 
 def _stages(
-    loop: For, sums: Sums, shared: SharedData, preparation: Preparation, *, heavy: bool
+    loop: For, sums: Sums, shared: SharedData, preparation: Preparation, *, heavy: bool, is_spread: bool
 ) -> list[Stmt | Tasks]:
     scalars, tables, loop = move_invariants(loop, shared, preparation) if heavy else ((), [], loop)
     before: list[Stmt | Tasks] = [*scalars, *map(Tasks, tables)]
     if not sums.fixed:
         return [*before, Tasks(loop, heavy=heavy)]
     length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
-    shortest = _WHOLE_GROUP if _runs_a_series(loop) else _SHORTEST_CHUNK
-    length = ceil_div(maximum(length, shortest), _WHOLE_GROUP) * _WHOLE_GROUP
+    is_long = is_spread or _runs_a_series(loop)
+    shortest, unit = (_CHUNK_OF_LONG_TASKS,) * 2 if is_long else (_SHORTEST_CHUNK, _WHOLE_GROUP)
+    length = ceil_div(maximum(length, shortest), unit) * unit
     count = preparation.once(ceil_div(maximum(loop.count, 0), length))
     length = preparation.once(length)
     partials, tasks, (fold,) = chunk(loop, length, count, sums, teams=True)

@@ -4,7 +4,7 @@ The loop is cut at each such inner loop, and what crosses a cut goes through a t
 An inner loop with sums is cut into slices, whose partial sums the next part adds up in order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
 from itertools import groupby
@@ -23,7 +23,7 @@ from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, effects_of
 
-_ENOUGH_TASKS: Final = 1 << 17
+_ENOUGH_TASKS: Final = 1 << 18
 _MOST_SLICES: Final = 256
 
 
@@ -140,9 +140,16 @@ def _in_slices(tables: Builder, outer: For, inner: For, once: Callable[[Expr], E
     with builder.loop(slices, parallel=True) as piece:
         cells = {each: builder.cell(convert(0, each[0].kind), "sum") for each in sums}
 
-        def redirect(stmt: Stmt) -> Iterator[Stmt]:
-            cell = cells.get((stmt.buffer, stmt.index)) if isinstance(stmt, Accumulate) else None
-            yield replace(stmt, buffer=cell.buffer, index=()) if cell else stmt  # type: ignore[call-arg]
+        def redirect(stmt: Stmt) -> Block:
+            if not isinstance(stmt, Accumulate) or stmt.buffer not in inner.effects.accumulates:
+                return (stmt,)
+            if (element := (stmt.buffer, stmt.index)) in of_all:
+                return (stmt,)
+            if element in cells:
+                return (Accumulate(cells[element].buffer, (), stmt.value),)
+            # Its element is the iteration's own, which the slice's index would no longer show.
+            old = Var(stmt.buffer.name, stmt.buffer.kind)
+            return Let(old, load(*element)), Store(*element, old + stmt.value)
 
         with builder.loop(ceil_div(inner.count - piece, slices)) as step:
             builder.append(Let(inner.index, piece + step * slices), *flat_map(inner.body, redirect))

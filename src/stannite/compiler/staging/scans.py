@@ -24,7 +24,7 @@ from stannite.ir.stmt import Block, For, Stmt
 
 MOST_LANES: Final = 256
 _LOCAL_REALS: Final = 3072  # 24 of the 32 KB that every device has
-_SHORTEST_RUN_ON_A_DEVICE: Final = 5
+_SHORTEST_RUN_ON_A_DEVICE: Final = 9
 _SHORTEST_RUN_ON_A_CPU: Final = 32
 _MOST_RUNS_ON_A_CPU: Final = 1024
 _RUNS_IN_A_TASK: Final = 32
@@ -91,7 +91,7 @@ class _Runs:
         cells = [self.builder.cell(each, "summary") for each in self.composition.identity]
         with self._steps(run) as step:
             element = Rewriter({self.loop.index: step}).exprs(self.composition.element)
-            combined = self.composition.combine([each.get() for each in cells], element)
+            combined = self.composition.combine(self.builder, [each.get() for each in cells], element)
             for cell, value in zip(cells, combined, strict=True):
                 cell.set(value)
         return [each.get() for each in cells]
@@ -121,7 +121,7 @@ class _Runs:
             middle = ((pair >> level) * 2 + 1) << level
             lane = middle + (pair & ((ONE << level) - 1))
             earlier, later = _row(table, self.size, middle - 1), _row(table, self.size, lane)
-            _set_row(table, self.composition.combine(earlier, later), lane)
+            _set_row(table, self.composition.combine(builder, earlier, later), lane)
 
 
 def _pieces(stmts: Sequence[Stmt], items: Expr, **kind: bool) -> list[Stmt | Tasks]:

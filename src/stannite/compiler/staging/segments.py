@@ -100,7 +100,7 @@ def segment(
                 repeated = list(Rewriter(buffers=reordered(axes, grouping.row, preparation)).exprs(repeated))
         for start in range(0, len(entries), _SUMS_FOR_EACH_TASK):
             batch = entries[start : start + _SUMS_FOR_EACH_TASK]
-            add_up(pattern, order, batch, repeated or spills.terms(pattern, batch))
+            add_up(pattern, order, batch, repeated or spills.terms(pattern, batch, order.row is in_order))
     first_pass = (*allocations, *spills.allocations, *spills.rewrite(loop))
     return Segmented((*first_pass, *builder.finish(), *folds.finish()), items)
 

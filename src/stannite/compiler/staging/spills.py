@@ -24,22 +24,26 @@ class Spills:
         self.clearing: list[Stmt] = []
         self.removed: set[Stmt] = set()
 
-    def terms(self, pattern: Pattern, entries: Sequence[Entry]) -> list[Expr]:
+    def terms(self, pattern: Pattern, entries: Sequence[Entry], in_order: bool) -> list[Expr]:
         """What each sum gains in an iteration, in terms of loop indexes and memory that outlasts the loop."""
         self.removed.update(entry.stmt for entry in entries)
         if pattern.columns and all(len(entry.loops) == len(entry.path) for entry in entries):
             return [self._factored(entry, entry.stmt.value) for entry in entries]
-        # The values of one row lie side by side, since the second pass may read rows in another order.
-        spill = self._allocate((wrap(len(entries)), *counts_of(entries[0].loops)))
         rest = tuple(loop.index for loop in entries[0].loops)
+
+        def place(number: int, row: Index = rest) -> Index:
+            """Where the second pass reads rows in another order, the values of one row lie side by side."""
+            return (*row, wrap(number)) if in_order else (wrap(number), *row)
+
+        spill = self._allocate(place(len(entries), counts_of(entries[0].loops)))
         for number, entry in enumerate(entries):
-            self.before[entry.stmt].append(Store(spill, (wrap(number), *rest), entry.stmt.value))
+            self.before[entry.stmt].append(Store(spill, place(number), entry.stmt.value))
             if len(entry.loops) < len(entry.path):
-                clearing: Stmt = Store(spill, (wrap(number), *rest), real(0.0))
+                clearing: Stmt = Store(spill, place(number), real(0.0))
                 for loop in entry.loops[:0:-1]:
                     clearing = replace(loop, body=(clearing,))
                 self.clearing.extend(clone([clearing]))
-        return [load(spill, (number, *rest)) for number in range(len(entries))]
+        return [load(spill, place(number)) for number in range(len(entries))]
 
     def _allocate(self, shape: Index) -> Buffer:
         self.allocations.append(Alloc(buffer := Buffer("spill", REAL, shape)))

@@ -28,9 +28,10 @@ def _basis_length(j: Expr) -> Expr:
 def _from_basis(builder: Builder, free: Tensor, size: Expr) -> Tensor:
     weights, value = builder.array((size,), name="weights"), builder.array((size,), name="centred")
     # Weight `k` is that of basis vector `k - 1`.
-    weights[0] = 0.0
-    with builder.loop(size - 1) as j:
-        weights[j + 1] = free[j] / _basis_length(j)
+    with builder.loop(size) as k:
+        weights[k] = 0.0
+        with builder.when(k > 0):
+            weights[k] = free[k - 1] / _basis_length(k - 1)
     with running_sums(builder, size, lambda step: weights[size - 1 - step]) as (step, later):
         position = size - 1 - step
         value[position] = later - position * weights[position]
