@@ -128,7 +128,8 @@ def work_of(operation: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) ->
         counts = sizes(level["counts"])
         amounts = (level[name] for name in Loop._fields[2:])
         loops.append(Loop(math.prod(counts), math.prod(counts[: level["spread"]]), *amounts))
-    return Work(loops, *operation["groupings"], has_inner_loops=operation["inner_loops"])
+    groupings, gathers = operation["groupings"]
+    return Work(loops, groupings, gathers, has_inner_loops=operation["inner_loops"])
 
 
 def count_launches(launch_plan: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> int:

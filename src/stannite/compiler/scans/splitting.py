@@ -124,7 +124,7 @@ class _Inputs(Rewriter):
         # An input that no branch uses may be NaN there, and so may its derivative.
         self.used: dict[Expr, Expr] = dict.fromkeys(roots, TRUE)
         for node in sorted(nodes(roots, self._is_opened), key=lambda node: -node.height):
-            conditions = [TRUE] * len(node.args)
+            conditions: list[Expr] = [TRUE] * len(node.args)
             if isinstance(node, Apply) and node.op is SELECT[REAL] and not step.depends(node.args[0]):
                 conditions = [TRUE, node.args[0], ~node.args[0]]
             for operand, condition in (

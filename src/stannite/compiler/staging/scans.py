@@ -59,7 +59,7 @@ def scan_of(loop: For) -> Scan | None:
         return None
     composition = composition_of({step.previous[each]: value for each, value in step.next.items()})
     is_costly = any(isinstance(x, Apply) and x.op.cost >= _COSTLY and step.depends(x) for x in found)
-    return composition and Scan(loop, [*step.previous], composition, is_costly)
+    return Scan(loop, [*step.previous], composition, is_costly) if composition else None
 
 
 def _row(table: Array, size: int, *index: Operand) -> Values:
@@ -145,17 +145,17 @@ def scan_on_a_device(scan: Scan, once: Callable[[Expr], Expr]) -> list[Stmt | Ta
             _set_row(prefixes, _row(table, size, lane), lane, tile)
     only_final = scan.loop.effects.writes <= {*dict(scan.state)}
     with builder.loop(minimum(tiles, 1) if only_final else tiles, parallel=True) as task:
-        tile, table = tiles - 1 if only_final else task, builder.array((lanes, size), name="summaries")
+        own, table = tiles - 1 if only_final else task, builder.array((lanes, size), name="summaries")
         with builder.loop(lanes, shared=True) as lane:
             totals = zip(
-                _row(prefixes, size, lanes - 1, minimum(lane, tile)), composition.identity, strict=True
+                _row(prefixes, size, lanes - 1, minimum(lane, own)), composition.identity, strict=True
             )
-            _set_row(table, [select(lane < tile, *each) for each in totals], lane)
+            _set_row(table, [select(lane < own, *each) for each in totals], lane)
         runs.prefixes(table, lanes)
         with builder.loop(lanes, shared=True) as lane:
             state = composition.apply(_row(table, size, lanes - 1), start)
-            before = _row(prefixes, size, maximum(lane - 1, 0), tile)
-            runs.follow(tile * lanes + lane, runs.after(before, state, lane))
+            before = _row(prefixes, size, maximum(lane - 1, 0), own)
+            runs.follow(own * lanes + lane, runs.after(before, state, lane))
     return _pieces(builder.finish(), wrap(lanes), cooperative=True)
 
 
