@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import stannite as st
 from stannite import DataError, StanniteWarning
@@ -143,6 +144,18 @@ def test_a_noisy_response_as_a_predictor_has_the_law_that_me_has(table, at):
     prior_means = named["b_x_Intercept"] + named["b_x_z"] * np.array([1, 2])
     assert_allclose(true.mean(axis=0), prior_means + share * (3 - prior_means), atol=0.03)
     assert_allclose(np.cov(true.T), 0.25 * share * np.eye(2), atol=0.02)
+
+
+def test_a_noisy_predictor_of_any_family_follows_its_measurement_and_its_formula(table, at):
+    noisy = st.bf("positive | mi(z) ~ 1", family="lognormal")
+    point = at(st.mvbf("y ~ mi(positive)", noisy, rescor=False), table)
+    rows, named = {"positive": [3, -1, 2], "z": [1, 0.5, 30]}, point.reported()
+    true = (point.predict(rows, resp="y", draws=2000) - point.b_y_Intercept) / point.bsp_y[0]
+    grid = np.linspace(0, 200, 10**5)
+    prior = stats.lognorm.pdf(grid, named["sigma_positive"], scale=np.exp(named["b_positive_Intercept"]))
+    for drawn, measured, noise in zip(true.T, *rows.values(), strict=True):
+        mass = np.cumsum(prior * stats.norm.pdf(measured, grid, noise))
+        assert stats.kstest(np.interp(drawn, grid, mass / mass[-1]), "uniform").pvalue > 0.001
 
 
 def test_the_steps_of_a_forecast_carry_on_from_each_other(table, at):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from formula.responses.at_a_point import Point
+from formula.responses.at_a_point import Point, bound
 from formula.special.test_autocorrelation import TABLE, given_earlier
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -38,6 +38,14 @@ def test_a_dropped_row_keeps_its_place(ar, cov):
     assert np.isfinite(point.gradient).all()
 
 
+def test_only_an_invertible_moving_average_has_a_density():
+    model = build("y ~ ma(t, g, q = 3)", TABLE)
+    target = bound(model.stancode, model.standata)
+    for ma in np.random.default_rng(1).uniform(-1.2, 1.2, (40, 3)):
+        density = target.log_density(target.unconstrain({"Intercept": 0, "ma": ma, "sigma": 1}))
+        assert np.isfinite(density) == (np.abs(np.roots([1, *ma])) < 1).all()
+
+
 def test_correlated_responses_are_widened_too():
     formula = st.mvbf("y ~ ar(t, g)", "x ~ 1", rescor=True)
     point = Point(formula, TABLE, "gaussian")
@@ -65,6 +73,14 @@ def test_a_truncated_forecast_is_the_one_that_is_carried_on():
         assert (
             stats.kstest(stats.truncnorm.cdf(drawn, -mean / 0.5, np.inf, mean, 0.5), "uniform").pvalue > 0.001
         )
+
+
+def test_a_forecast_of_correlated_student_responses_has_their_degrees_of_freedom():
+    point = Point(st.mvbf("y ~ ar(t, g)", "x ~ 1", rescor=True), TABLE, "student")
+    at = point.at
+    second = point.predict("epred", {"g": "new", "t": [1, 2]}, resp="y", draws=3000)[:, 1]
+    shocks = (second - at["Intercept_y"]) / (at["ar_y"] * at["sigma_y"])
+    assert stats.kstest(shocks, stats.t(at["nu"]).cdf).pvalue > 0.001
 
 
 def test_a_series_that_overflows_spoils_no_other():

@@ -76,7 +76,7 @@ def on_rows(
         def rewrite(term: Component, summand: Summand) -> Summand:
             summand = first(term, summand)
             for one in imputed:
-                summand = summand.replacing(one.row, one.new_row or one.row)
+                summand = one.in_new_rows(term, summand)
             return summand
 
         return replace(predictor, terms=terms, rewrite=rewrite)

@@ -199,7 +199,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
         ]
     )
     code = sum((component.prediction_code() for component in in_use), Code())
-    code.functions += (text for one in responses for text in one.likelihood.functions_for(body))
+    code.functions += (text for one in spec.responses for text in one.likelihood.functions_for(body))
     if spec.user_code.is_named_in(body):
         in_use[spec.user_code] = None
         code = spec.user_code.prediction_code() + code

@@ -151,6 +151,8 @@ class Dpars(Piece):
     ) -> None:
         super().__init__(outcome.context)
         self.outcome, self.defaults = outcome, DefaultPriors(outcome)
+        #: Those that all responses have in common, whose variables name no response.
+        self.shared: set[str] = set()
         self.by_name = {one.name: one for one in all_named}
         self.predicted = [
             one for one in all_named if one.name in with_formula or (one.is_mean and one.name not in fixed)
@@ -198,6 +200,8 @@ class Dpars(Piece):
 
     def value(self, name: str, on_link_scale: Collection[str]) -> Value:
         one = self.by_name[name]
+        if name in self.shared:
+            return Value(name)
         if one not in self.predicted:
             is_usual = one.record.fixed is not None and self.fixed[name] == one.record.fixed
             plain = stan_number(one.record.fixed or 0) if is_usual else self.variable(name)

@@ -208,6 +208,10 @@ class Likelihood(Component):
         terms = self.predictors["mu"].terms if "mu" in self.predictors else ()
         return next((f"{name}[n]" for term in terms if (name := term.widening(purpose))), "")
 
+    def share(self, dpar: str) -> None:
+        """Its law then reads the parameter that all responses have in common."""
+        self._dpars.shared.add(dpar)
+
     def scale(self, purpose: Purpose) -> str:
         """Of the row `n`, in the gaussian or the student family."""
         sigma = str(self._dpars.value("sigma", ()))
@@ -323,6 +327,12 @@ class Likelihood(Component):
             str(mean), scale, given, f"{self.scope.name('noise')}[n]", standard
         )
         return f"(is_nan({given}) ? {unmeasured} : {measured})"
+
+    def true_values(self, into: str, standard: str) -> list[str]:
+        """Declares and fills a vector of the true values, given their measurements and whatever law they have."""
+        assert self.unknowns
+        lines = self.unknowns.true_value(self._law("log_lik", ()), f"{into}[n]", standard)
+        return [f"vector[{self.scope.rows}] {into};", *self._each_row("log_lik", lines)]
 
     def _normal_scale(self, purpose: Purpose = "log_lik") -> str | None:
         """The sd of a row, if its law is a plain normal."""

@@ -1,7 +1,7 @@
 """`mi()`: responses that are missing, or measured with known noise, become parameters."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,22 @@ from stannite.formula.stan.text import Code, block, commented, stan_number
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.support.notices import warn
+
+# A true value given its measurement is drawn from cells. Each round moves their edges towards equal masses.
+_CELLS: Final = 64
+_ROUNDS: Final = 4
+_REACH_IN_SDS: Final = 10
+_REGRIDDING: Final = f"""
+vector[{_CELLS}] share = 0.6 * weight + 0.4 / {_CELLS};
+vector[{_CELLS} + 1] before = append_row(0, cumulative_sum(share));
+vector[{_CELLS} + 1] old = edge;
+int source = 1;
+for (cell in 2:{_CELLS}) {{
+  real wanted = (cell - 1.0) / {_CELLS};
+  while (source < {_CELLS} && before[source + 1] < wanted) source += 1;
+  edge[cell] = old[source] + (old[source + 1] - old[source]) * (wanted - before[source]) / share[source];
+}}
+"""
 
 
 class Unknowns(Piece):
@@ -147,6 +163,38 @@ class Unknowns(Piece):
         integral = log_integral("true_", "1", integrand, "integral", reach=100)
         return [*start, *integral, f"{into} = integral[1];"]
 
+    def true_value(self, law: Law, into: str, standard: str) -> list[str]:
+        """The row's true value given its measurement, at the quantile of a standard normal."""
+        given, noise = f"{self.outcome.name}[n]", f"{self.scope.name('noise')}[n]"
+        width = "(edge[cell + 1] - edge[cell])"
+        weighing = [
+            "real true_y = (edge[cell] + edge[cell + 1]) / 2;",
+            f"weight[cell] = log{width} - square((true_y - {given}) / {noise}) / 2 + {law.log_density('true_y')};",
+        ]
+        each_round = [
+            *block("if (attempt > 1)", _REGRIDDING.strip().splitlines()),
+            *block(f"for (cell in 1:{_CELLS})", weighing),
+            "weight = exp(weight - log_sum_exp(weight));",
+        ]
+        inverting = [
+            f"if (remaining > 0) {into} += {width} * fmin(remaining / weight[cell], 1);",
+            "remaining -= weight[cell];",
+        ]
+        return [
+            f"real low = {self._end('lower', 'lb', 'fmax')};",
+            f"real high = {self._end('upper', 'ub', 'fmin')};",
+            f"real inner = fmin(fmax({given}, low), high);",
+            f"low = fmax(low, inner - {_REACH_IN_SDS} * {noise});",
+            f"high = fmin(high, inner + {_REACH_IN_SDS} * {noise});",
+            f"vector[{_CELLS} + 1] edge;",
+            f"for (cell in 0:{_CELLS}) edge[cell + 1] = low + (high - low) * cell / {_CELLS};",
+            f"vector[{_CELLS}] weight;",
+            *block(f"for (attempt in 1:{_ROUNDS})", each_round),
+            f"real remaining = Phi({standard});",
+            f"{into} = low;",
+            *block(f"for (cell in 1:{_CELLS})", inverting),
+        ]
+
     def _end(self, side: str, bound: str, tightest: str) -> str:
         ends = [getattr(part.support, side) for part in self.outcome.family.each_part]
         end, infinity = (max(ends), "negative") if side == "lower" else (min(ends), "positive")
@@ -164,7 +212,7 @@ class Unknowns(Piece):
         return [Drawn(self._name, f"vector[{self._count}]", self._drawn, optional=optional)]
 
     def _drawn(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
-        """As in brms, a new row's true value is its measurement, blurred by its noise."""
+        """Where nothing more is asked of its formula, a true value is its measurement, blurred by its noise."""
         if not rows.is_new and self._name in draws.variables:
             return draws.variables[self._name]
         if not self._noise:

@@ -1,13 +1,14 @@
 """`mi` as a predictor: another response of the model, with its missing values filled in."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import DataError, FormulaError
-from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue
+from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Summand
 from stannite.formula.syntax.expressions import Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.arguments import Arguments
@@ -30,6 +31,7 @@ class Imputed(Component):
         self._scope, self._ids = context.scope, arguments.grouping("idx")
         self._own_subset, self.couples_rows = context.likelihood.left.subset, bool(self._ids)
         self._places_name = f"{context.scope.name('idxl')}_{number}"
+        self._true_name = f"{context.scope.name('Ytrue')}_{number}"
         others = (other for other in context.likelihoods.values() if other is not context.likelihood)
         source = next((other for other in others if other.left.response == variable), None)
         if source is None or source.unknowns is None:
@@ -57,15 +59,18 @@ class Imputed(Component):
             return OwnValue(own_rows)
         return OwnValue(own_rows, lambda _, summand: summand.replacing(self.row, value))
 
-    @property
-    def new_row(self) -> str | None:
-        """For a new row with a noisy normal measurement, its true value given that and its own formula."""
-        name, source = self.source.scope.name, self.source
-        return (
-            source.given_measurement(f"{name('zYl')}[{name('Jmi')}[n]]")
-            if source.is_noisy and not self._ids
-            else None
-        )
+    def in_new_rows(self, term: Component, summand: Summand) -> Summand:
+        """Any term's summand, with a noisy value drawn given its measurement and its own formula."""
+        source, name = self.source, self.source.scope.name
+        if not source.is_noisy or self._ids or source.joint:
+            return summand
+        standard = f"{name('zYl')}[{name('Jmi')}[n]]"
+        if normal := source.given_measurement(standard):
+            return summand.replacing(self.row, normal)
+        summand = summand.replacing(self.row, f"{self._true_name}[n]")
+        if term is not self:
+            return summand
+        return replace(summand, before=[*summand.before, *source.true_values(self._true_name, standard)])
 
     def draws(self) -> list[Drawn]:
         def normals(rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:

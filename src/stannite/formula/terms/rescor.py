@@ -49,6 +49,8 @@ class CorrelatedResiduals(Component):
         self._likelihoods, self._names = list(likelihoods), names
         self._size = len(likelihoods)
         self.is_student = likelihoods[0].family.name == "student"
+        for one in likelihoods if self.is_student else ():
+            one.share("nu")
         if len({one.left.additions.get("weights") for one in likelihoods}) > 1:
             raise FormulaError("Under `rescor`, all responses must have the same `weights()`.")
         if any(one.joint for one in likelihoods):

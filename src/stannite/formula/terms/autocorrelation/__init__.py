@@ -15,6 +15,7 @@ from stannite.formula.terms.autocorrelation.fixed_weights import (
     fixed_covariance,
     simultaneous_autoregression,
 )
+from stannite.formula.terms.autocorrelation.invertibility import Invertibility
 from stannite.formula.terms.autocorrelation.joint import JointResiduals
 from stannite.formula.terms.autocorrelation.latent import LatentResiduals
 from stannite.formula.terms.autocorrelation.series import Series
@@ -112,8 +113,9 @@ def _in_time(arguments: Arguments, context: Context) -> Iterator[Component]:
             )
         for class_, order, about in (("ar", p, "autoregressive"), ("ma", q, "moving-average")):
             bound = math.inf if is_natural and not structure else 1
-            if class_ == "ma" and series.has_gaps(context.rows):
-                bound = math.comb(q, q // 2)  # of an invertible one; see `ResidualRegression.code`
+            if class_ == "ma" and q and series.has_gaps(context.rows):
+                yield (invertibility := Invertibility(scope, q))
+                bound = invertibility.bound
             if order:
                 yield Coefficient(
                     class_, scope, slot(lower=-bound, upper=bound), f"{about} coefficients", order
