@@ -39,6 +39,15 @@ MODELS = {
                            + binomial_logit_lpmf(seen[j, 1] | n + seen[j, 1], a);
           target += log_sum_exp(terms);
         }""",
+    "visits_within_counts": """
+        for (j in 1:J) {
+          vector[T - seen[j, 1]] terms;
+          for (n in 1:T - seen[j, 1]) {
+            terms[n] = poisson_log_lpmf(n | u[j]);
+            for (t in 1:count[j]) terms[n] += binomial_logit_lpmf(seen[j, t] | n, a + by_time[t]);
+          }
+          target += log_sum_exp(terms);
+        }""",
     "change_point": """
         for (j in 1:J) if (count[j] > 0) {
           vector[count[j]] own = segment(y, first[j], count[j]);

@@ -10,73 +10,90 @@ from typing import Final
 from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.passes.exports import Exports
 from stannite.compiler.passes.inspection import Inspector
-from stannite.compiler.passes.ragged_layout import largest_shapes, lay_out
+from stannite.compiler.passes.ragged_layout import Layout, largest_shapes, lay_out
 from stannite.compiler.passes.sums import summands, total
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import ADD, REAL, SUB, Apply, Expr, nodes
+from stannite.ir.expr import ADD, REAL, SUB, Apply, Expr, Index, linear_form, nodes
 from stannite.ir.program import Program
-from stannite.ir.rewrite import Rewriter, flat_map
+from stannite.ir.rewrite import Rewriter, flat_map, substitute
 from stannite.ir.stmt import Block, For, If, Stmt, Store, Write, walk
 
 _COSTLY: Final = 15  # an operation that takes longer than reading its result from memory
 
 
 def tabulate_ragged(program: Program) -> Program:
-    nests = [
-        (outer, inner)
-        for outer in program.body
-        if isinstance(outer, For)
-        for inner in walk(outer.body)
-        if isinstance(inner, For) and _is_ragged(outer, inner)
-    ]
-    if not nests:
-        return program
     inspector, exports = Inspector(program.body, program.state), Exports("ragged")
     changed: dict[Stmt, Block] = {}
-    for outer, inner in nests:
-        alone = _loops_around(inner, inspector) == [outer]
-        if alone and inspector.is_exact(inner) and inspector.is_shared(outer.count):
-            changed |= _tabulated(outer, inner, inspector, exports)
+    for outer in program.body:
+        if isinstance(outer, For) and _has_ragged_loop(outer) and inspector.is_shared(outer.count):
+            changed |= _tabulated(outer, inspector, exports)
     if not changed:
         return program
     return exports.added_to(replace(program, body=flat_map(program.body, lambda s: changed.get(s, (s,)))))
 
 
-def _is_ragged(outer: For, inner: For) -> bool:
-    """Not a triangle, whose table would be the square of the data."""
-    outside_loads = nodes([inner.count], lambda node: not isinstance(node, Load))
-    return outer.index not in outside_loads and not changing_in(outer).isdisjoint(inner.count.free)
+def _has_ragged_loop(outer: For) -> bool:
+    changing = changing_in(outer)
+    return any(
+        isinstance(each, For) and not changing.isdisjoint(each.count.free) for each in walk(outer.body)
+    )
 
 
-def _loops_around(stmt: Stmt, inspector: Inspector) -> list[Stmt]:
-    return [around for around in inspector.paths[stmt] if not isinstance(around, If)]
+def _tabulated(outer: For, inspector: Inspector, exports: Exports) -> dict[Stmt, Block]:
+    finder_in = cache(lambda loop: _Terms(loop, inspector))
+
+    @cache
+    def layout_of(axes: tuple[For, ...]) -> Layout:
+        shape = tuple(loop.count for loop in axes[::-1])
+        return lay_out(largest_shapes(outer, {axes[-1]: shape}, inspector, exports), exports)
+
+    @cache
+    def entry_for(term: Expr, axes: tuple[For, ...]) -> tuple[Buffer, Index]:
+        layout = layout_of(axes)
+        place = layout.position(outer.index, tuple(loop.index for loop in axes[::-1]))
+        return exports.export(Buffer("table", REAL, (layout.size,))).buffer, (place,)
+
+    changed: dict[Stmt, Block] = {}
+    probes: dict[Stmt, Block] = {}
+    for stmt in walk(outer.body):
+        around = [each for each in inspector.paths[stmt][1:] if not isinstance(each, If)]
+        loops = tuple(each for each in around if isinstance(each, For))
+        if (
+            not isinstance(stmt, Write)
+            or stmt in inspector.variation.contingent
+            or not 0 < len(loops) == len(around)
+        ):
+            continue
+        value = finder_in(loops[0]).expr(stmt.value)
+        terms = {term: _axes_of(term, loops) for term in finder_in(loops[0]).costly_in(value)}
+        entries = {
+            term: entry_for(term, axes) for term, axes in terms.items() if _is_linear(outer, axes, loops)
+        }
+        if entries:
+            probes[stmt] = tuple(Store(*entry, term) for term, entry in entries.items())
+            reads = {term: load(replace(table, readonly=True), at) for term, (table, at) in entries.items()}
+            changed[stmt] = (replace(stmt, value=substitute(value, reads)),)
+    if probes:
+        exports.builder.append(*inspector.run(probes))
+    return changed
 
 
-def _tabulated(outer: For, inner: For, inspector: Inspector, exports: Exports) -> dict[Stmt, Block]:
-    finder = _Terms(inner, inspector)
-    writes = [
-        stmt
-        for stmt in walk(inner.body)
-        if isinstance(stmt, Write)
-        and _loops_around(stmt, inspector)[-1] is inner
-        and stmt not in inspector.variation.contingent
-    ]
-    values = {stmt: finder.expr(stmt.value) for stmt in writes}
-    terms = {stmt: found for stmt, value in values.items() if (found := finder.costly_in(value))}
-    if not terms:
-        return {}
-    layout = lay_out(largest_shapes(outer, {inner: (inner.count,)}, inspector, exports), exports)
-    place = (layout.position(outer.index, (inner.index,)),)
-    tables = {
-        term: exports.export(Buffer("table", REAL, (layout.size,))).buffer
-        for term in dict.fromkeys(term for found in terms.values() for term in found)
-    }
-    probes = {
-        stmt: tuple(Store(tables[term], place, term) for term in found) for stmt, found in terms.items()
-    }
-    exports.builder.append(*inspector.run(dict(probes)))
-    reader = Rewriter({term: load(replace(table, readonly=True), place) for term, table in tables.items()})
-    return {stmt: (replace(stmt, value=reader.expr(values[stmt])),) for stmt in terms}
+def _axes_of(term: Expr, loops: tuple[For, ...]) -> tuple[For, ...]:
+    """The loops in which it changes."""
+    if term.free.isdisjoint(changing_in(loops[0]) - {loop.index for loop in loops}):
+        return tuple(loop for loop in loops if loop.index in term.free)
+    return loops
+
+
+def _is_linear(outer: For, axes: tuple[For, ...], loops: tuple[For, ...]) -> bool:
+    """Not if it runs over pairs of rows, for which a table would be the square of the data."""
+    counts = [loop.count for loop in axes]
+    inner = changing_in(loops[0])
+    return (
+        outer.index not in nodes(counts, lambda node: not isinstance(node, Load))
+        and all(inner.isdisjoint(count.free) for count in counts)
+        and len({frozenset(linear_form(count)[0]) for count in counts}) == len(counts)
+    )
 
 
 class _Terms(Rewriter):
