@@ -7,7 +7,7 @@ from typing import Final
 
 from stannite.compiler.passes.dependence import changing_in
 from stannite.ir.buffer import Buffer, Load, is_in_range
-from stannite.ir.expr import Apply, Expr, known, nodes, wrap
+from stannite.ir.expr import TO_REAL, Apply, Expr, Var, is_op, known, nodes, real, wrap
 from stannite.ir.rewrite import Rewriter, clone, flat_map, substitute
 from stannite.ir.stmt import Alloc, Block, Check, Dense, For, FunctionCall, If, Let, Stmt, Store, walk
 
@@ -71,10 +71,27 @@ def once_if_alike(loop: For) -> Block:
     return (loop,)
 
 
-class _Inliner(Rewriter):
-    def __init__(self, array: Buffer, index: Expr, value: Expr) -> None:
+class _Counted(Rewriter):
+    """The index is the same in all SIMD lanes, so it is cheaper to make it a real before an offset is added."""
+
+    def __init__(self, index: Var) -> None:
         super().__init__()
-        self.array, self.index, self.value = array, index, value
+        self.index = index
+
+    def node(self, expr: Expr) -> Expr:
+        if (
+            is_op(expr, TO_REAL)
+            and (offset := expr.args[0] - self.index).free
+            and self.index not in offset.free
+        ):
+            return real(offset) + real(self.index)
+        return super().node(expr)
+
+
+class _Inliner(Rewriter):
+    def __init__(self, array: Buffer, index: Var, value: Expr) -> None:
+        super().__init__()
+        self.array, self.index, self.value = array, index, _Counted(index).expr(value)
 
     def node(self, expr: Expr) -> Expr:
         if isinstance(expr, Load) and expr.buffer is self.array:
