@@ -41,7 +41,7 @@ class Effects:
 
     def __init__(self, model):
         self.target = st.Model(code=model.stancode).bind(model.standata, device="cpu")
-        self.numbers = [block.number for block in model.spec.blocks]
+        self.numbers = [block.number for block in model.trained.blocks]
         places = self.target.constrain(np.arange(self.target.dim) / 100)
         self.places = np.round(100 * self._joined("z", places)).astype(int)
 
@@ -188,7 +188,7 @@ def test_a_strong_slope_goes_first_unless_it_is_much_like_the_intercept():
 def test_saved_and_pooled_models_keep_the_meaning_of_their_parameters():
     first, other = build("y ~ (x | g)", SLOPES), SLOPES.assign(y=SLOPES.u)
     assert build("y ~ (x | g)", other).stancode != first.stancode
-    pooled = build("y ~ (x | g)", other, lessons=first.lessons("bases"))
+    pooled = build("y ~ (x | g)", other, learned=first.learned("bases"))
     for model in (pooled, FormulaModel.from_saved(*pooled.to_saved())):
         assert model.stancode == first.stancode
         assert_array_equal(model.standata["info_1"], first.standata["info_1"])

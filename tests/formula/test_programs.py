@@ -135,7 +135,7 @@ def test_nested_groups_are_the_combinations_that_occur():
     model = build(
         "y ~ (1 | school / room)", {"y": [1, 2, 3, 4], "school": list("BABA"), "room": [1, 2, 1, 1]}
     )
-    assert [grouping.levels for grouping in model.spec.groupings] == [("A", "B"), ("A_1", "A_2", "B_1")]
+    assert [grouping.levels for grouping in model.trained.groupings] == [("A", "B"), ("A_1", "A_2", "B_1")]
     assert_array_equal(model.standata["group_2"], [3, 2, 3, 1])
     with pytest.raises(DataError, match="both be called"):
         build("y ~ (1 | a:b)", {"y": [1, 2], "a": ["p_q", "p"], "b": ["r", "q_r"]})

@@ -48,7 +48,7 @@ def test_incomplete_rows_are_dropped_with_a_warning(as_table):
     complete = build("mass ~ scale(span) + (1 | nest)", pd.DataFrame(columns).drop([2, 5, 9]))
     assert model.standata["N"] == 27
     assert_equal(model.standata, complete.standata)
-    assert model.spec.groupings[0].levels == ("n0", "n1", "n2", "n3")
+    assert model.trained.groupings[0].levels == ("n0", "n1", "n2", "n3")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_file_keeps_ids_as_text_and_takes_declared_levels(tmp_path):
     path = tmp_path / "doses.csv"
     path.write_text("y,id,dose,day\n1,007,high,1\n2,7,low,2\n3,10,None,10\n")
     model = build("y ~ dose + day + (1 | id) + (1 | day)", path, factors={"dose": ["None", "low", "high"]})
-    assert [grouping.levels for grouping in model.spec.groupings] == [("1", "2", "10"), ("007", "7", "10")]
+    assert [grouping.levels for grouping in model.trained.groupings] == [("1", "2", "10"), ("007", "7", "10")]
     assert model.names[:4] == ["b_Intercept", "b_doselow", "b_dosehigh", "b_day"]
     assert_array_equal(model.standata["X"][:, 2], [1, 2, 10])
     assert build("y ~ day", path, ordered=["day"]).names[1:3] == ["b_day.L", "b_day.Q"]
@@ -97,7 +97,7 @@ def test_padding_and_trailing_commas_change_nothing(tmp_path, text):
         model = build("y ~ feed + (1 | id)", tmp_path / "table.csv")
     assert_array_equal(model.standata["Y"], [1.5, 2, 3])
     assert_array_equal(model.standata["X"], [[0], [0], [1]])
-    assert model.spec.groupings[0].levels == ("07", "7")
+    assert model.trained.groupings[0].levels == ("07", "7")
 
 
 def test_rows_longer_than_the_header_are_not_shifted(tmp_path):

@@ -76,7 +76,7 @@ def test_new_rows_and_refits_are_converted_as_training_rows_were():
     assert_array_equal(new_column(build("y ~ as.numeric(factor(x))", table([10, 2, 7])), [7]), [2])
     model = build("y ~ as.numeric(x)", table(pd.Categorical(["a", "c"], ["a", "b", "c"])))
     assert_array_equal(new_column(reloaded(model), ["c"]), [3])
-    again = build("y ~ as.numeric(x)", table(pd.Categorical(["a", "c"])), lessons=model.lessons("ranges"))
+    again = build("y ~ as.numeric(x)", table(pd.Categorical(["a", "c"])), learned=model.learned("ranges"))
     assert_array_equal(again.standata["X"], [[1], [3]])
 
 
@@ -201,7 +201,7 @@ def test_one_id_in_two_spellings(tmp_path):
     (file := tmp_path / "t.csv").write_text("y,x\n1,1\n2,1.0\n3,2.0\n4,2.50\n")
     for data in (file, table(["1", "1.0", "2.0", "2.50"]), table([1, "1.0", "2.0", "2.50"])):
         model = build("y ~ (1 | x)", data)
-        assert model.spec.groupings[0].levels == ("1", "2.0", "2.50")
+        assert model.trained.groupings[0].levels == ("1", "2.0", "2.50")
         for new in ([1, 2, 2.5], ["1.00", "2", "2.50"]):
             assert model.prediction({"x": new}).data()["N_group_1"] == 3
     assert build("y ~ (1 | x)", table([1, 2])).prediction({"x": ["1.0", "1"]}).data()["N_group_1"] == 1
@@ -223,7 +223,7 @@ def test_a_model_of_the_first_release_means_what_it_meant():
         for added in ("declaration", "own", "is_time"):
             del saved["columns"]["dict"][name]["dict"][added]
     model = FormulaModel.from_saved(model_from_format_1(description, arrays), arrays)
-    refit = build(formula, model.table, lessons=model.lessons("ranges"))
+    refit = build(formula, model.table, learned=model.learned("ranges"))
     for one in (model, reloaded(model), refit):
         assert_array_equal(one.standata["X"][:, :2].T, [[2, 1, 4, 3, 6, 5], [0.2, 0.4] * 3])
         assert (one.standata["K"], one.standata["N_group_1"]) == (2 + 5 + 2, 2)

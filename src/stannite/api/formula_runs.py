@@ -43,7 +43,7 @@ def fit_formula(
     outputs, own_names = _to_save(model, program, what_to_save(options.save_pars))
     inits = options.init._of_parameters() if isinstance(options.init, FormulaFit) else options.init
     if isinstance(inits, str) and inits == "random":
-        starts = data_scale_starts(model.spec, model.priors, model.standata)
+        starts = data_scale_starts(model.trained, model.priors, model.standata)
         inits = Guess(starts) if starts else None
     try:
         if options.algorithm in APPROXIMATING_METHODS:

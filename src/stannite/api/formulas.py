@@ -136,7 +136,7 @@ def _split(defaults: BrmOptions, arguments: Mapping[str, Any]) -> tuple[dict[str
         "family",
         "prior",
         "unmatched_priors",
-        "lessons",
+        "learned",
         *ModelOptions.__annotations__,
     }
     options = defaults.changed(**{name: value for name, value in arguments.items() if name not in names})
@@ -179,7 +179,7 @@ def brm_multiple(
         return saved
     if combine:
         # Coefficients can be pooled only if they belong to one basis.
-        of_model["lessons"] = build(**of_model | tables[0]).lessons("bases")
+        of_model["learned"] = build(**of_model | tables[0]).learned("bases")
     seeds = refits.seeds_from(options.seed, len(data))
     jobs = [
         refits.Refit(of_model | table, replace(options, seed=seed), warns=number == 0)
@@ -243,7 +243,7 @@ def _pooled(fits: Sequence[FormulaFit], seed: int | None) -> FormulaFit:
 
 def _coded_differently(first: FormulaModel, other: FormulaModel) -> str | None:
     """Names can agree where levels do not, as when only the reference level differs."""
-    ours, theirs = (model.lessons("ranges")["ranges"] for model in (first, other))
+    ours, theirs = (model.learned("ranges")["ranges"] for model in (first, other))
     for subset, ranges in ours.items():
         for key, known in ranges.items():
             role, _, variable = key.partition(": ")

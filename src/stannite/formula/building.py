@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from stannite.errors import FormulaError
-from stannite.formula.codegen.assembly import ModelSpec, train
+from stannite.formula.codegen.assembly import TrainedModel, train
 from stannite.formula.codegen.specification import (
     Families,
-    Recipe,
+    ModelSpec,
     as_named_values,
     as_sample_prior,
     with_family,
@@ -46,12 +46,12 @@ def build(
     prior: Priors = None,
     *,
     unmatched_priors: Literal["error", "ignore"] = "error",
-    lessons: Mapping[str, Any] | None = None,
+    learned: Mapping[str, Any] | None = None,
     **options: Unpack[ModelOptions],
 ) -> FormulaModel:
-    """Check the model against the table, and write its program and data. `lessons` come from another model."""
-    recipe, spec = _trained(formula, data, family, prior, options, lessons)
-    return model_of(recipe, spec, drop_unmatched=unmatched_priors == "ignore")
+    """Check the model against the table, and write its program and data. `learned` comes from another model."""
+    spec, trained = _trained(formula, data, family, prior, options, learned)
+    return model_of(spec, trained, drop_unmatched=unmatched_priors == "ignore")
 
 
 def make_stancode(
@@ -83,8 +83,8 @@ def default_prior(
 
     An empty prior is inherited from the more general row; where that is empty too, it is flat.
     """
-    _, spec = _trained(formula, data, family, None, options)
-    return MatchedPriors(spec.slots, {}).frame().drop(columns="source")
+    _, trained = _trained(formula, data, family, None, options)
+    return MatchedPriors(trained.slots, {}).frame().drop(columns="source")
 
 
 def _trained(
@@ -93,12 +93,12 @@ def _trained(
     family: Families,
     prior: Priors,
     options: ModelOptions,
-    lessons: Mapping[str, Any] | None = None,
-) -> tuple[Recipe, ModelSpec]:
+    learned: Mapping[str, Any] | None = None,
+) -> tuple[ModelSpec, TrainedModel]:
     for name in options.keys() - ModelOptions.__annotations__.keys():
         hint = did_you_mean(name, ModelOptions.__annotations__).strip() or None
         raise FormulaError(f"A model has no option `{name}`.", hint=hint)
-    recipe = Recipe(
+    spec = ModelSpec(
         *with_family(formula, family),
         prior=tuple(as_priors(prior)),
         sample_prior=as_sample_prior(options.get("sample_prior", "no")),
@@ -107,6 +107,6 @@ def _trained(
         stanvars=as_stanvars(options.get("stanvars")),
         drop_unused_levels=bool(options.get("drop_unused_levels", True)),
     )
-    return recipe, train(
-        recipe, data, declared_factors(options.get("factors"), options.get("ordered")), lessons or {}
+    return spec, train(
+        spec, data, declared_factors(options.get("factors"), options.get("ordered")), learned or {}
     )

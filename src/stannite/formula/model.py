@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.codegen.assembly import ModelSpec, Response, spec_on
+from stannite.formula.codegen.assembly import Response, TrainedModel, trained_on
 from stannite.formula.codegen.conditioning import OwnRows, own_rows
 from stannite.formula.codegen.hints import doubts, initialization_hints
 from stannite.formula.codegen.prediction import Prediction, chosen_predictors, plan_prediction
@@ -19,7 +19,7 @@ from stannite.formula.codegen.requests import (
     open_new_data,
     row_reader,
 )
-from stannite.formula.codegen.specification import Recipe
+from stannite.formula.codegen.specification import ModelSpec
 from stannite.formula.codegen.stancode import model_program
 from stannite.formula.codegen.training import FACTOR_SCHEMA, TrainingTable, chosen_rows
 from stannite.formula.components import PredictionKind
@@ -101,8 +101,8 @@ def described(response: Response) -> ResponseInfo:
 class FormulaModel:
     """A Stan program, its data, and what turns its draws back into the user's terms."""
 
-    recipe: Recipe = field(repr=False)
     spec: ModelSpec = field(repr=False)
+    trained: TrainedModel = field(repr=False)
     priors: MatchedPriors = field(repr=False)
     stancode: str
     standata: StanData = field(repr=False)
@@ -116,19 +116,21 @@ class FormulaModel:
 
     @property
     def outline(self) -> Outline:
-        responses = self.spec.responses
+        responses = self.trained.responses
         families = ", ".join(response.likelihood.family.name for response in responses)
-        designs = (one.design for one in self.spec.components if isinstance(one, Population | GroupEffects))
+        designs = (
+            one.design for one in self.trained.components if isinstance(one, Population | GroupEffects)
+        )
         return Outline(
             family=families if len(responses) == 1 else f"MV({families})",
             links={
                 response.scope.reported(dpar): link
                 for response in responses
                 for dpar, link in response.likelihood.links.items()
-                if not (dpar == "nu" and self.spec.rescor)
+                if not (dpar == "nu" and self.trained.rescor)
             },
-            formulas=tuple(str(self.recipe.formula).split("\n")),
-            nobs=self.spec.training.table.row_count,
+            formulas=tuple(str(self.spec.formula).split("\n")),
+            nobs=self.trained.training.table.row_count,
             sections=sections_of(self.outputs),
             reference_levels={name: level for one in designs for name, level in one.reference_levels.items()},
         )
@@ -136,27 +138,27 @@ class FormulaModel:
     @property
     def initialization_hints(self) -> tuple[str, ...]:
         """Likely cures, should no chain find a starting point."""
-        return initialization_hints(self.spec, self.standata)
+        return initialization_hints(self.trained, self.standata)
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        return doubts(self.spec, self.standata)
+        return doubts(self.trained, self.standata)
 
     @cached_property
     def table(self) -> "pd.DataFrame":
         """The columns and rows in use. Factors keep the levels that no row has."""
-        parsed = parse_responses(self.recipe.with_families, self.spec.lessons["table columns"])
-        return self.spec.training.frame(column_names(expr for one in parsed for expr in one.reads.values))
+        parsed = parse_responses(self.spec.with_families, self.trained.learned["table columns"])
+        return self.trained.training.frame(column_names(expr for one in parsed for expr in one.reads.values))
 
     @property
     def arguments(self) -> dict[str, Any]:
         """With `data=`, what `build` takes to make this model."""
-        return self.recipe.arguments
+        return self.spec.arguments
 
     @property
     def declarations(self) -> dict[str, Any]:
         """The `factors` and `ordered` that `build` was given, for another table."""
-        training = self.spec.training
+        training = self.trained.training
         levels = {
             name: training.all_levels[name] for name in training.declared if name in training.all_levels
         }
@@ -172,52 +174,52 @@ class FormulaModel:
     @property
     def _factors(self) -> dict[str, Factor]:
         return {
-            name: one for name, one in self.spec.training.table.columns.items() if isinstance(one, Factor)
+            name: one for name, one in self.trained.training.table.columns.items() if isinstance(one, Factor)
         }
 
     def level_labels(self, group: str) -> "pd.Index[Any]":
         """The levels of a grouping factor as the table has them. Those of `a:b` are text."""
         import pandas as pd
 
-        grouping = next(one for one in self.spec.groupings if one.name == group)
+        grouping = next(one for one in self.trained.groupings if one.name == group)
         if any(len(member) > 1 for member in grouping.term.members):
             return pd.Index(grouping.levels, name=group)
         names = [column.name for (column,) in grouping.term.members]
-        return self.spec.training.own_levels(names, grouping.levels).rename(group)
+        return self.trained.training.own_levels(names, grouping.levels).rename(group)
 
-    def lessons(self, topic: Literal["ranges", "bases"]) -> dict[str, Any]:
+    def learned(self, topic: Literal["ranges", "bases"]) -> dict[str, Any]:
         """For `build`, so that other rows get the levels and ends of these, or their bases."""
-        lessons: dict[str, Any] = {topic: self.spec.lessons.get(topic, {})}
+        learned: dict[str, Any] = {topic: self.trained.learned.get(topic, {})}
         if topic == "ranges":
             factors = self._factors.items()
-            lessons["declarations"] = {name: one.declaration for name, one in factors if one.declaration}
-        return lessons
+            learned["declarations"] = {name: one.declaration for name, one in factors if one.declaration}
+        return learned
 
     @property
     def is_of_first_release(self) -> bool:
-        return self.spec.responses[0].rows.evaluator.table.is_of_first_release
+        return self.trained.responses[0].rows.evaluator.table.is_of_first_release
 
     @property
     def needs_all_rows(self) -> bool:
         """Whether a fit must keep a row in its table in order to predict it."""
-        return any(component.needs_all_rows for component in self.spec.components)
+        return any(component.needs_all_rows for component in self.trained.components)
 
     @property
     def has_joint_residuals(self) -> bool:
-        return any(response.likelihood.joint for response in self.spec.responses)
+        return any(response.likelihood.joint for response in self.trained.responses)
 
     def leaving_out(self, rows: NDArray[np.intp], resp: str | Sequence[str] | None) -> dict[str, Any]:
-        """Lessons for `build`, so that the responses of these rows do not count. Correlated ones go together."""
-        responses = chosen_responses(self.spec, None if self.spec.rescor else resp)
+        """Learned state for `build`, so that the responses of these rows do not count. Correlated ones go together."""
+        responses = chosen_responses(self.trained, None if self.trained.rescor else resp)
         return {"left out": {one.scope.resp: rows for one in responses}}
 
     def own_rows(self, newdata: object, options: Mapping[str, Any]) -> OwnRows:
         """Those with a latent value to themselves, in the log likelihood that has these options."""
         known = {part.name for part in fields(Request)}
         request = Request("log_lik", newdata, **{name: options[name] for name in options.keys() & known})
-        responses = chosen_responses(self.spec, request.resp)
-        rows = row_reader(self.spec, request)(responses[0])
-        return own_rows(self.spec, responses, chosen_predictors(self.spec, request), rows)
+        responses = chosen_responses(self.trained, request.resp)
+        rows = row_reader(self.trained, request)(responses[0])
+        return own_rows(self.trained, responses, chosen_predictors(self.trained, request), rows)
 
     def prior_table(self) -> "pd.DataFrame":
         """`default_prior`'s table with the user's priors in place, and a column `source`."""
@@ -236,7 +238,7 @@ class FormulaModel:
     @property
     def groups(self) -> list[GroupSummary]:
         summaries: dict[str, GroupSummary] = {}
-        for block in self.spec.blocks:
+        for block in self.trained.blocks:
             new = block.summary()
             known = summaries.setdefault(new.name, new)
             known.effects.update(new.effects)
@@ -246,23 +248,23 @@ class FormulaModel:
 
     @property
     def grouping_columns(self) -> list[str]:
-        return list(column_names(name for one in self.spec.groupings for name in one.term.reads.labels))
+        return list(column_names(name for one in self.trained.groupings for name in one.term.reads.labels))
 
     @property
     def responses(self) -> list[ResponseInfo]:
-        return list(map(described, self.spec.responses))
+        return list(map(described, self.trained.responses))
 
     def response(self, newdata: object = None, resp: str | Sequence[str] | None = None) -> NDArray[Any]:
         """The observed response, laid out and coded as one draw of a `predict` prediction is."""
-        rows_of = row_reader(self.spec, Request(newdata=newdata))
-        values = [one.likelihood.outcome.read(rows_of(one)) for one in chosen_responses(self.spec, resp)]
+        rows_of = row_reader(self.trained, Request(newdata=newdata))
+        values = [one.likelihood.outcome.read(rows_of(one)) for one in chosen_responses(self.trained, resp)]
         return values[0] if len(values) == 1 else np.column_stack(values)
 
     def rows_of(self, resp: str | None = None, newdata: object = None) -> NDArray[np.intp]:
         """The places of a response's rows in `table` or `newdata`: all of them, but for `subset()`."""
-        response = chosen_responses(self.spec, resp)[0]
+        response = chosen_responses(self.trained, resp)[0]
         whole = new_rows(
-            response.rows, open_new_data(self.spec, self.table if newdata is None else newdata), None, {}
+            response.rows, open_new_data(self.trained, self.table if newdata is None else newdata), None, {}
         )
         subset = response.likelihood.left.subset
         if subset is None or not whole.has(subset):
@@ -273,20 +275,22 @@ class FormulaModel:
         """The labels of the `count` rows that a response has in `table` or `newdata`."""
         import pandas as pd
 
-        index = self.spec.training.index if newdata is None else own_index(newdata)
-        if chosen_responses(self.spec, resp)[0].likelihood.left.subset is None:
+        index = self.trained.training.index if newdata is None else own_index(newdata)
+        if chosen_responses(self.trained, resp)[0].likelihood.left.subset is None:
             return pd.RangeIndex(count) if index is None else index.copy()
         places = self.rows_of(resp, newdata)
         return pd.Index(places) if index is None else index[places]
 
     def censoring(self, newdata: object = None, resp: str | None = None) -> NDArray[np.int32] | None:
         """For one response: -1 for left, 0 for none, 1 for right and 2 for an interval."""
-        response = chosen_responses(self.spec, resp)[0]
-        return response.likelihood.addition("cens", row_reader(self.spec, Request(newdata=newdata))(response))
+        response = chosen_responses(self.trained, resp)[0]
+        return response.likelihood.addition(
+            "cens", row_reader(self.trained, Request(newdata=newdata))(response)
+        )
 
     def effects(self, resp: str | Sequence[str] | None = None) -> list[tuple[str, ...]]:
         """The columns of each population-level term, special terms and non-linear covariates included."""
-        predictors = (one for response in named_responses(self.spec, resp) for one in response.predictors)
+        predictors = (one for response in named_responses(self.trained, resp) for one in response.predictors)
         found = (
             columns for predictor in predictors for term in predictor.terms for columns in term.effects()
         )
@@ -304,15 +308,15 @@ class FormulaModel:
     ) -> Prediction:
         """A program that computes `kind` for the rows of `newdata`. `options` are the other fields of `Request`."""
         return plan_prediction(
-            self.spec, Request(kind, newdata, allow_new_levels=allow_new_levels, **options)
+            self.trained, Request(kind, newdata, allow_new_levels=allow_new_levels, **options)
         )
 
     def to_saved(self) -> tuple[dict[str, Any], Arrays]:
         """What JSON can hold, and numeric arrays. The model is built again from them."""
-        training = self.spec.training
+        training = self.trained.training
         saved = {
-            "recipe": self.recipe.to_saved(),
-            "lessons": self.spec.lessons,
+            "recipe": self.spec.to_saved(),
+            "lessons": self.trained.learned,
             "columns": {
                 name: FACTOR_SCHEMA.saved(column) if isinstance(column, Factor) else column
                 for name, column in training.table.columns.items()
@@ -336,17 +340,17 @@ class FormulaModel:
         all_levels = {name: Levels(*one) for name, one in saved["all_levels"].items()}
         table, index = Table(columns, saved["row_count"], saved["kept_rows"]), saved["index"]
         training = TrainingTable(table, all_levels, saved["declared"], index and loaded_index(index))
-        recipe = Recipe.from_saved(saved["recipe"])
-        return model_of(recipe, spec_on(training, recipe, saved["lessons"]), quiet=True)
+        spec = ModelSpec.from_saved(saved["recipe"])
+        return model_of(spec, trained_on(training, spec, saved["lessons"]), quiet=True)
 
 
 def model_of(
-    recipe: Recipe, spec: ModelSpec, quiet: bool = False, drop_unmatched: bool = False
+    spec: ModelSpec, trained: TrainedModel, quiet: bool = False, drop_unmatched: bool = False
 ) -> FormulaModel:
     if drop_unmatched:
-        recipe = replace(
-            recipe, prior=tuple(one for one in recipe.prior if not one.check or address_of(one) in spec.slots)
+        spec = replace(
+            spec, prior=tuple(one for one in spec.prior if not one.check or address_of(one) in trained.slots)
         )
-    priors = match_priors(spec.slots, recipe.prior, recipe.sample_prior == "only", quiet)
-    formulas = [line for one in recipe.formula.responses for line in one.lines]
-    return FormulaModel(recipe, spec, priors, *model_program(spec, priors, formulas, recipe.sample_prior))
+    priors = match_priors(trained.slots, spec.prior, spec.sample_prior == "only", quiet)
+    formulas = [line for one in spec.formula.responses for line in one.lines]
+    return FormulaModel(spec, trained, priors, *model_program(trained, priors, formulas, spec.sample_prior))

@@ -45,7 +45,7 @@ def columns_of(fit: "FormulaFit", newdata: object, resp: Any, argument: str, giv
     if np.ndim(given) > 1 or not (isinstance(given, str) or np.ndim(given)):
         raise DataError(f"`{argument}` must name a column, or have a value for each row.")
     if isinstance(given, pd.Series):
-        own = fit._model.spec.training.own_index if newdata is None else own_index(newdata)
+        own = fit._model.trained.training.own_index if newdata is None else own_index(newdata)
         if own is not None and given.index.is_unique and own[rows].isin(given.index).all():
             given = given.reindex(own[rows])
     is_list = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)

@@ -182,7 +182,7 @@ class FormulaFit(Fit):
     def _report(self) -> list[report.Part]:
         outline = self._model.outline
         pooled = f", in each of {self._tables} data sets whose draws are pooled" * (self._tables > 1)
-        ignored = ", left out of these draws from the prior" * (self._model.recipe.sample_prior == "only")
+        ignored = ", left out of these draws from the prior" * (self._model.spec.sample_prior == "only")
         fields = [
             ("Family", outline.family),
             ("Links", "; ".join(f"{dpar} = {link}" for dpar, link in outline.links.items())),

@@ -44,7 +44,7 @@ class Addition(NamedTuple):
 
 
 def additions_of(model: FormulaModel, resp: str) -> list[Addition]:
-    (response,) = chosen_responses(model.spec, resp)
+    (response,) = chosen_responses(model.trained, resp)
     return [
         Addition(
             name,
@@ -85,7 +85,7 @@ class Grids:
     ) -> None:
         self.model, self.response, self.values, self.resolution = model, response, values, resolution
         self.table: Any = self.model.table.iloc[model.rows_of(response.name)]
-        sides = [part.sides[1] for one in self.model.recipe.formula.responses for part in one.parts]
+        sides = [part.sides[1] for one in self.model.spec.formula.responses for part in one.parts]
         self.predictors = {*column_names(sides), *(name for each in model.effects() for name in each)}
         self.additions = additions_of(model, response.name)
         calls = [each for side in sides for each in walk(side) if isinstance(each, RCall)]
@@ -95,7 +95,7 @@ class Grids:
             if call.function in _MAKE_LEVELS
             for name in column_names(call.positional[:1])
         }
-        axes, rows = model.spec.training.time_axes(), model.rows_of(response.name)
+        axes, rows = model.trained.training.time_axes(), model.rows_of(response.name)
         self.table = self.table.assign(
             **{name: axes[name][rows] for name in axes.keys() - self.makers.keys()}
         )
@@ -183,19 +183,19 @@ class Grids:
 
     def _within_bases(self, table: "pd.DataFrame", variables: tuple[str, ...]) -> "pd.DataFrame":
         """Under `by`, an approximate process ends with its level's box, unless the user chose the points."""
-        spec, given = self.model.spec, {*self.conditions} - {*variables} | {*self.values}
-        (response,) = chosen_responses(spec, self.response.name)
+        trained, given = self.model.trained, {*self.conditions} - {*variables} | {*self.values}
+        (response,) = chosen_responses(trained, self.response.name)
         outside = np.zeros(len(table), dtype=bool)
         for term in (term for predictor in response.predictors for term in predictor.terms):
             if isinstance(term, ApproximateProcess) and given.isdisjoint(
                 column_names(term.arguments.variables)
             ):
-                outside |= term.is_outside(row_reader(spec, Request(newdata=table))(response)).any(axis=1)
+                outside |= term.is_outside(row_reader(trained, Request(newdata=table))(response)).any(axis=1)
         return table if outside.all() else table[~outside].reset_index(drop=True)
 
     def _subset_columns(self) -> list[str]:
         """Without them each row belongs to every response, and so can be paired with itself."""
-        subsets = (one.likelihood.left.subset for one in self.model.spec.responses)
+        subsets = (one.likelihood.left.subset for one in self.model.trained.responses)
         return list(column_names(filter(None, subsets)))
 
     def _levels(self, name: str) -> list[Any]:
@@ -238,14 +238,14 @@ class Grids:
                 raise DataError("`points=True` needs an effect on the scale of the response.")
             rows, setting = self.table, self.conditions.set_index("cond__").to_dict("index")[condition]
             values = self.model.response(resp=self.response.name)
-            (response,) = chosen_responses(self.model.spec, self.response.name)
+            (response,) = chosen_responses(self.model.trained, self.response.name)
             if (trials := response.likelihood.addition("trials", response.rows)) is not None:
                 shown_trials: Any = self.held(variables).get("trials")
                 if shown_trials is None:
                     fixed = rows.assign(
                         **{str(name): setting[name] for name in setting.keys() - set(variables)}
                     )
-                    new = row_reader(self.model.spec, Request(newdata=fixed))(response)
+                    new = row_reader(self.model.trained, Request(newdata=fixed))(response)
                     shown_trials = response.likelihood.addition("trials", new)
                 values = values / np.where(trials, trials, np.nan) * shown_trials
             rows = rows.assign(resp__=values)

@@ -10,7 +10,7 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from stannite.formula import FormulaModel
-from stannite.formula.codegen.assembly import spec_on
+from stannite.formula.codegen.assembly import trained_on
 from stannite.formula.families.choice import as_family
 from stannite.formula.model import model_of
 from stannite.formula.stan.outputs import Output
@@ -54,9 +54,9 @@ def compared(old: FormulaModel, new: FormulaModel) -> tuple[list[str], FormulaMo
     if list(old_columns) != list(new_columns):
         return ["the columns"], old
     # Equal cells may still be read in another way. Bases differ between machines, so both get the same ones.
-    lessons = copy.deepcopy({**old.spec.lessons, **new.lessons("ranges")})
-    lessons["table columns"] = new.spec.lessons["table columns"]
-    model = model_of(new.recipe, spec_on(new.spec.training, new.recipe, lessons), quiet=True)
+    learned = copy.deepcopy({**old.trained.learned, **new.learned("ranges")})
+    learned["table columns"] = new.trained.learned["table columns"]
+    model = model_of(new.spec, trained_on(new.trained.training, new.spec, learned), quiet=True)
     if old.is_of_first_release and old.stancode != model.stancode:
         return ["what the call means since 0.1.0 (see the changelog)"], model
     return ["the types of the columns"] * (not are_same(old.standata, model.standata)), model
@@ -64,16 +64,16 @@ def compared(old: FormulaModel, new: FormulaModel) -> tuple[list[str], FormulaMo
 
 def _definition(model: FormulaModel) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments, by the names that a message should use, and the table's raw columns."""
-    stated = replace(model.recipe, family=model.recipe.family or as_family("gaussian"))
-    recipe = replace(stated, formula=stated.with_families, family=None).to_saved()
-    families = [one.pop("family") for one in recipe["formula"]["responses"]]
+    stated = replace(model.spec, family=model.spec.family or as_family("gaussian"))
+    spec = replace(stated, formula=stated.with_families, family=None).to_saved()
+    families = [one.pop("family") for one in spec["formula"]["responses"]]
     parts = {
-        "the formula": recipe.pop("formula"),
+        "the formula": spec.pop("formula"),
         "the family": families,
-        "the priors": recipe.pop("prior"),
-        **{f"`{name}`": value for name, value in recipe.items()},
+        "the priors": spec.pop("prior"),
+        **{f"`{name}`": value for name, value in spec.items()},
     }
-    training = model.spec.training
+    training = model.trained.training
     return parts, {
         name: (one.codes, one.levels, astuple(training.all_levels[name])) if isinstance(one, Factor) else one
         for name, one in training.table.columns.items()

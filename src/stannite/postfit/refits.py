@@ -122,7 +122,7 @@ def held_out(
     # A level that only the rows left out have must keep its parameters.
     arguments: dict[str, Any] = fit._model.arguments | {
         "drop_unused_levels": False,
-        "lessons": fit._model.lessons("ranges"),
+        "learned": fit._model.learned("ranges"),
     }
     if fit._model.arguments["drop_unused_levels"]:
         table = table.apply(
@@ -135,8 +135,8 @@ def held_out(
         ):
             own_units = rows if units is None else units[rows]
             if keeps_rows:
-                lessons = arguments["lessons"] | fit._model.leaving_out(rows, options.get("resp"))
-                model, score = {"data": table, "lessons": lessons}, Score(None, rows, own_units, scoring)
+                learned = arguments["learned"] | fit._model.leaving_out(rows, options.get("resp"))
+                model, score = {"data": table, "learned": learned}, Score(None, rows, own_units, scoring)
             else:
                 model = {"data": table.iloc[np.delete(np.arange(len(table)), places[rows])]}
                 score = Score(table.iloc[places[rows]], np.arange(len(rows)), own_units, scoring)
@@ -180,14 +180,14 @@ def update(fit: "FormulaFit", formula: Any = None, newdata: object = None, **arg
         model["formula"] = updated_formula(model["formula"], formula, list(fit._model.table.columns))
     model |= {name: arguments.pop(name) for name in model if name in arguments and name != "prior"}
     if formula is None and newdata is None and fit._model.is_of_first_release:
-        subsets = fit._model.lessons("ranges")["ranges"]
-        model["lessons"] = {"ranges": {subset: {"first release": True} for subset in subsets}}
+        subsets = fit._model.learned("ranges")["ranges"]
+        model["learned"] = {"ranges": {subset: {"first release": True} for subset in subsets}}
     model |= _declarations(fit, arguments.pop("factors", None), arguments.pop("ordered", None))
     try:
         if added := as_priors(arguments.pop("prior", None)):
             # Old priors that no longer apply are dropped, but a new one that matches nothing is a mistake.
             kept, replaced = (
-                build(**{**model, "sample_prior": "no"}).recipe.prior,
+                build(**{**model, "sample_prior": "no"}).spec.prior,
                 set(map(address_of, added)),
             )
             model["prior"] = [*(one for one in kept if address_of(one) not in replaced), *added]
@@ -225,9 +225,9 @@ def _table_of(fit: "FormulaFit") -> "pd.DataFrame":
     """With an empty column for each that a formula names only to subtract it."""
     model = fit._model
     named = column_names(
-        side for one in model.recipe.formula.responses for part in one.parts for side in part.sides
+        side for one in model.spec.formula.responses for part in one.parts for side in part.sides
     )
     absent = [
-        name for name in model.spec.lessons["table columns"] if name in named and name not in model.table
+        name for name in model.trained.learned["table columns"] if name in named and name not in model.table
     ]
     return model.table.assign(**dict.fromkeys(absent, np.nan))

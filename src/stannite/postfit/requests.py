@@ -120,7 +120,7 @@ def _row_labels(fit: "FormulaFit", newdata: object) -> ArrayLike:
     """As numbers, which tell rows with equal values apart. There are none for rows that are merely counted."""
     import pandas as pd
 
-    index = fit._model.spec.training.index if newdata is None else own_index(newdata)
+    index = fit._model.trained.training.index if newdata is None else own_index(newdata)
     if index is None or index.equals(pd.RangeIndex(len(index))):
         return ()
     return pd.util.hash_pandas_object(index).to_numpy()
@@ -224,7 +224,7 @@ def draws_by_table(
 def _has_values_by_row(model: FormulaModel) -> bool:
     """Whether a draw has values or residuals that belong to the rows of its own table."""
     return any("mi" in one.additions for one in model.responses) or any(
-        isinstance(one, TrueValues) or one.is_autocorrelation for one in model.spec.components
+        isinstance(one, TrueValues) or one.is_autocorrelation for one in model.trained.components
     )
 
 

@@ -224,7 +224,7 @@ def _waic_of_rows(log_lik: Floats) -> Floats:
 
 
 def _is_from_the_prior(fit: "FormulaFit") -> bool:
-    return fit._model.recipe.sample_prior == "only"
+    return fit._model.spec.sample_prior == "only"
 
 
 def _refuse_fits(call: str, newdata: object) -> None:

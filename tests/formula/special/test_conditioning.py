@@ -52,7 +52,7 @@ class Dense:
 
 @pytest.mark.parametrize(("response", "term", "family"), CASES)
 def test_rows_that_are_left_out_or_missing_keep_their_places(response, term, family):
-    point = Point(f"{response} ~ x + {term}", TABLE, family, data2=DATA2, lessons={"left out": {"": HIDDEN}})
+    point = Point(f"{response} ~ x + {term}", TABLE, family, data2=DATA2, learned={"left out": {"": HIDDEN}})
     dense, known = Dense(point, response, term), np.setdiff1d(np.arange(10), HIDDEN)
     laws = [dense.given(row, known) for row in HIDDEN]
     assert_allclose(point.likelihood, dense.density(known))
@@ -77,7 +77,7 @@ def test_new_rows_of_a_fitted_series_follow_its_last_row(term):
 
 
 def test_a_regression_on_earlier_residuals_still_reads_the_rows_left_out():
-    point = Point("y ~ x + arma(t, g)", TABLE, "gaussian", lessons={"left out": {"": HIDDEN}})
+    point = Point("y ~ x + arma(t, g)", TABLE, "gaussian", learned={"left out": {"": HIDDEN}})
     mean = point.linear(TABLE.x)
     shift, sd = given_earlier(TABLE.y.to_numpy() - mean, point.at["ar"], point.at["ma"], point.at["sigma"])
     each = stats.norm.logpdf(TABLE.y, mean + shift, sd)
@@ -159,7 +159,7 @@ def test_a_true_value_is_integrated_out_given_its_measurement():
 def test_a_response_is_scored_given_an_imputed_predictor_that_it_correlates_with():
     table, left_out = pd.DataFrame({"y": [0.3, 1, -1], "x": [np.nan, 0.5, 2]}), np.array([0, 1])
     formula = st.mvbf("y ~ mi(x)", "x | mi() ~ 1", rescor=True)
-    point = Point(formula, table, "gaussian", lessons={"left out": dict.fromkeys("yx", left_out)})
+    point = Point(formula, table, "gaussian", learned={"left out": dict.fromkeys("yx", left_out)})
     at = point.at
     x, rho = np.array([*at["Ymi_x"], 0.5, 2]), at["Rescor"][0, 1]
     mean = at["Intercept_y"] + at["bsp_y"] * x + rho * at["sigma_y"] * (x - at["Intercept_x"]) / at["sigma_x"]
@@ -225,7 +225,7 @@ def test_correlated_responses_are_scored_as_far_as_they_were_observed():
 
 def test_a_left_out_measurement_of_a_predictor_tells_nothing_about_its_own_formula():
     formula = st.mvbf("y ~ mi(x)", "x | mi(0.3) ~ 1", rescor=False)
-    whole, part = (Point(formula, TABLE, "gaussian", lessons=one) for one in (None, {"left out": {"x": [2]}}))
+    whole, part = (Point(formula, TABLE, "gaussian", learned=one) for one in (None, {"left out": {"x": [2]}}))
     at = whole.at
     measured = stats.norm.logpdf(TABLE.x[2], at["Intercept_x"], np.hypot(at["sigma_x"], 0.3))
     assert_allclose(whole.likelihood - part.likelihood, measured)

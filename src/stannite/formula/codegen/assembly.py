@@ -9,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from stannite.errors import FormulaError
-from stannite.formula.codegen.specification import Recipe
+from stannite.formula.codegen.specification import ModelSpec
 from stannite.formula.codegen.stanvars import UserCode
 from stannite.formula.codegen.training import TrainingTable, read_training_table, training_rows
 from stannite.formula.components import Component
@@ -55,13 +55,13 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
-class ModelSpec:
-    """`lessons` holds what components asked to have saved."""
+class TrainedModel:
+    """`learned` holds what components asked to have saved."""
 
     responses: tuple[Response, ...]
     blocks: tuple[GroupBlock, ...]
     training: TrainingTable
-    lessons: Mapping[str, Any]
+    learned: Mapping[str, Any]
     user_code: UserCode
     rescor: CorrelatedResiduals | None
 
@@ -106,38 +106,38 @@ def assemble(
     parsed: Sequence[ParsedResponse],
     rows: Sequence[Rows],
     training: TrainingTable,
-    recipe: Recipe,
-    lessons: dict[str, Any],
-) -> ModelSpec:
+    spec: ModelSpec,
+    learned: dict[str, Any],
+) -> TrainedModel:
     likelihoods: dict[str, Likelihood] = {}
     contexts: list[Context] = []
     shared: dict[object, Any] = {}
-    user_code, mecor = UserCode(recipe.stanvars), all(one.mecor for one in recipe.formula.responses)
-    is_correlated = has_correlated_residuals(parsed, recipe.formula.rescor)
+    user_code, mecor = UserCode(spec.stanvars), all(one.mecor for one in spec.formula.responses)
+    is_correlated = has_correlated_residuals(parsed, spec.formula.rescor)
     if is_correlated and parsed[0].family.name == "student":
         parsed = list(map(_without_own_nu, parsed))
     for response, its_rows in zip(parsed, rows, strict=True):
         count = identifier(f"N_{response.name}") if response.left.subset and response.name else "N"
-        places = lessons.get("left out", {}).get(response.name)
+        places = learned.get("left out", {}).get(response.name)
         left_out = None if places is None else np.isin(np.arange(its_rows.count), places)
         own = ResponseContext(Scope(response.name, rows=count), its_rows, user_code.functions, left_out)
         likelihoods[response.name] = Likelihood(
             response.left, response.family, own, list(response.further), response.fixed
         )
-        contexts.append(Context(own.scope, its_rows, likelihoods, recipe.knots, mecor, lessons, shared))
+        contexts.append(Context(own.scope, its_rows, likelihoods, spec.knots, mecor, learned, shared))
     responses = tuple(_response(*pair, training) for pair in zip(parsed, contexts, strict=True))
     terms = [term for response in responses for predictor in response.predictors for term in predictor.terms]
     blocks = group_blocks([term for term in terms if isinstance(term, GroupEffects)])
     center_where_informed(
         blocks,
         [one for response in responses for one in response.predictors],
-        recipe.stan_names,
-        recipe.may_overrule_data,
+        spec.stan_names,
+        spec.may_overrule_data,
     )
     rescor = CorrelatedResiduals(list(likelihoods.values()), list(likelihoods)) if is_correlated else None
-    spec = ModelSpec(responses, blocks, training, lessons, user_code, rescor)
-    _refuse_shared_names(spec.outputs)
-    return spec
+    trained = TrainedModel(responses, blocks, training, learned, user_code, rescor)
+    _refuse_shared_names(trained.outputs)
+    return trained
 
 
 def _without_own_nu(response: ParsedResponse) -> ParsedResponse:
@@ -227,25 +227,25 @@ def _refuse_shared_names(outputs: Sequence[Output]) -> None:
 
 
 def train(
-    recipe: Recipe, data: object, declared: Mapping[str, Levels], lessons: Mapping[str, Any]
-) -> ModelSpec:
-    """Check the formulas against the table, and learn from it what `lessons` do not yet hold."""
+    spec: ModelSpec, data: object, declared: Mapping[str, Levels], learned: Mapping[str, Any]
+) -> TrainedModel:
+    """Check the formulas against the table, and learn from it what `learned` does not yet hold."""
     # A file's ids are read as text, so they must be known before it is opened.
     ids = column_names(
-        name for one in parse_responses(recipe.with_families, ["."]) for name in one.reads.labels
+        name for one in parse_responses(spec.with_families, ["."]) for name in one.reads.labels
     )
     source = open_table(data, text_columns=[*ids, *declared])
-    parsed = parse_responses(recipe.with_families, source.names)
+    parsed = parse_responses(spec.with_families, source.names)
     for side in (side for response in parsed for side in response.sides):
         for name in side.terms.subtracted if isinstance(side, Linear) else ():
             source.require(name.name, name.span)
     sides = (side for response in parsed for side in response.sides)
-    warn_of_unused_knots(recipe.knots, (term for side in sides for term in side.special.get(SMOOTHS, ())))
-    own: dict[str, Any] = copy.deepcopy(dict(lessons)) | {"table columns": source.names}
+    warn_of_unused_knots(spec.knots, (term for side in sides for term in side.special.get(SMOOTHS, ())))
+    own: dict[str, Any] = copy.deepcopy(dict(learned)) | {"table columns": source.names}
     training = read_training_table(source, parsed, declared, own.pop("declarations", {}))
-    spec = spec_on(training, recipe, own)
+    trained = trained_on(training, spec, own)
     _question_text(parsed, training.table.columns)
-    return spec
+    return trained
 
 
 def _question_text(parsed: Sequence[ParsedResponse], columns: Mapping[str, Column]) -> None:
@@ -285,11 +285,11 @@ def _taken_as_they_are(response: ParsedResponse) -> list[Expr]:
     return found
 
 
-def spec_on(training: TrainingTable, recipe: Recipe, lessons: dict[str, Any]) -> ModelSpec:
-    parsed = parse_responses(recipe.with_families, lessons["table columns"])
+def trained_on(training: TrainingTable, spec: ModelSpec, learned: dict[str, Any]) -> TrainedModel:
+    parsed = parse_responses(spec.with_families, learned["table columns"])
     subsets: Collection[Any] = dict.fromkeys(response.left.subset for response in parsed)
     rows = {}
     for subset in subsets:
-        ranges = lessons.setdefault("ranges", {}).setdefault(show(subset) if subset else "", {})
-        rows[subset] = training_rows(training, subset, recipe.data2, recipe.drop_unused_levels, ranges)
-    return assemble(parsed, [rows[response.left.subset] for response in parsed], training, recipe, lessons)
+        ranges = learned.setdefault("ranges", {}).setdefault(show(subset) if subset else "", {})
+        rows[subset] = training_rows(training, subset, spec.data2, spec.drop_unused_levels, ranges)
+    return assemble(parsed, [rows[response.left.subset] for response in parsed], training, spec, learned)

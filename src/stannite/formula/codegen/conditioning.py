@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.components import OWN_NORMAL, Component, Datum, OwnValue, Summand
 from stannite.formula.stan.quadrature import log_integral
 from stannite.formula.syntax.rows import Rows
@@ -56,13 +56,13 @@ def with_known_rows(
 
 
 def on_rows(
-    predictors: Sequence[Predictor], spec: ModelSpec, rows_of: RowsOf, integrated: OwnValue | None
+    predictors: Sequence[Predictor], trained: TrainedModel, rows_of: RowsOf, integrated: OwnValue | None
 ) -> list[Predictor]:
     """Series learn which rows were fitted or skipped, and a standard normal stands in for the `integrated` value.
 
     In new rows, the true values behind noisy measurements are drawn given their own formulas.
     """
-    owners = {response.scope.resp: response for response in spec.responses}
+    owners = {response.scope.resp: response for response in trained.responses}
 
     def placed(predictor: Predictor) -> Predictor:
         owner = owners[predictor.scope.resp]
@@ -98,7 +98,7 @@ def data_of_choice(
 
 
 def own_rows(
-    spec: ModelSpec, responses: Sequence[Response], predictors: Sequence[Predictor], rows: Rows
+    trained: TrainedModel, responses: Sequence[Response], predictors: Sequence[Predictor], rows: Rows
 ) -> OwnRows:
     predictors = _predictors_of(responses, predictors)
     terms = dict.fromkeys(term for one in predictors for term in one.terms)
@@ -108,7 +108,7 @@ def own_rows(
         all(one.plan.link.name in (one.plan.default_link, *_LINKS_WITHOUT_BOUNDS) for one in predictors)
         and not any(one.scope.nlpar for one in predictors)
         and not any(isinstance(term, JointResiduals | ResidualRegression) for term in terms)
-        and not (spec.rescor and any(one.likelihood.is_predictor for one in spec.responses))
+        and not (trained.rescor and any(one.likelihood.is_predictor for one in trained.responses))
     )
     normal = (value for value in values if value.rewrite and can_integrate)
     integrated = max(normal, key=lambda value: int(value.rows.sum()), default=None)

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from stannite.formula.codegen.assembly import ModelSpec
+from stannite.formula.codegen.assembly import TrainedModel
 from stannite.formula.syntax.expressions import RCall, show
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import Predictor
@@ -18,10 +18,10 @@ _LARGEST_SPREAD: Final = 100.0
 _UNBOUNDED_LINKS: Final = ("identity", "inverse")
 
 
-def initialization_hints(spec: ModelSpec, standata: StanData) -> tuple[str, ...]:
+def initialization_hints(trained: TrainedModel, standata: StanData) -> tuple[str, ...]:
     return tuple(
         hint
-        for predictor in spec.predictors
+        for predictor in trained.predictors
         for hints in (
             _offset_hints(predictor, standata),
             _scale_hints(predictor, standata),
@@ -31,9 +31,9 @@ def initialization_hints(spec: ModelSpec, standata: StanData) -> tuple[str, ...]
     )
 
 
-def doubts(spec: ModelSpec, standata: StanData) -> tuple[str, ...]:
+def doubts(trained: TrainedModel, standata: StanData) -> tuple[str, ...]:
     """What is almost surely a mistake, even if the chains do start."""
-    return tuple(hint for predictor in spec.predictors for hint in _offset_hints(predictor, standata))
+    return tuple(hint for predictor in trained.predictors for hint in _offset_hints(predictor, standata))
 
 
 def _offset_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:

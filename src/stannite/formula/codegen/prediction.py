@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError, Source
-from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.conditioning import (
     data_of_choice,
     integrating,
@@ -163,29 +163,29 @@ class Prediction:
         }
 
 
-def chosen_predictors(spec: ModelSpec, request: Request) -> Sequence[Predictor]:
-    predictors = with_chosen_groups(spec.predictors, request.re_formula)
+def chosen_predictors(trained: TrainedModel, request: Request) -> Sequence[Predictor]:
+    predictors = with_chosen_groups(trained.predictors, request.re_formula)
     return predictors if request.incl_autocor else list(map(_without_autocorrelation, predictors))
 
 
-def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
+def plan_prediction(trained: TrainedModel, request: Request) -> Prediction:
     check_choice("The kind of prediction", request.kind, get_args(PredictionKind))
     check_choice("`sample_new_levels`", request.sample_new_levels, get_args(NewLevels))
-    responses = chosen_responses(spec, request.resp)
-    predictors = chosen_predictors(spec, request)
+    responses = chosen_responses(trained, request.resp)
+    predictors = chosen_predictors(trained, request)
     if request.smooth is not None:
         predictors = _with_only_smooth(predictors, responses, request)
-    given_rows, scoring = row_reader(spec, request), request.scoring
+    given_rows, scoring = row_reader(trained, request), request.scoring
     rows_of = with_known_rows(given_rows, responses, predictors)
     own = (
-        own_rows(spec, responses, predictors, given_rows(responses[0]))
+        own_rows(trained, responses, predictors, given_rows(responses[0]))
         if scoring and scoring.integrates
         else None
     )
     integrated = own.integrated if own else None
-    predictors = on_rows(predictors, spec, rows_of, integrated)
+    predictors = on_rows(predictors, trained, rows_of, integrated)
     reduced = [replace(one, likelihood=_reduced(one, predictors, rows_of(one), request)) for one in responses]
-    text = _jointly(spec, responses, request) or _joined(reduced, request)
+    text = _jointly(trained, responses, request) or _joined(reduced, request)
     computed = computed_for(text.lines, predictors, request.kind, text.on_link_scale)
     _refuse_two_scales(computed, text.on_link_scale, request)
     predicting = [line for fragment in computed.values() for line in fragment.lines]
@@ -199,21 +199,21 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
         ]
     )
     code = sum((component.prediction_code() for component in in_use), Code())
-    code.functions += (text for one in spec.responses for text in one.likelihood.functions_for(body))
-    if spec.user_code.is_named_in(body):
-        in_use[spec.user_code] = None
-        code = spec.user_code.prediction_code() + code
+    code.functions += (text for one in trained.responses for text in one.likelihood.functions_for(body))
+    if trained.user_code.is_named_in(body):
+        in_use[trained.user_code] = None
+        code = trained.user_code.prediction_code() + code
     names = names_in(body)
     drawn: dict[str, tuple[Drawn, Rows]] = {}
-    for component, response in in_use_first(spec, responses):
+    for component, response in in_use_first(trained, responses):
         for one in component.draws():
             if one.name in names:
                 drawn.setdefault(one.name, (one, rows_of(response)))
     drawn |= {one.name: (one, rows_of(responses[0])) for one in (integrated.draws if integrated else ())}
     parameters = [line for one, _ in drawn.values() for line in one.fragment.lines]
-    offered = offered_data(spec, responses) | data_of_choice(reduced, predictors)
+    offered = offered_data(trained, responses) | data_of_choice(reduced, predictors)
     used = data_named_in([count, *code.transformed_data, *parameters, *body], offered)
-    row_counts = {response.scope.rows for response in spec.responses} & {datum.name for datum, _ in used}
+    row_counts = {response.scope.rows for response in trained.responses} & {datum.name for datum, _ in used}
     renamed = [] if count == "N" or "N" in row_counts else [f"int N = {count};"]
     held = {one.scope.name(name): value for one in responses for name, value in request.held.items()}
     data: StanData = {
@@ -233,7 +233,7 @@ def plan_prediction(spec: ModelSpec, request: Request) -> Prediction:
     are_outcomes_apart = not (integrated or any(one.likelihood.joint for one in reduced))
     prediction = Prediction(
         parts=ProgramParts(
-            functions=list(function_lines([spec.user_code.functions, *code.functions])),
+            functions=list(function_lines([trained.user_code.functions, *code.functions])),
             data=[line for datum, _ in used for line in datum.fragment.lines],
             transformed_data=[*renamed, *code.transformed_data],
             parameters=parameters,
@@ -328,16 +328,16 @@ def _result_type(count: str, columns: Sequence[str]) -> str:
     return f"matrix[{count}, {len(columns)}]" if columns else f"vector[{count}]"
 
 
-def _jointly(spec: ModelSpec, responses: Sequence[Response], request: Request) -> Predicted | None:
+def _jointly(trained: TrainedModel, responses: Sequence[Response], request: Request) -> Predicted | None:
     """What differs when the residuals are correlated."""
-    if spec.rescor is None:
+    if trained.rescor is None:
         return None
     result, labels = Prediction.variable, tuple(one.name for one in responses) if len(responses) > 1 else ()
-    if request.dpar == "nu" and spec.rescor.is_student and request.kind in ("linpred", "epred"):
+    if request.dpar == "nu" and trained.rescor.is_student and request.kind in ("linpred", "epred"):
         return Predicted([f"{result} = rep_vector(nu, N);"])
     if request.kind in ("linpred", "epred") or request.dpar or request.nlpar:
         return None
-    lines = spec.rescor.predicted(request.kind, [one.likelihood for one in responses], result)
+    lines = trained.rescor.predicted(request.kind, [one.likelihood for one in responses], result)
     return Predicted(lines, labels if request.kind == "predict" else ())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.errors import FormulaError
-from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.training import chosen_rows
 from stannite.formula.components import PredictionKind
 from stannite.formula.syntax.rows import NewLevels, Rows, new_rows, source_where
@@ -62,17 +62,17 @@ def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
         raise FormulaError(f"{what} must be one of {quoted(choices)}, not {value!r}.", hint=hint)
 
 
-def named_responses(spec: ModelSpec, resp: str | Sequence[str] | None) -> list[Response]:
-    by_name = {response.name: response for response in spec.responses}
+def named_responses(trained: TrainedModel, resp: str | Sequence[str] | None) -> list[Response]:
+    by_name = {response.name: response for response in trained.responses}
     names = list(dict.fromkeys([resp] if isinstance(resp, str) else resp or by_name))
     for name in names:
         check_choice("`resp`", name, list(by_name))
     return [by_name[name] for name in names]
 
 
-def chosen_responses(spec: ModelSpec, resp: str | Sequence[str] | None) -> list[Response]:
+def chosen_responses(trained: TrainedModel, resp: str | Sequence[str] | None) -> list[Response]:
     """Those of one prediction, which must have the same rows."""
-    chosen = named_responses(spec, resp)
+    chosen = named_responses(trained, resp)
     if len({response.scope.rows for response in chosen}) > 1:
         raise FormulaError(
             "Under `subset()` the responses have different rows.", hint="Choose one with `resp=`."
@@ -80,15 +80,15 @@ def chosen_responses(spec: ModelSpec, resp: str | Sequence[str] | None) -> list[
     return chosen
 
 
-def open_new_data(spec: ModelSpec, newdata: object) -> TableSource:
-    return open_table(newdata, text_columns=list(spec.training.all_levels))
+def open_new_data(trained: TrainedModel, newdata: object) -> TableSource:
+    return open_table(newdata, text_columns=list(trained.training.all_levels))
 
 
-def row_reader(spec: ModelSpec, request: Request) -> Callable[[Response], Rows]:
+def row_reader(trained: TrainedModel, request: Request) -> Callable[[Response], Rows]:
     """The rows of each response: those of training, or those of the new data that are in its subset."""
     if request.newdata is None:
         return lambda response: response.rows
-    source = open_new_data(spec, request.newdata)
+    source = open_new_data(trained, request.newdata)
     new_levels = request.sample_new_levels if request.allow_new_levels else None
     read: dict[Rows, Rows] = {}
 

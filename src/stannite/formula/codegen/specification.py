@@ -27,7 +27,7 @@ Families = str | Family | Sequence[str | Family] | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Recipe:
+class ModelSpec:
     """`family` is that of the responses whose formulas name none."""
 
     formula: MultiFormula
@@ -75,12 +75,12 @@ class Recipe:
         )
 
     def to_saved(self) -> dict[str, Any]:
-        return dict(_RECIPE.saved(self))
+        return dict(_SPEC.saved(self))
 
     @staticmethod
-    def from_saved(saved: Mapping[str, Any]) -> "Recipe":
-        recipe: Recipe = _RECIPE.loaded(saved)
-        return recipe
+    def from_saved(saved: Mapping[str, Any]) -> "ModelSpec":
+        spec: ModelSpec = _SPEC.loaded(saved)
+        return spec
 
 
 def _with_text_labels(data2: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,8 +101,8 @@ _RESPONSE: Final = record(
     parts=many(record(Part, "text nl center resp cmc sparse decomp loop")),
     family=_FAMILY,
 )
-_RECIPE: Final = record(
-    Recipe,
+_SPEC: Final = record(
+    ModelSpec,
     "formula family prior sample_prior data2 knots stanvars drop_unused_levels",
     formula=record(
         MultiFormula,

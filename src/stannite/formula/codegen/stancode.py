@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stannite.errors import FormulaError
-from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.prior_draws import prior_draws
 from stannite.formula.codegen.specification import SamplePrior
 from stannite.formula.components import Component, Datum
@@ -30,15 +30,15 @@ class Program(NamedTuple):
 
 
 def model_program(
-    spec: ModelSpec, priors: MatchedPriors, formulas: Sequence[str], sample_prior: SamplePrior
+    trained: TrainedModel, priors: MatchedPriors, formulas: Sequence[str], sample_prior: SamplePrior
 ) -> Program:
-    code, outputs, prior_names = _code(spec, priors, draw_priors=sample_prior == "yes")
-    user = spec.user_code
+    code, outputs, prior_names = _code(trained, priors, draw_priors=sample_prior == "yes")
+    user = trained.user_code
     if not code.parameters and not user.around("parameters", []):
         hint = "Add an intercept or a predictor."
         raise FormulaError(f"The model `{formulas[0]}` has no parameters.", hint=hint)
-    likelihood = _likelihood(spec)
-    needed = computed_for(code.from_predictors, spec.predictors, "fit", ()).values()
+    likelihood = _likelihood(trained)
+    needed = computed_for(code.from_predictors, trained.predictors, "fit", ()).values()
     code.generated_quantities += block(
         "", [*(line for fragment in needed for line in fragment.lines), *code.from_predictors]
     )
@@ -52,8 +52,8 @@ def model_program(
         block("generated quantities", user.around("genquant", code.generated_quantities)),
     ]
     numbers = (number for slot in priors.slots.values() for number in slot.numbers)
-    offered = offered_data(spec) | {
-        number.name: (Datum(number.name, "real", float(number), number.about), spec.responses[0])
+    offered = offered_data(trained) | {
+        number.name: (Datum(number.name, "real", float(number), number.about), trained.responses[0])
         for number in numbers
     }
     lines = [*likelihood, *(line for lines in blocks for line in lines)]
@@ -61,7 +61,7 @@ def model_program(
     declared = [*(datum.name for datum, _ in used), *declared_names(lines, depth=1)]
     priors.require_names(declared, names_in([user.functions]))
     program = join_blocks(
-        map(comment, [*formulas, *map(_family_line, spec.responses)]),
+        map(comment, [*formulas, *map(_family_line, trained.responses)]),
         block("functions", function_lines([user.functions, *code.functions])),
         block("data", (line for datum, _ in used for line in datum.fragment.lines)),
         *blocks,
@@ -71,23 +71,23 @@ def model_program(
 
 
 def _code(
-    spec: ModelSpec, priors: MatchedPriors, draw_priors: bool
+    trained: TrainedModel, priors: MatchedPriors, draw_priors: bool
 ) -> tuple[Code, tuple[Output, ...], dict[str, str]]:
     parameters = Parameters(priors)
-    code_of = {component: component.code(parameters) for component in spec.components}
+    code_of = {component: component.code(parameters) for component in trained.components}
     # Shrunken coefficients need their scales, and those may need `sigma`.
     early = Code()
-    for response in spec.responses:
+    for response in trained.responses:
         early.transformed_parameters += code_of[response.likelihood].transformed_parameters
         code_of[response.likelihood].transformed_parameters = []
-    outputs = list(spec.outputs)
+    outputs = list(trained.outputs)
     for (resp, dpar, nlpar), parts in parameters.shrunken.items():
-        owner = next(response for response in spec.responses if response.scope.resp == resp)
+        owner = next(response for response in trained.responses if response.scope.resp == resp)
         shrinkage = Shrinkage(
             replace(owner.scope, dpar=dpar, nlpar=nlpar), parts, _residual_scale(owner, dpar)
         )
         early += shrinkage.code()
-        outputs += shrinkage.outputs(spec.outputs)
+        outputs += shrinkage.outputs(trained.outputs)
     code = sum(code_of.values(), Code())
     code.transformed_parameters[:0] = early.transformed_parameters
     code += replace(early, transformed_parameters=[])
@@ -111,16 +111,16 @@ def _family_line(response: Response) -> str:
     return f"{response.likelihood.family.name} family, {links}"
 
 
-def _likelihood(spec: ModelSpec) -> list[str]:
-    lines = spec.rescor.log_likelihood() if spec.rescor else []
+def _likelihood(trained: TrainedModel) -> list[str]:
+    lines = trained.rescor.log_likelihood() if trained.rescor else []
     on_link_scale: list[str] = []
-    for response in () if spec.rescor else spec.responses:
+    for response in () if trained.rescor else trained.responses:
         text = response.likelihood.log_likelihood()
         lines += text.lines
         on_link_scale += (response.scope.of(dpar).variable for dpar in text.on_link_scale)
-    computed = computed_for(lines, spec.predictors, "fit", on_link_scale)
+    computed = computed_for(lines, trained.predictors, "fit", on_link_scale)
     predictors = [line for fragment in computed.values() for line in fragment.lines]
-    return spec.user_code.around("likelihood", predictors, lines)
+    return trained.user_code.around("likelihood", predictors, lines)
 
 
 def function_lines(definitions: Iterable[str]) -> Iterator[str]:
@@ -128,21 +128,23 @@ def function_lines(definitions: Iterable[str]) -> Iterator[str]:
         yield from textwrap.dedent(definition).strip("\n").rstrip().split("\n")
 
 
-def in_use_first(spec: ModelSpec, in_use: Collection[Response]) -> list[tuple[Component, Response]]:
+def in_use_first(trained: TrainedModel, in_use: Collection[Response]) -> list[tuple[Component, Response]]:
     """Where several responses offer one name, that which is in use says whose rows it is for."""
-    return sorted(spec.components.items(), key=lambda pair: pair[1] not in in_use)
+    return sorted(trained.components.items(), key=lambda pair: pair[1] not in in_use)
 
 
-def offered_data(spec: ModelSpec, in_use: Collection[Response] = ()) -> dict[str, tuple[Datum, Response]]:
+def offered_data(
+    trained: TrainedModel, in_use: Collection[Response] = ()
+) -> dict[str, tuple[Datum, Response]]:
     """All that a program may read: the counts of rows, the responses, and then the rest."""
     offered: dict[str, tuple[Datum, Response]] = {}
-    for response in spec.responses:
+    for response in trained.responses:
         count = Datum(response.scope.rows, "int<lower=1>", lambda rows: rows.count, "rows")
         offered.setdefault(count.name, (count, response))
-    likelihoods = {response.likelihood: response for response in spec.responses}
-    for component, response in (likelihoods | dict(in_use_first(spec, in_use))).items():
+    likelihoods = {response.likelihood: response for response in trained.responses}
+    for component, response in (likelihoods | dict(in_use_first(trained, in_use))).items():
         for datum in component.data():
-            if component is spec.user_code and datum.name in offered:
+            if component is trained.user_code and datum.name in offered:
                 raise FormulaError(
                     f"The program already has a variable `{datum.name}`.", hint="Rename the `stanvar`."
                 )

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from stannite.arrays import Floats
-from stannite.formula.codegen.assembly import ModelSpec, Response
+from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.prior_draws import Declared
 from stannite.formula.families.dpars import MEAN
 from stannite.formula.families.links import LINKS
@@ -88,11 +88,13 @@ def _draw(rng: np.random.Generator, start: _Start, shape: tuple[int, ...], dampi
     return np.clip(values, np.nextafter(lower, upper), np.nextafter(upper, lower)).reshape(shape)
 
 
-def data_scale_starts(spec: ModelSpec, priors: MatchedPriors, standata: StanData) -> DataScaleStarts | None:
+def data_scale_starts(
+    trained: TrainedModel, priors: MatchedPriors, standata: StanData
+) -> DataScaleStarts | None:
     """None where Stan's box suits every predictor."""
     rooms: dict[Address, _Room] = {}
     constants: dict[Address, _Interval | None] = {}
-    for response in spec.responses:
+    for response in trained.responses:
         typical = dict(_typical_values(response))
         constants |= {response.scope.address(name): values for name, (_, values) in typical.items()}
         for predictor in response.predictors:
@@ -102,7 +104,7 @@ def data_scale_starts(spec: ModelSpec, priors: MatchedPriors, standata: StanData
     if not any(room.is_unusual for room in rooms.values()):
         return None
     parameters = Parameters(priors)
-    for component in spec.components:
+    for component in trained.components:
         component.code(parameters)
     starts = {}
     for declared in parameters.declared:
@@ -117,7 +119,7 @@ def data_scale_starts(spec: ModelSpec, priors: MatchedPriors, standata: StanData
         response.scope.name("ordered_Intercept"): [
             each.scope.name("Intercept") for each in response.predictors if each.plan.intercept == "declared"
         ]
-        for response in spec.responses
+        for response in trained.responses
     }
     return DataScaleStarts(starts, {name: each for name, each in ordered.items() if set(each) <= set(starts)})
 

@@ -22,7 +22,7 @@ class Context:
     likelihoods: Mapping[str, Likelihood]
     knots: Mapping[str, Any]
     mecor: bool
-    _lessons: dict[str, Any]
+    _learned: dict[str, Any]
     _shared: dict[object, Any]
 
     @property
@@ -38,10 +38,10 @@ class Context:
         rows: fits whose draws are pooled share it.
         """
         key = f"{self.scope.variable}: {key}"
-        lessons = self._lessons.setdefault("bases", {}) if is_basis else self._lessons
-        if key not in lessons:
-            lessons[key] = learn()
-        return lessons[key]
+        learned = self._learned.setdefault("bases", {}) if is_basis else self._learned
+        if key not in learned:
+            learned[key] = learn()
+        return learned[key]
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
         """One object for the whole model. A component that several predictors list is written once."""
