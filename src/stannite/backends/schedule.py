@@ -134,7 +134,7 @@ def instructions(code: Code) -> Iterable[Instruction]:
     """Every instruction at any depth."""
     for instruction in code:
         yield instruction
-        if isinstance(instruction, Loop | Repeat):
+        if isinstance(instruction, Loop | Repeat | InKernel):
             yield from instructions(instruction.body)
         elif isinstance(instruction, Branch):
             yield from instructions(instruction.then + instruction.otherwise)

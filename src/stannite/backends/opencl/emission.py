@@ -9,7 +9,7 @@ from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer
-from stannite.ir.expr import INT, ONE, REAL, ZERO, Const, Kind, Op, Var, known
+from stannite.ir.expr import DIV, INT, ONE, REAL, ZERO, Const, Kind, Op, Var, known
 from stannite.ir.special import routine_of
 from stannite.ir.stmt import Severity
 
@@ -54,6 +54,23 @@ class Routines:
             self.definitions.append("\n".join([header, *writer.lines, f"return {writer.name(atom)};", "}"]))
         return self.names[op, real]
 
+    def outlined(self, op: Op, real: Real) -> str:
+        """An operation of the driver's own, as a function that stays a call."""
+        if (op, real) not in self.names:
+            name = self.names[op, real] = f"{op.name}_{len(self.names)}"
+            operands = [f"x{number}" for number in range(len(op.operands))]
+            declared = ", ".join(f"{real} {each}" for each in operands)
+            result = real.operation(op.native or op.name, operands)
+            self.definitions.append(
+                f"{real} __attribute__((noinline)) {name}({declared}) {{ return {result}; }}"
+            )
+        return self.names[op, real]
+
+
+def is_long_inline(op: Op) -> bool:
+    """Whether a driver expands it to dozens of instructions."""
+    return op is DIV or (op.native is not None and op.cost > DIV.cost and {op.result, *op.operands} == {REAL})
+
 
 class Writer:
     def __init__(self, routines: Routines, real: Real) -> None:
@@ -62,6 +79,7 @@ class Writer:
         self.lines: list[str] = []
         self.names: dict[Var | Buffer, str] = {}
         self.failure = self.exit = ""  # where a failed check puts its site, and the label that it jumps to
+        self.outlines = False  # whether long operations are calls
         self._numbers = count()
 
     def fresh(self, prefix: str) -> str:
@@ -97,6 +115,8 @@ class Writer:
             return _FORMS[op.name].format(*operands)
         if op.define and not op.native:
             return f"{self.routines.name(op, self.real)}({', '.join(operands)})"
+        if self.outlines and self.real is not Real.PAIR and is_long_inline(op):
+            return f"{self.routines.outlined(op, self.real)}({', '.join(operands)})"
         if REAL in (op.result, *op.operands):
             return self.real.operation(op.native or op.name, operands)
         return f" {_INFIX[op.name.removeprefix('int_').removeprefix('bit_')]} ".join(operands)

@@ -7,7 +7,7 @@ from stannite.backends import schedule as s
 from stannite.backends.devices import Precision
 from stannite.backends.launches import KernelOutline
 from stannite.backends.opencl import algebra
-from stannite.backends.opencl.emission import Routines, Writer, stored_type
+from stannite.backends.opencl.emission import Routines, Writer, is_long_inline, stored_type
 from stannite.backends.opencl.reals import Real, preamble, rows_for, wide_for
 from stannite.backends.sites import SiteTable
 from stannite.ir import kernel as k
@@ -18,6 +18,8 @@ from stannite.ir.stmt import effects_of
 
 _MOST_IN_A_NAME: Final = 12
 _MOST_SIZES: Final = 24
+# A kernel with more divisions and special functions calls them, which about halves the time to build it.
+_MOST_INLINE: Final = 128
 _SMALL: Final = 64  # times the number of a launch's work-items, it fits 32 bits
 
 _SHIFTS: Final = {SHIFT_LEFT: "<<", SHIFT_RIGHT: ">>"}
@@ -112,7 +114,10 @@ class _KernelWriter(Writer):
         self.sizes: list[tuple[str, int]] = []  # integers of the data that come with the launch
 
     def description(self) -> dict[str, Any]:
-        self.block(s.schedule(self.kernel.body, k.COORDINATES)[0])
+        code, _ = s.schedule(self.kernel.body, k.COORDINATES)
+        computed = [each.op for each in s.instructions(code) if isinstance(each, s.Compute)]
+        self.outlines = sum(map(is_long_inline, computed)) > _MOST_INLINE
+        self.block(code)
         written = {each.root.name for each in effects_of(self.kernel.body).writes}
         return {
             "name": f"stages_{'_'.join(str(number + 1) for number in self.kernel.stages[:_MOST_IN_A_NAME])}",
