@@ -81,7 +81,7 @@ class LaneSums:
     def _add_lane_by_lane(self, kind: Kind, pointers: str, addends: str) -> None:
         """Lanes that are masked off add to a spare cell."""
         writer, text = self.writer, self.text
-        pointers = writer.blend("ptr", pointers, writer.splat("ptr", text.at_entry("alloca i64")))
+        pointers = writer.or_spare(pointers)
         # Reading lanes back from memory is quicker than shuffling them out of a register.
         spilled = []
         for element, vector in (("ptr", pointers), (SCALAR[kind], addends)):

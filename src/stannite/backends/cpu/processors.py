@@ -25,6 +25,11 @@ class Processor(NamedTuple):
         return "+avx" in self.features.split(",")
 
     @property
+    def has_mask_registers(self) -> bool:
+        """Without them, a masked gather, scatter or store may cost a branch or more for each lane."""
+        return "+avx512f" in self.features.split(",")
+
+    @property
     def pause(self) -> tuple[str, *tuple[tuple[str, str], ...]]:
         """The intrinsic, with its arguments, by which a spinning thread leaves the core to its sibling."""
         if self.triple.startswith("x86"):

@@ -29,6 +29,7 @@ class Spread(Enum):
 
     UNIFORM = "not at all"
     CONSECUTIVE = "by the lane's number"  # `text` is that of lane 0
+    DESCENDING = "by minus the lane's number"
     VARYING = "in any way"
 
 

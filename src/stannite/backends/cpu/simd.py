@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from stannite.backends import schedule as s
@@ -17,13 +18,16 @@ from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value, is_check, 
 from stannite.backends.cpu.spelling import SCALAR, suffix_of, type_of, vector_of
 from stannite.ir.buffer import Buffer
 from stannite.ir.elementary import exp, fabs, log1p
-from stannite.ir.expr import BOOL, INT, NEG, REAL, Op, Var
+from stannite.ir.expr import BOOL, INT, INT_ADD, INT_MUL, NEG, REAL, Op, Var, known
 
 if TYPE_CHECKING:
     from stannite.backends.cpu.module import Module
 
 
 _BYTES_AHEAD: Final = 512
+_ALL_LANES: Final = "splat (i1 true)"
+_SHORT_BODY: Final = 40  # additions, beside which the work on masks would show
+_ADJACENT: Final = (Spread.CONSECUTIVE, Spread.DESCENDING)
 # An operation and what gave its operand, where that allows a shorter form. All logistic functions are built on these.
 _SHORTER: Final = {(exp, NEG, fabs): exp_of_negative, (log1p, exp, NEG, fabs): log1p_of_fraction}
 
@@ -34,6 +38,7 @@ class SimdWriter(ScalarWriter):
         self.lanes = module.lanes
         self.inline = inline  # whether special functions are worth their code at each use
         self.mask = ""  # empty outside a vector loop
+        self.spare = ""  # a cell for the lanes that are masked off
         self.flags = type_of(BOOL, self.lanes)
         self.sums = LaneSums(self, [])
         self.looked_up: set[s.Atom] = set()  # what follows an integer that each lane has read for itself
@@ -42,8 +47,8 @@ class SimdWriter(ScalarWriter):
         # Buffers with a copy for each lane, and the mask that they began under.
         self.lane_local: dict[Buffer, str] = {}
 
-    def steps(self) -> str:
-        return f"<{', '.join(f'i64 {lane}' for lane in range(self.lanes))}>"
+    def steps(self, step: int = 1) -> str:
+        return f"<{', '.join(f'i64 {lane * step}' for lane in range(self.lanes))}>"
 
     def splat(self, element: str, text: str) -> str:
         if not text.startswith("%"):
@@ -58,7 +63,9 @@ class SimdWriter(ScalarWriter):
         if value.spread is Spread.VARYING:
             return value.text
         wide = self.splat(SCALAR[value.kind], value.text)
-        return wide if value.spread is Spread.UNIFORM else self.plus(INT, wide, self.steps(), self.lanes)
+        if value.spread is Spread.UNIFORM:
+            return wide
+        return self.plus(INT, wide, self.steps(1 if value.spread is Spread.CONSECUTIVE else -1), self.lanes)
 
     def blend(self, element: str, chosen: str, other: str, mask: str = "") -> str:
         vector = vector_of(element, self.lanes)
@@ -93,9 +100,10 @@ class SimdWriter(ScalarWriter):
             self.chains[result] = (op, *self.chains.get(atoms[0], ()))[:4]
         operands = [self.get(atom) for atom in atoms]
         spreads = [operand.spread for operand in operands if operand.spread is not Spread.UNIFORM]
-        if not spreads or (op.name == "int_add" and spreads == [Spread.CONSECUTIVE]):
+        reverses = op is INT_MUL and spreads == [Spread.CONSECUTIVE] and known(atoms[1]) == -1
+        if not spreads or reverses or (op is INT_ADD and len(spreads) == 1 and spreads[0] in _ADJACENT):
             text = self.operation(op, atoms, [operand.text for operand in operands], 1)
-            self.values[result] = Value(text, op.result, *spreads)
+            self.values[result] = Value(text, op.result, *([Spread.DESCENDING] if reverses else spreads))
         else:
             chain = self.chains.get(result, ())
             op = _SHORTER.get(chain) or _SHORTER.get(chain[:3]) or op
@@ -125,56 +133,94 @@ class SimdWriter(ScalarWriter):
             f"getelementptr {stored_type(buffer)}, ptr {self.base(buffer)}, {integers} {positions}"
         )
 
-    def _place(self, buffer: Buffer, position: Value) -> tuple[bool, str, tuple[str, str]]:
-        """Whether the lanes' elements are adjacent, the suffix of the masked intrinsic, and its pointers."""
-        suffix = suffix_of(stored_type(buffer), self.lanes)
-        if position.spread is Spread.CONSECUTIVE and buffer not in self.lane_local:
-            return True, f"{suffix}.p0", ("ptr", self.address(buffer, position.text))
-        return (
-            False,
-            f"{suffix}.v{self.lanes}p0",
-            (vector_of("ptr", self.lanes), self.pointers(buffer, position)),
+    def _in_memory_order(self, position: Value, element: str, vector: str) -> str:
+        """Or back from it."""
+        if position.spread is Spread.CONSECUTIVE:
+            return vector
+        kind, picks = vector_of(element, self.lanes), (f"i32 {lane}" for lane in range(self.lanes)[::-1])
+        return self.text.value(
+            f"shufflevector {kind} {vector}, {kind} poison, <{self.lanes} x i32> <{', '.join(picks)}>"
         )
+
+    def _lowest(self, buffer: Buffer, position: Value) -> str:
+        """The address of adjacent elements."""
+        back = 0 if position.spread is Spread.CONSECUTIVE else 1 - self.lanes
+        return self.address(buffer, self.plus(INT, position.text, str(back)) if back else position.text)
+
+    def _scattered(self, buffer: Buffer, position: Value) -> tuple[tuple[str, str], str]:
+        """Pointers and their mask. Where masks are slow, the lanes that are off go to a spare cell instead."""
+        pointers, mask = self.pointers(buffer, position), self.mask
+        if not self.module.processor.has_mask_registers:
+            pointers, mask = self.or_spare(pointers), _ALL_LANES
+        return (vector_of("ptr", self.lanes), pointers), mask
+
+    def or_spare(self, pointers: str) -> str:
+        if not self.spare:
+            self.spare = self.text.at_entry("alloca i64")
+        return self.blend("ptr", pointers, self.splat("ptr", self.spare))
 
     def _load(self, buffer: Buffer, position: Value) -> str:
-        element = stored_type(buffer)
-        vector = vector_of(element, self.lanes)
+        text, element = self.text, stored_type(buffer)
+        vector, suffix = vector_of(element, self.lanes), suffix_of(element, self.lanes)
         if buffer in self.lane_local and position.spread is Spread.UNIFORM:
-            return self.text.value(
+            return text.value(
                 f"load {vector}, ptr {self.vector_at(self.base(buffer), element, position.text)}"
             )
-        adjacent, suffix, pointers = self._place(buffer, position)
-        if adjacent and buffer.readonly and self.inline:
-            # A wide table has more columns than the processor can follow by itself.
-            ahead = self.text.value(f"getelementptr i8, ptr {pointers[1]}, i64 {_BYTES_AHEAD}")
-            self.text.call(
-                "void", "llvm.prefetch.p0", ("ptr", ahead), ("i32", "0"), ("i32", "3"), ("i32", "1")
+
+        def masked(name: str, pointers: tuple[str, str], mask: str) -> str:
+            arguments = pointers, ("i32", "4"), (self.flags, mask), (vector, "zeroinitializer")
+            return text.call(vector, f"llvm.masked.{name}", *arguments)
+
+        if position.spread in _ADJACENT and buffer not in self.lane_local:
+            address = self._lowest(buffer, position)
+            if buffer.readonly and self.inline:
+                # A wide table has more columns than the processor can follow by itself.
+                ahead = text.value(f"getelementptr i8, ptr {address}, i64 {_BYTES_AHEAD}")
+                text.call(
+                    "void", "llvm.prefetch.p0", ("ptr", ahead), ("i32", "0"), ("i32", "3"), ("i32", "1")
+                )
+            mask = self._in_memory_order(position, "i1", self.mask)
+            loaded = self._in_memory_order(
+                position, element, masked(f"load.{suffix}.p0", ("ptr", address), mask)
             )
-        arguments = pointers, ("i32", "4"), (self.flags, self.mask), (vector, "zeroinitializer")
-        loaded = self.text.call(
-            vector, f"llvm.masked.{'load' if adjacent else 'gather'}.{suffix}", *arguments
-        )
+        else:
+            gathered = masked(f"gather.{suffix}.v{self.lanes}p0", *self._scattered(buffer, position))
+            loaded = self.blend(element, gathered, "zeroinitializer")
         return (
-            self.text.value(f"sext {vector} {loaded} to {type_of(INT, self.lanes)}")
-            if buffer.narrow
-            else loaded
+            text.value(f"sext {vector} {loaded} to {type_of(INT, self.lanes)}") if buffer.narrow else loaded
         )
 
-    def _store(self, buffer: Buffer, position: Value, text: str) -> None:
-        element = stored_type(buffer)
-        vector = vector_of(element, self.lanes)
+    def _store(self, buffer: Buffer, position: Value, values: str) -> None:
+        text, element = self.text, stored_type(buffer)
+        vector, suffix = vector_of(element, self.lanes), suffix_of(element, self.lanes)
         if buffer in self.lane_local and position.spread is Spread.UNIFORM:
             if self.mask != self.lane_local[buffer]:
-                text = self.blend(element, text, self._load(buffer, position))
-            self.text.do(
-                f"store {vector} {text}, ptr {self.vector_at(self.base(buffer), element, position.text)}"
+                values = self.blend(element, values, self._load(buffer, position))
+            text.do(
+                f"store {vector} {values}, ptr {self.vector_at(self.base(buffer), element, position.text)}"
             )
             return
         if buffer.narrow:
-            text = self.text.value(f"trunc {type_of(INT, self.lanes)} {text} to {vector}")
-        adjacent, suffix, pointers = self._place(buffer, position)
-        arguments = (vector, text), pointers, ("i32", "4"), (self.flags, self.mask)
-        self.text.call("void", f"llvm.masked.{'store' if adjacent else 'scatter'}.{suffix}", *arguments)
+            values = text.value(f"trunc {type_of(INT, self.lanes)} {values} to {vector}")
+
+        def masked(name: str, pointers: tuple[str, str], mask: str) -> None:
+            text.call(
+                "void", f"llvm.masked.{name}", (vector, values), pointers, ("i32", "4"), (self.flags, mask)
+            )
+
+        if position.spread not in _ADJACENT or buffer in self.lane_local:
+            masked(f"scatter.{suffix}.v{self.lanes}p0", *self._scattered(buffer, position))
+            return
+        values, address = self._in_memory_order(position, element, values), self._lowest(buffer, position)
+        store = partial(masked, f"store.{suffix}.p0", ("ptr", address))
+        if self.mask == _ALL_LANES or self.module.processor.has_mask_registers:
+            store(self._in_memory_order(position, "i1", self.mask))
+            return
+        whole = text.value(f"icmp eq i{self.lanes} {self.bits(self.mask)}, -1")
+        with text.when(whole):
+            store(_ALL_LANES)
+        with text.when(text.value(f"xor i1 {whole}, true"), rarely=True):
+            store(self._in_memory_order(position, "i1", self.mask))
 
     def read(self, instruction: s.Read) -> None:
         result, buffer, atom = instruction
@@ -216,7 +262,7 @@ class SimdWriter(ScalarWriter):
         position, text = self.get(atom), self.widen(self.get(value))
         if not accumulate:
             self._store(buffer, position, text)
-        elif buffer in self.lane_local or position.spread is Spread.CONSECUTIVE:
+        elif buffer in self.lane_local or position.spread in _ADJACENT:
             self._store(
                 buffer, position, self.plus(buffer.kind, self._load(buffer, position), text, self.lanes)
             )
@@ -319,10 +365,10 @@ class SimdWriter(ScalarWriter):
 
     def _vectors(self, loop: s.Loop, rounds: str) -> None:
         text, whole = self.text, "0"
-        if self.inline and not self.module.processor.has_masked_moves:
-            # A masked load is a branch for each lane there, so the rows are worth a copy of the loop with no mask.
+        # Without masked moves a load is a branch for each lane, so all rows are worth a copy of the loop with no mask.
+        if _is_short(loop) or (self.inline and not self.module.processor.has_masked_moves):
             whole = text.value(f"and i64 {rounds}, {-self.lanes}")
-            with text.counting(whole, self.lanes) as counter, self.masked("splat (i1 true)"):
+            with text.counting(whole, self.lanes) as counter, self.masked(_ALL_LANES):
                 self.values[loop.counter] = Value(counter, INT, Spread.CONSECUTIVE)
                 self.round_of(loop)
             rounds = text.value(f"srem i64 {rounds}, {self.lanes}")
@@ -331,3 +377,10 @@ class SimdWriter(ScalarWriter):
             left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
             with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
                 self.round_of(loop)
+
+
+def _is_short(loop: s.Loop) -> bool:
+    """Whether it has many rounds of a few instructions."""
+    costs = (each.op.cost if isinstance(each, s.Compute) else 1 for each in s.instructions(loop.body))
+    nests = any(isinstance(each, s.Loop | s.Repeat) for each in s.instructions(loop.body))
+    return known(loop.rounds) is None and not nests and sum(costs) <= _SHORT_BODY
