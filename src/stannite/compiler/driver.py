@@ -86,9 +86,11 @@ class Compiler:
 
     def plan(self, job: Job, deduplicated: Deduplicated = ()) -> Plan:
         """For the CPU."""
-        stage = plan_for_threads if job.is_gradient else plan_for_one_thread
         with deep_recursion():
-            return _verified(stage(self._optimize(job, deduplicated)))
+            program = self._optimize(job, deduplicated)
+            return _verified(
+                plan_for_threads(program, self.without) if job.is_gradient else plan_for_one_thread(program)
+            )
 
     def device_plan(
         self,

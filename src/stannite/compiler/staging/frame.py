@@ -9,6 +9,7 @@ from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.expr import INT, ONE, REAL, Expr, Kind, Var, convert, known, nodes, wrap
 from stannite.ir.program import Plan, Program, Stage
 from stannite.ir.rewrite import Rewriter
+from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import Alloc, Block, Dense, For, Stmt, Store, effects_of, walk
 
 _LARGEST_IN_FRAME: Final = 1024  # elements of an array that needs no buffer of its own
@@ -36,6 +37,10 @@ class SharedData:
 
     def decide(self, *exprs: Expr, given: Iterable[Var] = ()) -> bool:
         return all(self.holds(name) for expr in exprs for name in expr.free.difference(given))
+
+    def fixes(self, *sizes: Expr) -> bool:
+        """Whether they may also be evaluated anywhere."""
+        return self.decide(*sizes) and all(map(is_safe_anywhere, sizes))
 
     def are_read_by(self, loop: For, but: Collection[str] = ()) -> bool:
         """Whether it is a loop over rows of the data, not counting the buffers named in `but`."""

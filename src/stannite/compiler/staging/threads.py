@@ -1,5 +1,6 @@
 """The plan for a CPU: each loop over the rows is cut into chunks that threads can share."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 from typing import Final
@@ -11,10 +12,11 @@ from stannite.compiler.staging.chunks import ceil_div, chunk, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.obstacles import Obstacles
 from stannite.compiler.staging.scans import scan_on_a_cpu
+from stannite.compiler.staging.wide_tables import COPY_WIDE_TABLES, Form, WideTables
 from stannite.ir.expr import INT, ONE, ZERO, Expr, known, maximum, minimum, select, wrap
 from stannite.ir.program import Plan, Program
 from stannite.ir.rewrite import substitute
-from stannite.ir.speculate import is_safe_anywhere, speculate
+from stannite.ir.speculate import speculate
 from stannite.ir.stmt import For, Repeat, Stmt, walk
 
 _SHORTEST_CHUNK: Final = 4096
@@ -30,11 +32,12 @@ def plan_for_one_thread(program: Program) -> Plan:
     return assemble(program, program.body)
 
 
-def plan_for_threads(program: Program) -> Plan:
+def plan_for_threads(program: Program, without: Collection[str] = ()) -> Plan:
     shared = SharedData(program)
     program = replace(program, body=open_branches(program.body, shared))
     obstacles = Obstacles(program.body, shared)
     exports = Exports("threads")
+    wide_tables = WideTables(shared, exports)
     pieces: list[Stmt | Tasks] = []
     for stmt in program.body:
         if (scan := obstacles.scan(stmt)) and scan.suits_a_cpu:
@@ -49,18 +52,23 @@ def plan_for_threads(program: Program) -> Plan:
         if not (isinstance(stmt, For) and divisible and (shared.are_read_by(stmt) or _has_solver(stmt))):
             pieces.append(stmt)
             continue
-        sums = sums_of(stmt)
-        copied = sum((buffer.size for buffer in {each.buffer for each in sums.scattered}), ZERO)
-        least = maximum(copied * _ROWS_FOR_EACH_COPIED_ELEMENT, _SHORTEST_CHUNK) // _width(
-            stmt, shared, exports
-        )
-        length = _chunk_length(stmt.count, least)
-        chunked = chunk(stmt, length, ceil_div(maximum(stmt.count, 0), length), sums, teams=False)
-        (tasks,) = mark_parallel((chunked.tasks,))
-        assert isinstance(tasks, For)
-        pieces += [*chunked.partials, Tasks(tasks, heavy=True)]
-        pieces += [inner for fold in mark_parallel(chunked.fold) for inner in fold.blocks[0]]
+        width = _width(stmt, shared, exports)
+        for form in [Form(stmt)] if COPY_WIDE_TABLES in without else wide_tables.forms(stmt):
+            pieces += _in_chunks(form, width)
     return assemble(exports.added_to(program), pieces)
+
+
+def _in_chunks(form: Form, width: Expr) -> list[Stmt | Tasks]:
+    loop, sums = form.loop, sums_of(form.loop)
+    copied = sum((buffer.size for buffer in {each.buffer for each in sums.scattered}), ZERO)
+    each_copied = _ROWS_FOR_EACH_COPIED_ELEMENT * (_WHOLE_VECTORS if form.by_rows else 1)
+    length = _chunk_length(loop.count, maximum(copied * each_copied, _SHORTEST_CHUNK) // width)
+    count = select(form.chosen, ceil_div(maximum(loop.count, 0), length), 0)
+    chunked = chunk(loop, length, count, sums, teams=False)
+    (tasks,) = mark_parallel((chunked.tasks,))
+    assert isinstance(tasks, For)
+    folds = [inner for fold in mark_parallel(chunked.fold) for inner in fold.blocks[0]]
+    return [*chunked.partials, Tasks(tasks, heavy=True), *folds]
 
 
 def _chunk_length(rows: Expr, least: Expr) -> Expr:
@@ -81,7 +89,7 @@ def _width(loop: For, shared: SharedData, exports: Exports) -> Expr:
         return wrap(_ROWS_IN_A_SOLVE)
     inner = [each.count for each in loop.body if isinstance(each, For) and known(each.count) is None]
     for count in inner:
-        if shared.decide(count) and is_safe_anywhere(count):
+        if shared.fixes(count):
             return maximum(count, 1)
     counts = (
         each.count for each in walk(loop.body) if isinstance(each, For) and loop.index in each.count.free

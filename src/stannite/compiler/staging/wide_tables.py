@@ -1,0 +1,99 @@
+"""A second form of a loop over rows, for when its tables turn out to be wide.
+
+Tables are stored by columns, so SIMD lanes across rows need a new cache line and a new page for each column. From a
+copy that is stored by rows, the lanes run along one row, which is still in the cache when its adjoint needs it.
+"""
+
+from dataclasses import replace
+from functools import reduce
+from typing import Final, NamedTuple
+
+from stannite.compiler.passes.dependence import changing_in
+from stannite.compiler.passes.exports import Exports
+from stannite.compiler.staging.frame import SharedData
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import TRUE, Expr, Index, Var, known, linear_form, maximum, nodes, select
+from stannite.ir.rewrite import Rewriter, clone
+from stannite.ir.stmt import For, Repeat, Write, defined_in, walk
+from stannite.library.values import each
+
+COPY_WIDE_TABLES: Final = "copy_wide_tables"
+# The rest of a row then has no lanes, which this many columns make up for.
+FEWEST_COLUMNS: Final = 64
+
+
+class Form(NamedTuple):
+    loop: For
+    chosen: Expr = TRUE  # whether this is the form that runs
+    by_rows: bool = False
+
+
+class WideTables:
+    def __init__(self, shared: SharedData, exports: Exports) -> None:
+        self.shared, self.exports = shared, exports
+        self.copies: dict[tuple[Buffer, int, Expr], Buffer] = {}
+
+    def forms(self, loop: For) -> list[Form]:
+        axes = self._column_axes(loop)
+        if not axes:
+            return [Form(loop)]
+        widths = dict.fromkeys(inner.count for inner in _long_loops(loop))
+        wide = reduce(maximum, widths) >= FEWEST_COLUMNS
+        copies = {
+            one: load(self._copy(one.buffer, axis, wide), _to_front(one.args, axis))
+            for one, axis in axes.items()
+        }
+        (by_rows,) = clone([loop.with_blocks([Rewriter(dict(copies)).block(loop.body)])])
+        assert isinstance(by_rows, For)
+        return [Form(loop, ~wide), Form(by_rows, wide, by_rows=True)]
+
+    def _column_axes(self, loop: For) -> dict[Load, int]:
+        """The axis along which an inner loop reads each table; nothing if lanes along those loops would do badly."""
+        if any(isinstance(stmt, Repeat) for stmt in walk(loop.body)):
+            return {}
+        local, axes = defined_in(loop.body), {}
+        for inner in _long_loops(loop):
+            if not (inner.parallel and self.shared.fixes(inner.count)):
+                return {}
+            of_the_row = changing_in(loop) - changing_in(inner)
+            for one in _elements(inner):
+                if one.buffer in local or _follows(one.buffer.position(one.args), inner.index):
+                    continue
+                if all(of_the_row.isdisjoint(digit.free) for digit in one.args):
+                    continue
+                along = [axis for axis, digit in enumerate(one.args) if _follows(digit, inner.index)]
+                if not (along and self.shared.holds(one.buffer) and self.shared.fixes(*one.buffer.shape)):
+                    return {}
+                axes[one] = along[0]
+        return axes
+
+    def _copy(self, table: Buffer, axis: int, wide: Expr) -> Buffer:
+        """It takes no memory unless it is needed."""
+        if (table, axis, wide) not in self.copies:
+            shape = _to_front(table.shape, axis)
+            needed = (*shape[:-1], select(wide, shape[-1], 0))
+            copy = self.exports.export(Buffer("rows", table.kind, needed, narrow=table.narrow))
+            with each(self.exports.builder, needed) as index:
+                copy[index] = load(table, (*index[1 : axis + 1], index[0], *index[axis + 1 :]))
+            self.copies[table, axis, wide] = replace(copy.buffer, shape=shape, readonly=True)
+        return self.copies[table, axis, wide]
+
+
+def _long_loops(loop: For) -> list[For]:
+    return [inner for inner in walk(loop.body) if isinstance(inner, For) and known(inner.count) is None]
+
+
+def _elements(loop: For) -> list[Load]:
+    """Those that it reads or writes, and that move with its index."""
+    stmts = list(walk(loop.body))
+    written = [load(stmt.buffer, stmt.index) for stmt in stmts if isinstance(stmt, Write)]
+    found = nodes([*written, *(expr for stmt in stmts for expr in stmt.exprs)])
+    return [one for one in found if isinstance(one, Load) and loop.index in one.free]
+
+
+def _follows(position: Expr, index: Var) -> bool:
+    return linear_form(position)[0].get(index) == 1
+
+
+def _to_front(digits: Index, axis: int) -> Index:
+    return (digits[axis], *digits[:axis], *digits[axis + 1 :])
