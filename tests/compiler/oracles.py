@@ -14,6 +14,7 @@ from stannite.compiler import interface
 from stannite.compiler.autodiff.forward import forward_mode
 from stannite.compiler.driver import Compiler, Job
 from stannite.compiler.lower.programs import lower_density
+from stannite.compiler.series.findings import answer
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import read_data
 from stannite.errors import DataError, Source
@@ -41,6 +42,16 @@ class Case:
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         return Interpreter.prepared(forward_mode(self.compiler._setup.program), self.given).arrays
+
+    def inspected(self) -> "Case":
+        """Lets the compiler learn from the data which iterations are independent, as binding does."""
+        questions = self.compiler.questions(Job.GRADIENT)
+        inspector = Interpreter.prepared(self.compiler.inspection_plan(Job.GRADIENT).program, self.arrays)
+        self.findings, tables = answer(questions, inspector.arrays)
+        self.compiler.accept(Job.GRADIENT, self.findings)
+        self.given |= tables
+        self.arrays |= tables
+        return self
 
     @property
     def dim(self) -> int:

@@ -84,6 +84,11 @@ def random_ragged_program(seed: int) -> str:
     return _Writer(seed).program(0, ragged=True)
 
 
+def random_series_program(seed: int) -> str:
+    """Its model block is mostly one loop whose series only the data show."""
+    return _Writer(seed).program(0, hidden_series=True)
+
+
 class _Writer:
     def __init__(self, seed: int) -> None:
         self.rng = random.Random(seed)
@@ -431,6 +436,60 @@ class _Writer:
             self.in_parallel = False
         self.lines += [f"target += sum({path});"] * (home == "table")
 
+    def hidden_series(self) -> None:
+        state, path = self.fresh("v"), self.fresh("v")
+        self.lines.append(f"real {state} = {self.real(0)}; vector[N] {path} = {self.vector('N', 0)};")
+        outer, self.names = self.names, [name._replace(assignable=False) for name in self.names]
+        self.axes, self.in_parallel = ["3", "H"], True
+        self.rng.choice([self.running_position, self.resets, self.resets, self.time_outermost])(state, path)
+        self.names, self.in_parallel = outer, False
+        self.lines.append(f"target += dot_product(sin({path}), x){self.pick('', f' + {state}')};")
+
+    def step(self, *reads: str) -> str:
+        self.loops += 1
+        self.statements(self.pick(0, 1), 1)
+        value = f"sin({' + '.join(reads)} + {self.real(1)})"
+        self.loops -= 1
+        return value
+
+    def running_position(self, state: str, path: str) -> None:
+        at, step, position = map(self.fresh, ("i", "i", "pos"))
+        length, counts = f"(last[{at}] - first[{at}] + 1)", self.chance(0.5)
+        row = position if counts else f"{position} + {step}"
+        self.lines.append(f"int {position} = 0;")
+        with self.block(f"for ({at} in 1:G)", Position(at, "G")):
+            self.lines += [f"{state} = {self.real(0)};"] * self.chance(0.8)
+            with self.block(f"for ({step} in 1:{length})", Position(row, "N")):
+                self.lines += [f"{position} += 1;"] * counts
+                earlier = self.pick("0", "0", f"({step} > 1 ? {path}[{row} - 1] : 0)", f"{path}[{row}]")
+                self.lines.append(f"{path}[{row}] {self.pick('=', '=', '+=')} {self.step(state, earlier)};")
+            self.lines += [f"{position} += {length};"] * (not counts)
+
+    def resets(self, state: str, path: str) -> None:
+        at = self.fresh("i")
+        starts = self.pick(
+            f"y[{at}] != 1", f"hit[{at}]", f"{at} % 3 == 0", f"{at} == 2 || g[{at}] != g[{at} - 1]"
+        )
+        form = self.pick("before", "after", "selected", "element", "keyed")
+        with self.block(f"for ({at} in 2:N)", Position(at, "N")):
+            reset = f"if ({starts}) {state} = {self.real(0)};"
+            self.lines += [reset] * (form == "before")
+            if form == "element":
+                self.lines.append(f"{path}[{at}] = {self.step(f'({starts} ? 0 : {path}[{at} - 1])')};")
+            elif form == "keyed":
+                self.lines.append(f"{path}[back[{at}]] += {self.step(f'{path}[back[{at}]]')};")
+            else:
+                read = f"({starts} ? 0 : {state})" if form == "selected" else state
+                self.lines.append(f"{state} = {self.step(read)}; {path}[{at}] = {state};")
+            self.lines += [reset] * (form == "after")
+
+    def time_outermost(self, state: str, path: str) -> None:
+        time, at = self.fresh("i"), self.fresh("i")
+        with self.block(f"for ({time} in 1:G)", Position(time, "G")):
+            self.lines += [f"{state} = {self.step(state)};"] * self.chance(0.5)
+            with self.block(f"for ({at} in 1:N)", Position(at, "N")):
+                self.lines.append(f"{path}[{at}] = {self.step(state, f'{path}[{at}]')};")
+
     def branch(self, depth: int) -> None:
         with self.block(f"if ({self.condition()})"):
             self.statements(self.pick(1, 2), depth - 1)
@@ -496,7 +555,7 @@ class _Writer:
         self.lines.append("}")
         self.names = [name._replace(assignable=False) for name in self.names]
 
-    def program(self, statements: int, ragged: bool = False) -> str:
+    def program(self, statements: int, ragged: bool = False, hidden_series: bool = False) -> str:
         self.lines += ["functions {", RECURSIVE]
         for _ in range(self.pick(0, 1, 2)):
             self.define_function()
@@ -512,6 +571,8 @@ class _Writer:
                 self.use(name)
             if ragged:
                 self.independent_series()
+            elif hidden_series:
+                self.hidden_series()
             elif self.chance(0.5):
                 self.independent_rows()
                 statements -= 2

@@ -12,6 +12,8 @@ from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.compiler import pipeline
 from stannite.compiler.lower.programs import lower_density
 from stannite.compiler.repeats import Candidates, find_repeats
+from stannite.compiler.series.findings import answer
+from stannite.compiler.series.questions import inspected_loops, inspection
 from stannite.ir.interpret import Interpreter
 from stannite.ir.printer import show
 
@@ -26,7 +28,13 @@ class Snapshot:
         case = Case(code, data)
         self.arrays = dict(case.arrays)
         self.program = lower_density(case.compiler._setup)
-        if self._run_until(name, pipeline.DENSITY):
+        if self._run_until(name, pipeline.BEFORE_INSPECTION):
+            return
+        loops = inspected_loops(self.program, ())
+        inspector = Interpreter.prepared(inspection(self.program, loops), self.arrays)
+        findings, tables = answer([each.question for each in loops], inspector.arrays)
+        self.arrays |= tables
+        if self._run_until(name, pipeline.after_inspection(loops, findings)):
             return
         candidates = Candidates(self.program)
         repeats = find_repeats(candidates.to_json(), self.arrays)
@@ -296,3 +304,77 @@ def test_select_elements_leaves_no_computed_index_into_a_small_array():
         only="select",
     )
     assert snapshot.at(2.0) == [4 + 2 * 3, 2 + 5]
+
+
+COUNTS = "data { int N; array[N] int k; } parameters { real a; } model { %s }"
+
+
+def test_tabulate_counters_looks_up_a_running_position():
+    body = "int pos = 1; for (n in 1:N) { target += a * pos; pos += k[n]; }"
+    snapshot = Snapshot("tabulate_counters", COUNTS % body, {"N": 3, "k": [2, 5, 9]})
+    snapshot.check("""
+        parallel for i below data.integers[0]:
+          log_density[] += a[] * to_real(counters:0[i])""")
+    assert snapshot.at(2.0) == [2 * (1 + 3 + 8)]
+
+
+def test_interchange_puts_the_series_outside():
+    body = "vector[N] x = y; for (t in 1:N) x = a * square(x); target += x;"
+    snapshot = Snapshot("interchange", ROWS % body, Y)
+    snapshot.check(
+        """
+        parallel for i below data.integers[0]:
+        parallel for i.2 below data.integers[0]:
+            real x.2[]
+            x.2[] = x.3
+            for i.3 below data.integers[0]:
+              let x.4 = x.2[]
+              x.2[] = a[] * (x.4 * x.4)
+            x[i.2] = x.2[]
+        parallel for i.4 below data.integers[0]:""",
+        only="for |x.2",
+    )
+    assert snapshot.at(1.0) == [1 + 2**8 + 4**8]
+
+
+def test_expose_resets_moves_a_reset_to_the_next_iteration():
+    body = "real x = 0; for (n in 1:N) { x = square(x) + a; target += x; if (k[n]) x = 0; }"
+    snapshot = Snapshot("expose_resets", COUNTS % body, {"N": 3, "k": [0, 1, 0]})
+    snapshot.check("""
+        real x[]
+        x[] = 0.0
+        for i below data.integers[0]:
+          if 0 < i:
+            if not(data:k[i + -1] == 0):
+              x[] = 0.0
+          let x.2 = x[]
+          x[] = (x.2 * x.2) + a[]
+          log_density[] += (x.2 * x.2) + a[]""")
+    assert snapshot.at(2.0) == [2 + 6 + 2]
+
+
+def test_split_series_gives_each_series_a_task_and_a_state():
+    body = "real x; for (n in 1:N) { if (k[n]) x = 0; x = square(x) + a; target += x; }"
+    snapshot = Snapshot("split_series", COUNTS % body, {"N": 8, "k": [1, 0] * 4})
+    snapshot.check("""
+        parallel for i below loop0-0.series[0]:
+          real x[]
+          for i.2 below loop0-0:lengths of series[i]:
+            if not(data:k[i.2 + loop0-0:starts of series[i]] == 0):
+              x[] = 0.0
+            let x.2 = x[]
+            x[] = (x.2 * x.2) + a[]
+            log_density[] += (x.2 * x.2) + a[]""")
+    assert snapshot.at(2.0) == [4 * (2 + 6)]
+
+
+def test_flatten_rows_leaves_one_loop_over_all_rows():
+    body = "for (n in 1:N) for (t in 1:k[n]) target += sin(a * n);"
+    snapshot = Snapshot("flatten_rows", COUNTS % body, {"N": 40, "k": [70] + [0] * 39})
+    snapshot.check("""
+        real term[data.integers[0]]
+        parallel for i below data.integers[0]:
+          term[i] = skip_zero_adjoint(sin(a[] * to_real(i + 1)))
+        parallel for i.2 below loop0-0.total[0]:
+          log_density[] += term[loop0-0:owners of rows[i.2]]""")
+    assert snapshot.at(1.0) == pytest.approx([70 * math.sin(1)])

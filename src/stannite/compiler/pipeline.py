@@ -29,6 +29,7 @@ from stannite.compiler.series.findings import Finding
 from stannite.compiler.series.flattening import flatten_rows
 from stannite.compiler.series.interchange import interchange
 from stannite.compiler.series.questions import FLATTEN_ROWS, SPLIT_SERIES, Inspected
+from stannite.compiler.series.resets import expose_resets
 from stannite.compiler.series.splitting import split_series
 from stannite.ir.program import Program
 from stannite.ir.stmt import Block
@@ -80,6 +81,7 @@ BEFORE_INSPECTION: Final = (
     Pass("tabulate_counters", tabulate_counters, then=(*TIDY, _hoist("counted"), *TIDY)),
     _PRIVATIZE,
     Pass("interchange", interchange, then=TIDY),
+    Pass("expose_resets", expose_resets, then=TIDY),
 )
 
 

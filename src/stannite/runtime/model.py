@@ -125,10 +125,9 @@ class BoundModel:
 
         inspector = cached([*key, "inspection", backend.identity], build)
         inspected = backend.load(inspector, self.program.sources, self.arrays).arrays
-        answers = [answer(number, Question(*each), inspected) for number, each in enumerate(questions)]
-        findings = [finding for finding, _ in answers]
+        findings, tables = answer([Question(*each) for each in questions], inspected)
         self._compiler.accept(job, findings)
-        return findings, {name: table for _, tables in answers for name, table in tables.items()}
+        return findings, tables
 
     def _key_of(self, job: Job) -> list[Any]:
         return [*self._key, job.value, self._inspection(job)[0]]

@@ -3,6 +3,7 @@
 The *findings* say which form of the code suits the data, and hold for any data that give the same ones.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Final, NamedTuple
 
@@ -83,11 +84,11 @@ class Finding(NamedTuple):
     axes: tuple[Axis, ...]  # none, unless the nest is to be flattened
 
 
-def answer(number: int, question: Question, inspected: Arrays) -> tuple[Finding, Arrays]:
-    loop = _Loop(number, question, inspected)
-    series = loop.series() if question.linked else None
-    is_parallel = not question.linked or (series is not None and series.form is Form.SINGLE)
-    return Finding(series, loop.axes() if is_parallel else ()), loop.tables
+def answer(questions: Sequence[Question], inspected: Arrays) -> tuple[list[Finding], Arrays]:
+    """With the tables that code compiled for those findings reads."""
+    loops = [_Loop(number, question, inspected) for number, question in enumerate(questions)]
+    findings = [loop.finding() for loop in loops]
+    return findings, {name: table for loop in loops for name, table in loop.tables.items()}
 
 
 class _Loop:
@@ -106,7 +107,12 @@ class _Loop:
         array = np.array([values], np.int64) if isinstance(values, int) else values.astype(np.int32)
         self.tables[table.of(self.number, number)] = array
 
-    def series(self) -> Series | None:
+    def finding(self) -> Finding:
+        series = self._series() if self.question.linked else None
+        is_parallel = not self.question.linked or (series is not None and series.form is Form.SINGLE)
+        return Finding(series, self._axes() if is_parallel else ())
+
+    def _series(self) -> Series | None:
         roots = self._column(Table.PARENTS)
         while not np.array_equal(above := roots[roots], roots):
             roots = above
@@ -150,7 +156,7 @@ class _Loop:
         self._give(Table.ROWS, rows)
         return Form.SCATTERED
 
-    def axes(self) -> tuple[Axis, ...]:
+    def _axes(self) -> tuple[Axis, ...]:
         question = self.question
         columns = [self._column(Table.LENGTH, k).clip(0) for k in range(len(question.spread))]
         # A nest that passes over the data many times would need more memory flat than the data do.

@@ -72,7 +72,7 @@ def is_inspectable(loop: For, inspector: Inspector) -> bool:
     return inspector.is_exact(loop) and inspector.is_shared(loop.count) and is_safe_anywhere(loop.count)
 
 
-def _is_irregular(expr: Expr, loop: For) -> bool:
+def is_irregular(expr: Expr, loop: For) -> bool:
     """Whether it follows the data from one iteration to the next, or a cycle, rather than the loop's index."""
     changing = changing_in(loop)
     return any(
@@ -84,24 +84,25 @@ def _is_irregular(expr: Expr, loop: For) -> bool:
 
 def _under_data(stmt: Stmt, loop: For, inspector: Inspector) -> bool:
     return any(
-        isinstance(around, If) and inspector.is_exact(around) and _is_irregular(around.condition, loop)
+        isinstance(around, If) and inspector.is_exact(around) and is_irregular(around.condition, loop)
         for around in inspector.paths[stmt]
     )
 
 
 def _is_started_afresh(loop: For, buffer: Buffer, inspector: Inspector) -> bool:
-    """Whether the loop stores the same elements again, before it reads them or where the data say."""
+    """Whether the loop stores the same elements again and again, at times without regard to what they held."""
     found = list(_accesses(Links(loop, [buffer], [])))
     if any(loop.index in linear_form(digit)[0] for one in found for digit in one.index):
         return False
-    inner = {stmt.index for stmt in walk(loop.body) if isinstance(stmt, For)}
-    moving = changing_in(loop) - inner
-    earlier = {buffer, *(one.stmt.defines for one in found)}
+    moving = changing_in(loop) - {stmt.index for stmt in walk(loop.body) if isinstance(stmt, For)}
+    earlier, always_read = {buffer, *(one.stmt.defines for one in found)}, False
     for stmt, _, index, writes in found:
-        if writes and isinstance(stmt, Store) and stmt not in inspector.variation.contingent:
-            is_first = stmt is found[0].stmt and _is_unconditional(stmt, loop, inspector)
-            is_new = earlier.isdisjoint(stmt.value.free) and all(moving.isdisjoint(x.free) for x in index)
-            if is_new and (is_first or _under_data(stmt, loop, inspector)):
+        under_data = _under_data(stmt, loop, inspector)
+        if not (writes and isinstance(stmt, Store)):
+            always_read |= not under_data
+        elif stmt not in inspector.variation.contingent and all(moving.isdisjoint(x.free) for x in index):
+            is_reset = under_data and earlier.isdisjoint(stmt.value.free)
+            if is_reset or (not always_read and _is_unconditional(stmt, loop, inspector)):
                 return True
     return False
 
