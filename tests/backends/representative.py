@@ -42,6 +42,18 @@ MODELS = {
         }""",
         lambda rows: table(rows // 4),
     ),
+    "series": (
+        DATA
+        + """parameters { real a; vector[J] u; }
+        model {
+          vector[N] path; vector[N] packed = X[, 2]; real level = a; int pos = 0;
+          for (n in 1:N) { if (y[n] != 2) level = u[g[n]]; level = level * level / 9 + X[n, 1]; path[n] = level; }
+          for (n in 2:N) if (h[n] == 1) path[n] *= path[n - 1];
+          for (n in 1:N) for (t in 1:y[n] %/% 3) { pos += 1; packed[pos] = a * t * path[n]; }
+          target += -dot_self(packed);
+        }""",
+        lambda rows: table(rows // 4),
+    ),
     "dense": (
         DATA
         + """parameters { real<lower=0> s; }
