@@ -95,7 +95,8 @@ def _value(expr: Expr, draws: Mapping[str, Any]) -> Any:
 def _function(name: str, span: Span) -> Any:
     from scipy import special
 
-    known = ELEMENTWISE | {own: getattr(special, theirs) for own, theirs in _SCIPY_FUNCTIONS.items()}
+    known = {**ELEMENTWISE, "log": np.log}
+    known |= {own: getattr(special, theirs) for own, theirs in _SCIPY_FUNCTIONS.items()}
     if name not in known:
         raise FormulaError(f"A hypothesis has no function `{name}`.", span, f"It has {', '.join(known)}.")
     return known[name]
