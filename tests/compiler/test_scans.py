@@ -1,5 +1,7 @@
 """Recurrences as parallel scans, in the spellings that people use, against the loops as they were written."""
 
+import random
+
 import numpy as np
 import pytest
 from compiler.oracles import Case, assert_gradient_is_right, assert_same
@@ -21,6 +23,8 @@ COMPOSING = {
     "running product": "real s = 1; for (n in 1:N) { s *= 1 + a[1] * z[n] / 9; y[n] ~ normal(s, 1); }",
     "from the end": """vector[N] tail; if (N) tail[N] = z[N];
         for (k in 1:N - 1) tail[N - k] = z[N - k] + a[1] * tail[N - k + 1]; y ~ normal(tail, 1);""",
+    "a late start": """vector[N] x; if (N > 6) x[7] = a[2];
+        for (t in 2:N) if (t > 7) { x[t] = a[1] * x[t - 1] + z[t]; y[t] ~ normal(x[t], 1); }""",
     "garch": """vector[N] v; for (t in 1:N)
         if (t == 1) v[t] = exp(a[1]);
         else v[t] = exp(a[2]) + 0.2 * square(y[t - 1] - z[t]) + inv_logit(a[3]) * v[t - 1];
@@ -106,6 +110,47 @@ def test_long_constrained_vectors_are_scans(monkeypatch, kind):
 )
 def test_a_step_that_does_not_compose_is_still_right(monkeypatch, body):
     assert check_every_plan(monkeypatch, PROGRAM.format("", body), (27, 0))
+
+
+def random_recurrence(seed):
+    """A loop, up or down the rows, whose statements mix scalars, a small vector and lagged elements."""
+    rng = random.Random(seed)
+    up = rng.random() < 0.6
+
+    def lagged(lag):
+        return f"x[n {'-' if up else '+'} {lag}]"
+
+    def given():
+        return rng.choice(
+            ["a[1]", "z[n]", "sin(y[n] + a[2])", "inv_logit(z[n] * a[3])", "0.5", "mean(X[n] * a[1])"]
+        )
+
+    def place():
+        return rng.choice(["s", "u", "v[1]", "v[first[n] + 1]", lagged(0), lagged(0), lagged(1), lagged(2)])
+
+    def statement(depth):
+        kind = rng.randrange(8 + 2 * depth)
+        if kind < 5:
+            value = rng.choice(
+                [given(), *[f"{given()} * {place()} / 2 + {given()}"] * 3, f"({place()} - {place()}) / 3"]
+            )
+            return f"{place()} {rng.choice(['=', '=', '+='])} {value};"
+        if kind < 8:
+            return rng.choice(
+                [f"target += -square({place()} - y[n]);", f"w[n] = {place()};", f"u = tanh({place()});"]
+            )
+        condition = rng.choice(["first[n]", "y[n] > 0", "z[n] > 0", "n > 5"])
+        return f"if ({condition}) {{ {statement(0)} {statement(0)} }} else {{ {statement(0)} }}"
+
+    body = " ".join(statement(1) for _ in range(rng.randint(2, 5)))
+    return f"""real s = a[1]; real u = 0; vector[2] v = a[2:3]; vector[N] x = z; vector[N] w = y;
+    for (k in 3:N) {{ int n = {"k" if up else "N + 1 - k"}; {body} }}
+    target += sin(s) + sin(u) + sum(sin(v)) + dot_product(sin(x), y) + sum(sin(w));"""
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_recurrences_mean_the_same_in_every_plan(monkeypatch, seed):
+    check_every_plan(monkeypatch, PROGRAM.format("", random_recurrence(seed)), (14, 2))
 
 
 @pytest.mark.parametrize("count", [3, 9001])

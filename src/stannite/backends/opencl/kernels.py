@@ -171,20 +171,18 @@ class _KernelWriter(Writer):
                 self.lines.append("ROLLED")
         if not isinstance(instruction, s.InKernel):
             return super().instruction(instruction)
-        operands, body = [*map(self.name, instruction.operands)], instruction.body
+        names, body = [*map(self.name, instruction.operands)], instruction.body
         match instruction.stmt:
             case k.Barrier(memory):
                 self.lines.append(f"barrier(CLK_{memory.name}_MEM_FENCE);")
             case k.Prefetch():
                 self.lines.append("PREFETCH")
             case k.AtomicMax(previous, cell):
-                self.define(
-                    previous, f"atomic_max((global int*)&{self.element(cell, '0')}, (int){operands[0]})"
-                )
+                self.define(previous, f"atomic_max((global int*)&{self.element(cell, '0')}, (int){names[0]})")
             case k.TeamSum(_, sums):
-                self.lines.append(_TEAM_SUM.format(log_width=operands[0], row=operands[1], sums=sums))
+                self.lines.append(_TEAM_SUM.format(log_width=names[0], row=names[1], sums=sums))
             case k.InChain():
-                self.nested(f"{{ IN_CHAIN({operands[0]})", body)
+                self.nested(f"{{ IN_CHAIN({names[0]})", body)
             case k.Try(_, failure):
                 self.failure, self.exit = self.element(failure, "0"), self.fresh("done")
                 self.nested("{", body, f"}} {self.exit}:;")

@@ -214,7 +214,7 @@ class _Body:
 
     def groups(self, loop: For, scratch: Buffer, taken: Expr, group: Expr, groups: Expr) -> None:
         """A work-group for each task, with a barrier after each of its shared loops."""
-        builder, views, offset = self.builder, {}, ZERO
+        builder, views, offset = self.builder, {}, wrap(0)
         for array in _arrays(loop):
             views[array], offset = replace(array, parent=scratch, offset=offset), offset + array.size
 

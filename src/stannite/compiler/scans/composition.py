@@ -149,12 +149,19 @@ class _Affine:
     def _entries(self, summary: Values) -> dict[tuple[int, int], Expr]:
         return self.neutral | dict(zip(self.varying, summary, strict=True))
 
+    def _term(self, factor: Expr, value: Expr) -> Expr:
+        """A value that a step resets may have been NaN before."""
+        return select(factor.eq(self.ring.zero), self.ring.zero, self.ring.times(factor, value))
+
     def _product(self, earlier: Values, later: Values) -> dict[tuple[int, int], Expr]:
         ring, first, second = self.ring, self._entries(earlier), self._entries(later)
         return {
             (row, column): reduce(
                 ring.plus,
-                [ring.times(second[row, inner], first[inner, column]) for inner in range(self.size)],
+                [
+                    (self._term if column == CONSTANT else ring.times)(second[row, at], first[at, column])
+                    for at in range(self.size)
+                ],
                 second[row, column] if column == CONSTANT else ring.zero,
             )
             for row, column in self.neutral
@@ -165,15 +172,12 @@ class _Affine:
         return [entries[each] for each in self.varying]
 
     def apply(self, summary: Values, state: Values) -> Values:
-        """A state that a step resets may have been NaN before."""
         ring, entries = self.ring, self._entries(summary)
-
-        def term(factor: Expr, value: Expr) -> Expr:
-            return select(factor.eq(ring.zero), ring.zero, ring.times(factor, value))
-
         return [
             reduce(
-                ring.plus, [term(entries[row, at], x) for at, x in enumerate(state)], entries[row, CONSTANT]
+                ring.plus,
+                [self._term(entries[row, at], x) for at, x in enumerate(state)],
+                entries[row, CONSTANT],
             )
             for row in range(self.size)
         ]
