@@ -8,6 +8,7 @@ alone, so a result repeats bit for bit.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Final
 
 from stannite.compiler.scans.composition import Composition, Values, composition_of
@@ -50,6 +51,7 @@ class Scan:
         return self.is_costly and len(self.composition.identity) <= _LARGEST_SUMMARY_ON_A_CPU
 
 
+@lru_cache(maxsize=16)  # placement and staging ask about each loop several times
 def scan_of(loop: For) -> Scan | None:
     if loop.parallel or not is_bare(loop):
         return None
