@@ -86,11 +86,16 @@ def leverage(log_lik: Floats) -> Floats:
 
     The log likelihood is then -(m + sqrt(h) z)^2 / 2, with the variance h^2 / 2 + h m^2 and the third cumulant
     -(h^3 + 3 h^2 m^2), and the shape is h. A fit to the tail often falls far short of a shape near 1.
+    So does a sample's skewness, which is therefore raised by two of its standard errors.
     """
     with np.errstate(invalid="ignore", divide="ignore"):
         centered = log_lik - log_lik.mean(axis=1, keepdims=True)
         variance, third = (np.mean(centered**power, axis=1) for power in (2, 3))
         most = np.sqrt(2 * variance)
+        standard = centered / np.sqrt(variance)[:, np.newaxis]
+        skewness = third / variance**1.5
+        influence = standard**3 - 3 * standard - 1.5 * skewness[:, np.newaxis] * standard**2
+        third -= 2 * influence.std(axis=1) / np.sqrt(log_lik.shape[1]) * variance**1.5
         # The root of h^3 - 3 most^2 h - 2 third = 0 that lies between 0 and `most`.
         return np.asarray(2 * most * np.sin(np.arcsin(np.clip(-third / most**3, 0, 1)) / 3))
 
