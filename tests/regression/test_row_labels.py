@@ -96,3 +96,11 @@ def test_a_series_is_paired_by_label(shuffled):
     assert list(fit.kfold(group=table.g, joint="group").pointwise.index) == ["p", "q", "r"]
     both = st.loo_compare(fit.waic(), fit.waic(table.dropna()))
     assert both.se_diff.max() == pytest.approx(0, abs=1e-9)
+
+
+def test_a_checkpoint_and_a_pooled_fit_keep_the_index(tmp_path):
+    table = pd.DataFrame({"y": [0.3, np.nan, 1.2, -0.5]}, list("dbca"))
+    settings = {"chains": 1, "iter": 40, "seed": 1, "device": "cpu", "progress": False}
+    st.brm("y ~ 1", table, checkpoint=tmp_path / "run", **settings)
+    for fit in (st.load(tmp_path / "run"), st.brm_multiple("y ~ 1", [table, table + 1], **settings)):
+        assert fit.fitted().index.tolist() == list("dca")
