@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy.stats import dirichlet_multinomial
 import stannite as st
 from stannite.compiler.interface import DATA
 from stannite.runtime import accuracy
+from stannite.runtime.evaluation import Evaluations
 
 N = 20_000
 RNG = np.random.default_rng(3)
@@ -92,6 +94,28 @@ def test_a_count_of_rows_beyond_a_floats_integers_is_no_reason_to_refuse():
     rows = 20_000_000
     arrays = {DATA.format("N"): np.array([rows]), DATA.format("x"): np.broadcast_to(0.0, rows)}
     assert accuracy.inexact_integers(arrays) is None
+
+
+def doubt_about_a_normal(draws, noise, settled=False):
+    """The narrow log density is off by `noise`, up and down in turn."""
+
+    def exact(points):
+        return Evaluations(-0.5 * (points**2).sum(axis=1), -points)
+
+    def narrow(points):
+        values, gradients = exact(points)
+        return Evaluations(values + noise * (-1) ** np.arange(len(points)), gradients)
+
+    return accuracy.doubt_at_draws(SimpleNamespace(evaluate=narrow), exact, draws, settled=settled)
+
+
+def test_noise_far_out_in_warmup_counts_only_if_it_holds_the_chain_back():
+    climbing = np.linspace(20_000, 19_000, 12)[:, np.newaxis]  # by 1.8 million a draw
+    assert doubt_about_a_normal(climbing, noise=1e4) is None
+    assert "energy" in doubt_about_a_normal(climbing, noise=1e4, settled=True)
+    assert "energy" in doubt_about_a_normal(20_000 + np.linspace(0, 1, 12)[:, np.newaxis], noise=1e4)
+    arrived = np.random.default_rng(1).normal(size=(12, 10_000))
+    assert "energy" in doubt_about_a_normal(arrived, noise=0.2)
 
 
 def test_a_posterior_that_an_overflow_cuts_short_is_refused(opencl_device):

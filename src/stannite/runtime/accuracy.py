@@ -19,6 +19,10 @@ _ENERGY_TOLERANCE: Final = 0.25  # such noise shortens the step by 8%
 _WORK_TOLERANCE: Final = 0.05
 # Far from the posterior, differences are huge, and only a part of their size matters.
 _PART_TOLERATED_AT_FIRST: Final = 1e-4
+# A chain on its way needs only to tell up from down. Noise that held it back would be as large as its moves.
+_PART_TOLERATED_ON_THE_WAY: Final = 1e-2
+# A chain counts as on its way if its log density varies so many times as much as a normal's at equilibrium.
+_SPREAD_ON_THE_WAY: Final = 100.0
 _LARGEST_EXACT_INTEGER: Final = 2**24
 # Twice as far from the middle, a normal log density is lower by 1.5 for each dimension, on average.
 _STRETCH: Final = 2.0
@@ -39,7 +43,8 @@ def doubt_at_first(
     if precision is Precision.SINGLE and (doubt := inexact_integers(arrays)):
         return doubt
     uniform = np.random.default_rng(0).uniform(-1, 1, (len(_FIRST_RADII), dim))
-    return doubt_at_draws(narrow, exact, uniform * np.array(_FIRST_RADII)[:, np.newaxis], settled=False)
+    points = uniform * np.array(_FIRST_RADII)[:, np.newaxis]
+    return disturbance(points, narrow.evaluate(points), exact(points), _PART_TOLERATED_AT_FIRST)
 
 
 def doubt_at_draws(
@@ -47,7 +52,7 @@ def doubt_at_draws(
 ) -> str | None:
     points = draws[np.unique(np.linspace(0, len(draws) - 1, _DRAWS_CHECKED, dtype=int))]
     right = exact(points)
-    doubt = disturbance(points, narrow.evaluate(points), right, settled=settled)
+    doubt = disturbance(points, narrow.evaluate(points), right, 0.0 if settled else _part_in_warmup(right))
     if doubt or not settled:
         return doubt
     beyond = surroundings(points)
@@ -55,6 +60,13 @@ def doubt_at_draws(
         return wall(narrow.evaluate(beyond), exact(beyond), right.log_density.min())
     except SamplingError:  # the program's `fatal_error`, at a point that the sampler never went to
         return None
+
+
+def _part_in_warmup(exact: Evaluations) -> float:
+    """Later checks judge the posterior itself, which the draws of a distant chain say nothing about."""
+    values, dim = exact.log_density[exact.finite], exact.gradient.shape[1]
+    is_on_the_way = len(values) and np.ptp(values) > _SPREAD_ON_THE_WAY * np.sqrt(dim / 2)
+    return _PART_TOLERATED_ON_THE_WAY if is_on_the_way else _PART_TOLERATED_AT_FIRST
 
 
 def inexact_integers(arrays: Mapping[str, NDArray[Any]]) -> str | None:
@@ -84,12 +96,12 @@ def wall(found: Evaluations, exact: Evaluations, least: float) -> str | None:
     return "it overflows beside the draws, where double precision does not" if lost.any() else None
 
 
-def disturbance(points: Floats, found: Evaluations, exact: Evaluations, *, settled: bool) -> str | None:
-    """What is wrong with `found`, if anything. `settled` points are draws from the posterior."""
+def disturbance(points: Floats, found: Evaluations, exact: Evaluations, part: float) -> str | None:
+    """What is wrong with `found`, if anything. It may be off by a `part` of its size, which is 0 in the posterior."""
     usable = exact.finite & found.finite
     lost = exact.finite & ~usable
     # A start where a narrow number overflows is just passed over, as long as there are others.
-    if lost.any() and (settled or not usable.any()):
+    if lost.any() and (not part or not usable.any()):
         return "it overflows where double precision does not"
     if usable.sum() < 2:
         return None
@@ -106,6 +118,6 @@ def disturbance(points: Floats, found: Evaluations, exact: Evaluations, *, settl
     )
     for (text, tolerance), ours, right in zip(what, changes(found), changes(exact), strict=True):
         error, size = (float(np.sqrt(np.mean(each**2))) for each in (ours - right, right))
-        if not error <= tolerance + (0 if settled else _PART_TOLERATED_AT_FIRST * size):
+        if not error <= tolerance + (part * size if part else 0):
             return f"{text} {error:.2g}"
     return None
