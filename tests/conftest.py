@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 
@@ -8,6 +9,9 @@ import stannite as st
 # Most of the tests' time would go to PoCL's optimizer. backends/test_small_devices.py runs with it.
 os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+# Many tests start Python afresh, which without bytecode compiles SciPy, pandas and stannite each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 # A shell's background job starts with Ctrl-C ignored, and the tests that press it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

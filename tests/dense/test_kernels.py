@@ -38,7 +38,7 @@ def test_products_that_skip_a_triangle(bench, shape, lower, turned):
     bench.check_gemm(*shape, turned, lower, lower_only=True, accumulate=True)
 
 
-@pytest.mark.parametrize("size", [0, 1, 7, 64, 65, 200, 333])
+@pytest.mark.parametrize("size", [0, 1, 7, 64, 65, 130, 333])
 def test_factors_solves_and_inverses(bench, size):
     bench.check_cholesky(size)
     bench.check_invert(size)

@@ -75,7 +75,8 @@ def test_loo_in_blocks_equals_that_of_the_whole_matrix_in_a_fraction_of_the_memo
     log_lik = fit.log_lik()
     monkeypatch.setattr(blocks, "_BLOCK_VALUES", 50_000)
     monkeypatch.setattr(blocks, "_PIECE_VALUES", 10_000)
-    monkeypatch.setattr(blocks, "usable_cores", lambda: 2)
+    for module in ("postfit.blocks", "backends.registry"):  # each thread has memory of its own
+        monkeypatch.setattr(f"stannite.{module}.usable_cores", lambda: 2)
     fit.loo()  # so that imports and compiled code do not count
     tracemalloc.start()
     loo, (_, peak) = fit.loo(), tracemalloc.get_traced_memory()
