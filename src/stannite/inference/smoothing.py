@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 _SHORTEST_TAIL: Final = 5
 # The estimated shape is drawn towards this one, as if by so many more draws.

@@ -10,7 +10,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.backends.devices import requested_id, usable_cores
 from stannite.errors import DataError
 from stannite.formula.codegen.prediction import Prediction
@@ -20,6 +19,7 @@ from stannite.postfit.programs import parsed
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
+from stannite.support.arrays import Floats
 
 Arrays = Mapping[str, NDArray[Any]]
 Draws = slice | NDArray[np.intp]

@@ -5,9 +5,9 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.smoothing import smoothed_tails, tail_length
 from stannite.results.diagnostics import FEWEST_DRAWS
+from stannite.support.arrays import Floats
 
 FEWEST_DRAWS_TO_SMOOTH: Final = 25
 

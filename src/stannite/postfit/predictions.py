@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.errors import DataError
 from stannite.formula.components import PredictionKind
 from stannite.postfit.blocks import Blocks
@@ -20,6 +19,7 @@ from stannite.postfit.requests import (
     responses_of,
 )
 from stannite.postfit.summaries import PROBS, Summary
+from stannite.support.arrays import Floats
 from stannite.support.notices import warn
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stannite.arrays import Floats
 from stannite.errors import DataError
+from stannite.support.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas as pd

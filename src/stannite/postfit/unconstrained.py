@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.backends.batches import Batch
 from stannite.backends.engine import LOG_DENSITY, POSITION
 from stannite.backends.registry import batches_of
@@ -16,6 +15,7 @@ from stannite.formula.stan.outputs import reported_variables
 from stannite.postfit.blocks import Arrays, ProgramBlocks
 from stannite.postfit.programs import bind, parsed, variables_from
 from stannite.runtime import transforms
+from stannite.support.arrays import Floats
 
 if TYPE_CHECKING:
     from stannite.postfit.fit import FormulaFit

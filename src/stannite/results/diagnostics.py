@@ -9,8 +9,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.results.draws import Scalars, Variable
+from stannite.support.arrays import Floats
 
 FEWEST_DRAWS: Final = 8
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 DARK: Final = "#14283c"
 LIGHT: Final = "#7fb2d9"

@@ -8,10 +8,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.results.diagnostics import Statistics
 from stannite.results.draws import Scalars, Variable, names_of
 from stannite.results.info import FIXED_PARAM, Info
+from stannite.support.arrays import Floats
 
 _TEXT_WIDTH: Final = 100
 _MOST_ROWS: Final = 100

@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
-from stannite.arrays import Floats
 from stannite.errors import DataError, SamplingError
 from stannite.results.files import FileInUseError, replacing, retrying
 from stannite.runs.checkpoint_files import (
@@ -37,6 +36,7 @@ from stannite.runs.stores import (
     require_space,
     writing,
 )
+from stannite.support.arrays import Floats
 from stannite.support.codec import are_same
 from stannite.support.notices import warn
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.compiler import interface
 from stannite.data import Values
 from stannite.errors import DataError, SamplingError
@@ -25,6 +24,7 @@ from stannite.runs.streams import Stream, random_stream
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
+from stannite.support.arrays import Floats
 
 
 class Problem(NamedTuple):

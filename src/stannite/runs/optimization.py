@@ -6,7 +6,6 @@ from typing import Any, Final, Self
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.errors import SamplingError
 from stannite.inference.optimize.curvature import (
     Bfgs,
@@ -21,6 +20,7 @@ from stannite.inference.optimize.searches import Search, run_alone
 from stannite.results import Mode
 from stannite.runs.execution import Execution, Problem
 from stannite.support.arguments import one_of, switch, whole_number
+from stannite.support.arrays import Floats
 from stannite.support.notices import warn
 
 _HISTORY_SIZE: Final = 5

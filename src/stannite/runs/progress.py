@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.nuts.snapshots import Tally
 from stannite.inference.settings import Settings
 from stannite.support.arguments import switch
+from stannite.support.arrays import Floats
 
 if TYPE_CHECKING:
     from rich.progress import Progress

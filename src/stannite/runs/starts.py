@@ -9,7 +9,6 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stannite.arrays import Floats
 from stannite.data import Values, as_mapping, read_variable
 from stannite.errors import DataError, SamplingError
 from stannite.inference import Metric, Settings
@@ -21,6 +20,7 @@ from stannite.runs.streams import Stream, random_stream
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.transforms import Leaves
+from stannite.support.arrays import Floats
 from stannite.support.notices import warn
 
 _DAMPINGS: Final = [4.0**-power for power in range(16)]

@@ -7,7 +7,6 @@ from typing import Final
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.machine import Step
@@ -19,6 +18,7 @@ from stannite.language import tree
 from stannite.language.walk import descendants
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DRAWS_IN_A_LAUNCH, Choice
+from stannite.support.arrays import Floats
 
 _MOST_NAMES: Final = 12
 _RADII_TRIED: Final = (0.1, *[2.0] * 20)

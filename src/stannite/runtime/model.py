@@ -9,7 +9,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.backends.batches import Batch, Outcome
 from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import offload
@@ -39,6 +38,7 @@ from stannite.runtime import accuracy, transforms
 from stannite.runtime.evaluation import Evaluations, MachinePool
 from stannite.runtime.selection import Choice, DeviceAssignment, DeviceRequest, DeviceSelector
 from stannite.runtime.transforms import Column, Leaves
+from stannite.support.arrays import Floats
 from stannite.support.notices import warn
 from stannite.support.wording import argument
 

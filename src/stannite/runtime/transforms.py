@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.backends.batches import Batch
 from stannite.backends.engine import POSITION
 from stannite.backends.machine import Machine, Output
@@ -22,6 +21,7 @@ from stannite.compiler.driver import Job
 from stannite.data import read_variable
 from stannite.errors import DataError
 from stannite.language import types
+from stannite.support.arrays import Floats
 
 if TYPE_CHECKING:
     from stannite.runtime.model import BoundModel

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 Moment = dt.datetime | dt.timedelta
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 from stannite.support.notices import warn
 from stannite.support.wording import argument, quoted
 from stannite.tables.dates import Moment, in_days, moment_of, zone_of

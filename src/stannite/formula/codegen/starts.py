@@ -10,7 +10,6 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.prior_draws import Declared
 from stannite.formula.families.dpars import MEAN
@@ -21,6 +20,7 @@ from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.names import Address
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import Predictor
+from stannite.support.arrays import Floats
 
 # Within these, Stan's box is near enough.
 _FARTHEST_CENTER: Final = 5.0

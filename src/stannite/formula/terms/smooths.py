@@ -8,7 +8,6 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Reads, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
@@ -22,6 +21,7 @@ from stannite.formula.terms.coefficients import Coefficients, refuse_twins
 from stannite.formula.terms.context import Context, SpecialKind
 from stannite.formula.terms.design import coefficient_name, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.smooth_bases import SmoothBasis, restored, smooth_arguments
+from stannite.support.arrays import Floats
 from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Levels

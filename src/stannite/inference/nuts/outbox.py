@@ -7,8 +7,8 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.nuts.state import Statistic
+from stannite.support.arrays import Floats
 
 # Takes a chain, the number of a draw, and rows from that draw on: each `Statistic`, then the point.
 Deliver: TypeAlias = Callable[[int, int, Floats], None]

@@ -7,7 +7,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
 from stannite.errors import SamplingError, StanniteError
 from stannite.inference.density import Density
@@ -38,6 +37,7 @@ from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.inference.warmup.schedule import WindowColumn
 from stannite.inference.warmup.tuning import TUNING, Tuning
 from stannite.ir.expr import known
+from stannite.support.arrays import Floats
 
 _BLOCK_REALS: Final = 2**23  # of all chains together
 _SMALLEST_BLOCK: Final = 4

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.inference.warmup.inverse_metric import InverseMetric
+from stannite.support.arrays import Floats
 
 
 class Tally(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Final, Protocol
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.backends import memory
 from stannite.errors import SamplingError
 from stannite.inference.optimize.searches import Search
+from stannite.support.arrays import Floats
 
 _LARGEST_DENSE: Final = 20_000  # factoring takes minutes
 _MATRICES_AT_ONCE: Final = 5

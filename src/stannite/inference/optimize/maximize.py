@@ -11,10 +11,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.optimize.curvature import Curvature
 from stannite.inference.optimize.searches import Search
 from stannite.support.arguments import positive_number
+from stannite.support.arrays import Floats
 
 _EPSILON: Final = float(np.finfo(np.float64).eps)
 # The weak Wolfe conditions, which unlike the strong ones can be met at a kink (Lewis and Overton 2013).

@@ -8,9 +8,9 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.optimize.maximize import Optimum, Point, Termination
 from stannite.inference.optimize.searches import Evaluate, Evaluation, Search
+from stannite.support.arrays import Floats
 
 _ROUNDS: Final = 24
 _PROBES: Final = 4

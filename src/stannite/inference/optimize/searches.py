@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 Evaluate: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 Result = TypeVar("Result")

@@ -17,12 +17,12 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.optimize.maximize import Tolerances
 from stannite.inference.optimize.searches import Evaluate, Search, run_alone, run_together
 from stannite.inference.variational.normals import Normal, paired_noise
 from stannite.inference.variational.pathfinder import follow_path
 from stannite.support.arguments import positive_number, whole_number
+from stannite.support.arrays import Floats
 
 _STEP_SCALES: Final = (100.0, 10.0, 1.0, 0.1, 0.01)
 _TRIAL_SLACK: Final = 0.25  # of the ELBO, for each parameter

@@ -10,10 +10,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.optimize.searches import Search
 from stannite.inference.smoothing import smoothed_tails, tail_length
 from stannite.inference.variational.normals import Normal, paired_noise
+from stannite.support.arrays import Floats
 
 _FEWEST_FOR_A_TAIL: Final = 25
 _LEAST_OTHER_WEIGHT: Final = 0.1

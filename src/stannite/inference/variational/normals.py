@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.optimize.searches import Search
+from stannite.support.arrays import Floats
 
 
 class Normal(NamedTuple):

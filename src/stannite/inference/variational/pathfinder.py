@@ -11,11 +11,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.inference.optimize.curvature import LimitedMemory
 from stannite.inference.optimize.maximize import Point, Termination, Tolerances, maximize
 from stannite.inference.optimize.searches import Search
 from stannite.inference.variational.normals import Normal
+from stannite.support.arrays import Floats
 
 _LEAST_CURVATURE: Final = 1e-12
 

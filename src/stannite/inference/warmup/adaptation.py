@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.inference.settings import Metric, Settings
 from stannite.inference.warmup import low_rank
 from stannite.inference.warmup.inverse_metric import InverseMetric, initial_metrics
 from stannite.inference.warmup.schedule import WindowColumn, thin_records, warmup_schedule
 from stannite.inference.warmup.tuning import TUNING, Tuning
+from stannite.support.arrays import Floats
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`
 

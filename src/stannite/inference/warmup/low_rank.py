@@ -9,9 +9,9 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.inference.warmup.inverse_metric import InverseMetric
 from stannite.inference.warmup.tuning import Tuning
+from stannite.support.arrays import Floats
 
 _REGULARIZATION: Final = 1e-10
 _MOST_VARIANCE: Final = 1e9

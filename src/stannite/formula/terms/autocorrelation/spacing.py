@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 Mask = NDArray[np.bool_]
 

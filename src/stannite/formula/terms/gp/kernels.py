@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 JITTER: Final = 1e-12
 # Keeps the solve for new points stable, as a share of the process's variance.

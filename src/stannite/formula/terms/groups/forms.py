@@ -7,13 +7,13 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.blocks import GroupBlock
 from stannite.formula.terms.groups.centering import Centering, own_names
 from stannite.formula.terms.groups.effects import MOST_CENTERED
 from stannite.formula.terms.groups.information import RowInformation, level_products
 from stannite.formula.terms.predictors import Predictor
+from stannite.support.arrays import Floats
 
 _FEWEST_LEVELS: Final = 3
 # The precision that the data give the average level, over that of a plausible prior.

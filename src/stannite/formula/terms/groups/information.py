@@ -11,11 +11,11 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.arrays import Floats
 from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.families.records import Evidence, Layout
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.predictors import Predictor
+from stannite.support.arrays import Floats
 
 Codes = NDArray[np.integer[Any]]
 

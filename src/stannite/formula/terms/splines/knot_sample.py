@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stannite.arrays import Floats
+from stannite.support.arrays import Floats
 
 
 def sample_knots(points: Floats, limit: int) -> Floats:

@@ -13,8 +13,8 @@ from typing import Final
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.formula.terms.splines.penalized import Basis, Penalized, penalty_eigen
+from stannite.support.arrays import Floats
 
 _BLOCK_ROWS: Final = 16_384
 

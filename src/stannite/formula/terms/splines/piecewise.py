@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.formula.terms.splines.penalized import MAX_FUNCTIONS, SHRINKAGE, Penalized, Request, shrunk
+from stannite.support.arrays import Floats
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,9 +9,9 @@ from typing import Final
 
 import numpy as np
 
-from stannite.arrays import Floats
 from stannite.formula.terms.splines.knot_sample import sample_knots
 from stannite.formula.terms.splines.penalized import SHRINKAGE, Penalized, Request, shrunk
+from stannite.support.arrays import Floats
 
 _MAX_KNOTS: Final = 2000
 _DEFAULT_WIGGLY_FUNCTIONS: Final = (8, 27, 100)  # in one, two, and more dimensions
