@@ -71,8 +71,7 @@ def _with_formulas(loop: Stmt, counters: Sequence[Buffer]) -> Block:
         if cell.shape or cell.kind is not INT or not writes or len(steps) < len(writes):
             continue
         start, stride = Var(cell.name, INT), sum(steps, ZERO)
-        value, body = start + loop.index * speculate(stride), []
-        reader = _CellReader(cell)
+        value, reader, body = start + loop.index * speculate(stride), _CellReader(cell), list[Stmt]()
         for stmt in loop.body:
             if isinstance(stmt, Accumulate) and stmt.buffer is cell:
                 value += stmt.value

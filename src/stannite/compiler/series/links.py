@@ -30,7 +30,7 @@ class Links(NamedTuple):
 class _Access(NamedTuple):
     stmt: Stmt
     buffer: Buffer
-    index: Index
+    digits: Index
     writes: bool
 
 
@@ -62,7 +62,7 @@ def links_of(loop: For, inspector: Inspector) -> Links | None:
     found = list(_accesses(links))
     followed = all(
         not isinstance(one.stmt, Repeat)
-        and inspector.sees(one.stmt, *(() if one.buffer in links.private else one.index))
+        and inspector.sees(one.stmt, *(() if one.buffer in links.private else one.digits))
         for one in found
     )
     return links if followed and 0 < len(found) <= _MOST_ACCESSES else None
@@ -92,7 +92,7 @@ def _under_data(stmt: Stmt, loop: For, inspector: Inspector) -> bool:
 def _is_started_afresh(loop: For, buffer: Buffer, inspector: Inspector) -> bool:
     """Whether the loop stores the same elements again and again, at times without regard to what they held."""
     found = list(_accesses(Links(loop, [buffer], [])))
-    if any(loop.index in linear_form(digit)[0] for one in found for digit in one.index):
+    if any(loop.index in linear_form(digit)[0] for one in found for digit in one.digits):
         return False
     moving = changing_in(loop) - {stmt.index for stmt in walk(loop.body) if isinstance(stmt, For)}
     earlier, always_read = {buffer, *(one.stmt.defines for one in found)}, False
