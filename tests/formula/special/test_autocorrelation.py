@@ -60,7 +60,7 @@ def test_series_of_very_different_lengths_are_not_padded():
         table.y.to_numpy() - point.at["Intercept"], [], point.at["ma"], [range(15)]
     )
     assert_allclose(point.likelihood, stats.norm.logpdf(table.y, mean, point.at["sigma"]).sum())
-    assert "Jrow" not in point.model.standata
+    assert max(map(np.size, point.model.standata.values())) <= len(table)
 
 
 def test_a_forecast_carries_on_from_drawn_responses():

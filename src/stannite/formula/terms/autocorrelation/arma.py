@@ -10,8 +10,6 @@ from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
 from stannite.formula.terms.context import Context
 
-# Series are padded to one length, so that a GPU can take them side by side, if that wastes no more than this.
-_MOST_PADDING: Final = 4
 # A longer gap counts as this one, by whose end a stationary series has forgotten its past.
 _MOST_SKIPPED: Final = 1000
 
@@ -21,27 +19,15 @@ _GATHER: Final = """
       <mu>[n] += <ar_sum>;
     }
 """
-_SIDE_BY_SIDE: Final = """
-    vector[<N> + 1] gap = append_row(<Y> - <mu>, 0);
-    matrix[<G>, <lags> + <T>] residual = rep_matrix(0, <G>, <lags> + <T>);
-    for (g in 1:<G>) {
-      for (t in 1:<T>) {
-        residual[g, <lags> + t] = gap[<row>[g, t]] - (<ma_grid>);
-      }
-    }
-    for (n in 1:<N>) {
-      int g = <series>[n];
-      int t = <step>[n];
-      <mu>[n] += <both_grid>;
-    }
-"""
 _IN_TURN: Final = """
-    vector[<N> + 1] residual = rep_vector(0, <N> + 1);
+    vector[<N>] gap = <Y> - <mu>;
+    vector[<lags>] residual;
     for (n in <order>) {
-      real moving = <ma_sum>;
-      real shift = moving + <ar_sum>;
-      residual[n + 1] = <Y>[n] - <mu>[n] - moving;
-      <mu>[n] += shift;
+      if (<step>[n] == 1) residual = rep_vector(0, <lags>);
+      real moving = <ma_latest>;
+      <mu>[n] += <both_latest>;
+      <age_residuals>
+      residual[1] = gap[n] - moving;
     }
 """
 _DRAWING_IN_TURN: Final = """
@@ -174,19 +160,14 @@ class ResidualRegression(Component):
             return _GATHER_ACROSS_GAPS if is_plain and purpose == "fit" else _FILTER_ACROSS_GAPS
         if purpose != "fit":
             return _DRAWING_IN_TURN
-        if not self._q:
-            return _GATHER
-        layout = self.series.layout(self._context.rows)
-        is_even = 1 < len(layout.lengths) <= _MOST_PADDING * len(layout.order) / layout.longest
-        return _SIDE_BY_SIDE if is_even else _IN_TURN
+        return _IN_TURN if self._q else _GATHER
 
     def summand(self, purpose: Purpose) -> Summand:
         ar, ma, lags = self._scope.name("ar"), self._scope.name("ma"), max(self._p, self._q)
         size = max(self._p, self._q + 1)
 
-        def on_grid(coefficients: str, order: int) -> list[str]:
-            places = {lag: f"t + {lags - lag}".removesuffix(" + 0") for lag in range(1, order + 1)}
-            return [f"{coefficients}[{lag}] * residual[g, {place}]" for lag, place in places.items()]
+        def latest(coefficients: str, order: int) -> list[str]:
+            return [f"{coefficients}[{lag}] * residual[{lag}]" for lag in range(1, order + 1)]
 
         def padded(first: list[str], coefficients: str, order: int) -> str:
             entries = [*first, *(f"{coefficients}[{lag}]" for lag in range(1, order + 1))]
@@ -201,8 +182,9 @@ class ResidualRegression(Component):
             ar=ar,
             ar_sum=self._lag_index.weighted_sum(ar, self._p, "residual"),
             ma_sum=self._lag_index.weighted_sum(ma, self._q, "residual"),
-            ma_grid=" + ".join(on_grid(ma, self._q)),
-            both_grid=" + ".join(on_grid(ma, self._q) + on_grid(ar, self._p)),
+            ma_latest=" + ".join(latest(ma, self._q)),
+            both_latest=" + ".join(["moving", *latest(ar, self._p)]),
+            age_residuals=f"residual[2:{lags}] = residual[1:{lags - 1}];" * (lags > 1),
             set_outcome="\n".join(self._set_outcome(purpose)),
             size=str(size),
             decay=padded([], ar, self._p),

@@ -37,10 +37,6 @@ class Layout(NamedTuple):
     lengths: Integers
     skipped: Integers
 
-    @property
-    def longest(self) -> int:
-        return int(self.lengths.max(initial=0))
-
     def earlier(self, lags: int) -> Integers:
         """For each row and lag, the row so many steps back, counting from one; zero if there is none."""
         taken = self.skipped[self.order].astype(np.int64) + 1
@@ -174,8 +170,8 @@ class Series:
     @property
     def names(self) -> dict[str, str]:
         """For `str.format`: the Stan names of what `data` holds."""
-        stems = {"G": "Nseries", "T": "Nsteps", "length": "Jlength", "series": "Jseries", "step": "Jstep"}
-        stems |= {"row": "Jrow", "order": "Jorder", "previous": "Jprevious", "skipped": "Nskipped"}
+        stems = {"G": "Nseries", "length": "Jlength", "series": "Jseries", "step": "Jstep"}
+        stems |= {"order": "Jorder", "previous": "Jprevious", "skipped": "Nskipped"}
         return {"N": self.scope.rows} | {key: self.scope.name(stem) for key, stem in stems.items()}
 
     def data(self) -> Iterator[Datum]:
@@ -185,14 +181,11 @@ class Series:
             return Datum(names[key], stan_type.format_map(names), lambda rows: value(layout(rows)), about)
 
         yield datum("G", "int<lower=0>", lambda own: len(own.lengths), "number of series")
-        yield datum("T", "int<lower=0>", lambda own: own.longest, "length of the longest")
         yield datum("length", "array[{G}] int<lower=1>", lambda own: own.lengths, "length of each")
         yield datum(
             "series", "array[{N}] int<lower=1, upper={G}>", lambda own: own.series + 1, "each row's series"
         )
-        yield datum(
-            "step", "array[{N}] int<lower=1, upper={T}>", lambda own: own.steps + 1, "its place there"
-        )
+        yield datum("step", "array[{N}] int<lower=1>", lambda own: own.steps + 1, "its place there")
         yield datum(
             "order", "array[{N}] int<lower=1, upper={N}>", lambda own: own.order + 1, "rows in time order"
         )
@@ -201,10 +194,6 @@ class Series:
         )
         about = "steps without a row that follow each row, and a zero"
         yield datum("skipped", "array[{N} + 1] int<lower=0>", lambda own: np.append(own.skipped, 0), about)
-        about = "row of each series and step; after the end, one past the last row"
-        yield datum(
-            "row", "array[{G}, {T}] int<lower=1>", lambda own: own.grid(own.steps, own.longest), about
-        )
 
 
 def _dropped_before(rows: Rows) -> Integers:
@@ -217,10 +206,9 @@ def _dropped_before(rows: Rows) -> Integers:
 
 def filled(*templates: str, **names: str) -> list[str]:
     """Lines of Stan, with each `<name>` filled in."""
-    lines = (
-        line for template in templates for line in textwrap.dedent(template).splitlines() if line.strip()
-    )
-    return [re.sub(r"<(\w+)>", lambda found: names[found[1]], line) for line in lines]
+    lines = (line for template in templates for line in textwrap.dedent(template).splitlines())
+    done = (re.sub(r"<(\w+)>", lambda found: names[found[1]], line) for line in lines)
+    return [line for line in done if line.strip()]
 
 
 def stan_block(*templates: str, **names: str) -> list[str]:

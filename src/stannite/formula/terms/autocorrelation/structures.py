@@ -1,6 +1,6 @@
 """Covariance structures of residuals, as Stan text for four tasks.
 
-Each fragment reads vectors over the rows, which end in a zero for the padding of short series:
+Each fragment reads vectors over the rows, which end in a zero that stands for no row:
 
 - `measure` reads `scaled`, the residuals over sigma. For each series it sets `squares`, their quadratic
   form, and `log_det`, the log determinant of the structure.
@@ -44,76 +44,59 @@ class Structure:
 
 # A residual is a state plus a shock, and the next state is `decay` times this one plus `feed` times the shock.
 # So a Kalman filter takes time in proportion to the rows (Durbin and Koopman 2012, sections 4.3 and 4.5).
-# States are kept in arrays, not in variables that are overwritten, as a GPU's backward sweep needs.
 _FILTER: Final = """
-    matrix[<G>, <T> + 1] state;
-    matrix[<G>, <T> + 1] state_var;
-    for (g in 1:<G>) {
-      state[g, 1] = 0;
-      state_var[g, 1] = start_var;
-      for (t in 1:<T>) {
-        real total_var = state_var[g, t] + shock_var<own_var>;
-        real gain = %(known)s(decay * state_var[g, t] + feed * shock_var) / total_var;
-        %(next_state)s = decay * state[g, t] + gain * %(surprise)s;
-        %(next_var)s = square(decay) * state_var[g, t] + square(feed) * shock_var
-                              - square(gain) * total_var;
-        %(fading)s
+    vector[<N>] state;
+    vector[<N>] state_var;
+    real next_state;
+    real next_var;
+    for (n in <order>) {
+      if (<step>[n] == 1) {
+        next_state = 0;
+        next_var = start_var;
       }
+      real total_var = next_var + shock_var<own_var>;
+      real gain = %(known)s(decay * next_var + feed * shock_var) / total_var;
+      state[n] = next_state;
+      state_var[n] = next_var;
+      %(use)s
+      next_state = decay * next_state + gain * %(surprise)s;
+      next_var = square(decay) * next_var + square(feed) * shock_var - square(gain) * total_var;
+      %(fading)s
     }
 """
-_EACH_STEP: Final = {"next_state": "state[g, t + 1]", "next_var": "state_var[g, t + 1]", "fading": ""}
 # Over the steps that follow a row and have none, the state fades towards its stationary law.
 _FADE: Final = """
 vector[<N> + 1] fade;
 for (n in 1:<N> + 1) {
   fade[n] = <skipped>[n] > 0 ? decay^<skipped>[n] : 1;
 }"""
-_ACROSS_GAPS: Final = {
-    "next_state": "real next_state",
-    "next_var": "real next_var",
-    "fading": """state[g, t + 1] = fade[<row>[g, t]] * next_state;
-        state_var[g, t + 1] = start_var + square(fade[<row>[g, t]]) * (next_var - start_var);""",
-}
-_FILTER_MEASURE: Final = """
-    for (g in 1:<G>) {
-      real square_sum = 0;
-      real log_sum = 0;
-      for (t in 1:<T>) {
-        if (t <= <length>[g]) {
-          real total_var = state_var[g, t] + shock_var<own_var>;
-          square_sum += %(known)ssquare(scaled[<row>[g, t]] - state[g, t]) / total_var;
-          log_sum += %(known)slog(total_var);
-        }
-      }
-      squares[g] = square_sum;
-      log_det[g] = log_sum;
-    }
-"""
+_FADING: Final = """next_state *= fade[n];
+      next_var = start_var + square(fade[n]) * (next_var - start_var);"""
+_NO_MEASURES: Final = """
+    squares = rep_vector(0, <G>);
+    log_det = rep_vector(0, <G>);"""
+_MEASURE_ROW: Final = """squares[<series>[n]] += %(known)ssquare(scaled[n] - next_state) / total_var;
+      log_det[<series>[n]] += %(known)slog(total_var);"""
+_COLOR_ROW: Final = "colored[n] = next_state + sqrt(total_var) * white[n];"
 _FILTER_CONDITION: Final = """
-    for (g in 1:<G>) {
-      real later_pull = 0;
-      real later_precision = 0;
-      for (back in 1:<length>[g]) {
-        int t = <length>[g] + 1 - back;
-        int n = <row>[g, t];
-        %s
-        real total_var = state_var[g, t] + shock_var<own_var>;
-        real with_next = decay * state_var[g, t] + feed * shock_var;
-        real gain = known[n] * with_next / total_var;
-        real pull = known[n] * (scaled[n] - state[g, t]) / total_var - gain * later_pull;
-        real precision = known[n] / total_var + square(gain) * later_precision;
-        gap[n] = known[n] > 0 ? pull / precision : scaled[n] - state[g, t] - with_next * later_pull;
-        variance[n] = known[n] > 0 ? 1 / precision : total_var - square(with_next) * later_precision;
-        later_pull = pull + decay * later_pull;
-        later_precision = precision + decay * (decay - 2 * gain) * later_precision;
+    real later_pull;
+    real later_precision;
+    for (back in 1:<N>) {
+      int n = <order>[<N> + 1 - back];
+      if (<step>[n] == <length>[<series>[n]]) {
+        later_pull = 0;
+        later_precision = 0;
       }
-    }
-"""
-_FILTER_COLOR: Final = """
-    for (n in 1:<N>) {
-      int g = <series>[n];
-      int t = <step>[n];
-      colored[n] = state[g, t] + sqrt(state_var[g, t] + shock_var<own_var>) * white[n];
+      %s
+      real total_var = state_var[n] + shock_var<own_var>;
+      real with_next = decay * state_var[n] + feed * shock_var;
+      real gain = known[n] * with_next / total_var;
+      real pull = known[n] * (scaled[n] - state[n]) / total_var - gain * later_pull;
+      real precision = known[n] / total_var + square(gain) * later_precision;
+      gap[n] = known[n] > 0 ? pull / precision : scaled[n] - state[n] - with_next * later_pull;
+      variance[n] = known[n] > 0 ? 1 / precision : total_var - square(with_next) * later_precision;
+      later_pull = pull + decay * later_pull;
+      later_precision = precision + decay * (decay - 2 * gain) * later_precision;
     }
 """
 # Without moving averages or known errors the state is known from the row before, so rows are independent.
@@ -135,6 +118,22 @@ _AUTOREGRESSIVE_MEASURE_ACROSS_GAPS: Final = """
       log_det[<series>[n]] += -log(weight);
     }
 """
+# Kept in the order of time, so that one long series is a scan.
+_AUTOREGRESSIVE_COLOR: Final = """
+    vector[<N>] in_turn;
+    real latest;
+    for (i in 1:<N>) {
+      int n = <order>[i];
+      if (<step>[n] == 1) {
+        latest = white[n] / sqrt(1 - square(decay));
+      } else {
+        real carried = decay%s;
+        latest = carried * latest + sqrt((1 - square(carried)) / (1 - square(decay))) * white[n];
+      }
+      in_turn[i] = latest;
+    }
+    colored[<order>] = in_turn;
+"""
 
 
 def _filtered(
@@ -148,18 +147,20 @@ def _filtered(
 ) -> Structure:
     setup = f"real decay = {decay};\nreal feed = {feed};\nreal shock_var = {shock_var};\nreal start_var = {start_var};"
     if known_errors:
-        setup += "\nvector[<N> + 1] known_var = append_row(square(<se> ./ <sigma>), 0);"
-    measure = _FILTER + _FILTER_MEASURE
-    parts = {"known": "", "surprise": "(scaled[<row>[g, t]] - state[g, t])"}
-    parts |= _ACROSS_GAPS if gaps else _EACH_STEP
+        setup += "\nvector[<N>] known_var = square(<se> ./ <sigma>);"
+
+    def filtering(use: str, surprise: str, known: str = "") -> str:
+        parts = {"known": known, "surprise": surprise, "fading": _FADING * gaps}
+        return _FILTER % (parts | {"use": use % parts})
+
     return Structure(
         series,
-        measure=measure % parts,
-        measure_known=measure % (parts | {"known": "known[<row>[g, t]] * "}),
+        measure=_NO_MEASURES + filtering(_MEASURE_ROW, "(scaled[n] - next_state)"),
+        measure_known=_NO_MEASURES + filtering(_MEASURE_ROW, "(scaled[n] - next_state)", "known[n] * "),
         condition=_FILTER_CONDITION % ("later_pull *= fade[n]; later_precision *= square(fade[n]);" * gaps),
-        color=_FILTER % (parts | {"surprise": "sqrt(total_var) * white[<row>[g, t]]"}) + _FILTER_COLOR,
+        color=filtering(_COLOR_ROW, "sqrt(total_var) * white[n]"),
         setup=setup + _FADE * gaps,
-        names={"own_var": f" + known_var[{series.names['row']}[g, t]]" * known_errors},
+        names={"own_var": " + known_var[n]" * known_errors},
     )
 
 
@@ -171,7 +172,12 @@ def stationary_arma(series: Series, p: int, q: int, known_errors: bool) -> Struc
 
     def form(gaps: bool, autoregressive_measure: str) -> Structure:
         structure = _filtered(series, known_errors, ar if p else "0", feed, "1", start_var, gaps)
-        return structure if q or known_errors else replace(structure, measure=autoregressive_measure)
+        color = _AUTOREGRESSIVE_COLOR % (" * fade[<previous>[n]]" * gaps)
+        return (
+            structure
+            if q or known_errors
+            else replace(structure, measure=autoregressive_measure, color=color)
+        )
 
     across_gaps = form(True, _AUTOREGRESSIVE_MEASURE_ACROSS_GAPS)
     return replace(form(False, _AUTOREGRESSIVE_MEASURE), across_gaps=across_gaps)
