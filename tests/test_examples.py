@@ -1,7 +1,7 @@
 import pytest
 
-from stannite.errors import DataError
 from stannite.examples import example_data
+from stannite.support.errors import DataError
 
 
 @pytest.mark.parametrize(

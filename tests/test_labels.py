@@ -33,7 +33,7 @@ TABLE = pd.DataFrame(
     }
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::stannite.errors.StanniteWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::stannite.support.errors.StanniteWarning")
 
 
 @pytest.fixture(scope="module")

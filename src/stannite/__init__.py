@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Final
 
-from stannite.errors import (
+from stannite.support.errors import (
     CompileError,
     DataError,
     DeviceError,

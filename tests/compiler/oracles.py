@@ -17,9 +17,9 @@ from stannite.compiler.lower.programs import lower_density
 from stannite.compiler.series.findings import answer
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import read_data
-from stannite.errors import DataError, Source
 from stannite.ir.interpret import Failure, Interpreter
 from stannite.ir.program import Plan, Program
+from stannite.support.errors import DataError, Source
 
 Result = tuple[float, np.ndarray]
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from compiler.oracles import Case, Rejected, assert_same
 
-from stannite.errors import DataError
 from stannite.ir.stmt import Repeat, walk
+from stannite.support.errors import DataError
 
 X = np.linspace(0.1, 1, 11)
 FUNCTIONS = """

@@ -11,9 +11,9 @@ from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.registry import backend_for
 from stannite.compiler import distinct
 from stannite.compiler.driver import Compiler, Job
-from stannite.errors import Source
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
+from stannite.support.errors import Source
 
 HEAD = """
 data {

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from stannite.compiler.kernels.plan import plan_kernels
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import INT, REAL, ZERO, wrap
@@ -14,6 +13,7 @@ from stannite.ir.printer import show
 from stannite.ir.program import Plan
 from stannite.ir.stmt import Alloc, Check, If, Repeat, Site, Store
 from stannite.ir.verify import verify_kernel
+from stannite.support.errors import InternalError
 
 TOTAL = Buffer("total", REAL)
 ROWS = Buffer("rows", REAL, (wrap(1000),), readonly=True)

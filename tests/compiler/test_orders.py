@@ -9,7 +9,6 @@ import pytest
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.compiler.autodiff.forward import forward_mode
 from stannite.compiler.pipeline import DENSITY, derivative, run_passes
-from stannite.errors import CompileError
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Builder, Cell
 from stannite.ir.derivatives import custom_derivative, seed, stop_gradient, tangent
@@ -21,6 +20,7 @@ from stannite.ir.program import Program
 from stannite.library.algebra.dense import cholesky
 from stannite.library.algebra.views import matrix
 from stannite.library.special.incomplete import gamma_tails
+from stannite.support.errors import CompileError
 
 THETA = Buffer(POSITION, REAL, (ONE,), readonly=True)
 LOG_GAMMA_P_SLOPE = float(mp.diff(lambda a: mp.log(mp.gammainc(a, 0, 1, regularized=True)), 4))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from stannite.errors import DataError, StanniteWarning
 from stannite.formula import make_standata
+from stannite.support.errors import DataError, StanniteWarning
 
-pytestmark = pytest.mark.filterwarnings("error::stannite.errors.StanniteWarning")
+pytestmark = pytest.mark.filterwarnings("error::stannite.support.errors.StanniteWarning")
 
 LEVELS = ["none", "mild", "bad"]
 RUST = {"rust": ["mild", "none", "bad", "none"]}

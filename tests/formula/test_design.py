@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula import build, make_standata
+from stannite.support.errors import DataError, FormulaError
 
 
 def coefficients(formula, data, **options):

@@ -13,13 +13,13 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from stannite.errors import DataError, StanniteWarning
 from stannite.formula import make_standata
+from stannite.support.errors import DataError, StanniteWarning
 from stannite.tables.files import read_table
 from stannite.tables.numerals import stray_words
 from stannite.tables.table import open_table, read_training_rows
 
-pytestmark = pytest.mark.filterwarnings("error::stannite.errors.StanniteWarning")
+pytestmark = pytest.mark.filterwarnings("error::stannite.support.errors.StanniteWarning")
 
 FORMULA = "`body mass` ~ Größe + feed + (1 | id)"
 TABLE = pd.DataFrame(

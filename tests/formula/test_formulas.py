@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import stats
 
-from stannite.errors import DataError, FormulaError, StanniteWarning
 from stannite.formula import FormulaModel, bf, build, default_prior, lf, mvbf, nlf, prior, set_rescor, stanvar
+from stannite.support.errors import DataError, FormulaError, StanniteWarning
 
 THREE = ["y", "z", "share"]
 

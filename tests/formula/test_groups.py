@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula import bf, build, default_prior
+from stannite.support.errors import DataError, FormulaError
 
 LEVELS = [11, 9, 8, 10, 12]
 KINSHIP = pd.DataFrame(0.5 ** np.abs(np.subtract.outer(range(5), range(5))), LEVELS, LEVELS)

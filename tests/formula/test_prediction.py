@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from stannite.errors import DataError, StanniteWarning
 from stannite.formula import FormulaModel, bf, build, family
+from stannite.support.errors import DataError, StanniteWarning
 
 ANGLES = {"lift": np.sin(np.arange(9)), "angle": np.arange(1, 10)}
 

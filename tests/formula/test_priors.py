@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stannite.errors import FormulaError, StanniteWarning
 from stannite.formula import bf, default_prior, family, make_stancode, make_standata, prior
+from stannite.support.errors import FormulaError, StanniteWarning
 
 
 def stated_defaults(*arguments):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula import bf, build, family, make_stancode, make_standata
 from stannite.formula.stan.outputs import reported_variables
+from stannite.support.errors import DataError, FormulaError
 
 
 def test_a_multilevel_program_reads_well(table):

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import stannite as st
-from stannite.errors import FormulaError, StanniteWarning
 from stannite.formula import bf, build, prior, stanvar
 from stannite.formula.stan.text import declared_names
+from stannite.support.errors import FormulaError, StanniteWarning
 
 FLAT = [prior("", "Intercept"), prior("", "sigma")]
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from stannite.errors import DataError, StanniteWarning
 from stannite.formula import build, make_standata
+from stannite.support.errors import DataError, StanniteWarning
 
 FORMULA = "y ~ x * a + (1 | g)"
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from stannite.errors import DataError, FormulaError, StanniteWarning
 from stannite.formula import FormulaModel, build, make_standata
+from stannite.support.errors import DataError, FormulaError, StanniteWarning
 from stannite.support.migration import model_from_format_1
 
 pytestmark = pytest.mark.filterwarnings(

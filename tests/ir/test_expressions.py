@@ -7,11 +7,11 @@ import random
 import numpy as np
 import pytest
 
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, is_in_range, load, unflatten
 from stannite.ir.expr import INT, REAL, Const, Var, wrap
 from stannite.ir.interpret import Interpreter
 from stannite.ir.speculate import speculate
+from stannite.support.errors import InternalError
 
 N = Var("n", INT)
 OUTER = Var("i", INT, N)

@@ -2,13 +2,13 @@
 
 import pytest
 
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.derivatives import seed, tangent
 from stannite.ir.expr import INT, ONE, REAL, TRUE, ZERO, Var, real, wrap
 from stannite.ir.program import Program
 from stannite.ir.stmt import Alloc, Check, For, FunctionCall, If, Jvp, Let, Site, Store
 from stannite.ir.verify import verify
+from stannite.support.errors import InternalError
 
 OUT = Buffer("out", REAL)
 ROWS = Buffer("rows", REAL, (wrap(3),))

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from stannite.errors import CompileError, Source
 from stannite.language import load
+from stannite.support.errors import CompileError, Source
 
 RHS = "functions { vector f(real t, vector y) { return y; } }"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from stannite.errors import CompileError, Source
 from stannite.language import deep_recursion, limits, load, tree
+from stannite.support.errors import CompileError, Source
 
 TOUR = """
 functions {

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from stannite.errors import CompileError, Source
 from stannite.language import load, tree, types
 from stannite.language.lexer import tokenize
 from stannite.language.parser import parse
+from stannite.support.errors import CompileError, Source
 
 
 def parsed(text: str) -> tree.Program:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from stannite.errors import Source
 from stannite.language import load, signatures, tree, types
+from stannite.support.errors import Source
 
 DATA = """data {
   int n; real x; complex z; vector[2] v; row_vector[2] r; matrix[2, 2] m; complex_matrix[2, 2] cm;

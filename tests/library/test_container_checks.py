@@ -3,7 +3,7 @@ import re
 import pytest
 from library.operands import Refusals
 
-from stannite.errors import StanniteError
+from stannite.support.errors import StanniteError
 
 REFUSALS = Refusals(
     {

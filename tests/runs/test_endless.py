@@ -11,8 +11,8 @@ import pytest
 import stannite as st
 from stannite.backends.cpu import watchdog
 from stannite.backends.cpu.workspace import Workspace
-from stannite.errors import TimeLimitError
 from stannite.runs import stopping
+from stannite.support.errors import TimeLimitError
 
 DATA = {"n": 2 * 10**9, "N": 100_000}
 SPIN = 'int k = 1; print("entered"); while (k < 9 + square({0})) k = k % 7 + 1;'

@@ -9,7 +9,6 @@ from typing import Any, Final
 
 from stannite.api.model import Model
 from stannite.backends.devices import AUTO, requested_id, requested_ids
-from stannite.errors import DeviceError, SamplingError
 from stannite.formula.building import ModelOptions
 from stannite.inference import Settings
 from stannite.inference.settings import seed_or_random
@@ -18,6 +17,7 @@ from stannite.results import Fit, Mode
 from stannite.runs.options import SampleOptions
 from stannite.runs.starts import Inits, initial_radius, read_metric
 from stannite.support.arguments import one_of, whole_number
+from stannite.support.errors import DeviceError, SamplingError
 from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 

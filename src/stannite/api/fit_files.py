@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Final
 
 from stannite.api.brm_options import BrmOptions
-from stannite.errors import DataError, StanniteError
 from stannite.formula import FormulaModel
 from stannite.postfit.fit import FormulaFit, restore, warn_of_new_fit
 from stannite.postfit.origins import compared
@@ -19,6 +18,7 @@ from stannite.results.fit import save_fit
 from stannite.results.storage import read_fit, reading
 from stannite.support.arguments import one_of
 from stannite.support.codec import Arrays, are_same, packed
+from stannite.support.errors import DataError, StanniteError
 from stannite.support.notices import warn
 
 _SPELLINGS: Final = {"iter_sampling": "`iter`", "iter_warmup": "`warmup`", "num_paths": "`chains`"}

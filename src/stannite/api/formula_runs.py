@@ -8,7 +8,6 @@ from stannite.api.brm_options import APPROXIMATING_METHODS, BrmOptions, what_to_
 from stannite.api.model import Model
 from stannite.compiler.interface import outputs as declared_outputs
 from stannite.data import Values
-from stannite.errors import SamplingError, StartError
 from stannite.formula import FormulaModel
 from stannite.formula.codegen.starts import data_scale_starts
 from stannite.formula.stan.outputs import Output, reported_variables
@@ -20,6 +19,7 @@ from stannite.results.fit import contents_of
 from stannite.runs.driver import Driver
 from stannite.runs.options import Resources
 from stannite.runs.starts import Guess, Inits
+from stannite.support.errors import SamplingError, StartError
 from stannite.support.wording import did_you_mean
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from stannite.api.brm_options import BrmOptions, Threading
 from stannite.api.fit_files import FitFile
 from stannite.api.formula_runs import fit_formula
-from stannite.errors import DataError, SamplingError
 from stannite.formula import FormulaModel, build
 from stannite.formula.building import ModelOptions
 from stannite.formula.codegen.specification import Families
@@ -24,6 +23,7 @@ from stannite.results.files import FilePath
 from stannite.results.fit import contents_of
 from stannite.runs.options import Resources
 from stannite.support.codec import are_same
+from stannite.support.errors import DataError, SamplingError
 from stannite.tables.table import DeclaredLevels
 
 

@@ -10,9 +10,9 @@ from stannite.backends.cache import Artifact
 from stannite.backends.engine import Engine
 from stannite.backends.sites import Message, Sites
 from stannite.backends.sizes import Sizes
-from stannite.errors import SamplingError, Source
 from stannite.ir.program import Plan
 from stannite.ir.stmt import Severity
+from stannite.support.errors import SamplingError, Source
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]  # shared buffers by name, flat
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from stannite.errors import Source, Span
 from stannite.ir.expr import REAL, Expr
 from stannite.ir.stmt import Severity, Site
+from stannite.support.errors import Source, Span
 
 
 class SiteTable:

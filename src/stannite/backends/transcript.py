@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import Final
 
 from stannite.backends.sites import Message
-from stannite.errors import StanniteError, attach_printed, with_printed
 from stannite.ir.stmt import Severity
+from stannite.support.errors import StanniteError, attach_printed, with_printed
 
 _CHARACTERS_AT_EACH_END: Final = 2000
 _LINES_AT_EACH_END: Final = 10

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from stannite.backends.devices import NO_PYOPENCL
 from stannite.blas import on_host
 from stannite.blas.providers import Array, Provider
-from stannite.errors import DataError, DeviceError
+from stannite.support.errors import DataError, DeviceError
 from stannite.support.wording import argument
 
 _ON_HOST: Final[dict[str, Callable[[Any], Provider]]] = {

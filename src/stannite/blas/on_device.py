@@ -13,7 +13,7 @@ from stannite.backends.opencl.buffers import clear
 from stannite.backends.opencl.dense import DenseKernels, Matrix
 from stannite.blas.on_host import COLUMN_MAJOR, LOWER, TRANSPOSE
 from stannite.blas.providers import Array, LoadedProduct, stored
-from stannite.errors import DeviceError
+from stannite.support.errors import DeviceError
 from stannite.support.wording import argument
 
 _HOW_TO_GET: Final = {

@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from stannite.blas.providers import Array, LoadedProduct, stored
-from stannite.errors import DeviceError
+from stannite.support.errors import DeviceError
 
 # The numbers of the C interface, which CLBlast shares.
 COLUMN_MAJOR: Final = 102

@@ -12,7 +12,7 @@ from typer import Option
 import stannite as st
 from stannite.cli import blas, checkpoints, doctor, formulas, machine, programs, saved_fits
 from stannite.cli.output import PARTIAL_STATUS, show_warning
-from stannite.errors import TimeLimitError
+from stannite.support.errors import TimeLimitError
 from stannite.support.wording import arguments_as_flags
 
 # In the order of `--help`. A command is a plain function, named as it is typed.

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any, Final
 
 import stannite as st
-from stannite.errors import Source
+from stannite.support.errors import Source
 
 if TYPE_CHECKING:
     from stannite.formula.families.records import Family

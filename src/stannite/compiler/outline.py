@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from stannite.errors import Span
 from stannite.ir.expr import known
 from stannite.ir.program import Plan
 from stannite.ir.stmt import Block, Dense, For, Repeat, walk
+from stannite.support.errors import Span
 
 
 def describe_line(span: Span) -> str:

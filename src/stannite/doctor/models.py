@@ -13,9 +13,9 @@ from stannite.api.model import Model
 from stannite.compiler.driver import Job
 from stannite.compiler.interface import DATA_INTEGERS
 from stannite.compiler.placement.decision import Surveyed
-from stannite.errors import StanniteWarning
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest, DeviceSelector
+from stannite.support.errors import StanniteWarning
 
 _KNOWN: Final = """
 data { int N; int J; int M; vector[N] x; array[N] int group; array[N] int y; vector[M] z; }

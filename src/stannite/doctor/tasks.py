@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from stannite.backends import devices
-from stannite.errors import StanniteError
+from stannite.support.errors import StanniteError
 
 Findings = Iterator[dict[str, Any]]
 

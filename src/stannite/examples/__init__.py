@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd

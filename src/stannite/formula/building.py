@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from stannite.errors import FormulaError
 from stannite.formula.codegen.assembly import TrainedModel, train
 from stannite.formula.codegen.specification import (
     Families,
@@ -18,6 +17,7 @@ from stannite.formula.priors.matching import MatchedPriors, as_priors
 from stannite.formula.priors.prior import Prior
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.formulas import AnyFormula
+from stannite.support.errors import FormulaError
 from stannite.support.wording import did_you_mean
 from stannite.tables.table import DeclaredLevels, declared_factors
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.engine import Engine
-from stannite.errors import SamplingError
 from stannite.ir.program import Plan
+from stannite.support.errors import SamplingError
 
 Evaluate = Callable[[NDArray[np.float64]], tuple[NDArray[np.float64], NDArray[np.float64]]]
 

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from numpy.typing import ArrayLike
 
-from stannite.errors import SamplingError
 from stannite.support.arguments import invalid, is_number, positive_number, switch, whole_number
+from stannite.support.errors import SamplingError
 
 _LARGEST_INTEGER: Final = 2**63 - 1
 _MOST_ITERATIONS: Final = 2**31 - 1

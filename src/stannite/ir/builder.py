@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from stannite.errors import Span
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.expr import BOOL, FALSE, INT, ONE, REAL, TRUE, Expr, Index, Kind, Operand, Var, convert, wrap
 from stannite.ir.program import Stage
@@ -29,6 +28,7 @@ from stannite.ir.stmt import (
     Stmt,
     Store,
 )
+from stannite.support.errors import Span
 
 Position: TypeAlias = Operand | tuple[Operand, ...]
 

@@ -15,7 +15,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 from weakref import WeakValueDictionary
 
-from stannite.errors import InternalError
+from stannite.support.errors import InternalError
 
 if TYPE_CHECKING:
     from stannite.ir.buffer import Buffer

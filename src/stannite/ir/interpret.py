@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import REAL, Apply, Const, Expr, Index, Var
 from stannite.ir.program import Function, Program
@@ -29,6 +28,7 @@ from stannite.ir.stmt import (
     Stmt,
     Store,
 )
+from stannite.support.errors import InternalError
 
 _UNSET_INTEGER = -(2**40)  # far out of range, so that indexing by unwritten memory is caught
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.expr import Apply, Expr, Index, Var, apply
 from stannite.ir.stmt import (
@@ -24,6 +23,7 @@ from stannite.ir.stmt import (
     Stmt,
     Write,
 )
+from stannite.support.errors import InternalError
 
 
 class Rewriter:

@@ -8,9 +8,9 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from stannite.errors import Span
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import FALSE, Expr, Index, Var
+from stannite.support.errors import Span
 
 
 class Severity(Enum):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.derivatives import seed, tangent
 from stannite.ir.expr import BOOL, INT, Apply, Expr, Var, nodes
@@ -26,6 +25,7 @@ from stannite.ir.stmt import (
     effects_of,
     walk,
 )
+from stannite.support.errors import InternalError
 
 
 def verify(program: Program, blame: str, verified: Program | None = None) -> None:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from stannite.errors import Source
 from stannite.language.checker import check
 from stannite.language.lexer import tokenize
 from stannite.language.limits import deep_recursion
 from stannite.language.parser import parse
 from stannite.language.tree import Program
+from stannite.support.errors import Source
 
 __all__ = ["Program", "deep_recursion", "load"]
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Final
 
-from stannite.errors import CompileError, Label, Span
 from stannite.language import higher_order, hints, signatures, tree, types
 from stannite.language.builtin_functions import DATA_ONLY_ARGUMENTS
 from stannite.language.dependence import require_data
@@ -16,6 +15,7 @@ from stannite.language.scope import (
     Section,
     normalized,
 )
+from stannite.support.errors import CompileError, Label, Span
 
 _SHOWN_SIGNATURES: Final = 8
 _DEPRECATED: Final = {

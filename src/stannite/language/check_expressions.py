@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Final
 
-from stannite.errors import CompileError, InternalError, Label, Span
 from stannite.language import higher_order, hints, signatures, tree, types
 from stannite.language.check_calls import check_placement, check_spelling, is_function, resolve_call
 from stannite.language.overloads import convert, promote
 from stannite.language.scope import Scope, normalized
 from stannite.language.types import COMPLEX, INT, REAL, ArrayType, Type
+from stannite.support.errors import CompileError, InternalError, Label, Span
 
 # The result of indexing, by whether each of the container's own dimensions is kept.
 _AFTER_INDEXING: Final[dict[tuple[bool, ...], Type]] = {

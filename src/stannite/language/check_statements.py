@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stannite.errors import CompileError, InternalError, Span
 from stannite.language import tree, types
 from stannite.language.check_expressions import check_call, check_condition, check_expression, check_int
 from stannite.language.check_tilde import check_tilde
@@ -12,6 +11,7 @@ from stannite.language.dependence import parameter_use
 from stannite.language.overloads import convert
 from stannite.language.scope import Role, Scope, Section, Symbol
 from stannite.language.types import INT, REAL, VOID, Type
+from stannite.support.errors import CompileError, InternalError, Span
 
 
 def check_statements(

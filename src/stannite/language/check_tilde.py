@@ -1,12 +1,12 @@
 """`y ~ foo(...) T[lower, upper]`: finding the density, and the functions that truncation needs."""
 
-from stannite.errors import CompileError
 from stannite.language import higher_order, hints, tree, types
 from stannite.language.check_calls import function_names, is_function, resolve_call, try_resolve
 from stannite.language.check_expressions import check_arguments, check_expression
 from stannite.language.overloads import convert, show_types
 from stannite.language.scope import CUMULATIVE_SUFFIXES, DENSITY_SUFFIXES, UNNORMALIZED_SUFFIXES, Scope
 from stannite.language.types import INT, REAL
+from stannite.support.errors import CompileError
 
 
 def check_tilde(tilde: tree.Tilde, scope: Scope) -> tree.Tilde:

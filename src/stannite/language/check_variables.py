@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from stannite.errors import CompileError, Label
 from stannite.language import tree, types
 from stannite.language.check_expressions import check_expression, check_int, operation_type
 from stannite.language.overloads import convert
@@ -11,6 +10,7 @@ from stannite.language.scope import DATA_SECTIONS, Role, Scope, Section, Symbol
 from stannite.language.tree import ConstraintKind
 from stannite.language.types import INT, Type
 from stannite.language.walk import descendants, has_effect, variables
+from stannite.support.errors import CompileError, Label
 
 
 def check_declaration(declaration: tree.Declaration, scope: Scope, *, is_global: bool) -> tree.Declaration:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from stannite.errors import CompileError, Label
 from stannite.language import higher_order, signatures, tree, types
 from stannite.language.check_statements import always_leaves, check_statement, check_statements
 from stannite.language.check_variables import check_declaration
@@ -18,6 +17,7 @@ from stannite.language.scope import (
     normalized,
 )
 from stannite.language.types import INT, REAL, Type
+from stannite.support.errors import CompileError, Label
 
 
 def check(program: tree.Program) -> tree.Program:

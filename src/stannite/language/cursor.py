@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from stannite.errors import CompileError, Span
 from stannite.language.lexer import END, NAME, RESERVED, Token
 from stannite.language.limits import MAX_NESTING
+from stannite.support.errors import CompileError, Span
 
 Item = TypeVar("Item")
 

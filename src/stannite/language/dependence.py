@@ -1,9 +1,9 @@
 """Whether an expression can depend on parameters."""
 
-from stannite.errors import CompileError, Label
 from stannite.language import tree, types
 from stannite.language.scope import Scope, Section
 from stannite.language.walk import children
+from stannite.support.errors import CompileError, Label
 
 _NAMED = (tree.Variable, tree.Projection, tree.Call, tree.UserCall)
 

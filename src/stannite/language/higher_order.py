@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Final, NamedTuple
 
-from stannite.errors import CompileError, Label, Span
 from stannite.language import hints, tree, types
 from stannite.language.dependence import require_data
 from stannite.language.overloads import (
@@ -18,6 +17,7 @@ from stannite.language.overloads import (
 from stannite.language.rules import parse_type
 from stannite.language.scope import DENSITY_SUFFIXES, EFFECT_SUFFIXES, Scope, normalized
 from stannite.language.types import INT, MATRIX, REAL, VECTOR, Type
+from stannite.support.errors import CompileError, Label, Span
 
 
 class Slot(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from stannite.errors import CompileError, Source, Span
 from stannite.language.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_SOURCE_CHARACTERS
+from stannite.support.errors import CompileError, Source, Span
 
 NAME: Final = "<name>"
 INTEGER: Final = "<integer>"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
 
-from stannite.errors import CompileError
+from stannite.support.errors import CompileError
 
 MAX_SOURCE_CHARACTERS: Final = 5_000_000  # with everything that it includes
 MAX_INCLUDE_DEPTH: Final = 32

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stannite.errors import CompileError, Label, Span
 from stannite.language import tree, types
 from stannite.language.dependence import require_data
 from stannite.language.scope import Scope
 from stannite.language.types import Type
+from stannite.support.errors import CompileError, Label, Span
 
 
 class Choice(NamedTuple):

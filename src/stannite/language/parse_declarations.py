@@ -2,7 +2,6 @@
 
 from typing import Final, NamedTuple
 
-from stannite.errors import CompileError, Span
 from stannite.language import tree, types
 from stannite.language.cursor import Cursor
 from stannite.language.hints import close_name
@@ -11,6 +10,7 @@ from stannite.language.limits import MAX_ARRAY_DIMS
 from stannite.language.parse_expressions import arithmetic, expression
 from stannite.language.tree import ConstraintKind
 from stannite.language.types import Primitive, Type
+from stannite.support.errors import CompileError, Span
 
 
 class _Structure(NamedTuple):

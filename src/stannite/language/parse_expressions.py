@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from stannite.errors import CompileError
 from stannite.language import tree
 from stannite.language.cursor import Cursor
 from stannite.language.lexer import DECIMAL, IMAGINARY, INTEGER, NAME, RESERVED, Token
+from stannite.support.errors import CompileError
 
 _LEVELS: Final = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / % .* ./", "\\ %/%")  # loosest first
 _PRECEDENCE: Final = {operator: level for level, row in enumerate(_LEVELS) for operator in row.split()}

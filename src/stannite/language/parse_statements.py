@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Final
 
-from stannite.errors import CompileError, Span
 from stannite.language import tree
 from stannite.language.cursor import Cursor
 from stannite.language.hints import close_name
@@ -15,6 +14,7 @@ from stannite.language.parse_declarations import (
     unknown_type,
 )
 from stannite.language.parse_expressions import expression
+from stannite.support.errors import CompileError, Span
 
 BLOCKS: Final = (
     "functions",

@@ -1,6 +1,5 @@
 """Program blocks and functions, by recursive descent."""
 
-from stannite.errors import CompileError
 from stannite.language import tree, types
 from stannite.language.cursor import Cursor
 from stannite.language.hints import close_name
@@ -12,6 +11,7 @@ from stannite.language.parse_declarations import (
     unsized_type,
 )
 from stannite.language.parse_statements import BLOCKS, block, closes, statements
+from stannite.support.errors import CompileError
 
 
 def parse(tokens: list[Token]) -> tree.Program:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Final
 
-from stannite.errors import CompileError, Label, Span
 from stannite.language import tree
 from stannite.language.limits import MAX_TREE_DEPTH
 from stannite.language.types import Type
+from stannite.support.errors import CompileError, Label, Span
 
 DENSITY_SUFFIXES: Final = ("_lpdf", "_lpmf")
 UNNORMALIZED_SUFFIXES: Final = ("_lupdf", "_lupmf")

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TypeAlias
 
-from stannite.errors import Label, Source, Span
 from stannite.language.types import UNCHECKED, Primitive, Type
+from stannite.support.errors import Label, Source, Span
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,6 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.errors import FormulaError, Source, Span
 from stannite.formula.syntax.expressions import (
     Binary,
     Dialect,
@@ -21,6 +20,7 @@ from stannite.formula.syntax.expressions import (
     walk,
 )
 from stannite.formula.syntax.r_functions import ELEMENTWISE
+from stannite.support.errors import FormulaError, Source, Span
 
 # The names of draws hold colons and indexes, as in `b_x:z` and `r_g[a,x]`.
 _DIALECT: Final = Dialect(r"[\w.:]*(?:\[[^\]]*\])?", {"**": "^", "=": "=="})

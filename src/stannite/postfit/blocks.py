@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.devices import requested_id, usable_cores
-from stannite.errors import DataError
 from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.syntax.rows import fingerprint
 from stannite.language import tree, types
@@ -20,6 +19,7 @@ from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 Arrays = Mapping[str, NDArray[Any]]
 Draws = slice | NDArray[np.intp]

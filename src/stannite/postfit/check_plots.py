@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.results.panels import DARK, LIGHT, density, panels
 from stannite.results.plots import plain
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 _BINS: Final = 30
 _MOST_BARS: Final = 1000

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.errors import DataError
 from stannite.formula.stan.outputs import GroupSummary
 from stannite.postfit.options import listed, one_of
 from stannite.postfit.summaries import PROBS, Summary
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd

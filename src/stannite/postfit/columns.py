@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stannite.errors import DataError
 from stannite.postfit.options import listed
+from stannite.support.errors import DataError
 from stannite.tables.columns import as_pandas
 from stannite.tables.factors import MISSING, Factor
 from stannite.tables.table import open_table, own_index

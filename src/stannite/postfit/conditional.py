@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
 
-from stannite.errors import DataError
 from stannite.formula.model import ResponseInfo
 from stannite.postfit.grids import Grids
 from stannite.postfit.options import listed, one_of, probability, whole_number
@@ -13,6 +12,7 @@ from stannite.postfit.predictions import METHODS
 from stannite.postfit.requests import Options, predicting, responses_of
 from stannite.postfit.summaries import Summary
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from stannite.errors import FormulaError
 from stannite.formula import bf
 from stannite.formula.syntax.algebra import expand_right_side
 from stannite.formula.syntax.expressions import Expr, Name, Sum, column_names, walk
 from stannite.formula.terms.formulas import AnyFormula, Formula, MultiFormula
+from stannite.support.errors import FormulaError
 
 
 def updated_formula(

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from stannite.errors import DataError
 from stannite.results.panels import panels
 from stannite.results.plots import plain
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     from stannite.postfit.conditional import Effect

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.errors import DataError
 from stannite.formula import FormulaModel
 from stannite.formula.codegen.requests import Request, chosen_responses, row_reader
 from stannite.formula.families.laws import FAR_COUNT
@@ -16,6 +15,7 @@ from stannite.formula.syntax.expressions import Name, RCall, column_names, show,
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.imputed import mi_arguments
 from stannite.postfit.options import listed, one_of
+from stannite.support.errors import DataError
 from stannite.tables.factors import label_of
 from stannite.tables.level_values import label_values
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
-from stannite.errors import DataError, FormulaError
 from stannite.postfit import coefficients
 from stannite.postfit.arithmetic import Statement, parse_hypothesis
 from stannite.postfit.options import one_of, probability, random_numbers
@@ -14,6 +13,7 @@ from stannite.postfit.summaries import Summary
 from stannite.results import report
 from stannite.results.plots import plain
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, FormulaError
 
 if TYPE_CHECKING:
     import pandas as pd

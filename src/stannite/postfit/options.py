@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stannite.errors import DataError
 from stannite.support import arguments
+from stannite.support.errors import DataError
 from stannite.support.wording import did_you_mean
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.codegen.requests import Scoring
 from stannite.postfit.blocks import Blocks
 from stannite.postfit.importance import log_mean_exp
 from stannite.postfit.requests import predicting
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     from stannite.postfit.fit import FormulaFit

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import PredictionKind
 from stannite.postfit.blocks import Blocks
 from stannite.postfit.columns import columns_of
@@ -20,6 +19,7 @@ from stannite.postfit.requests import (
 )
 from stannite.postfit.summaries import PROBS, Summary
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 
 if TYPE_CHECKING:

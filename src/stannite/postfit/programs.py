@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from stannite import language
 from stannite.backends.devices import CPU, requested_id
-from stannite.errors import DataError, Source
 from stannite.formula import FormulaModel
 from stannite.formula.stan.outputs import Arrays, Dims, EffectTable, Output, ReportedArray, stan_variables
 from stannite.language import tree
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
+from stannite.support.errors import DataError, Source
 from stannite.support.schema import PLAIN, many, record
 
 

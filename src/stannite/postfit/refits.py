@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, StanniteError
 from stannite.formula import build, mvbf
 from stannite.formula.priors.matching import address_of, as_priors
 from stannite.formula.syntax.expressions import column_names
@@ -19,6 +18,7 @@ from stannite.postfit.pointwise import densities
 from stannite.postfit.requests import device_for
 from stannite.runs.stopping import exit_if_terminated
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, StanniteError
 from stannite.support.notices import warn
 from stannite.tables.table import DeclaredLevels, declared_factors
 

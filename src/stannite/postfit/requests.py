@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends import devices
-from stannite.errors import DataError, DeviceError
 from stannite.formula import FormulaModel
 from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.codegen.requests import Request, Scoring
@@ -19,6 +18,7 @@ from stannite.formula.syntax.rows import fingerprint
 from stannite.formula.terms.measurement import TrueValues
 from stannite.postfit.blocks import Blocks, PooledBlocks, ProgramBlocks
 from stannite.postfit.options import listed, one_of, refuse_others, seed_of, whole_number
+from stannite.support.errors import DataError, DeviceError
 from stannite.support.notices import warn
 from stannite.tables.table import own_index
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stannite.errors import DataError
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd

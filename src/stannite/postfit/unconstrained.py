@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from stannite.backends.batches import Batch
 from stannite.backends.engine import LOG_DENSITY, POSITION
 from stannite.backends.registry import batches_of
-from stannite.errors import DataError
 from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.stan.outputs import reported_variables
 from stannite.postfit.blocks import Arrays, ProgramBlocks
 from stannite.postfit.programs import bind, parsed, variables_from
 from stannite.runtime import transforms
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     from stannite.postfit.fit import FormulaFit

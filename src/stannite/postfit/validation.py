@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.postfit import importance, refits
 from stannite.postfit.columns import column_of
 from stannite.postfit.criteria import Kfold, Loo, Waic
@@ -18,6 +17,7 @@ from stannite.postfit.pointwise import Places, densities, observed_rows, pointwi
 from stannite.postfit.requests import Options, device_for
 from stannite.postfit.unconstrained import Unconstrained, parameter_draws
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 
 if TYPE_CHECKING:

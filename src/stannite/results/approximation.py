@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, ClassVar, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.results import report
 from stannite.results.contents import Contents
 from stannite.results.fit import Fit
 from stannite.results.info import APPROXIMATIONS
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd

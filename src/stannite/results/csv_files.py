@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 
 _NUTS: Final = {
     "lp__": "lp",

@@ -11,7 +11,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.results.approximation import fit_of
 from stannite.results.contents import Contents, Draws
 from stannite.results.csv_files import STATISTIC_COLUMNS, Scalar, StanCsv, parse_column, parse_file
@@ -20,6 +19,7 @@ from stannite.results.files import FilePath, local_path
 from stannite.results.fit import Fit
 from stannite.results.info import APPROXIMATIONS, FIXED_PARAM, NUTS, Info
 from stannite.results.mode import Mode
+from stannite.support.errors import DataError
 
 CsvPaths = FilePath | Iterable[FilePath]
 

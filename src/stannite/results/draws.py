@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 from stannite.support.wording import did_you_mean
 
 LOG_DENSITY: Final = "lp__"

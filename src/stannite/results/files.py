@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Final, TypeVar
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 
 FilePath = str | os.PathLike[str]

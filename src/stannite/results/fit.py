@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.results import plots, report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
 from stannite.results.contents import Attachment, Contents, Draws, variables_of, warmup_of
@@ -28,6 +27,7 @@ from stannite.results.info import FIXED_PARAM
 from stannite.results.storage import arviz_groups, write_fit
 from stannite.results.tuples import joined, nest, whole_names
 from stannite.support.arguments import whole_number
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd

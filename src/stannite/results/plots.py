@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.results.draws import Scalars, names_of
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

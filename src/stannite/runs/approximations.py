@@ -5,7 +5,6 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.errors import SamplingError
 from stannite.inference.optimize.curvature import require_room_for_a_matrix
 from stannite.inference.optimize.rescaling import Units, units_at
 from stannite.inference.optimize.searches import log_densities, run_alone, run_together
@@ -27,6 +26,7 @@ from stannite.runs.starts import Guess, Inits
 from stannite.runs.streams import Stream
 from stannite.support.arguments import invalid, switch, whole_number
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError
 
 _FARTHEST_FROM_A_MODE: Final = 0.5  # standard deviations
 _MOST_NARROWNESS: Final = 3

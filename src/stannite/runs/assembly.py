@@ -7,7 +7,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.errors import DataError, DeviceError
 from stannite.inference.warmup.inverse_metric import as_arrays
 from stannite.results import Info
 from stannite.results.contents import Contents, Draws
@@ -19,6 +18,7 @@ from stannite.runs.records import Layout, Progress, Record
 from stannite.runs.stores import FileStore, Store, is_worth_mapping
 from stannite.runtime.transforms import variables_in
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, DeviceError
 
 _PHASES: Final = ("compilation", "initialization", "running", "generated_quantities")
 

@@ -16,7 +16,6 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.errors import DataError
 from stannite.results.contents import Attachment
 from stannite.results.files import FilePath, checksum_of, local_path, replacing, retrying
 from stannite.runs.options import RunSpec
@@ -24,6 +23,7 @@ from stannite.runs.records import Layout, Record
 from stannite.runs.schemas import ATTACHMENT_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA, SPEC_SCHEMA
 from stannite.runs.stores import Shape, bytes_of, writing
 from stannite.support.codec import FORMAT, Arrays, packed, require_readable, unpacked
+from stannite.support.errors import DataError
 from stannite.support.migration import archive_from_format_1
 from stannite.support.notices import warn
 

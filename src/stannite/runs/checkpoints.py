@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
-from stannite.errors import DataError, SamplingError
 from stannite.results.files import FileInUseError, replacing, retrying
 from stannite.runs.checkpoint_files import (
     CALL,
@@ -38,6 +37,7 @@ from stannite.runs.stores import (
 )
 from stannite.support.arrays import Floats
 from stannite.support.codec import are_same
+from stannite.support.errors import DataError, SamplingError
 from stannite.support.notices import warn
 
 SHORTEST_INTERVAL: float = 10.0

@@ -19,7 +19,6 @@ from stannite.backends.devices import AUTO, CPU, requested_ids
 from stannite.backends.interrupts import thread_pool
 from stannite.backends.transcript import errors_with_printed, excerpt
 from stannite.data import Values
-from stannite.errors import DataError, SamplingError, attach_printed, with_printed
 from stannite.inference import Settings
 from stannite.inference.nuts.state import vector_columns
 from stannite.language import tree
@@ -52,6 +51,7 @@ from stannite.runs.workers import WorkerGroup
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arguments import invalid
+from stannite.support.errors import DataError, SamplingError, attach_printed, with_printed
 from stannite.support.notices import warn
 from stannite.support.wording import argument
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from stannite.compiler import interface
 from stannite.data import Values
-from stannite.errors import DataError, SamplingError
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
 from stannite.inference.settings import seed_or_random
@@ -25,6 +24,7 @@ from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, SamplingError
 
 
 class Problem(NamedTuple):

@@ -14,7 +14,6 @@ from typing import Final
 import numpy as np
 
 from stannite.backends.devices import CPU, usable_cores
-from stannite.errors import DataError
 from stannite.inference.initialization import initial_points
 from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.sampler import Sampler
@@ -29,6 +28,7 @@ from stannite.runs.streams import Stream, random_stream
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel, FallbackError
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 _REJECTIONS_SHOWN: Final = 5
 _PIECE_REALS: Final = 2**21

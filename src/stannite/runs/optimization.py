@@ -6,7 +6,6 @@ from typing import Any, Final, Self
 
 import numpy as np
 
-from stannite.errors import SamplingError
 from stannite.inference.optimize.curvature import (
     Bfgs,
     Curvature,
@@ -21,6 +20,7 @@ from stannite.results import Mode
 from stannite.runs.execution import Execution, Problem
 from stannite.support.arguments import one_of, switch, whole_number
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError
 from stannite.support.notices import warn
 
 _HISTORY_SIZE: Final = 5

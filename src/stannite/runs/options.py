@@ -9,7 +9,6 @@ from typing import Any, Final, NamedTuple
 from stannite.backends.devices import AUTO
 from stannite.compiler import interface
 from stannite.data import Values, as_mapping
-from stannite.errors import SamplingError, Source
 from stannite.inference import Settings
 from stannite.language import tree
 from stannite.results.contents import Attachment, Contents
@@ -17,6 +16,7 @@ from stannite.results.files import FilePath
 from stannite.runs.starts import Inits
 from stannite.runtime.transforms import Leaves
 from stannite.support.arguments import switch, whole_number
+from stannite.support.errors import SamplingError, Source
 from stannite.support.wording import argument, did_you_mean
 
 # Comments and strings are matched only to be passed over.

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.data import Values, as_mapping, read_data
-from stannite.errors import DataError
 from stannite.results import Fit, Mode
 from stannite.results.approximation import fit_of
 from stannite.results.csv_reading import CsvPaths, read_cmdstan_csv
@@ -19,6 +18,7 @@ from stannite.runs.leaves import parameters_among
 from stannite.runs.streams import Stream
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
+from stannite.support.errors import DataError
 
 
 def points_of(fit: Fit, model: BoundModel, argument: str) -> NDArray[np.float64]:

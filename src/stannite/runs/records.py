@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stannite.compiler import interface
-from stannite.errors import StanniteError
 from stannite.inference import Settings
 from stannite.inference.nuts.snapshots import Snapshot
 from stannite.inference.nuts.state import Statistic
@@ -16,6 +15,7 @@ from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceAssignment
 from stannite.runtime.transforms import Shaped, shaped
+from stannite.support.errors import StanniteError
 
 
 @dataclass

@@ -9,7 +9,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.errors import SamplingError, Source
 from stannite.inference import Settings
 from stannite.inference.nuts.snapshots import PortableState, Snapshot, Tally
 from stannite.inference.warmup.inverse_metric import InverseMetric
@@ -19,6 +18,7 @@ from stannite.runs.records import Layout, Log, Record
 from stannite.runtime.selection import DeviceAssignment
 from stannite.runtime.transforms import Shaped
 from stannite.support.codec import are_same
+from stannite.support.errors import SamplingError, Source
 from stannite.support.schema import PLAIN, many, record
 
 _SETTINGS: Final = record(

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stannite.data import Values, as_mapping, read_variable
-from stannite.errors import DataError, SamplingError
 from stannite.inference import Metric, Settings
 from stannite.inference.initialization import chain_generator
 from stannite.results import Fit, Mode
@@ -21,6 +20,7 @@ from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.transforms import Leaves
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, SamplingError
 from stannite.support.notices import warn
 
 _DAMPINGS: Final = [4.0**-power for power in range(16)]

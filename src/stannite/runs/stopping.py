@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from stannite.backends.interrupts import CutShortError, cut_short_when
-from stannite.errors import TimeLimitError
 from stannite.support.arguments import positive_number
+from stannite.support.errors import TimeLimitError
 from stannite.support.notices import warn
 
 _USUAL_HANDLERS: Final[dict[signal.Signals, Any]] = {

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends import memory
-from stannite.errors import DataError, SamplingError
 from stannite.runs.records import Record
 from stannite.runtime.transforms import as_integers
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, SamplingError
 
 Shape: TypeAlias = tuple[int, int, int]
 # Takes a chain's place in the fit, the number of a draw, and rows from there: each `Statistic`, then the variables.

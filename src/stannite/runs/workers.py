@@ -13,7 +13,6 @@ from typing import Final, NamedTuple
 from stannite import language
 from stannite.backends.interrupts import CutShortError, cut_short_when
 from stannite.backends.transcript import errors_with_printed
-from stannite.errors import DeviceError, StanniteError
 from stannite.inference.nuts.snapshots import Tally
 from stannite.runs.groups import ChainGroup
 from stannite.runs.options import RunSpec
@@ -23,6 +22,7 @@ from stannite.runs.stores import Write
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arrays import Floats
+from stannite.support.errors import DeviceError, StanniteError
 
 # An interrupt loses the time slice that is under way, and each one loads the model anew.
 _SHORTEST_SLICE_SECONDS: Final = 2.0

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from stannite.backends.devices import Precision
 from stannite.backends.machine import Arrays
 from stannite.compiler import interface
-from stannite.errors import SamplingError
 from stannite.runtime.evaluation import Evaluations, MachinePool
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError
 
 # On the log scale. A smooth error biases the draws, and shows in the gradient's work. One that shows in the energy
 # alone is noise on the scale of a float's last digit, and only adds to the integrator's own error of about 0.5.

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from stannite.backends import devices
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.machine import Loaded, Machine
-from stannite.errors import DeviceMemoryError
 from stannite.support.arrays import Floats
+from stannite.support.errors import DeviceMemoryError
 
 _MOST_CHAINS_IN_A_LAUNCH: Final = 64
 _MACHINES_KEPT: Final = 4  # each holds the state of its chains on the device

@@ -28,7 +28,6 @@ from stannite.compiler.repeats import Repeats, find_repeats
 from stannite.compiler.series.findings import Finding, Question, answer
 from stannite.compiler.specialization import specialization_constants
 from stannite.data import Values, read_data
-from stannite.errors import DeviceError, DeviceMemoryError, StartError
 from stannite.inference.nuts.plan import nuts_plan, size_options
 from stannite.inference.nuts.state import OPTIONS, Option
 from stannite.inference.warmup.tuning import TUNING
@@ -39,6 +38,7 @@ from stannite.runtime.evaluation import Evaluations, MachinePool
 from stannite.runtime.selection import Choice, DeviceAssignment, DeviceRequest, DeviceSelector
 from stannite.runtime.transforms import Column, Leaves
 from stannite.support.arrays import Floats
+from stannite.support.errors import DeviceError, DeviceMemoryError, StartError
 from stannite.support.notices import warn
 from stannite.support.wording import argument
 

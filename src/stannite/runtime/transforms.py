@@ -19,9 +19,9 @@ from stannite.backends.sites import Message
 from stannite.compiler import interface
 from stannite.compiler.driver import Job
 from stannite.data import read_variable
-from stannite.errors import DataError
 from stannite.language import types
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     from stannite.runtime.model import BoundModel

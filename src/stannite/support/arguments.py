@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-from stannite.errors import SamplingError, StanniteError
+from stannite.support.errors import SamplingError, StanniteError
 
 Value = TypeVar("Value")
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 
 FORMAT: Final = 2
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-from stannite.errors import StanniteWarning
+from stannite.support.errors import StanniteWarning
 
 _prefix = ContextVar("prefix", default="")
 

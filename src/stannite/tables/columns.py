@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 from stannite.tables.factors import MISSING, Declaration, Factor, is_alphabetical, label_of, listed_values
 from stannite.tables.level_values import as_dates, own_values
 

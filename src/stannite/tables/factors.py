@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, Span
+from stannite.support.errors import DataError, Span
 from stannite.support.wording import quoted
 from stannite.tables.dates import moment_label
 

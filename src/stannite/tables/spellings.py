@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from stannite.errors import DataError, Span
+from stannite.support.errors import DataError, Span
 from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.columns import Column

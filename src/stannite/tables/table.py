@@ -10,7 +10,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, Span
+from stannite.support.errors import DataError, Span
 from stannite.support.notices import warn
 from stannite.support.wording import argument, did_you_mean, quoted
 from stannite.tables.columns import Column, RawColumn, is_sequence, read_column, take

@@ -25,8 +25,8 @@ from stannite.backends.machine import Arrays, Output, Step
 from stannite.backends.sites import Message, Sites, SiteTable
 from stannite.backends.sizes import SIZES, read_sizes
 from stannite.backends.transcript import transcribe
-from stannite.errors import DataError, Source
 from stannite.ir.program import Plan
+from stannite.support.errors import DataError, Source
 
 _TIMINGS: Final = 5
 _MESSAGES_OF_AN_ENDED_CALL: Final = 100_000

@@ -15,7 +15,7 @@ from stannite.backends import memory
 from stannite.backends.cpu.abi import Context, Pool, Trouble
 from stannite.backends.cpu.system import YIELD
 from stannite.backends.cpu.watchdog import Watch
-from stannite.errors import DataError, SamplingError
+from stannite.support.errors import DataError, SamplingError
 
 # Bytes in Apple's cache line, and in the pair that Intel fetches. No two arrays share one, and no vector straddles one.
 _LINE: Final = 128

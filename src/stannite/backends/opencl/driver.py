@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from stannite.backends.opencl.guard import guarded
 from stannite.backends.opencl.platforms import platforms
-from stannite.errors import DeviceError, DeviceMemoryError
+from stannite.support.errors import DeviceError, DeviceMemoryError
 from stannite.support.wording import argument
 
 _FORKED: Final = (

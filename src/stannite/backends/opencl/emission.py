@@ -7,11 +7,11 @@ from stannite.backends import schedule as s
 from stannite.backends.opencl.ordering import runs
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
-from stannite.errors import InternalError
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import DIV, INT, ONE, REAL, ZERO, Const, Kind, Op, Var, known
 from stannite.ir.special import routine_of
 from stannite.ir.stmt import Severity
+from stannite.support.errors import InternalError
 
 _INFIX: Final = {"add": "+", "mul": "*", "lt": "<", "le": "<=", "eq": "==", "and": "&", "or": "|", "xor": "^"}
 _FORMS: Final = {

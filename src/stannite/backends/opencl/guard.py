@@ -16,7 +16,7 @@ from typing import Any, Final
 from stannite.backends import cache
 from stannite.backends.isolation import run_module
 from stannite.backends.opencl.platforms import NVIDIA_PLATFORM
-from stannite.errors import DeviceError, StanniteError
+from stannite.support.errors import DeviceError, StanniteError
 from stannite.support.wording import argument
 
 SOURCE: Final = "source.cl"

@@ -23,8 +23,8 @@ from stannite.backends.opencl.reals import Real
 from stannite.backends.opencl.state import DeviceState
 from stannite.backends.sites import Message
 from stannite.backends.speeds import quickest
-from stannite.errors import DataError
 from stannite.ir.stmt import Routine
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     from stannite.backends.opencl.runtime import DeviceProgram

@@ -25,9 +25,9 @@ from stannite.backends.opencl.kernels import emit_kernels
 from stannite.backends.opencl.machine import DeviceMachine
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
-from stannite.errors import DeviceMemoryError, Source
 from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan
+from stannite.support.errors import DeviceMemoryError, Source
 from stannite.support.wording import argument
 
 _LARGEST_GROUP_ON_A_CPU: Final = 16  # a core runs a group's work-items in turn, so idle ones take time

@@ -10,7 +10,6 @@ from typing import Final
 
 from stannite.compiler.autodiff.activity import active_in, is_active, live_operands
 from stannite.compiler.passes.prune import prune
-from stannite.errors import CompileError
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Builder
 from stannite.ir.derivatives import custom_derivative, first_order, seed, tangent
@@ -20,6 +19,7 @@ from stannite.ir.program import Function, Program
 from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.special import routine
 from stannite.ir.stmt import Alloc, Block, Dense, FunctionCall, Jvp, Let, Stmt, Write, walk
+from stannite.support.errors import CompileError
 
 _SUFFIX: Final = ".jvp"
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 from stannite.compiler.lower.storage import Variable
 from stannite.compiler.lower.syntax import recursive_functions
-from stannite.errors import Span
 from stannite.ir import random
 from stannite.ir.buffer import Buffer
 from stannite.ir.builder import Array, Builder, Cell
@@ -20,6 +19,7 @@ from stannite.language.types import Type
 from stannite.library.algebra.views import diagonal_matrix
 from stannite.library.registry import Invocation
 from stannite.library.values import Tensor, Value, in_memory, reusable
+from stannite.support.errors import Span
 
 _OVERFLOW_HINT = (
     "An argument has probably overflowed or reached the edge of its range. Look for a predictor or an offset "

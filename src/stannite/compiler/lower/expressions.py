@@ -8,7 +8,6 @@ from stannite.compiler.lower.higher_order import lower_higher_order
 from stannite.compiler.lower.indexing import Range, Subscript, select_axes
 from stannite.compiler.lower.outcomes import Give, choose, outcome
 from stannite.compiler.lower.storage import Leaf, Place, is_cheap, make_leaf, map_leaves, promote
-from stannite.errors import CompileError
 from stannite.ir.expr import BOOL, INT, REAL, ZERO, Const, Expr, const, convert, wrap
 from stannite.language import tree, types
 from stannite.language.types import Type
@@ -23,6 +22,7 @@ from stannite.library.values import (
     reusable,
     shape_of,
 )
+from stannite.support.errors import CompileError
 
 
 class Expressions:

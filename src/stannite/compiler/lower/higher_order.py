@@ -6,13 +6,13 @@ from stannite import library
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.outcomes import measure
 from stannite.compiler.lower.storage import leaves
-from stannite.errors import CompileError
 from stannite.ir.expr import INT, ONE, Expr
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import defined_in
 from stannite.language import types
 from stannite.library.structure import require_match
 from stannite.library.values import Record, Tensor, Value, in_memory, reusable
+from stannite.support.errors import CompileError
 
 # Emits a call of the user's function.
 Caller = Callable[[Context, Sequence[Value]], Value]

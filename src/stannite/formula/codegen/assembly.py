@@ -8,7 +8,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.errors import FormulaError
 from stannite.formula.codegen.specification import ModelSpec
 from stannite.formula.codegen.stanvars import UserCode
 from stannite.formula.codegen.training import TrainingTable, read_training_table, training_rows
@@ -33,6 +32,7 @@ from stannite.formula.terms.population import Population
 from stannite.formula.terms.predictors import Predictor
 from stannite.formula.terms.rescor import CorrelatedResiduals, has_correlated_residuals
 from stannite.formula.terms.smooths import SMOOTHS, warn_of_unused_knots
+from stannite.support.errors import FormulaError
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.columns import Column
 from stannite.tables.factors import Factor, Levels, collation_key

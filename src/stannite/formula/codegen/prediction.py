@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Final, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError, Source
 from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.conditioning import (
     data_of_choice,
@@ -36,6 +35,7 @@ from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.selection import with_chosen_groups
 from stannite.formula.terms.predictors import Predictor, computed_for
 from stannite.formula.terms.smooths import Smooth
+from stannite.support.errors import FormulaError, Source
 
 _SOME_ROWS: Final = "first_row:last_row"
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.training import chosen_rows
 from stannite.formula.components import PredictionKind
 from stannite.formula.syntax.rows import NewLevels, Rows, new_rows, source_where
+from stannite.support.errors import FormulaError
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.table import TableSource, open_table
 

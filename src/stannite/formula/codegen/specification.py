@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final, Literal
 
-from stannite.errors import FormulaError
 from stannite.formula.codegen.stanvars import StanVariable
 from stannite.formula.families.choice import as_family, family_from_json
 from stannite.formula.families.records import Family
@@ -19,6 +18,7 @@ from stannite.formula.terms.formulas import (
     mvbf,
     one_for_each_response,
 )
+from stannite.support.errors import FormulaError
 from stannite.support.schema import PLAIN, Schema, many, record
 from stannite.tables.factors import label_of
 

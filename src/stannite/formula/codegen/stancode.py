@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from stannite.errors import FormulaError
 from stannite.formula.codegen.assembly import Response, TrainedModel
 from stannite.formula.codegen.prior_draws import prior_draws
 from stannite.formula.codegen.specification import SamplePrior
@@ -18,6 +17,7 @@ from stannite.formula.stan.outputs import Output, in_order
 from stannite.formula.stan.text import Code, block, comment, commented, declared_names, join_blocks, names_in
 from stannite.formula.syntax.rows import Rows, StanData
 from stannite.formula.terms.predictors import computed_for
+from stannite.support.errors import FormulaError
 
 
 class Program(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Datum
 from stannite.formula.stan.outputs import Output
 from stannite.formula.stan.text import Code, declared_names, names_in
+from stannite.support.errors import FormulaError
 from stannite.support.wording import quoted
 
 _BLOCKS: Final = (

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.syntax.evaluation import Evaluator, Learner
 from stannite.formula.syntax.expressions import Expr, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.parsing import ParsedResponse
+from stannite.support.errors import DataError
 from stannite.support.schema import Schema, record
 from stannite.tables.columns import Column, RawColumn, as_pandas, take
 from stannite.tables.dates import zone_of

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Reads
 from stannite.formula.families.records import Family, Layout
 from stannite.formula.syntax.expressions import (
@@ -16,6 +15,7 @@ from stannite.formula.syntax.expressions import (
     show,
     summands,
 )
+from stannite.support.errors import FormulaError
 from stannite.support.wording import did_you_mean, quoted
 
 _X: Final = ("x",)

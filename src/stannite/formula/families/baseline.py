@@ -7,7 +7,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
 from stannite.formula.families.links import Value
@@ -20,6 +19,7 @@ from stannite.formula.stan.outputs import Output, array
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import DataError, FormulaError
 
 _MARGIN: Final = 1 / 50
 _FOREVER: Final = 1e100

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Final
 
-from stannite.errors import FormulaError
 from stannite.formula.families.catalogue import FAMILIES
 from stannite.formula.families.catalogue.common import USUAL_DPARS
 from stannite.formula.families.custom import custom_family
 from stannite.formula.families.links import LINKS
 from stannite.formula.families.records import Family, Layout
+from stannite.support.errors import FormulaError
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.factors import label_of
 

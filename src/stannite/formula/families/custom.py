@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from stannite.errors import FormulaError
 from stannite.formula.families.catalogue.common import USUAL_DPARS
 from stannite.formula.families.laws import FAR_COUNT, Law, UnavailableError, Values
 from stannite.formula.families.links import LINKS
 from stannite.formula.families.records import REAL, WHOLE, Dpar, Family
 from stannite.formula.stan.text import names_in
+from stannite.support.errors import FormulaError
 from stannite.support.wording import quoted
 
 _ADDITIONS: Final = ("se", "cens", "trunc", "trials", "dec", "mi", "vreal", "vint")

@@ -8,7 +8,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Drawn
 from stannite.formula.families.links import LINKS, Link, Value
 from stannite.formula.families.outcomes import Outcome
@@ -19,6 +18,7 @@ from stannite.formula.priors.slots import Slot, data_slot, slot
 from stannite.formula.stan.names import Address, distinct_names, letters_and_digits
 from stannite.formula.stan.outputs import FURTHER, Output, scalars
 from stannite.formula.stan.text import Code, PriorNumber, stan_number
+from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
 
 _LEAST_SCALE: Final = 2.5

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Datum, Drawn, PredictionKind, Purpose
 from stannite.formula.families import statements
 from stannite.formula.families.additions import LeftSide
@@ -37,6 +36,7 @@ from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
 from stannite.formula.stan.text import Code, block, wrapped
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import FormulaError
 
 
 class Likelihood(Component):

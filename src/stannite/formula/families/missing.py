@@ -6,7 +6,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Datum, Drawn
 from stannite.formula.families import reading
 from stannite.formula.families.laws import Law
@@ -19,6 +18,7 @@ from stannite.formula.stan.quadrature import log_integral
 from stannite.formula.stan.text import Code, block, commented, stan_number
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
+from stannite.support.errors import FormulaError
 from stannite.support.notices import warn
 
 # A true value given its measurement is drawn from cells. Each round moves their edges towards equal masses.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Drawn, Purpose
 from stannite.formula.families.links import LINKS, Value
 from stannite.formula.families.parts import Part
@@ -14,6 +13,7 @@ from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, scalars
 from stannite.formula.stan.text import Code, commented, stan_number
+from stannite.support.errors import FormulaError
 from stannite.support.wording import quoted
 
 SHARE_INTERCEPT_PRIOR: Final = "logistic(0, 1)"

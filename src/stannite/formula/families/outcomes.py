@@ -6,7 +6,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Datum
 from stannite.formula.families import reading
 from stannite.formula.families.additions import LeftSide
@@ -14,6 +13,7 @@ from stannite.formula.families.pieces import Piece, ResponseContext
 from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout
 from stannite.formula.syntax.expressions import Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
 from stannite.tables.factors import Factor
 

@@ -6,11 +6,11 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.families.records import Support
 from stannite.formula.stan.text import constraint
 from stannite.formula.syntax.expressions import CONSTANTS, Expr, Name, show
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import DataError
 from stannite.support.wording import quoted
 from stannite.tables.factors import MISSING, Factor, Levels, as_factor
 

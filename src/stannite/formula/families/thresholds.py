@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
 from stannite.formula.families.links import Value
@@ -21,6 +20,7 @@ from stannite.formula.stan.outputs import COEFFICIENTS, FURTHER, Output, array, 
 from stannite.formula.stan.text import Code, block, commented
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import FormulaError
 
 
 class Thresholds(Piece):

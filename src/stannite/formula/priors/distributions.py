@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from stannite.errors import FormulaError, Source
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.stan.text import stan_number
 from stannite.formula.syntax.evaluation import Learner
 from stannite.formula.syntax.expressions import Expr, Name, RCall, bind_arguments, column_names, parse, walk
+from stannite.support.errors import FormulaError, Source
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.table import Table
 

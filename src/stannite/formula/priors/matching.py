@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from stannite.errors import FormulaError
 from stannite.formula.priors.distributions import (
     SHRINKAGE_OPTIONS,
     Distribution,
@@ -15,6 +14,7 @@ from stannite.formula.priors.distributions import (
 from stannite.formula.priors.prior import Prior
 from stannite.formula.priors.slots import Slot, Slots
 from stannite.formula.stan.names import Address
+from stannite.support.errors import FormulaError
 from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from stannite.errors import FormulaError
 from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distribution
 from stannite.formula.priors.matching import Bounds, MatchedPrior, MatchedPriors
 from stannite.formula.priors.shrinkage import Shrunken, scales_of
 from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.text import Code, block, constraint, declaration, stan_number
+from stannite.support.errors import FormulaError
 
 
 class Declared(NamedTuple):

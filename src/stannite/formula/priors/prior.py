@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from stannite.errors import FormulaError, Source
 from stannite.formula.priors.distributions import constant_value, parse_distribution
 from stannite.formula.syntax.expressions import parse
+from stannite.support.errors import FormulaError, Source
 
 _ADDRESS: Final = ("class_", "coef", "group", "resp", "dpar", "nlpar")
 _CLASS_ALIASES: Final = {"L": "cor", "Lrescor": "rescor", "Lme": "corme", "Lcortime": "cortime"}

@@ -6,11 +6,11 @@ The regularized horseshoe is that of Piironen and Vehtari (2017), and R2D2 that 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stannite.errors import FormulaError
 from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distribution
 from stannite.formula.stan.names import Scope
 from stannite.formula.stan.outputs import Output, scalars
 from stannite.formula.stan.text import Code, commented
+from stannite.support.errors import FormulaError
 
 
 @dataclass(frozen=True, slots=True)

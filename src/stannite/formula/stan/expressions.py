@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.stan.text import stan_number
 from stannite.formula.syntax.expressions import (
     Binary,
@@ -18,6 +17,7 @@ from stannite.formula.syntax.expressions import (
     bind_arguments,
     show,
 )
+from stannite.support.errors import FormulaError
 
 _CONSTANTS: Final = {"TRUE": "1", "FALSE": "0", "pi": "pi()"}
 _LOGIC: Final = {"&": "&&", "&&": "&&", "|": "||", "||": "||"} | {

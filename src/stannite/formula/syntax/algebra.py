@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from stannite.errors import FormulaError, Span
 from stannite.formula.syntax.expressions import (
     Binary,
     Expr,
@@ -18,6 +17,7 @@ from stannite.formula.syntax.expressions import (
     bind_arguments,
     show,
 )
+from stannite.support.errors import FormulaError, Span
 
 Term = tuple[Expr, ...]
 

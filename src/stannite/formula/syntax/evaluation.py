@@ -7,7 +7,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.syntax.expressions import (
     CONSTANTS,
     Binary,
@@ -23,6 +22,7 @@ from stannite.formula.syntax.expressions import (
 )
 from stannite.formula.syntax.r_functions import Value, as_numbers, one_column, value_of_call
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
 from stannite.tables.columns import Column
 from stannite.tables.dates import in_days, moment_of, zone_of

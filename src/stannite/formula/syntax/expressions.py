@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from stannite.errors import FormulaError, Source, Span
+from stannite.support.errors import FormulaError, Source, Span
 
 
 @dataclass(frozen=True, slots=True)

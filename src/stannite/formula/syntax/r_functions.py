@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.syntax.expressions import Expr, RCall, Text, bind_arguments, flag_value, show
 from stannite.formula.syntax.polynomials import PolynomialBasis
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.dates import Moment, in_days, moment_of, zone_of
 from stannite.tables.factors import Declaration, Factor, Levels

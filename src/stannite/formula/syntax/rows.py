@@ -9,11 +9,11 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stannite.errors import DataError
 from stannite.formula.syntax.evaluation import Evaluator, Learner
 from stannite.formula.syntax.expressions import CONSTANTS, Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.r_functions import Value
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.tables.columns import Column, RawColumn, take
 from stannite.tables.factors import MISSING, Factor, Levels, as_factor
 from stannite.tables.spellings import as_fitted

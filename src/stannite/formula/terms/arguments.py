@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import (
     Binary,
@@ -22,6 +21,7 @@ from stannite.formula.syntax.expressions import (
     show,
 )
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
 from stannite.tables.factors import label_of
 from stannite.tables.table import Table

@@ -6,7 +6,6 @@ from typing import Final
 
 import numpy as np
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Reads, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
@@ -18,6 +17,7 @@ from stannite.formula.syntax.expressions import Sum, bind_arguments, column_name
 from stannite.formula.terms.arguments import lone_call
 from stannite.formula.terms.context import Context, GroupColumn, SpecialKind
 from stannite.formula.terms.design import Design, design_matrix, learn_design
+from stannite.support.errors import FormulaError
 
 CATEGORY_FUNCTIONS: Final = ("cs", "cse")
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Drawn
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
@@ -12,6 +11,7 @@ from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import COEFFICIENTS, Output, array, scalars
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import Expr, show
+from stannite.support.errors import FormulaError
 
 SECTION: Final = "Correlation Structures"
 

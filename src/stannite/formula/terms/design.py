@@ -10,13 +10,13 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError, Source
 from stannite.formula.stan.names import distinct_names
 from stannite.formula.syntax.algebra import Term, Terms, is_reserved_intercept
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import Expr, Name, parse, show
 from stannite.formula.syntax.polynomials import polynomial_contrasts
 from stannite.formula.syntax.rows import Rows
+from stannite.support.errors import DataError, FormulaError, Source
 from stannite.support.wording import quoted
 from stannite.tables.factors import Factor, Levels, as_factor
 from stannite.tables.numerals import refuse_stray_words

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from stannite.errors import FormulaError, Source
 from stannite.formula.families.choice import as_family
 from stannite.formula.families.records import Family
 from stannite.formula.syntax.expressions import Binary, Expr, Name, Number, RCall, Text, Unary, parse
+from stannite.support.errors import FormulaError, Source
 
 
 @dataclass(frozen=True, slots=True)

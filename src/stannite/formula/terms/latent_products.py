@@ -9,7 +9,6 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Datum, Purpose, Reads, Summand
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.syntax.algebra import Term, Terms
@@ -35,6 +34,7 @@ from stannite.formula.terms.design import Design, design_matrix, encoding_in, pl
 from stannite.formula.terms.imputed import Imputed, mi_arguments
 from stannite.formula.terms.measurement import me_arguments, true_values
 from stannite.formula.terms.monotonic import Monotonic
+from stannite.support.errors import FormulaError
 
 _FUNCTIONS: Final = (
     "I",

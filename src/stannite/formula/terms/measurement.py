@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue
 from stannite.formula.families.missing import normal_given_measurement
 from stannite.formula.priors.parameters import Parameters
@@ -22,6 +21,7 @@ from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import own_name
 from stannite.formula.terms.groups.levels import group_factor
+from stannite.support.errors import DataError, FormulaError
 from stannite.support.notices import warn
 
 

@@ -6,7 +6,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
@@ -17,6 +16,7 @@ from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in
+from stannite.support.errors import DataError
 from stannite.support.wording import argument
 from stannite.tables.factors import Levels
 

@@ -10,7 +10,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Component, Datum, Purpose, Summand
 from stannite.formula.families.choice import family
 from stannite.formula.families.links import Link
@@ -21,6 +20,7 @@ from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in
 from stannite.formula.terms.parsing import Nonlinear
+from stannite.support.errors import DataError, FormulaError
 from stannite.tables.factors import Factor, Levels
 
 _IDENTITY: Final[Link] = family("gaussian").link_of("mu")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from stannite.errors import FormulaError, Label, Span
 from stannite.formula.components import Reads
 from stannite.formula.families.additions import LeftSide, parse_left_side
 from stannite.formula.families.choice import as_family
@@ -32,6 +31,7 @@ from stannite.formula.terms.gp import PROCESSES
 from stannite.formula.terms.groups.parsing import GroupTerm, group_terms, member_values
 from stannite.formula.terms.latent_products import LATENT_ARGUMENTS, LATENT_PRODUCTS
 from stannite.formula.terms.smooths import SMOOTH_FUNCTIONS, SMOOTHS
+from stannite.support.errors import FormulaError, Label, Span
 from stannite.support.wording import quoted
 
 # Terms that are written as calls, and have parameters of their own. Calls that map to one kind are built together.

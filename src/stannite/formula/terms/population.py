@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
 from stannite.formula.families.pieces import PredictorPlan
 from stannite.formula.priors.parameters import Parameters
@@ -19,6 +18,7 @@ from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import design_matrix, learn_design
 from stannite.formula.terms.parsing import Linear
+from stannite.support.errors import DataError, FormulaError
 
 
 class Population(Component):

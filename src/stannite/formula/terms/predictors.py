@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Purpose, Summand
 from stannite.formula.families.pieces import PredictorPlan
 from stannite.formula.stan.fragments import CircularError, Fragment, required
 from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block, names_in
 from stannite.formula.terms.population import Population
+from stannite.support.errors import FormulaError
 
 _LINE_WIDTH: Final = 90
 

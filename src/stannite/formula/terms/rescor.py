@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Drawn, PredictionKind, Purpose
 from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.priors.parameters import Parameters
@@ -13,6 +12,7 @@ from stannite.formula.stan.outputs import FURTHER, Output, correlations, scalars
 from stannite.formula.stan.text import Code, block
 from stannite.formula.terms.imputed import Imputed
 from stannite.formula.terms.parsing import ParsedResponse
+from stannite.support.errors import FormulaError
 from stannite.support.wording import argument
 
 _ALLOWED_ADDITIONS: Final = ("se", "weights", "mi")

@@ -7,7 +7,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.errors import FormulaError
 from stannite.formula.syntax.expressions import Expr, RCall, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.arguments import Arguments, numeric_points
@@ -22,6 +21,7 @@ from stannite.formula.terms.splines.mixed_model import (
 from stannite.formula.terms.splines.penalized import MAX_FUNCTIONS, Penalized, Request
 from stannite.formula.terms.splines.thin_plate import ThinPlate, shrinking_thin_plate, thin_plate
 from stannite.support.arrays import Floats
+from stannite.support.errors import FormulaError
 from stannite.support.notices import warn
 from stannite.support.schema import Schema, record
 from stannite.tables.factors import Levels

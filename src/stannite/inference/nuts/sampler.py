@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.engine import GRADIENT, HALTED, LOG_DENSITY, POSITION
-from stannite.errors import SamplingError, StanniteError
 from stannite.inference.density import Density
 from stannite.inference.nuts.outbox import Outbox
 from stannite.inference.nuts.plan import nuts_plan, size_options
@@ -38,6 +37,7 @@ from stannite.inference.warmup.schedule import WindowColumn
 from stannite.inference.warmup.tuning import TUNING, Tuning
 from stannite.ir.expr import known
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError, StanniteError
 
 _BLOCK_REALS: Final = 2**23  # of all chains together
 _SMALLEST_BLOCK: Final = 4

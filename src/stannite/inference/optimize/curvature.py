@@ -9,9 +9,9 @@ from typing import Final, Protocol
 import numpy as np
 
 from stannite.backends import memory
-from stannite.errors import SamplingError
 from stannite.inference.optimize.searches import Search
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError
 
 _LARGEST_DENSE: Final = 20_000  # factoring takes minutes
 _MATRICES_AT_ONCE: Final = 5

@@ -5,13 +5,13 @@ from typing import Final
 
 import numpy as np
 
-from stannite.errors import SamplingError
 from stannite.inference.optimize.curvature import Newton, minus_hessian
 from stannite.inference.optimize.maximize import Point, Tolerances, maximize
 from stannite.inference.optimize.rescaling import scales_at
 from stannite.inference.optimize.searches import Search
 from stannite.inference.variational.normals import Normal
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError
 
 _STEP_IN_SDS: Final = 1e-3
 # The share of a parameter's curvature that the others leave unexplained. Less is the error of differences.

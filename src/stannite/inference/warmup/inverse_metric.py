@@ -6,9 +6,9 @@ from typing import Final, NamedTuple, Self
 import numpy as np
 
 from stannite.backends.cpu.blas_threads import blas_limited_to
-from stannite.errors import SamplingError
 from stannite.inference.settings import Metric, Settings
 from stannite.support.arrays import Floats
+from stannite.support.errors import SamplingError
 from stannite.support.wording import argument
 
 # The sampler subtracts a direction's share from the identity's, so a smaller variance would be lost to rounding.

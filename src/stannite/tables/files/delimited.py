@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Final
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 from stannite.tables.files.grid import Grid, Row, data_rows, header_place, is_filled, is_word, option
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 from stannite.support.wording import quoted
 from stannite.tables.factors import label_of
 from stannite.tables.files.delimited import read_delimited

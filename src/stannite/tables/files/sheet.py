@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 from stannite.tables.columns import RawColumn, as_pandas
 from stannite.tables.dates import moment_of

@@ -13,7 +13,7 @@ from stannite.backends.opencl.dense.matrix import Matrix
 from stannite.backends.opencl.dense.products import Product
 from stannite.backends.opencl.dense.programs import Batch, Built, Programs, Routine
 from stannite.backends.opencl.dense.tuning import Tuner
-from stannite.errors import InternalError
+from stannite.support.errors import InternalError
 
 Halted = tuple[Any, int] | None
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Component, Reads
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.expressions import Expr, show
@@ -23,6 +22,7 @@ from stannite.formula.terms.autocorrelation.structures import Structure, compoun
 from stannite.formula.terms.autocorrelation.unstructured import TimeCorrelations
 from stannite.formula.terms.coefficients import Coefficient
 from stannite.formula.terms.context import Context, SpecialKind
+from stannite.support.errors import FormulaError
 
 # The required arguments of each term, and the optional ones.
 AUTOCORRELATION_ARGUMENTS: Final[dict[str, tuple[tuple[str, ...], tuple[str, ...]]]] = {

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import Component, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import slot
@@ -21,6 +20,7 @@ from stannite.formula.terms.autocorrelation.series import filled
 from stannite.formula.terms.coefficients import Coefficient
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.levels import group_factor
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Levels

@@ -9,7 +9,6 @@ from typing import Any, Final, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import Datum
 from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block
@@ -17,6 +16,7 @@ from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.spacing import elapsed, reading_of, step_of
 from stannite.formula.terms.groups.levels import group_factor
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 from stannite.tables.factors import Factor, Levels
 

@@ -8,7 +8,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import Datum, Drawn, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.text import Code
@@ -20,6 +19,7 @@ from stannite.formula.terms.design import MAX_COLUMNS
 from stannite.formula.terms.gp.kernels import spectrum_function
 from stannite.formula.terms.gp.process import ProcessTerm
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.support.notices import warn
 
 _DEFAULT_MARGIN: Final = 1.25

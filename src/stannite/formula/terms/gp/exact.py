@@ -7,7 +7,6 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.components import Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output
@@ -18,6 +17,7 @@ from stannite.formula.terms.arguments import numeric_points
 from stannite.formula.terms.gp.kernels import JITTER, distinct_points, draw_at
 from stannite.formula.terms.gp.process import ProcessTerm
 from stannite.support.arrays import Floats
+from stannite.support.errors import FormulaError
 
 _MAX_POINTS: Final = 40_000
 

@@ -7,7 +7,6 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.components import Component
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import PriorNumber, Slot, data_slot, slot
@@ -22,6 +21,7 @@ from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import CodedVariable, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.gp.kernels import CORRELATIONS, diameter, distinct_points, length_scale_prior
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.tables.factors import Levels
 
 _SECTION: Final = "Gaussian Process Hyperparameters"

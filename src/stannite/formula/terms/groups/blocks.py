@@ -8,7 +8,6 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError, Label
 from stannite.formula.components import Component, Datum, Drawn
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
@@ -20,6 +19,7 @@ from stannite.formula.terms.groups.centering import Centering
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.groupings import NEW_LEVEL, Grouping
 from stannite.formula.terms.groups.levels import UNNAMED_GROUP, Relatives, covariance_factor, relatives
+from stannite.support.errors import DataError, FormulaError, Label
 from stannite.support.notices import warn
 from stannite.support.wording import quoted
 

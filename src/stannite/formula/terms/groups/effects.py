@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Final, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import FormulaError
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.slots import Slot
 from stannite.formula.stan.names import Address
@@ -28,6 +27,7 @@ from stannite.formula.terms.design import (
 from stannite.formula.terms.groups.groupings import NEW_LEVEL
 from stannite.formula.terms.groups.parsing import GroupTerm, member_values
 from stannite.formula.terms.parsing import special_kind
+from stannite.support.errors import FormulaError
 
 if TYPE_CHECKING:
     from stannite.formula.terms.groups.blocks import GroupBlock

@@ -8,7 +8,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError, FormulaError, Label
 from stannite.formula.components import Component, Datum
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
@@ -26,6 +25,7 @@ from stannite.formula.terms.groups.levels import (
     union_of_levels,
 )
 from stannite.formula.terms.groups.parsing import GroupTerm
+from stannite.support.errors import DataError, FormulaError, Label
 from stannite.support.notices import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Factor, Levels, unique_with_codes

@@ -8,10 +8,10 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.errors import DataError
 from stannite.formula.syntax.expressions import Name
 from stannite.formula.syntax.rows import Rows
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 from stannite.support.wording import quoted
 from stannite.tables.factors import MISSING, Factor, Levels, as_factor, label_of, unique_with_codes
 

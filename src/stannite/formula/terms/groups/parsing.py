@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from stannite.errors import FormulaError, Span
 from stannite.formula.components import Reads
 from stannite.formula.syntax.algebra import Terms, expand_terms, is_special
 from stannite.formula.syntax.expressions import (
@@ -16,6 +15,7 @@ from stannite.formula.syntax.expressions import (
     walk,
 )
 from stannite.formula.terms.arguments import Arguments
+from stannite.support.errors import FormulaError, Span
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stannite.errors import FormulaError, Source
 from stannite.formula.syntax.algebra import expand_right_side
 from stannite.formula.syntax.expressions import Binary, Unary, parse, show
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.parsing import GroupTerm, group_terms
 from stannite.formula.terms.predictors import Predictor
+from stannite.support.errors import FormulaError, Source
 
 
 def with_chosen_groups(predictors: Sequence[Predictor], re_formula: object) -> Sequence[Predictor]:

@@ -5,8 +5,8 @@ from typing import Final, NamedTuple, Protocol
 
 import numpy as np
 
-from stannite.errors import FormulaError, Span
 from stannite.support.arrays import Floats
+from stannite.support.errors import FormulaError, Span
 
 MAX_FUNCTIONS: Final = 5000
 # A shrinkage basis penalizes its flat directions by this share of the weakest penalty before them.
