@@ -84,7 +84,9 @@ class Series:
         """With the step of the training rows, so that gaps count."""
         if not self.needs_order or rows.evaluator.table.is_of_first_release:
             return self
-        learned = rows.range_of("spacing", term, lambda: tuple(self._spacing(term, rows) or ()))
+        learned: tuple[Any, ...] = rows.range_of(
+            "spacing", term, lambda: tuple(self._spacing(term, rows) or ())
+        )
         return replace(self, spacing=Spacing(*learned)) if learned else self
 
     def _spacing(self, term: RCall, rows: Rows) -> Spacing | None:
