@@ -1,7 +1,7 @@
 """Runs a parallel loop with one iteration in each SIMD lane.
 
 Branches and loops that differ between lanes run under a mask, which always has some lane set. The last,
-partial vector is just another mask, so one copy of the loop can do.
+partial vector is just another mask, so one copy of a long loop can do. A shorter one has a second, with no mask.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _BYTES_AHEAD: Final = 512
 _ALL_LANES: Final = "splat (i1 true)"
-_SHORT_BODY: Final = 40  # additions, beside which the work on masks would show
+_MOST_INSTRUCTIONS_TWICE: Final = 600  # of a loop that is compiled with and without a mask
 _ADJACENT: Final = (Spread.CONSECUTIVE, Spread.DESCENDING)
 # An operation and what gave its operand, where that allows a shorter form. All logistic functions are built on these.
 _SHORTER: Final = {(exp, NEG, fabs): exp_of_negative, (log1p, exp, NEG, fabs): log1p_of_fraction}
@@ -364,23 +364,18 @@ class SimdWriter(ScalarWriter):
         self.top = outer_top
 
     def _vectors(self, loop: s.Loop, rounds: str) -> None:
-        text, whole = self.text, "0"
-        # Without masked moves a load is a branch for each lane, so all rows are worth a copy of the loop with no mask.
-        if _is_short(loop) or (self.inline and not self.module.processor.has_masked_moves):
+        text, whole, inline = self.text, "0", self.inline
+        is_small = sum(1 for _ in s.instructions(loop.body)) <= _MOST_INSTRUCTIONS_TWICE
+        # Without masked moves, a load under a mask is a branch for each lane.
+        if is_small or (inline and not self.module.processor.has_masked_moves):
             whole = text.value(f"and i64 {rounds}, {-self.lanes}")
             with text.counting(whole, self.lanes) as counter, self.masked(_ALL_LANES):
                 self.values[loop.counter] = Value(counter, INT, Spread.CONSECUTIVE)
                 self.round_of(loop)
-            rounds = text.value(f"srem i64 {rounds}, {self.lanes}")
+            rounds, self.inline = text.value(f"srem i64 {rounds}, {self.lanes}"), False
         with text.counting(rounds, self.lanes) as counter:
             self.values[loop.counter] = Value(self.plus(INT, whole, counter), INT, Spread.CONSECUTIVE)
             left = self.splat("i64", text.value(f"sub i64 {rounds}, {counter}"))
             with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
                 self.round_of(loop)
-
-
-def _is_short(loop: s.Loop) -> bool:
-    """Whether it has many rounds of a few instructions."""
-    costs = (each.op.cost if isinstance(each, s.Compute) else 1 for each in s.instructions(loop.body))
-    nests = any(isinstance(each, s.Loop | s.Repeat) for each in s.instructions(loop.body))
-    return known(loop.rounds) is None and not nests and sum(costs) <= _SHORT_BODY
+        self.inline = inline
