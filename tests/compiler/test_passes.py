@@ -378,3 +378,17 @@ def test_flatten_rows_leaves_one_loop_over_all_rows():
         parallel for i.2 below loop0-0.total[0]:
           log_density[] += term[loop0-0:owners of rows[i.2]]""")
     assert snapshot.at(1.0) == pytest.approx([70 * math.sin(1)])
+
+
+def test_tabulate_gathered_takes_a_logarithm_for_each_element():
+    code = """data { int N; int G; array[N] int g; } parameters { vector[G] u; }
+    model { for (n in 1:N) target += n * log(u[g[n]]); }"""
+    snapshot = Snapshot("tabulate_gathered", code, {"N": 3, "G": 2, "g": [2, 1, 2]})
+    snapshot.check(
+        """
+        real table[1, data.integers[1]]
+          table[0, i] = skip_zero_adjoint(log(u[i]))
+          log_density[] += to_real(i.2 + 1) * table[0, data:g[i.2] + -1]""",
+        only="table",
+    )
+    assert snapshot.at(2.0, 3.0) == pytest.approx([2 * math.log(2) + 4 * math.log(3)])

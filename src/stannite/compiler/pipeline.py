@@ -12,6 +12,7 @@ from stannite.compiler.autodiff.preaccumulation import preaccumulate
 from stannite.compiler.passes.deduplicate import deduplicate
 from stannite.compiler.passes.dependence import mark_parallel
 from stannite.compiler.passes.fuse import fuse
+from stannite.compiler.passes.gathered import tabulate_gathered
 from stannite.compiler.passes.hoist import hoist
 from stannite.compiler.passes.pins import unpin
 from stannite.compiler.passes.privatize import privatize
@@ -115,6 +116,7 @@ def derivative(repeating: Mapping[Rows, int]) -> tuple[Pass, ...]:
     )
     return (
         *deduplicating,
+        Pass("tabulate_gathered", tabulate_gathered),
         Pass("tabulate_ragged", tabulate_ragged),
         _on_body(recompute),
         _PREACCUMULATE,
