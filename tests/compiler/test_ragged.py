@@ -71,6 +71,14 @@ def test_sums_into_an_array_of_constant_size_take_few_stages():
     assert len(case.plan(for_device=True).stages) < 5 * 5
 
 
+@pytest.mark.parametrize("loop", ["for (n in 1:N)", "for (j in 1:J) for (n in first[j]:last[j])"])
+def test_sums_into_one_column_of_a_matrix_stay_on_the_device(loop):
+    body = f"matrix[I, T] B = beta * by_time'; {loop} y[n] ~ normal(B[item[n], T], s);"
+    case, theta = sample(f"{DATA}model {{ {body} }}", subjects([3, 0, 1, 2]))
+    assert_same(case.interpreted(theta, for_device=True), assert_gradient_is_right(case, theta))
+    assert is_resident(case)
+
+
 @pytest.mark.parametrize("name", ["shared_scratch", "item_effects", "counts_summed_out"])
 def test_one_long_series_among_many_short_ones_takes_memory_by_its_rows(name):
     case, theta = sample(program(name), data := subjects([1] * 70 + [300] + [1] * 70))

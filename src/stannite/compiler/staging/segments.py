@@ -10,12 +10,15 @@ spilled: the second pass works it out again from a copy of the data in its own o
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 from typing import Final, NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.passes.inspection import Inspector
-from stannite.compiler.staging.chunks import ceil_div, safe_index, sums_of
+from stannite.compiler.staging.chunks import ceil_div, sums_of
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation, in_order
 from stannite.compiler.staging.irregular import can_number, number_terms
@@ -24,7 +27,7 @@ from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.compiler.staging.spills import CHEAP, Spills
 from stannite.ir.buffer import Buffer, load, product, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, REAL, Apply, Expr, Index, Var, known, maximum, minimum, nodes
+from stannite.ir.expr import INT, REAL, TRUE, Apply, Expr, Index, Var, known, maximum, minimum, nodes
 from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Block, For
@@ -198,8 +201,12 @@ def _fold(pattern: Pattern, grouping: Grouping, entries: dict[int, Entry], parti
         digits = dict(zip([*pattern.key, *(loop.index for loop in pattern.columns)], index, strict=True))
         for entry, total in zip(entries.values(), totals, strict=True):
             buffer = entry.stmt.buffer
-            target = tuple(digits.get(digit, digit) for digit in entry.stmt.index)
-            Array(builder, buffer).add_at(safe_index(buffer, target), total.get())
+            target = tuple(digits.get(digit, speculate(digit)) for digit in entry.stmt.index)
+            # An element that no row reached need not exist. A clamped index would let two groups meet at one.
+            exists = [(digit >= 0) & (digit < size) for digit, size in zip(target, buffer.shape, strict=True)]
+            inside = reduce(and_, exists, TRUE)
+            with nullcontext() if inside is TRUE else builder.when(inside):
+                Array(builder, buffer).add_at(target, total.get())
     return builder.finish()
 
 
