@@ -67,7 +67,7 @@ def _choices(array: Buffer, index: Index) -> dict[Index, Expr]:
         [digit] if known(digit) is not None else [wrap(value) for value in range(known(size))]
         for digit, size in zip(index, array.shape, strict=True)
     ]
-    choices = {}
+    choices: dict[Index, Expr] = {}
     for element in product(*digits):
         choices[element] = TRUE
         for digit, value in zip(index, element, strict=True):

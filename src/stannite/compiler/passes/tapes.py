@@ -116,7 +116,7 @@ class _Stack(NamedTuple):
     layout: Layout | None = None
     task: Expr = ZERO
 
-    def index(self, height: Expr) -> Index:
+    def slot(self, height: Expr) -> Index:
         return (self.layout.position(self.task, (height,)) if self.layout else height,)
 
 
@@ -132,9 +132,9 @@ class _Stacker(Rewriter):
         stack, height = self.stacks[kind], Var("top", INT)
         top = stack.top.buffer
         if isinstance(stmt, Push):
-            store = Store(stack.buffer, stack.index(height), convert(self.expr(stmt.value), kind))
+            store = Store(stack.buffer, stack.slot(height), convert(self.expr(stmt.value), kind))
             return Let(height, load(top)), store, Store(top, (), height + 1)
         value = Var(stmt.var.name, kind)
         self.values[stmt.var] = convert(value, stmt.var.kind)
-        taken = Let(value, load(stack.buffer, stack.index(height - 1)))
+        taken = Let(value, load(stack.buffer, stack.slot(height - 1)))
         return Let(height, load(top)), taken, Store(top, (), height - 1)
