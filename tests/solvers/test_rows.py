@@ -167,6 +167,20 @@ def test_a_row_that_fails_rejects_with_its_message(device):
         Case(code, {"N": N}).compiled(point, device)
 
 
+def test_the_checks_of_an_earlier_loop_come_before_the_iterations():
+    code = f"""{BLOCKS} model {{
+      for (n in 1:N) w[n] ~ normal(0, b);
+      for (n in 1:N) {{
+        real x = w[n] * b;
+        int k = 0;
+        while (x < 9 && k < 1000) {{ x *= 2; k += 1; if (k > 100) reject("too late"); }}
+        target += x;
+      }}
+    }}"""
+    with pytest.raises(Rejected, match="scale"):
+        Case(code, DATA).compiled(np.full(N + 1, -1.0))
+
+
 @pytest.mark.parametrize(
     "row",
     [

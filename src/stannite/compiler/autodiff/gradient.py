@@ -24,12 +24,13 @@ def differentiate(program: Program) -> Program:
     shadows = {view: replace(view, name=f"d_{view.name}", readonly=False, parent=gradient) for view in views}
     variation = Variation(program.body, program.state)
     # After a check that comes late, a `while` might not end, and a `print` or a `fatal_error` would still act.
-    defer_checks = not effects_of(program.body).ordered and not any(
-        isinstance(stmt, Repeat) and stmt.may_never_end and not variation.is_fixed(stmt.again)
-        for stmt in walk(program.body)
-    )
+    repeats = [
+        stmt for stmt in walk(program.body) if isinstance(stmt, Repeat) and not variation.is_fixed(stmt.again)
+    ]
+    defer_checks = not (effects_of(program.body).ordered or any(stmt.may_never_end for stmt in repeats))
     active = active_in(program.body, {*views}) | {sink}
-    forward, backward = Differentiator(active, dict(shadows), sink, defer_checks).sweeps(program.body)
+    differentiator = Differentiator(active, dict(shadows), sink, defer_checks, iterates=bool(repeats))
+    forward, backward = differentiator.sweeps(program.body)
     for shadow in shadows.values():
         backward = before_first_use(backward, shadow, zeroed(shadow))
     body = (Store(sink, (), real(0.0)), *forward, *backward)

@@ -76,12 +76,17 @@ class Differentiator:
         shadows: dict[Buffer, Buffer],
         sink: Buffer | None,
         defer_checks: bool,
+        iterates: bool = False,
     ) -> None:
-        """The adjoint of `sink` is 1. `defer_checks` says that it does no harm if checks come late."""
+        """The adjoint of `sink` is 1. `defer_checks` says that it does no harm if checks come late.
+
+        `iterates` says that the parameters decide how long some loop repeats, which a failed check should forestall.
+        """
         self.active = active
         self.shadows = shadows
         self.sink = sink
         self.defer_checks = defer_checks
+        self.iterates = iterates
         self.levels: list[Level] = []
 
     def shadow(self, buffer: Buffer) -> Buffer:
@@ -175,7 +180,7 @@ class Differentiator:
         outer = stmt.effects.writes - {self.sink}
         # If the forward sweep still has to run a loop that repeats, that loop's checks may be what ends it.
         repeats = any(isinstance(inner, Repeat) for inner in walk([stmt]))
-        defers = self.defer_checks and not (repeats and (outer or stmt.effects.guards))
+        defers = self.defer_checks and not ((outer or stmt.effects.guards) if repeats else self.iterates)
         copy = self._copy(stmt, Rewriter(fresh=True)) if defined_in([stmt]) else stmt
         replay = copy.with_blocks(
             _without(forward, outer, checks=not defers and not repeats) + backward
