@@ -35,6 +35,8 @@ Number: TypeAlias = bool | int | float
 
 # Passes recurse over expressions, so a value that is higher than this is kept in memory and not built upon.
 TALLEST: Final = 500
+# The cost from which an operation takes longer than reading its result from memory.
+COSTLY: Final = 15
 
 # Beyond these a loop's index could overflow in the time that a run takes, so its bounds prove nothing.
 _LARGEST_STEP: Final = 2**16

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from stannite.compiler.autodiff.adjoints import Adjoints
 from stannite.ir.buffer import Buffer, load, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import Apply, Expr, Var, nodes
+from stannite.ir.expr import COSTLY, Apply, Expr, Var, nodes
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import (
@@ -22,8 +22,6 @@ from stannite.ir.stmt import (
     Store,
     effects_of,
 )
-
-_COSTLY: Final = 15
 
 
 class Sweeps(NamedTuple):
@@ -61,7 +59,7 @@ def with_terms_deferred(sweeps: Sweeps, sink: Buffer) -> Sweeps:
         if isinstance(stmt, Accumulate)
         and stmt.buffer is sink
         and all(name in used or (isinstance(name, Buffer) and name.readonly) for name in stmt.value.free)
-        and any(isinstance(node, Apply) and node.op.cost >= _COSTLY for node in nodes([stmt.value]))
+        and any(isinstance(node, Apply) and node.op.cost >= COSTLY for node in nodes([stmt.value]))
     ]
     return Sweeps(tuple(stmt for stmt in forward if stmt not in terms), (*terms, *backward))
 

@@ -7,12 +7,11 @@ from typing import Final
 
 from stannite.compiler.passes.dependence import changing_in
 from stannite.ir.buffer import Buffer, Load, is_in_range
-from stannite.ir.expr import TO_REAL, Apply, Expr, Var, is_op, known, nodes, real, wrap
+from stannite.ir.expr import COSTLY, TO_REAL, Apply, Expr, Var, is_op, known, nodes, real, wrap
 from stannite.ir.rewrite import Rewriter, clone, flat_map, substitute
 from stannite.ir.stmt import Alloc, Block, Check, Dense, For, FunctionCall, If, Let, Stmt, Store, walk
 
 _MOST_STEPS: Final = 48  # for one element
-_COSTLY: Final = 15
 
 
 def recompute(block: Block) -> Block:
@@ -51,7 +50,7 @@ def _is_cheap(value: Expr, loop: For) -> bool:
     moving = [node for node in nodes([value]) if loop.index in node.free]
     costs = [node.op.cost if isinstance(node, Apply) else 1 for node in moving]
     alone = (changing_in(loop) - {loop.index}).isdisjoint(value.free)
-    return alone and sum(costs) <= _MOST_STEPS and max(costs, default=0) < _COSTLY
+    return alone and sum(costs) <= _MOST_STEPS and max(costs, default=0) < COSTLY
 
 
 def _only_read(readers: list[Stmt], array: Buffer) -> bool:

@@ -5,7 +5,6 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import Final
 
 from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.passes.exports import Exports
@@ -13,12 +12,10 @@ from stannite.compiler.passes.inspection import Inspector
 from stannite.compiler.passes.ragged_layout import Layout, largest_shapes, lay_out
 from stannite.compiler.passes.sums import summands, total
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import ADD, REAL, SUB, Apply, Expr, Index, linear_form, nodes
+from stannite.ir.expr import ADD, COSTLY, REAL, SUB, Apply, Expr, Index, linear_form, nodes
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter, flat_map, substitute
 from stannite.ir.stmt import Block, For, If, Stmt, Store, Write, walk
-
-_COSTLY: Final = 15  # an operation that takes longer than reading its result from memory
 
 
 def tabulate_ragged(program: Program) -> Program:
@@ -111,7 +108,7 @@ class _Terms(Rewriter):
             expr.kind is REAL
             and self.variation.is_fixed(expr)
             and any(
-                isinstance(node, Apply) and node.op.cost >= _COSTLY and self._changes(node)
+                isinstance(node, Apply) and node.op.cost >= COSTLY and self._changes(node)
                 for node in nodes([expr], self._changes)
             )
         )

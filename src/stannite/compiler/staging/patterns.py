@@ -70,7 +70,7 @@ def patterns_of(loop: For, shared: SharedData) -> tuple[dict[Pattern, list[Entry
     """And the sums that have none: their loops are not rectangular, or their indexes are no formula of the data."""
     changing = changing_in(loop)
     patterns: dict[Pattern, list[Entry]] = defaultdict(list)
-    irregular = []
+    irregular: list[Entry] = []
     for entry in _entries(loop, sums_of(loop).scattered):
         pattern = _pattern(entry, changing, shared)
         (irregular if pattern is None else patterns[pattern]).append(entry)
