@@ -34,6 +34,7 @@ nav:
       - Benchmarks: benchmarks.md
   - Developing:
       - Architecture: architecture.md
+      - Compiler passes: passes.md
       - Extending: extending.md
 
 validation:
