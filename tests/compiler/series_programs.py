@@ -72,6 +72,8 @@ RESETS = {
         for (n in 2:N) { if (id[n] != id[n - 1]) h = 0; h = sin(h + e[n]); y[n] ~ normal(h, s); }""",
     "a reset after the last row": """real h = 0;
         for (n in 1:N) { y[n] ~ normal(h, s); h = sin(b * h + x[n]); if (last[n]) h = 0; }""",
+    "a reset from a column of a matrix": """matrix[J, T] from = a * Y; real h = b;
+        for (n in 1:N) { h = sin(h + x[n]); y[n] ~ normal(h, s); if (last[n]) h = from[mixed[n], 1]; }""",
     "a conditional expression": """real h = 0;
         for (n in 1:N) { h = trial[n] == 1 ? a : sin(b * h) + x[n]; y[n] ~ normal(h, s); }""",
     "a choice of the earlier state": """real h = 0;
