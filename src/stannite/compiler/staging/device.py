@@ -147,7 +147,7 @@ def _stages(
     if not sums.fixed:
         return [*before, Tasks(loop, heavy=heavy)]
     length = maximum(ceil_div(loop.count, _MOST_CHUNKS), minimum(loop.count // _ENOUGH_CHUNKS, _USUAL_CHUNK))
-    is_long = is_spread or _runs_a_series(loop)
+    is_long = is_spread or (heavy and _runs_a_series(loop))
     shortest, unit = (_CHUNK_OF_LONG_TASKS,) * 2 if is_long else (_SHORTEST_CHUNK, _WHOLE_GROUP)
     length = ceil_div(maximum(length, shortest), unit) * unit
     count = preparation.once(ceil_div(maximum(loop.count, 0), length))
