@@ -1,1 +1,1 @@
-"""Back ends: they spell verified IR for a device and run it."""
+"""Back ends: they emit verified IR as code for a device, and run it."""

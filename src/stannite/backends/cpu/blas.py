@@ -23,7 +23,7 @@ _LAPACK: Final = ("dpotrf", "dtrtri", "dlauum")
 def with_calls(block: Block, *, offloading: bool = False) -> Block:
     """The same block with no `Dense` statement."""
 
-    def spell(stmt: Stmt) -> Block:
+    def as_calls(stmt: Stmt) -> Block:
         if not isinstance(stmt, Dense):
             return (stmt,)
         calls = _Calls(stmt)
@@ -34,7 +34,7 @@ def with_calls(block: Block, *, offloading: bool = False) -> Block:
             calls.run()
         return calls.builder.finish()
 
-    return flat_map(block, spell)
+    return flat_map(block, as_calls)
 
 
 class _Calls:

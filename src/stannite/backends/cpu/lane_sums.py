@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from stannite.backends import schedule as s
+from stannite.backends.cpu.emission import SCALAR, type_of, vector_of
 from stannite.backends.cpu.scalar import Value
-from stannite.backends.cpu.spelling import SCALAR, type_of, vector_of
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import INT, REAL, Const, Kind
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from stannite.backends import schedule as s
 from stannite.backends.cpu.abi import STACK_BYTES, Context, Trouble
 from stannite.backends.cpu.blas import with_calls
+from stannite.backends.cpu.emission import SCALAR, type_of
 from stannite.backends.cpu.lane_math import FAST_PATHS
 from stannite.backends.cpu.processors import Processor
 from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value
 from stannite.backends.cpu.simd import SimdWriter
-from stannite.backends.cpu.spelling import SCALAR, type_of
 from stannite.backends.cpu.text import Text
 from stannite.backends.cpu.threads import RUN_TASKS
 from stannite.backends.sites import SiteTable

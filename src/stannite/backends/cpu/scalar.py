@@ -1,4 +1,4 @@
-"""Spells instructions as scalar LLVM code. Every program can take this path."""
+"""Emits instructions as scalar LLVM code. Every program can take this path."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from enum import Enum
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from stannite.backends import schedule as s
-from stannite.backends.cpu import spelling
+from stannite.backends.cpu import emission
 from stannite.backends.cpu.abi import FATAL, LARGEST_ARRAY, Context, Trouble
+from stannite.backends.cpu.emission import SCALAR, literal, suffix_of, type_of
 from stannite.backends.cpu.polls import needs_poll
-from stannite.backends.cpu.spelling import SCALAR, literal, suffix_of, type_of
 from stannite.backends.cpu.text import Text
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import BOOL, INT, REAL, Const, Kind, Op, Var, const
@@ -106,10 +106,10 @@ class ScalarWriter:
         elif op.name in ("shift_left", "shift_right"):
             texts = [texts[0], value(f"and {result} {texts[1]}, {constant(INT, 63)}")]
         typed = list(zip(kinds, texts, strict=True))
-        if op.name in spelling.BINARY:
-            return value(f"{spelling.BINARY[op.name]} {kinds[0]} {texts[0]}, {texts[1]}")
-        if op.name in spelling.CASTS:
-            return value(f"{spelling.CASTS[op.name]} {kinds[0]} {texts[0]} to {result}")
+        if op.name in emission.BINARY:
+            return value(f"{emission.BINARY[op.name]} {kinds[0]} {texts[0]}, {texts[1]}")
+        if op.name in emission.CASTS:
+            return value(f"{emission.CASTS[op.name]} {kinds[0]} {texts[0]} to {result}")
         match op.name:
             case "neg":
                 return value(f"fneg {result} {texts[0]}")
@@ -120,7 +120,7 @@ class ScalarWriter:
             case "truncate":
                 name = f"llvm.fptosi.sat.{suffix_of('i64', lanes)}.{suffix_of('double', lanes)}"
                 return self.text.call(result, name, *typed)
-        if op.native in spelling.INTRINSICS:
+        if op.native in emission.INTRINSICS:
             return self.text.call(result, f"llvm.{op.native}.{suffix_of('double', lanes)}", *typed)
         return self.special(op, typed, lanes)
 
@@ -191,7 +191,7 @@ class ScalarWriter:
         text = self.text
         if isinstance(length, int) and length * lanes <= min(_MOST_ON_STACK, max(self.room, lanes)):
             self.room -= length * lanes
-            return text.at_entry(f"alloca [{max(length, 1)} x {spelling.vector_of(element, lanes)}]")
+            return text.at_entry(f"alloca [{max(length, 1)} x {emission.vector_of(element, lanes)}]")
         start = self.top
         padded = text.value(f"add i64 {text.value(f'mul i64 {length}, {8 * lanes}')}, {8 * lanes + 63}")
         end = text.value(f"getelementptr i8, ptr {start}, i64 {text.value(f'and i64 {padded}, -64')}")

@@ -12,10 +12,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from stannite.backends import schedule as s
+from stannite.backends.cpu.emission import SCALAR, suffix_of, type_of, vector_of
 from stannite.backends.cpu.lane_math import exp_of_negative, log1p_of_fraction
 from stannite.backends.cpu.lane_sums import LaneSums
 from stannite.backends.cpu.scalar import ScalarWriter, Spread, Value, is_check, stored_type
-from stannite.backends.cpu.spelling import SCALAR, suffix_of, type_of, vector_of
 from stannite.ir.buffer import Buffer
 from stannite.ir.elementary import exp, fabs, log1p
 from stannite.ir.expr import BOOL, INT, INT_ADD, INT_MUL, NEG, REAL, Op, Var, known

@@ -1,4 +1,4 @@
-"""The three forms of a real number on a device: how each is spelled, and how the host fills and reads it."""
+"""The three forms of a real number on a device: how each is emitted, and how the host fills and reads it."""
 
 import math
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Independent series: finds the parallel loops that a program's spelling hides, or that only its data show."""
+"""Independent series: finds the parallel loops that a program's form hides, or that only its data show."""

@@ -1,4 +1,4 @@
-"""Respells two kinds of reset, so that the first row of a series touches nothing that the row before it wrote.
+"""Rewrites two kinds of reset, so that the first row of a series touches nothing that the row before it wrote.
 
 A reset at the end of an iteration moves to the start of the next, and a state that a selection may ignore is read
 only where it does not.

@@ -1,4 +1,4 @@
-"""LLVM's spelling of the IR's types, constants and operations."""
+"""How the IR's types, constants and operations are emitted as LLVM."""
 
 import struct
 from typing import Final
