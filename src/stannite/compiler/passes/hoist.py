@@ -15,7 +15,7 @@ from stannite.compiler.passes.sums import summands, total
 from stannite.compiler.passes.variation import Variation
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.derivatives import custom_derivative, stop_gradient
-from stannite.ir.expr import FALSE, REAL, Apply, Const, Expr, Var, is_op, nodes, real
+from stannite.ir.expr import FALSE, INT_DIV, INT_REM, REAL, Apply, Const, Expr, Var, is_op, nodes, real
 from stannite.ir.program import Program
 from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.speculate import is_safe_anywhere, speculate
@@ -38,7 +38,7 @@ from stannite.ir.stmt import (
 )
 from stannite.ir.table import Tables
 
-_COSTLY: Final = 15  # an operation that takes longer than reading its result from memory
+_COSTLY: Final = 14  # a root and a division already take longer than reading their result from memory
 _MOST_AXES: Final = 2
 
 
@@ -190,9 +190,9 @@ class _Hoister(Rewriter):
         def changes(node: Expr) -> bool:
             return not self.changing.isdisjoint(node.free)
 
-        return any(
-            isinstance(n, Apply) and n.op.cost >= _COSTLY and changes(n) for n in nodes(exprs, changes)
-        )
+        found = (n for n in nodes(exprs, changes) if isinstance(n, Apply) and changes(n))
+        costs = [n.op.cost for n in found if n.op.cost > 1 and n.op not in (INT_DIV, INT_REM)]
+        return sum(costs) >= _COSTLY
 
     def node(self, expr: Expr) -> Expr:
         if is_op(expr, custom_derivative) and self.variation.is_fixed(expr.args[1]):

@@ -21,8 +21,8 @@ def _one_fewer(size: Expr) -> Expr:
     return maximum(size - 1, 0)
 
 
-def _basis_length(j: Expr) -> Expr:
-    return sqrt(real(j + 1) * real(j + 2))
+def _inverse_basis_length(j: Expr) -> Expr:
+    return 1 / sqrt(real(j + 1) * real(j + 2))
 
 
 def _from_basis(builder: Builder, free: Tensor, size: Expr) -> Tensor:
@@ -31,7 +31,7 @@ def _from_basis(builder: Builder, free: Tensor, size: Expr) -> Tensor:
     with builder.loop(size) as k:
         weights[k] = 0.0
         with builder.when(k > 0):
-            weights[k] = free[k - 1] / _basis_length(k - 1)
+            weights[k] = free[k - 1] * _inverse_basis_length(k - 1)
     with running_sums(builder, size, lambda step: weights[size - 1 - step]) as (step, later):
         position = size - 1 - step
         value[position] = later - position * weights[position]
@@ -41,7 +41,7 @@ def _from_basis(builder: Builder, free: Tensor, size: Expr) -> Tensor:
 def _to_basis(builder: Builder, value: Tensor) -> Tensor:
     free = builder.array((_one_fewer(value.size),), name="free")
     with running_sums(builder, value.size - 1, lambda j: value[j]) as (j, before):
-        free[j] = (before + value[j] - (j + 1) * value[j + 1]) / _basis_length(j)
+        free[j] = (before + value[j] - (j + 1) * value[j + 1]) * _inverse_basis_length(j)
     return stored(builder, free)
 
 
