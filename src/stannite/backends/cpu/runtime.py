@@ -17,6 +17,7 @@ from stannite.backends.cpu import blas
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context
 from stannite.backends.cpu.blas_threads import blas_limited_to
+from stannite.backends.cpu.grouping import in_groups
 from stannite.backends.cpu.processors import Processor, host
 from stannite.backends.cpu.threads import LEAPFROG_LOOP
 from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
@@ -52,7 +53,7 @@ class CpuBackend:
     ) -> Artifact:
         entries = native.entries_for(range(len(plan.stages))) if profiled else None
         return native.compile_plan(
-            plan,
+            in_groups(plan) if algorithm else plan,
             SiteTable(sources),
             entries,
             extra=LEAPFROG_LOOP if algorithm else "",

@@ -13,16 +13,19 @@ from stannite.compiler.staging.frame import SharedData, Tasks, assemble
 from stannite.compiler.staging.obstacles import Obstacles
 from stannite.compiler.staging.scans import scan_on_a_cpu
 from stannite.compiler.staging.wide_tables import COPY_WIDE_TABLES, Form, WideTables
-from stannite.ir.expr import INT, ONE, ZERO, Expr, known, maximum, minimum, select, wrap
+from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.expr import INT, ONE, ZERO, Apply, Expr, known, maximum, minimum, nodes, select, wrap
 from stannite.ir.program import Plan, Program
-from stannite.ir.rewrite import substitute
+from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import speculate
-from stannite.ir.stmt import For, Repeat, Stmt, walk
+from stannite.ir.stmt import Alloc, Block, For, Repeat, Stmt, Store, Write, walk
 
 _SHORTEST_CHUNK: Final = 4096
 _MOST_CHUNKS: Final = 64
 # A chunk sums group effects in a copy of its own, which it must clear and hand over.
 _ROWS_FOR_EACH_COPIED_ELEMENT: Final = 4
+_SCATTERED_SUMS_IN_A_ROW: Final = 4  # an iteration with more counts as several rows
+_COSTLY_ITERATION: Final = 400  # additions
 _WHOLE_VECTORS: Final = 16
 _USUAL_THREADS: Final = 4
 _ROWS_IN_A_SOLVE: Final = 256
@@ -38,6 +41,9 @@ def plan_for_threads(program: Program, without: Collection[str] = ()) -> Plan:
     obstacles = Obstacles(program.body, shared)
     exports = Exports("threads")
     wide_tables = WideTables(shared, exports)
+    row_counts = {
+        _sizes_in(stmt.count) for stmt in program.body if isinstance(stmt, For) and shared.are_read_by(stmt)
+    }
     pieces: list[Stmt | Tasks] = []
     for stmt in program.body:
         if (scan := obstacles.scan(stmt)) and scan.suits_a_cpu:
@@ -49,8 +55,8 @@ def plan_for_threads(program: Program, without: Collection[str] = ()) -> Plan:
             and stmt not in obstacles.whole
             and shared.decide(stmt.count)
         )
-        if not (isinstance(stmt, For) and divisible and (shared.are_read_by(stmt) or _has_solver(stmt))):
-            pieces.append(stmt)
+        if not (isinstance(stmt, For) and divisible and _is_long(stmt, shared, row_counts)):
+            pieces += _with_own_cells(stmt) if isinstance(stmt, For) and not stmt.parallel else [stmt]
             continue
         width = _width(stmt, shared, exports)
         for form in [Form(stmt)] if COPY_WIDE_TABLES in without else wide_tables.forms(stmt):
@@ -58,11 +64,39 @@ def plan_for_threads(program: Program, without: Collection[str] = ()) -> Plan:
     return assemble(exports.added_to(program), pieces)
 
 
+def _with_own_cells(loop: For) -> Block:
+    """What passes between stages lies in memory, where each step of a recurrence would wait for it."""
+    carried = loop.effects.uses & loop.effects.writes
+    written = dict.fromkeys(stmt.buffer for stmt in walk(loop.body) if isinstance(stmt, Write))
+    own = {cell: Buffer(cell.name, cell.kind) for cell in written if cell in carried and not cell.shape}
+    return (
+        *(stmt for cell, copy in own.items() for stmt in (Alloc(copy), Store(copy, (), load(cell)))),
+        *(Rewriter(buffers=own).stmt(loop) if own else [loop]),
+        *(Store(cell, (), load(copy)) for cell, copy in own.items()),
+    )
+
+
+def _sizes_in(count: Expr) -> frozenset[Expr]:
+    return frozenset(node for node in nodes([count]) if isinstance(node, Load))
+
+
+def _is_long(loop: For, shared: SharedData, row_counts: Collection[frozenset[Expr]]) -> bool:
+    """Whether it is worth a stage. A plain loop over group effects is not, since each stage takes time to compile."""
+    if shared.are_read_by(loop) or _has_solver(loop):
+        return True
+    if known(loop.count) is not None:
+        return False
+    found = nodes(expr for stmt in walk(loop.body) for expr in stmt.exprs)
+    cost = sum(node.op.cost for node in found if isinstance(node, Apply))
+    return _sizes_in(loop.count) in row_counts or cost >= _COSTLY_ITERATION
+
+
 def _in_chunks(form: Form, width: Expr) -> list[Stmt | Tasks]:
     loop, sums = form.loop, sums_of(form.loop)
     copied = sum((buffer.size for buffer in {each.buffer for each in sums.scattered}), ZERO)
     each_copied = _ROWS_FOR_EACH_COPIED_ELEMENT * (_WHOLE_VECTORS if form.by_rows else 1)
-    length = _chunk_length(loop.count, maximum(copied * each_copied, _SHORTEST_CHUNK) // width)
+    rows = copied * each_copied // max(len(sums.scattered) // _SCATTERED_SUMS_IN_A_ROW, 1)
+    length = _chunk_length(loop.count, maximum(rows, _SHORTEST_CHUNK) // width)
     count = select(form.chosen, ceil_div(maximum(loop.count, 0), length), 0)
     chunked = chunk(loop, length, count, sums, teams=False)
     (tasks,) = mark_parallel((chunked.tasks,))
