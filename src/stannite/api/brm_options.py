@@ -7,13 +7,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Final
 
-from stannite.api.model import Model
 from stannite.backends.devices import AUTO, requested_id, requested_ids
 from stannite.formula.building import ModelOptions
 from stannite.inference import Settings
 from stannite.inference.settings import seed_or_random
 from stannite.postfit.options import listed
 from stannite.results import Fit, Mode
+from stannite.runs.approximations import (
+    ApproximationOptions,
+    LaplaceOptions,
+    PathfinderOptions,
+    VariationalOptions,
+)
+from stannite.runs.optimization import TOLERANCES, tolerances
 from stannite.runs.options import SampleOptions
 from stannite.runs.starts import Inits, initial_radius, read_metric
 from stannite.support.arguments import one_of, whole_number
@@ -21,13 +27,12 @@ from stannite.support.errors import DeviceError, SamplingError
 from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean, quoted
 
-APPROXIMATING_METHODS: Final[dict[str, Any]] = {
-    "pathfinder": Model.pathfinder,
-    "laplace": Model.laplace_sample,
-    "meanfield": Model.variational,
-    "fullrank": Model.variational,
+_APPROXIMATIONS: Final[dict[str, type[ApproximationOptions]]] = {
+    "pathfinder": PathfinderOptions,
+    "laplace": LaplaceOptions,
+    "meanfield": VariationalOptions,
+    "fullrank": VariationalOptions,
 }
-_SET_BY_BRM: Final = {"self", "data", "mode", "inits", "opencl_ids", "unsupported"}
 _CONTROL_NAMES: Final = {
     "adapt_delta": "adapt_delta",
     "max_treedepth": "max_treedepth",
@@ -133,7 +138,7 @@ class BrmOptions:
         named: Collection[str] | None = None,
     ) -> "BrmOptions":
         """Made plain, so that they can be saved. `others` must be an approximation's, and `named` were just given."""
-        one_of("algorithm", self.algorithm, ["sampling", *APPROXIMATING_METHODS, "fixed_param"])
+        one_of("algorithm", self.algorithm, ["sampling", *_APPROXIMATIONS, "fixed_param"])
         if backend not in _BACKENDS:
             hint = "Leave it out: stannite always samples by itself. `device=` chooses where."
             raise SamplingError(f"There is no backend {backend!r}.", hint=hint)
@@ -142,8 +147,7 @@ class BrmOptions:
         refreshes = refresh is None or whole_number("refresh", refresh, least=0) > 0
         if not (opencl is None or isinstance(getattr(opencl, "ids", opencl), tuple | list)):
             raise DeviceError(f"`opencl` must be like `stannite.opencl(0, 0)`, not {opencl!r}.")
-        method = APPROXIMATING_METHODS.get(self.algorithm)
-        accepted = sorted(set(inspect.signature(method).parameters) - _SET_BY_BRM if method else ())
+        accepted = _further_names(self.algorithm)
         _refuse_unsupported(
             {name: others[name] for name in others if name not in accepted}, [*_NAMES, *accepted]
         )
@@ -179,7 +183,7 @@ class BrmOptions:
             return {**self.further, "opt_args": self.further.get("opt_args") or {}}
         if self.algorithm == "pathfinder":
             return {"num_paths": self.chains, **self.further}
-        if self.algorithm in APPROXIMATING_METHODS:
+        if self.algorithm in _APPROXIMATIONS:
             iterations = whole_number("iter", self.iter, 1)
             return {
                 "algorithm": self.algorithm,
@@ -191,6 +195,13 @@ class BrmOptions:
         warmup, sampling = _run_length(self.iter, self.warmup, adapts=adapts)
         tuned = {"iter_warmup": warmup, **_tuning(self.control)} if adapts else {}
         return {"chains": self.chains, "thin": self.thin, "iter_sampling": sampling, **tuned}
+
+    def for_approximation(self) -> ApproximationOptions:
+        """None stands for the default, as in `Model`."""
+        given = {name: value for name, value in self.of_algorithm().items() if value is not None}
+        if self.algorithm == "pathfinder":
+            given["tolerances"] = tolerances(*(given.pop(name, None) for name in TOLERANCES))
+        return _APPROXIMATIONS[self.algorithm](**given)
 
     def for_sampling(self, inits: Inits, keep: list[str]) -> SampleOptions:
         adapts = self.algorithm == "sampling"
@@ -229,6 +240,14 @@ class BrmOptions:
 
 
 _NAMES: Final = [each.name for each in fields(BrmOptions) if each.name != "further"]
+
+
+def _further_names(algorithm: str) -> list[str]:
+    """The arguments that `brm` takes only for this algorithm."""
+    names = (
+        {each.name for each in fields(_APPROXIMATIONS[algorithm])} if algorithm in _APPROXIMATIONS else set()
+    )
+    return sorted(names - {"mode", "tolerances"} | set(TOLERANCES if "tolerances" in names else ()))
 
 
 def _run_length(iterations: object, warmup: object, *, adapts: bool) -> tuple[int, int]:

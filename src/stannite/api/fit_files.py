@@ -10,9 +10,9 @@ from typing import Any, Final
 
 from stannite.api.brm_options import BrmOptions
 from stannite.formula import FormulaModel
-from stannite.postfit.fit import FormulaFit, restore, warn_of_new_fit
+from stannite.postfit.fit import FormulaFit, restore
 from stannite.postfit.origins import compared
-from stannite.results import Fit, Mode
+from stannite.results import Fit, Mode, warn_after_run
 from stannite.results.files import FilePath, local_path, replacing, require_writable
 from stannite.results.fit import save_fit
 from stannite.results.storage import read_fit, reading
@@ -96,7 +96,7 @@ class FitFile:
             error.hint = "The new fit is this error's attribute `fit`. Save it elsewhere."
             vars(error)["fit"] = fit
             raise
-        warn_of_new_fit(fit)
+        warn_after_run(fit)
         return fit
 
 

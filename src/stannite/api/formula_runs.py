@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from stannite.api.brm_options import APPROXIMATING_METHODS, BrmOptions, what_to_save
+from stannite.api.brm_options import BrmOptions, what_to_save
 from stannite.api.model import Model
+from stannite.backends.transcript import errors_with_printed
 from stannite.compiler.interface import outputs as declared_outputs
 from stannite.data import Values
 from stannite.formula import FormulaModel
@@ -15,7 +16,8 @@ from stannite.postfit.fit import FormulaFit, formula_fit
 from stannite.postfit.origins import compared, origin_of, stored_model, stored_part
 from stannite.postfit.programs import OUTPUTS_SCHEMA, SampledProgram
 from stannite.results.contents import Attachment, Contents
-from stannite.results.fit import contents_of
+from stannite.results.info import APPROXIMATIONS
+from stannite.runs.approximations import approximate
 from stannite.runs.driver import Driver
 from stannite.runs.options import Resources
 from stannite.runs.starts import Guess, Inits
@@ -33,7 +35,7 @@ class _QuietModel(Model):
 def fit_formula(
     model: FormulaModel, options: BrmOptions, resources: Resources | None = None, *, warns: bool = True
 ) -> FormulaFit:
-    """An approximation raises its own warnings, but those of chains are left to the caller.
+    """The fit's warnings are left to the caller.
 
     Without `resources` a fit is whole, or there is none. Unless it `warns`, the compiler's warnings are taken to be
     known from an earlier fit.
@@ -46,7 +48,7 @@ def fit_formula(
         starts = data_scale_starts(model.trained, model.priors, model.standata)
         inits = Guess(starts) if starts else None
     try:
-        if options.algorithm in APPROXIMATING_METHODS:
+        if options.algorithm in APPROXIMATIONS:
             contents, stored = _approximate(program, model.standata, options, inits, resources), None
         else:
             origin = (
@@ -68,18 +70,13 @@ def fit_formula(
 def _approximate(
     program: Model, data: Values, options: BrmOptions, inits: Inits, resources: Resources
 ) -> Contents:
-    """Through the method of `Model`, whose signature has the defaults of all that `brm` passes on."""
     if unused := [name for name, value in resources._asdict().items() if value]:
         raise SamplingError(
             f'`algorithm="{options.algorithm}"` runs no chains, so it takes no `{unused[0]}`.'
         )
-    arguments = options.of_algorithm()
-    if options.algorithm == "laplace":
-        arguments["opt_args"] = {"inits": inits, **arguments["opt_args"]}
-    else:
-        arguments["inits"] = inits
-    arguments |= {name: getattr(options, name) for name in ("seed", "device", "precision", "progress")}
-    return contents_of(APPROXIMATING_METHODS[options.algorithm](program, data, **arguments))
+    problem = program._problem(data, options.device, None, options.precision, options.seed, inits)
+    with errors_with_printed():
+        return approximate(problem, options.for_approximation(), options.progress)
 
 
 def _named(

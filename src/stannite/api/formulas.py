@@ -17,7 +17,8 @@ from stannite.formula.codegen.specification import Families
 from stannite.formula.priors.prior import Prior
 from stannite.formula.terms.formulas import AnyFormula
 from stannite.postfit import refits
-from stannite.postfit.fit import FormulaFit, formula_fit, warn_of_new_fit
+from stannite.postfit.fit import FormulaFit, formula_fit
+from stannite.results import warn_after_run
 from stannite.results.contents import Contents
 from stannite.results.files import FilePath
 from stannite.results.fit import contents_of
@@ -189,7 +190,7 @@ def brm_multiple(
     if combine:
         return stored.finish(_pooled(fits, options.seed))
     for fit in fits:
-        warn_of_new_fit(fit)
+        warn_after_run(fit)
     return fits
 
 

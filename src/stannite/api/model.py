@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, ParamSpec, TypeVar
 
 from stannite import language
-from stannite.support.arguments import one_of, switch, whole_number
 from stannite.support.errors import CompileError, SamplingError, Source
 from stannite.support.notices import warn
 from stannite.support.wording import did_you_mean
@@ -21,8 +20,9 @@ if TYPE_CHECKING:
     from stannite.api.target import Target
     from stannite.data import Values
     from stannite.results import Approximation, Fit, Mode
-    from stannite.results.contents import Contents
     from stannite.results.csv_reading import CsvPaths
+    from stannite.runs.approximations import ApproximationOptions
+    from stannite.runs.execution import Problem
     from stannite.runs.starts import Inits
     from stannite.runtime.selection import DeviceRequest
 
@@ -123,6 +123,13 @@ class Model:
         from stannite.runtime.selection import DeviceRequest
 
         return DeviceRequest(self._device_for(requested_id(device, opencl_ids)), precision)
+
+    def _problem(
+        self, data: "Values", device: Any, ids: Any, precision: str, seed: int | None, inits: "Inits" = None
+    ) -> "Problem":
+        from stannite.runs.execution import Problem
+
+        return Problem(self._program, data, self._request(device, ids, precision), seed, inits)
 
     def _device_for(self, request: str) -> str:
         return self._default_device if request == "auto" else request
@@ -241,12 +248,11 @@ class Model:
 
         It is the mode of the parameters as declared, or with `jacobian` that on the unconstrained scale.
         """
-        from stannite.runs.execution import Problem
         from stannite.runs.optimization import Optimizer, optimize, tolerances
 
         limits = tolerances(init_alpha, tol_obj, tol_rel_obj, tol_grad, tol_rel_grad, tol_param)
         optimizer = Optimizer.of(limits, history_size, iter, algorithm)
-        problem = Problem(self._program, data, self._request(device, opencl_ids, precision), seed, inits)
+        problem = self._problem(data, device, opencl_ids, precision, seed, inits)
         return optimize(problem, optimizer, jacobian=jacobian, require_converged=require_converged)
 
     @_algorithm
@@ -270,16 +276,12 @@ class Model:
 
         Without `mode`, it first finds one, with `opt_args` as the arguments of `optimize`.
         """
-        from stannite.runs.approximations import laplace_sample
-        from stannite.runs.execution import Problem
-        from stannite.runs.progress import show_gradients
+        from stannite.runs.approximations import LaplaceOptions
 
-        problem = Problem(self._program, data, self._request(device, opencl_ids, precision), seed)
-        with show_gradients("laplace_sample", progress) as watch:
-            contents = laplace_sample(
-                problem, watch, mode, opt_args, draws=draws, jacobian=jacobian, calculate_lp=calculate_lp
-            )
-        return _approximation(contents)
+        options = LaplaceOptions(
+            mode=mode, draws=draws, jacobian=jacobian, calculate_lp=calculate_lp, opt_args=opt_args
+        )
+        return _approximation(self._problem(data, device, opencl_ids, precision, seed), options, progress)
 
     @_algorithm
     def pathfinder(
@@ -312,27 +314,22 @@ class Model:
 
         Each path makes `num_single_draws`, by default `draws`. Without resampling, all of those are returned.
         """
-        from stannite.runs.approximations import pathfinder
-        from stannite.runs.execution import Problem
-        from stannite.runs.optimization import Optimizer, tolerances
-        from stannite.runs.progress import show_gradients
+        from stannite.runs.approximations import PathfinderOptions
+        from stannite.runs.optimization import tolerances
 
-        limits = tolerances(init_alpha, tol_obj, tol_rel_obj, tol_grad, tol_rel_grad, tol_param)
-        with show_gradients("pathfinder", progress) as watch:
-            contents = pathfinder(
-                Problem(self._program, data, self._request(device, opencl_ids, precision), seed, inits),
-                watch,
-                Optimizer.of(limits, history_size, whole_number("max_lbfgs_iters", max_lbfgs_iters, 1)),
-                paths=whole_number("num_paths", num_paths, 1, 2**20),
-                draws=whole_number("draws", draws, 1),
-                each=None
-                if num_single_draws is None
-                else whole_number("num_single_draws", num_single_draws, 1),
-                elbo_draws=whole_number("num_elbo_draws", num_elbo_draws, 1),
-                resample=switch("psis_resample", psis_resample),
-                calculate_lp=switch("calculate_lp", calculate_lp),
-            )
-        return _approximation(contents)
+        options = PathfinderOptions(
+            num_paths=num_paths,
+            draws=draws,
+            num_single_draws=num_single_draws,
+            num_elbo_draws=num_elbo_draws,
+            max_lbfgs_iters=max_lbfgs_iters,
+            psis_resample=psis_resample,
+            calculate_lp=calculate_lp,
+            history_size=history_size,
+            tolerances=tolerances(init_alpha, tol_obj, tol_rel_obj, tol_grad, tol_rel_grad, tol_param),
+        )
+        problem = self._problem(data, device, opencl_ids, precision, seed, inits)
+        return _approximation(problem, options, progress)
 
     @_algorithm
     def variational(
@@ -362,28 +359,23 @@ class Model:
 
         `eta` scales the steps. Unless it is given, short trials choose it.
         """
-        from stannite.inference.variational.advi import AdviSettings
-        from stannite.runs.approximations import variational
-        from stannite.runs.execution import Problem
-        from stannite.runs.progress import show_gradients
+        from stannite.runs.approximations import VariationalOptions
 
-        full_rank = one_of("algorithm", str(algorithm).lower(), ("meanfield", "fullrank")) == "fullrank"
-        if not switch("adapt_engaged", adapt_engaged) and eta is None:
-            eta = 1.0
-        settings = AdviSettings(
-            full_rank=full_rank,
+        options = VariationalOptions(
+            algorithm=algorithm,
             iter=iter,
             grad_samples=grad_samples,
             elbo_samples=elbo_samples,
             eta=eta,
+            adapt_engaged=adapt_engaged,
             adapt_iter=adapt_iter,
             tol_rel_obj=tol_rel_obj,
             eval_elbo=eval_elbo,
+            draws=draws,
+            require_converged=require_converged,
         )
-        problem = Problem(self._program, data, self._request(device, opencl_ids, precision), seed, inits)
-        with show_gradients("variational", progress) as watch:
-            contents = variational(problem, watch, settings, draws=draws, require_converged=require_converged)
-        return _approximation(contents)
+        problem = self._problem(data, device, opencl_ids, precision, seed, inits)
+        return _approximation(problem, options, progress)
 
     @_algorithm
     def generate_quantities(
@@ -398,17 +390,16 @@ class Model:
         **unsupported: object,
     ) -> "Fit":
         """A fit with the parameters of `previous_fit`, and the other variables as this program computes them."""
-        from stannite.runs.execution import Problem
         from stannite.runs.quantities import generate_quantities
 
-        problem = Problem(self._program, data, self._request(device, opencl_ids, precision), seed)
-        return generate_quantities(problem, previous_fit)
+        return generate_quantities(self._problem(data, device, opencl_ids, precision, seed), previous_fit)
 
 
-def _approximation(contents: "Contents") -> "Approximation":
+def _approximation(problem: "Problem", options: "ApproximationOptions", progress: bool) -> "Approximation":
     from stannite.results import Approximation, warn_after_run
+    from stannite.runs.approximations import approximate
 
-    warn_after_run(approximation := Approximation(**contents))
+    warn_after_run(approximation := Approximation(**approximate(problem, options, progress)))
     return approximation
 
 

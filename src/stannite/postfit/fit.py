@@ -29,13 +29,12 @@ from stannite.postfit.programs import (
     variables_from,
 )
 from stannite.postfit.unconstrained import parameter_draws
-from stannite.results import Approximation, Fit, report, warn_after_run
+from stannite.results import Approximation, Fit, report
 from stannite.results.checks import Vocabulary
 from stannite.results.contents import Attachment, Contents
 from stannite.results.draws import select
 from stannite.results.info import APPROXIMATIONS
 from stannite.support.codec import packed
-from stannite.support.notices import warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -221,14 +220,6 @@ class FormulaFit(Fit):
 
 class FormulaApproximation(FormulaFit, Approximation):
     """What `brm` returns for an `algorithm` that approximates the posterior."""
-
-
-def warn_of_new_fit(fit: FormulaFit) -> None:
-    if isinstance(fit, FormulaApproximation):
-        for message in fit._model.doubts:  # the algorithm has raised the others
-            warn(message)
-    else:
-        warn_after_run(fit)
 
 
 def formula_fit(

@@ -1,11 +1,13 @@
 """Draws from normal approximations of a model: Laplace's, Pathfinder's and ADVI's."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from stannite.inference.optimize.curvature import require_room_for_a_matrix
+from stannite.inference.optimize.maximize import Tolerances
 from stannite.inference.optimize.rescaling import Units, units_at
 from stannite.inference.optimize.searches import log_densities, run_alone, run_together
 from stannite.inference.variational.advi import AdviSettings, Progress, fit_normal
@@ -20,7 +22,7 @@ from stannite.results.draws import scalars_of
 from stannite.results.files import FilePath
 from stannite.runs.execution import Execution, Problem
 from stannite.runs.optimization import Optimizer, failure
-from stannite.runs.progress import Watch
+from stannite.runs.progress import Watch, show_gradients
 from stannite.runs.quantities import points_of
 from stannite.runs.starts import Guess, Inits
 from stannite.runs.streams import Stream
@@ -32,6 +34,51 @@ _FARTHEST_FROM_A_MODE: Final = 0.5  # standard deviations
 _MOST_NARROWNESS: Final = 3
 _BLOCK_VALUES: Final = 2**22
 _REJECTED_HINT: Final = "Declare the bounds of each parameter, try other `inits`, or use `sample`."
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaplaceOptions:
+    """Here and below, with the names and defaults of the method of `Model`."""
+
+    mode: Mode | FilePath | None = None
+    draws: int = 1000
+    jacobian: bool = True
+    calculate_lp: bool = True
+    opt_args: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathfinderOptions:
+    num_paths: int = 4
+    draws: int = 1000
+    num_single_draws: int | None = None
+    num_elbo_draws: int = 25
+    max_lbfgs_iters: int = 1000
+    psis_resample: bool = True
+    calculate_lp: bool = True
+    history_size: int | None = None
+    tolerances: Tolerances = field(default_factory=Tolerances)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariationalOptions(AdviSettings):
+    draws: int = 1000
+    require_converged: bool = True
+
+
+ApproximationOptions = LaplaceOptions | PathfinderOptions | VariationalOptions
+
+
+def approximate(problem: Problem, options: ApproximationOptions, progress: bool) -> Contents:
+    """The way of both `Model` and `brm`."""
+    if isinstance(options, LaplaceOptions):
+        with show_gradients("laplace_sample", progress) as watch:
+            return _laplace(problem, options, watch)
+    if isinstance(options, PathfinderOptions):
+        with show_gradients("pathfinder", progress) as watch:
+            return _pathfinder(problem, options, watch)
+    with show_gradients("variational", progress) as watch:
+        return _variational(problem, options, watch)
 
 
 class _Proposals(NamedTuple):
@@ -105,24 +152,18 @@ def _contents(
     return contents
 
 
-def laplace_sample(
-    problem: Problem,
-    watch: Watch | None,
-    mode: Mode | FilePath | None,
-    opt_args: Mapping[str, Any] | None,
-    *,
-    draws: int,
-    jacobian: bool,
-    calculate_lp: bool,
-) -> Contents:
-    draws, calculate_lp = whole_number("draws", draws, 1), switch("calculate_lp", calculate_lp)
-    if not isinstance(opt_args, Mapping | None):
-        raise invalid("opt_args", "a dict", opt_args)
-    jacobian, options = switch("jacobian", jacobian), dict(opt_args or {})
-    if mode is not None and options:
+def _laplace(problem: Problem, options: LaplaceOptions, watch: Watch | None) -> Contents:
+    draws, calculate_lp = (
+        whole_number("draws", options.draws, 1),
+        switch("calculate_lp", options.calculate_lp),
+    )
+    if not isinstance(options.opt_args, Mapping | None):
+        raise invalid("opt_args", "a dict", options.opt_args)
+    jacobian, mode, opt_args = switch("jacobian", options.jacobian), options.mode, options.opt_args or {}
+    if mode is not None and opt_args:
         raise SamplingError("`opt_args` has no meaning when `mode` is given.")
-    optimizer = Optimizer.from_opt_args(options)
-    execution = Execution(problem._replace(inits=options.get("inits")), jacobian=jacobian, watch=watch)
+    optimizer, inits = Optimizer.from_opt_args(opt_args), opt_args.get("inits", problem.inits)
+    execution = Execution(problem._replace(inits=inits), jacobian=jacobian, watch=watch)
     require_room_for_a_matrix(execution.model.dim, "`laplace_sample`", "`pathfinder`")
     if mode is None:
         optimum = optimizer.maximize(execution, "laplace_sample")
@@ -156,19 +197,16 @@ def _given_mode(given: Mode | FilePath, jacobian: bool) -> Mode:
     return mode
 
 
-def pathfinder(
-    problem: Problem,
-    watch: Watch | None,
-    optimizer: Optimizer,
-    *,
-    paths: int,
-    draws: int,
-    each: int | None,
-    elbo_draws: int,
-    resample: bool,
-    calculate_lp: bool,
-) -> Contents:
-    """`each` path makes that many draws, or else `draws`."""
+def _pathfinder(problem: Problem, options: PathfinderOptions, watch: Watch | None) -> Contents:
+    iterations = whole_number("max_lbfgs_iters", options.max_lbfgs_iters, 1)
+    optimizer = Optimizer.of(options.tolerances, options.history_size, iterations)
+    paths = whole_number("num_paths", options.num_paths, 1, 2**20)
+    each = draws = whole_number("draws", options.draws, 1)
+    if options.num_single_draws is not None:
+        each = whole_number("num_single_draws", options.num_single_draws, 1)
+    elbo_draws = whole_number("num_elbo_draws", options.num_elbo_draws, 1)
+    resample = switch("psis_resample", options.psis_resample)
+    calculate_lp = switch("calculate_lp", options.calculate_lp)
     execution = Execution(problem, paths, watch=watch)
     starts = execution.starts("pathfinder")
     units = _units(execution, problem.inits, starts[0])
@@ -188,7 +226,7 @@ def pathfinder(
         raise SamplingError(
             "No path found an approximation whose draws the model accepts.", hint=_REJECTED_HINT
         )
-    proposals = _propose(execution, normals, each or draws, calculate_lp)
+    proposals = _propose(execution, normals, each, calculate_lp)
     if failed := paths - len(normals):
         proposals.notes.append(f"{failed} of {paths} paths found no approximation. {_REJECTED_HINT}")
     if cut_short := sum(path.cut_short for path in found):
@@ -206,12 +244,11 @@ def pathfinder(
     return _contents(execution, "pathfinder", proposals, pareto_k)
 
 
-def variational(
-    problem: Problem, watch: Watch | None, settings: AdviSettings, *, draws: int, require_converged: bool
-) -> Contents:
-    draws, require_converged = whole_number("draws", draws, 1), switch("require_converged", require_converged)
+def _variational(problem: Problem, settings: VariationalOptions, watch: Watch | None) -> Contents:
+    draws = whole_number("draws", settings.draws, 1)
+    require_converged = switch("require_converged", settings.require_converged)
     execution = Execution(problem, watch=watch)
-    if settings.full_rank:
+    if settings.algorithm == "fullrank":
         require_room_for_a_matrix(execution.model.dim, "Full-rank ADVI", '`algorithm="meanfield"`')
     (start,) = execution.starts("variational")
     units = _units(execution, problem.inits, start)
@@ -235,7 +272,7 @@ def variational(
     proposals = _propose(execution, [normal], draws, calculate_lp=True)
     if outcome.progress is not Progress.SETTLED:
         proposals.notes.append(f"{unsettled}. {cure}")
-    if not settings.full_rank:
+    if settings.algorithm == "meanfield":
         ratio = run_alone(narrowness(normal, execution.rng(Stream.CURVATURE)), execution.evaluate)
         if ratio > _MOST_NARROWNESS:
             factor = f"{ratio:,.0f}" if ratio < np.inf else "many"
@@ -243,8 +280,7 @@ def variational(
                 f"A mean-field normal leaves out correlations, so some intervals may be {factor} times too narrow, "
                 'whatever Pareto k is. Use `algorithm="fullrank"`, or NUTS.'
             )
-    algorithm = "fullrank" if settings.full_rank else "meanfield"
-    contents = _contents(execution, algorithm, proposals, _judge(execution, proposals))
+    contents = _contents(execution, settings.algorithm, proposals, _judge(execution, proposals))
     center, _ = execution.variables(normal.mean.reshape(1, 1, -1), stream=Stream.CENTER_QUANTITIES)
     contents["center"] = scalars_of(center)
     return contents

@@ -24,14 +24,14 @@ from stannite.support.errors import SamplingError
 from stannite.support.notices import warn
 
 _HISTORY_SIZE: Final = 5
-_TOLERANCES: Final = tuple(field.name for field in fields(Tolerances))
-_OPTIONS: Final = ("inits", "algorithm", "iter", "history_size", *_TOLERANCES)
+TOLERANCES: Final = tuple(field.name for field in fields(Tolerances))
+_OPTIONS: Final = ("inits", "algorithm", "iter", "history_size", *TOLERANCES)
 
 
 def tolerances(*values: float | None) -> Tolerances:
     """In the order of its fields. None stands for the default."""
     return Tolerances(
-        **{name: value for name, value in zip(_TOLERANCES, values, strict=True) if value is not None}
+        **{name: value for name, value in zip(TOLERANCES, values, strict=True) if value is not None}
     )
 
 
@@ -58,7 +58,7 @@ class Optimizer:
             hint = f"It takes {', '.join(_OPTIONS)}."
             raise SamplingError(f"`opt_args` does not take `{unknown[0]}`.", hint=hint)
         given = {name: options[name] for name in ("iter", "algorithm") if options.get(name) is not None}
-        return cls.of(tolerances(*map(options.get, _TOLERANCES)), options.get("history_size"), **given)
+        return cls.of(tolerances(*map(options.get, TOLERANCES)), options.get("history_size"), **given)
 
     def maximize(self, execution: Execution, method: str) -> Optimum:
         curvature: Curvature = LimitedMemory(self.history_size)

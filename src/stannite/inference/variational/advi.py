@@ -21,7 +21,7 @@ from stannite.inference.optimize.maximize import Tolerances
 from stannite.inference.optimize.searches import Evaluate, Search, run_alone, run_together
 from stannite.inference.variational.normals import Normal, paired_noise
 from stannite.inference.variational.pathfinder import follow_path
-from stannite.support.arguments import positive_number, whole_number
+from stannite.support.arguments import one_of, positive_number, switch, whole_number
 from stannite.support.arrays import Floats
 
 _STEP_SCALES: Final = (100.0, 10.0, 1.0, 0.1, 0.01)
@@ -36,16 +36,23 @@ _WINDOWS_COMPARED: Final = 5
 
 @dataclass(frozen=True, kw_only=True)
 class AdviSettings:
-    full_rank: bool
-    iter: int
-    grad_samples: int
-    elbo_samples: int
-    eta: float | None  # None to try several
-    adapt_iter: int
-    tol_rel_obj: float
-    eval_elbo: int
+    """With the names and defaults of `Model.variational`."""
+
+    algorithm: str = "meanfield"
+    iter: int = 10_000
+    grad_samples: int = 1
+    elbo_samples: int = 100
+    eta: float | None = None  # None to try several
+    adapt_engaged: bool = True
+    adapt_iter: int = 50
+    tol_rel_obj: float = 0.01
+    eval_elbo: int = 100
 
     def __post_init__(self) -> None:
+        algorithm = one_of("algorithm", str(self.algorithm).lower(), ("meanfield", "fullrank"))
+        object.__setattr__(self, "algorithm", algorithm)
+        if not switch("adapt_engaged", self.adapt_engaged) and self.eta is None:
+            object.__setattr__(self, "eta", 1.0)
         for name in ("iter", "grad_samples", "elbo_samples", "adapt_iter", "eval_elbo"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
         positive_number("tol_rel_obj", self.tol_rel_obj)
@@ -153,7 +160,7 @@ def fit_normal(
 ) -> Outcome | None:
     """None if every step scale leads to where the model rejects most draws."""
     firsts = [_Member(start, np.ones(len(start))), *run_alone(_from_a_path(start, rng), evaluate)]
-    if settings.full_rank:
+    if settings.algorithm == "fullrank":
         firsts = [_Member(mean, np.diag(scales)) for mean, scales in firsts]
     seed, noise = int(rng.integers(2**63)), paired_noise(rng, settings.elbo_samples, len(start))
     outcomes = run_together([_tune_and_settle(first, settings, seed, noise) for first in firsts], evaluate)
