@@ -131,6 +131,6 @@ def _width(loop: For, shared: SharedData, exports: Exports) -> Expr:
     ragged = [count for count in dict.fromkeys(counts) if shared.decide(count, given=[loop.index])]
     if not ragged:
         return ONE
-    longest = reduce(maximum, map(speculate, ragged), ONE)
+    longest = reduce(maximum, map(speculate, ragged), wrap(1))
     rows = exports.builder.total(loop.count, lambda task: substitute(longest, {loop.index: task}), INT)
     return maximum(exports.once(rows // maximum(loop.count, 1)), 1)
