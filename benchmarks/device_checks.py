@@ -74,9 +74,9 @@ def large_state(options):
     """The last chain's state lies beyond 2 GiB, and must give the draws that the CPU gives that chain alone."""
     import pyopencl as cl
 
-    from stannite.backends.opencl import buffers, driver, state
+    from stannite.backends.opencl import driver, state
 
-    device, sizes, clear = chosen(options), [], buffers.clear
+    device, sizes, clear = chosen(options), [], driver.clear
     queue = cl.CommandQueue(driver.context_of(device.id))
     values = np.ones(int(2.2e9 * options.scale) // 8 * 8, np.uint8)
     buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)

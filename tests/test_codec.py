@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from stannite.support import schema
+from stannite.support import codec
 from stannite.support.codec import are_same, packed, unpacked
 
 
@@ -41,9 +41,9 @@ def test_fields_may_be_renamed_removed_and_added(monkeypatch):
         eigenvalues: float
         added: str = "default"
 
-    monkeypatch.setattr(schema, "RECORDS", {})
-    stored = schema.record(Before, "stretches gone").saved(Before(2.0, 1))
-    later = schema.record(After, "stretches=eigenvalues added")
+    monkeypatch.setattr(codec, "RECORDS", {})
+    stored = codec.record(Before, "stretches gone").saved(Before(2.0, 1))
+    later = codec.record(After, "stretches=eigenvalues added")
     assert later.loaded(stored) == After(2.0, "default")
     assert later.saved(After(3.0)) == {"stretches": 3.0, "added": "default"}
     with pytest.raises(TypeError, match="eigenvalues"):

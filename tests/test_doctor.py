@@ -11,8 +11,7 @@ import stannite as st
 from stannite import doctor
 from stannite.api.target import Target
 from stannite.cli import app
-from stannite.doctor import advice, models, tasks, text
-from stannite.doctor.isolation import run_apart
+from stannite.doctor import advice, models, run_apart, tasks, text
 
 
 def with_pyopencl(source, tmp_path, monkeypatch):

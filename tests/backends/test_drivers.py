@@ -14,7 +14,7 @@ from backends import pretending
 from scipy.special import gammaln
 
 import stannite as st
-from stannite.backends.opencl import buffers, driver, guard, probe, state
+from stannite.backends.opencl import driver, guard, probe, state
 from stannite.runtime import selection
 
 LOGISTIC = """data { int N; vector[N] y; } parameters { real m; } model { y ~ logistic(m, 1); }
@@ -205,11 +205,11 @@ def test_a_devices_clock_counts_only_if_it_agrees_with_the_hosts(ticks, expected
 
 def test_no_fill_is_longer_than_drivers_bear(opencl_device, monkeypatch):
     queue, lengths, fill = cl.CommandQueue(driver.context_of(opencl_device)), [], cl.enqueue_fill_buffer
-    monkeypatch.setattr(buffers, "LARGEST_SPAN", 256)
+    monkeypatch.setattr(driver, "LARGEST_SPAN", 256)
     monkeypatch.setattr(cl, "enqueue_fill_buffer", lambda *given: lengths.append(given[4]) or fill(*given))
     values = np.ones(900, np.uint8)
     buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-    buffers.clear(queue, buffer)
+    driver.clear(queue, buffer)
     cl.enqueue_copy(queue, values, buffer)
     assert not values.any() and max(lengths) == 256
 

@@ -9,7 +9,7 @@ import stannite as st
 from stannite import language
 from stannite.backends.engine import GRADIENT, LOG_DENSITY, POSITION
 from stannite.backends.registry import backend_for
-from stannite.compiler import distinct
+from stannite.compiler import repeats
 from stannite.compiler.driver import Compiler, Job
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
@@ -267,7 +267,7 @@ def test_placement_counts_the_distinct_rows():
 
 
 def found_in(*columns):
-    return distinct.distinct_rows(columns, len(columns[0]), len(columns[0]) / 2)
+    return repeats.distinct_rows(columns, len(columns[0]), len(columns[0]) / 2)
 
 
 def test_zeros_differ_by_sign_and_nan_equals_itself():
@@ -282,12 +282,12 @@ def test_rows_that_each_occur_just_twice_are_found():
 
 
 def test_only_a_sample_is_read_where_most_rows_differ(monkeypatch):
-    monkeypatch.delattr(distinct, "_by_hash")
+    monkeypatch.delattr(repeats, "_by_hash")
     mostly = np.random.default_rng(0).normal(size=50_000)
     mostly[::10] = 0
     assert not found_in(np.zeros(50_000), mostly)
 
 
 def test_different_rows_with_one_hash_are_not_merged(monkeypatch):
-    monkeypatch.setattr(distinct, "_MIXER", np.uint64(0))
+    monkeypatch.setattr(repeats, "_MIXER", np.uint64(0))
     assert not found_in(np.arange(1000) % 3)

@@ -3,7 +3,7 @@
 import pytest
 
 import stannite as st
-from stannite.compiler.lower.termination import surely_ends
+from stannite.compiler.lower.syntax import surely_ends
 from stannite.language import tree
 from stannite.language.walk import descendants
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import stannite as st
 from stannite.api.formula_runs import fit_formula
-from stannite.postfit.dots import updated_formula
+from stannite.postfit.refits import updated_formula
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

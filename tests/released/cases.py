@@ -15,8 +15,7 @@ import pytest
 
 import stannite as st
 from stannite.runs.assembly import how_to_go_on
-from stannite.support.codec import FORMAT
-from stannite.support.schema import RECORDS
+from stannite.support.codec import FORMAT, RECORDS
 
 HERE = Path(__file__).parent
 CODE = """

@@ -13,10 +13,10 @@ from stannite.formula import build
 from stannite.formula import model as formula_model
 from stannite.formula.terms.groups import forms as group_forms
 from stannite.formula.terms.groups.blocks import GroupBlock
-from stannite.postfit.origins import compared
+from stannite.postfit.programs import compared
 from stannite.runtime import selection
+from stannite.support.codec import RECORDS
 from stannite.support.migration import model_from_format_1
-from stannite.support.schema import RECORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::stannite.StanniteWarning")
 

@@ -23,8 +23,7 @@ from stannite.runs.optimization import TOLERANCES, tolerances
 from stannite.runs.options import SampleOptions
 from stannite.runs.starts import Inits, initial_radius, read_metric
 from stannite.support.arguments import one_of, whole_number
-from stannite.support.errors import DeviceError, SamplingError
-from stannite.support.notices import warn
+from stannite.support.errors import DeviceError, SamplingError, warn
 from stannite.support.wording import did_you_mean, quoted
 
 _APPROXIMATIONS: Final[dict[str, type[ApproximationOptions]]] = {

@@ -11,15 +11,14 @@ from typing import Any, Final
 from stannite.api.brm_options import BrmOptions
 from stannite.formula import FormulaModel
 from stannite.postfit.fit import FormulaFit, restore
-from stannite.postfit.origins import compared
+from stannite.postfit.programs import compared
 from stannite.results import Fit, Mode, warn_after_run
 from stannite.results.files import FilePath, local_path, replacing, require_writable
 from stannite.results.fit import save_fit
 from stannite.results.storage import read_fit, reading
 from stannite.support.arguments import one_of
 from stannite.support.codec import Arrays, are_same, packed
-from stannite.support.errors import DataError, StanniteError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, StanniteError, warn
 
 _SPELLINGS: Final = {"iter_sampling": "`iter`", "iter_warmup": "`warmup`", "num_paths": "`chains`"}
 

@@ -13,10 +13,15 @@ from stannite.formula import FormulaModel
 from stannite.formula.codegen.starts import data_scale_starts
 from stannite.formula.stan.outputs import Output, reported_variables
 from stannite.postfit.fit import FormulaFit, formula_fit
-from stannite.postfit.origins import compared, origin_of, stored_model, stored_part
-from stannite.postfit.programs import OUTPUTS_SCHEMA, SampledProgram
-from stannite.results.contents import Attachment, Contents
-from stannite.results.info import APPROXIMATIONS
+from stannite.postfit.programs import (
+    OUTPUTS_SCHEMA,
+    SampledProgram,
+    compared,
+    origin_of,
+    stored_model,
+    stored_part,
+)
+from stannite.results.contents import APPROXIMATIONS, Attachment, Contents
 from stannite.runs.approximations import approximate
 from stannite.runs.driver import Driver
 from stannite.runs.options import Resources

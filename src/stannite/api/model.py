@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, ParamSpec, TypeVar
 
 from stannite import language
-from stannite.support.errors import CompileError, SamplingError, Source
-from stannite.support.notices import warn
+from stannite.support.errors import CompileError, SamplingError, Source, warn
 from stannite.support.wording import did_you_mean
 
 if TYPE_CHECKING:

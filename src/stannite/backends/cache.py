@@ -17,8 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from stannite.support.errors import StanniteError
-from stannite.support.notices import warn
+from stannite.support.errors import StanniteError, warn
 from stannite.version import VERSION
 
 _DEFAULT_MEGABYTES: Final = 256

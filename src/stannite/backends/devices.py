@@ -9,8 +9,7 @@ from numbers import Integral
 from typing import Any, Final
 
 from stannite.backends import memory
-from stannite.support.errors import DeviceError
-from stannite.support.notices import warn
+from stannite.support.errors import DeviceError, warn
 from stannite.support.wording import argument
 
 CPU: Final = "cpu"

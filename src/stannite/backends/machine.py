@@ -19,6 +19,26 @@ Arrays: TypeAlias = Mapping[str, NDArray[Any]]  # shared buffers by name, flat
 _REJECTIONS_KEPT: Final = 5
 
 
+class Batch(NamedTuple):
+    """Each array has a row for each draw, and holds 64-bit numbers of its buffer's kind.
+
+    `inputs` fill state buffers. The `places` of the buffer `source` go side by side into `results`.
+    """
+
+    inputs: Mapping[str, NDArray[Any]]
+    source: str
+    places: Sequence[slice]
+    results: NDArray[Any]
+
+
+@dataclass
+class Outcome:
+    """What the draws printed, in order, and why some were rejected. The results of those are arbitrary."""
+
+    printed: list[str] = field(default_factory=list)
+    rejected: dict[int, Message] = field(default_factory=dict)
+
+
 @dataclass
 class Output:
     """What one chain has printed, and the first of its rejections."""

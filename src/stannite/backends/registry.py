@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from stannite.backends.batches import Batch, Outcome
 from stannite.backends.cpu import batches as on_cpu
 from stannite.backends.cpu.offload import Request
 from stannite.backends.cpu.runtime import CpuBackend, CpuProgram
 from stannite.backends.devices import CPU, Device, Precision, usable_cores
-from stannite.backends.machine import Backend
+from stannite.backends.machine import Backend, Batch, Outcome
 from stannite.backends.speeds import DeviceSpeeds
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyopencl as cl
 
 from stannite.backends.opencl import driver
-from stannite.backends.opencl.buffers import clear
 from stannite.backends.opencl.dense import DenseKernels, Matrix
+from stannite.backends.opencl.driver import clear
 from stannite.blas.on_host import COLUMN_MAJOR, LOWER, TRANSPOSE
 from stannite.blas.providers import Array, LoadedProduct, stored
 from stannite.support.errors import DeviceError

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 import stannite as st
-from stannite.cli import blas, checkpoints, doctor, formulas, machine, programs, saved_fits
+from stannite.cli import blas, formulas, machine, programs, saved_fits
 from stannite.cli.output import PARTIAL_STATUS, show_warning
 from stannite.support.errors import TimeLimitError
 from stannite.support.wording import arguments_as_flags
@@ -19,12 +19,12 @@ from stannite.support.wording import arguments_as_flags
 COMMANDS: Final = (
     formulas.fit,
     programs.sample,
-    checkpoints.resume,
+    saved_fits.resume,
     programs.check,
     programs.explain,
     saved_fits.summary,
     machine.devices,
-    doctor.doctor,
+    machine.doctor,
     blas.blas,
 )
 

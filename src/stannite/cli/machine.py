@@ -1,4 +1,11 @@
-"""The commands that describe this machine."""
+"""The commands that list and test this machine's devices."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
 
 import stannite as st
 
@@ -12,3 +19,19 @@ def devices() -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def doctor(
+    as_json: Annotated[bool, Option("--json", help="Write all findings as JSON, for a bug report.")] = False,
+    seconds: Annotated[float, Option(min=1, max=86_400, help="The time limit of each step.")] = 180,
+) -> None:
+    """Test and time each device, and say what to do if one is missing or fails.
+
+    The exit status is 1 if anything failed. To have no GPU is no failure.
+    """
+    from stannite.doctor import examine, text
+
+    report = examine(seconds, lambda doing: print(f"{doing} ...", file=sys.stderr))
+    print(json.dumps(report, indent=2) if as_json else "\n".join(text.lines(report)))
+    if not report["healthy"]:
+        raise typer.Exit(1)

@@ -7,24 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import stannite as st
-from stannite.cli.options import (
-    AdaptDelta,
-    AtOnce,
-    Chains,
-    Checkpoint,
-    Device,
-    Devices,
-    MaxTreedepth,
-    Output,
-    Precision,
-    Progress,
-    Seed,
-    Stream,
-    Thin,
-    Threads,
-    TimeLimit,
-    given,
-)
+from stannite.cli import options as shared
 from stannite.cli.output import deliver, require_writable
 
 Program = Annotated[Path, Argument(metavar="MODEL.stan", help="A Stan program.")]
@@ -38,11 +21,11 @@ def sample(
     program: Program,
     data: StanData = None,
     include_path: IncludePath = None,
-    chains: Chains = 4,
+    chains: shared.Chains = 4,
     iter_warmup: Annotated[int, Option(help="Warm-up iterations for each chain.")] = 1000,
     iter_sampling: Annotated[int, Option(help="Iterations for each chain after warm-up.")] = 1000,
-    thin: Thin = 1,
-    seed: Seed = None,
+    thin: shared.Thin = 1,
+    seed: shared.Seed = None,
     inits: Annotated[
         str | None, Option(metavar="RADIUS|FILE.json", help="How far from 0 to start, or initial values.")
     ] = None,
@@ -63,17 +46,17 @@ def sample(
     fixed_param: Annotated[
         bool, Option("--fixed-param", help="Keep the parameters at their initial values.")
     ] = False,
-    adapt_delta: AdaptDelta = None,
-    max_treedepth: MaxTreedepth = None,
-    parallel_chains: AtOnce = None,
-    threads_per_chain: Threads = None,
-    device: Devices = None,
-    precision: Precision = "auto",
-    progress: Progress = True,
-    output: Output = None,
-    checkpoint: Checkpoint = None,
-    time_limit: TimeLimit = None,
-    stream: Stream = None,
+    adapt_delta: shared.AdaptDelta = None,
+    max_treedepth: shared.MaxTreedepth = None,
+    parallel_chains: shared.AtOnce = None,
+    threads_per_chain: shared.Threads = None,
+    device: shared.Devices = None,
+    precision: shared.Precision = "auto",
+    progress: shared.Progress = True,
+    output: shared.Output = None,
+    checkpoint: shared.Checkpoint = None,
+    time_limit: shared.TimeLimit = None,
+    stream: shared.Stream = None,
     variable: Annotated[
         list[str] | None, Option(metavar="NAME", help="Keep only this variable. Repeatable.")
     ] = None,
@@ -103,8 +86,8 @@ def sample(
         superchains=superchains,
         save_warmup=save_warmup,
         fixed_param=fixed_param,
-        **given(adapt_delta=adapt_delta, max_treedepth=max_treedepth),
-        **given(parallel_chains=parallel_chains, threads_per_chain=threads_per_chain),
+        **shared.given(adapt_delta=adapt_delta, max_treedepth=max_treedepth),
+        **shared.given(parallel_chains=parallel_chains, threads_per_chain=threads_per_chain),
     )
     deliver(run, output)
 
@@ -123,8 +106,8 @@ def explain(
     program: Program,
     data: StanData = None,
     include_path: IncludePath = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    device: shared.Device = "auto",
+    precision: shared.Precision = "auto",
     profile: Annotated[bool, Option("--profile", help="Add measured times.")] = False,
 ) -> None:
     """Show where each statement of a Stan program would run, and why."""

@@ -1,14 +1,17 @@
 """Examines this machine's devices. Only other processes touch a driver, so none can take the report down."""
 
+import json
 import os
 import platform
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Final
 
 from stannite.backends.devices import CPU, Precision
+from stannite.backends.isolation import run_module
 from stannite.doctor import advice
-from stannite.doctor.isolation import run_apart
 from stannite.version import VERSION
 
 Report = dict[str, Any]  # what JSON can hold. A part that went wrong has a "failure".
@@ -61,3 +64,21 @@ def examine(seconds: float, announce: Callable[[str], None]) -> Report:
     report["healthy"] = not (failed or listing_failed or "failure" in (report["auto"] or {}))
     report["advice"] = advice.next_steps(others, failed, listing_failed=listing_failed)
     return report
+
+
+def run_apart(task: Sequence[str], seconds: float) -> dict[str, Any]:
+    """What the task found. A "failure" comes with the drivers' "output" and Python's "traceback"."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        findings, stack = Path(folder, "findings"), Path(folder, "stack")
+        findings.touch()
+        stack.touch()
+        failure, output = run_module(f"{__package__}.tasks", [findings, stack, *task], Path(folder), seconds)
+        # A last line with no end was cut short.
+        lines = findings.read_bytes().split(b"\n")[:-1]
+        found = {name: value for line in lines for name, value in json.loads(line).items()}
+        if failure:
+            found.setdefault("failure", failure)
+        if "failure" in found:
+            found["output"] = output
+            found["traceback"] = stack.read_text("utf-8", "replace")
+        return found

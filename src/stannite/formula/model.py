@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from stannite.formula.codegen.assembly import Response, TrainedModel, trained_on
 from stannite.formula.codegen.conditioning import OwnRows, own_rows
-from stannite.formula.codegen.hints import doubts, initialization_hints
 from stannite.formula.codegen.prediction import Prediction, chosen_predictors, plan_prediction
 from stannite.formula.codegen.requests import (
     Request,
@@ -21,6 +20,7 @@ from stannite.formula.codegen.requests import (
 )
 from stannite.formula.codegen.specification import ModelSpec
 from stannite.formula.codegen.stancode import model_program
+from stannite.formula.codegen.starts import doubts, initialization_hints
 from stannite.formula.codegen.training import FACTOR_SCHEMA, TrainingTable, chosen_rows
 from stannite.formula.components import PredictionKind
 from stannite.formula.families.records import Layout
@@ -33,9 +33,8 @@ from stannite.formula.terms.parsing import parse_responses
 from stannite.formula.terms.population import Population
 from stannite.formula.terms.smooths import Smooth
 from stannite.support.codec import Arrays, packed, unpacked
-from stannite.tables.factors import Factor, Levels
+from stannite.tables.factors import Factor, Levels, is_ranked_otherwise
 from stannite.tables.indexes import loaded_index, saved_index
-from stannite.tables.level_values import is_ranked_otherwise
 from stannite.tables.table import Table, own_index
 
 if TYPE_CHECKING:

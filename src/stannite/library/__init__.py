@@ -38,7 +38,6 @@ _MODULES = (
     "transforms.functions",
     "rare_functions",
     "univariate.wiener",
-    "hypergeometric",
     "solvers.differential",
     "solvers.roots",
     "solvers.quadrature",

@@ -12,7 +12,7 @@ from stannite.ir.special import formula, routine
 from stannite.library.domains import NON_NEGATIVE, PROBABILITY, Domain, at_least, at_most, require_in
 from stannite.library.elementwise import FITS_INTEGER, checked, elementwise, real_functions
 from stannite.library.registry import Invocation, function
-from stannite.library.special import gamma, logistic, normal, reflection
+from stannite.library.special import gamma, logistic, normal
 from stannite.library.special.logistic import inv_logit, log1m_exp, log1m_inv_logit, log_inv_logit
 from stannite.library.values import Tensor
 
@@ -81,7 +81,7 @@ real_functions(
     {
         "Phi": normal.Phi,
         "Phi_approx": lambda x: inv_logit(x * (0.07056 * x * x + 1.5976)),
-        "digamma": reflection.digamma_anywhere,
+        "digamma": gamma.digamma_anywhere,
         "erf": normal.erf,
         "erfc": normal.erfc,
         "exp2": lambda x: power(2.0, x),
@@ -94,15 +94,15 @@ real_functions(
         "inv_erfc": lambda x: normal.inv_Phi(0.5 * x) * -math.sqrt(0.5),
         "inv_sqrt": lambda x: 1 / sqrt(x),
         "inv_square": lambda x: 1 / (x * x),
-        "lgamma": reflection.lgamma_anywhere,
+        "lgamma": gamma.lgamma_anywhere,
         "lmultiply": logistic.multiply_log,
         "log": _log,
         "log_inv_logit_diff": _log_inv_logit_diff,
         "pow": power,
         "round": _round,
         "step": lambda x: select(x < 0, 0.0, 1.0),
-        "tgamma": reflection.tgamma,
-        "trigamma": reflection.trigamma_anywhere,
+        "tgamma": gamma.tgamma,
+        "trigamma": gamma.trigamma_anywhere,
     }
 )
 

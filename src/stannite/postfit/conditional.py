@@ -12,8 +12,7 @@ from stannite.postfit.predictions import METHODS
 from stannite.postfit.requests import Options, predicting, responses_of
 from stannite.postfit.summaries import Summary
 from stannite.support.arrays import Floats
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stannite.support.errors import DataError
-from stannite.support.notices import about, warn
+from stannite.support.errors import DataError, about, warn
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,21 +19,20 @@ from stannite.postfit import (
     refits,
     validation,
 )
-from stannite.postfit.absent import missing_method
-from stannite.postfit.origins import stored_model, stored_part
 from stannite.postfit.programs import (
     PROGRAM_SCHEMA,
     SampledProgram,
     declared_dims,
     reported_names,
+    stored_model,
+    stored_part,
     variables_from,
 )
 from stannite.postfit.unconstrained import parameter_draws
 from stannite.results import Approximation, Fit, report
 from stannite.results.checks import Vocabulary
-from stannite.results.contents import Attachment, Contents
+from stannite.results.contents import APPROXIMATIONS, Attachment, Contents
 from stannite.results.draws import select
-from stannite.results.info import APPROXIMATIONS
 from stannite.support.codec import packed
 
 if TYPE_CHECKING:
@@ -47,6 +46,24 @@ _HEADINGS: Final = {
     "rhat": "Rhat",
     "ess_bulk": "Bulk_ESS",
     "ess_tail": "Tail_ESS",
+}
+_INSTEAD: Final = {
+    "add_criterion": "Keep the result of `fit.loo()`, and give it to `stannite.loo_compare`.",
+    "as_draws as_draws_array as_draws_df as_draws_matrix posterior_samples variables": "Use `fit.draws()`.",
+    "bayes_factor bridge_sampler post_prob": "Compare models with `stannite.loo_compare`, or test a point with "
+    "`fit.hypothesis`.",
+    "expose_functions": "Call the function in the generated quantities of a `stannite.Model`.",
+    "kfold_predict": "`fit.kfold(save_fits=True).fits` can each predict the rows of their fold.",
+    "loo_compare model_weights loo_model_weights": "Use `stannite.loo_compare(first, second)`.",
+    "loo_predict loo_R2 loo_subsample": "`fit.loo()` gives each row's density, in bounded memory.",
+    "marginal_effects": "Use `fit.conditional_effects()`.",
+    "mcmc_plot": "Use `fit.plot()` or `fit.pairs()`, or give `fit.to_arviz()` to ArviZ.",
+    "neff_ratio posterior_interval posterior_summary rhat": "Use `fit.summary()`.",
+    "nobs": "Use `len(fit.data)`.",
+    "nuts_params": "Use `fit.sampler_diagnostics()`.",
+    "posterior_average pp_average pp_mixture": "`fit.draws()` and `fit.posterior_predict()` have what it is made from.",
+    "predictive_error": "Use `fit.residuals(summary=False)`.",
+    "predictive_interval": "Use `fit.predict(probs=[0.05, 0.95])`.",
 }
 
 
@@ -100,7 +117,7 @@ class FormulaFit(Fit):
     if not TYPE_CHECKING:  # or a type checker would accept any name
 
         def __getattr__(self, name: str) -> Any:
-            if error := missing_method(name):
+            if error := _missing_method(name):
                 raise error
             return object.__getattribute__(self, name)
 
@@ -241,3 +258,10 @@ def restore(contents: Contents, attachment: Attachment) -> FormulaFit:
     fit._starts_digest = part("starts_digest")
     fit._later_models = [FormulaModel.from_saved(*one) for one in part("later_models")]
     return fit
+
+
+def _missing_method(name: str) -> AttributeError | None:
+    for names, instead in _INSTEAD.items():
+        if name in names.split():
+            return AttributeError(f"A fit has no method for `{name}` of brms.\nHint: {instead}")
+    return None

@@ -16,8 +16,7 @@ from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.imputed import mi_arguments
 from stannite.postfit.options import listed, one_of
 from stannite.support.errors import DataError
-from stannite.tables.factors import label_of
-from stannite.tables.level_values import label_values
+from stannite.tables.factors import label_of, label_values
 
 if TYPE_CHECKING:
     import pandas as pd

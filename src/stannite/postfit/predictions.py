@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from stannite.formula.components import PredictionKind
 from stannite.postfit.blocks import Blocks
-from stannite.postfit.columns import columns_of
 from stannite.postfit.options import one_of
 from stannite.postfit.requests import (
     Options,
+    columns_of,
     is_categorical,
     numeric_responses,
     predicting,
@@ -19,8 +19,7 @@ from stannite.postfit.requests import (
 )
 from stannite.postfit.summaries import PROBS, Summary
 from stannite.support.arrays import Floats
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 
 if TYPE_CHECKING:
     import pandas as pd

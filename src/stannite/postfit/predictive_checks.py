@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 import numpy as np
 
 from stannite.postfit import importance
-from stannite.postfit.columns import column_of
 from stannite.postfit.options import listed, one_of, probability, random_numbers
-from stannite.postfit.requests import Options, predicting, responses_of
+from stannite.postfit.requests import Options, column_of, predicting, responses_of
 from stannite.results.plots import plain
 from stannite.support.arrays import Floats
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.backends.batches import Batch
 from stannite.backends.engine import LOG_DENSITY, POSITION
+from stannite.backends.machine import Batch
 from stannite.backends.registry import batches_of
 from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.stan.outputs import reported_variables

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from stannite.results.fit import Fit, contents_of
-from stannite.support.notices import warn
+from stannite.support.errors import warn
 
 _is_postponed = ContextVar("is_postponed", default=False)
 

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.results import report
-from stannite.results.contents import Contents
+from stannite.results.contents import APPROXIMATIONS, Contents
 from stannite.results.fit import Fit
-from stannite.results.info import APPROXIMATIONS
 from stannite.support.errors import DataError
 
 if TYPE_CHECKING:

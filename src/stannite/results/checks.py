@@ -6,9 +6,9 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.results.contents import Info
 from stannite.results.diagnostics import FEWEST_DRAWS, Statistics, energy_bfmi
 from stannite.results.draws import Scalars, Variable, names_of, shape_of
-from stannite.results.info import Info
 from stannite.support.arrays import Floats
 from stannite.support.wording import argument
 

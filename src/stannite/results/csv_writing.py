@@ -10,13 +10,11 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.results.contents import Contents, variables_of
+from stannite.results.contents import APPROXIMATIONS, FIXED_PARAM, NUTS, Contents, variables_of
 from stannite.results.csv_files import STATISTIC_COLUMNS, spell_column
 from stannite.results.draws import shape_of
 from stannite.results.files import FilePath, local_path, replacing, unused_path
-from stannite.results.info import APPROXIMATIONS, FIXED_PARAM, NUTS
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 from stannite.version import VERSION
 
 _BLOCK_VALUES: Final = 2**18

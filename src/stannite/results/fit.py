@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stannite.results import plots, report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
-from stannite.results.contents import Attachment, Contents, Draws, variables_of, warmup_of
+from stannite.results.contents import FIXED_PARAM, Attachment, Contents, Draws, variables_of, warmup_of
 from stannite.results.diagnostics import Statistics
 from stannite.results.draws import (
     LOG_DENSITY,
@@ -23,7 +23,6 @@ from stannite.results.draws import (
     shape_of,
 )
 from stannite.results.files import FilePath
-from stannite.results.info import FIXED_PARAM
 from stannite.results.storage import arviz_groups, write_fit
 from stannite.results.tuples import joined, nest, whole_names
 from stannite.support.arguments import whole_number

@@ -8,9 +8,9 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from stannite.results.contents import FIXED_PARAM, Info
 from stannite.results.diagnostics import Statistics
 from stannite.results.draws import Scalars, Variable, names_of
-from stannite.results.info import FIXED_PARAM, Info
 from stannite.support.arrays import Floats
 
 _TEXT_WIDTH: Final = 100

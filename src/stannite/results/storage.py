@@ -11,16 +11,13 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.results.contents import Attachment, Contents, Draws, variables_of, warmup_of
+from stannite.results.contents import Attachment, Contents, Draws, Info, variables_of, warmup_of
 from stannite.results.draws import Variable, shape_of
 from stannite.results.files import FilePath, local_path, replacing, retrying, unused_path
-from stannite.results.info import Info
 from stannite.results.netcdf import Group, matches_checksum, write_netcdf
-from stannite.support.codec import FORMAT, require_readable
-from stannite.support.errors import DataError
+from stannite.support.codec import FORMAT, PLAIN, record, require_readable
+from stannite.support.errors import DataError, warn
 from stannite.support.migration import fit_from_format_1
-from stannite.support.notices import warn
-from stannite.support.schema import PLAIN, record
 from stannite.version import VERSION
 
 _SAMPLE_STATS_NAMES: Final = {

@@ -7,8 +7,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from stannite.inference.optimize.curvature import require_room_for_a_matrix
-from stannite.inference.optimize.maximize import Tolerances
-from stannite.inference.optimize.rescaling import Units, units_at
+from stannite.inference.optimize.maximize import Tolerances, Units, units_at
 from stannite.inference.optimize.searches import log_densities, run_alone, run_together
 from stannite.inference.variational.advi import AdviSettings, Progress, fit_normal
 from stannite.inference.variational.diagnostics import narrowness, smoothed_weights, worst_misfit

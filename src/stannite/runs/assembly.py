@@ -9,9 +9,8 @@ import numpy as np
 
 from stannite.inference.warmup.inverse_metric import as_arrays
 from stannite.results import Info
-from stannite.results.contents import Contents, Draws
+from stannite.results.contents import FIXED_PARAM, Contents, Draws
 from stannite.results.files import FilePath
-from stannite.results.info import FIXED_PARAM
 from stannite.runs.checkpoint_files import existing_checkpoint, read_folder
 from stannite.runs.options import Drawn, RunSpec
 from stannite.runs.records import Layout, Progress, Record

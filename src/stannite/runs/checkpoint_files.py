@@ -23,9 +23,8 @@ from stannite.runs.records import Layout, Record
 from stannite.runs.schemas import ATTACHMENT_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA, SPEC_SCHEMA
 from stannite.runs.stores import Shape, bytes_of, writing
 from stannite.support.codec import FORMAT, Arrays, packed, require_readable, unpacked
-from stannite.support.errors import DataError
+from stannite.support.errors import DataError, warn
 from stannite.support.migration import archive_from_format_1
-from stannite.support.notices import warn
 
 CALL: Final = "call.npz"
 CHAINS: Final = "chains.npz"

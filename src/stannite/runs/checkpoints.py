@@ -37,8 +37,7 @@ from stannite.runs.stores import (
 )
 from stannite.support.arrays import Floats
 from stannite.support.codec import are_same
-from stannite.support.errors import DataError, SamplingError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, SamplingError, warn
 
 SHORTEST_INTERVAL: float = 10.0
 _WORK_FOR_A_SAVE: Final = 200.0  # times as long as the last one took

@@ -51,8 +51,7 @@ from stannite.runs.workers import WorkerGroup
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arguments import invalid
-from stannite.support.errors import DataError, SamplingError, attach_printed, with_printed
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, SamplingError, attach_printed, warn, with_printed
 from stannite.support.wording import argument
 
 _REPORT_SECONDS: Final = 0.1

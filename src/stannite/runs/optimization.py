@@ -13,15 +13,13 @@ from stannite.inference.optimize.curvature import (
     Newton,
     require_room_for_a_matrix,
 )
-from stannite.inference.optimize.maximize import Optimum, Termination, Tolerances, maximize
-from stannite.inference.optimize.rescaling import maximize_rescaled
+from stannite.inference.optimize.maximize import Optimum, Termination, Tolerances, maximize, maximize_rescaled
 from stannite.inference.optimize.searches import Search, run_alone
 from stannite.results import Mode
 from stannite.runs.execution import Execution, Problem
 from stannite.support.arguments import one_of, switch, whole_number
 from stannite.support.arrays import Floats
-from stannite.support.errors import SamplingError
-from stannite.support.notices import warn
+from stannite.support.errors import SamplingError, warn
 
 _HISTORY_SIZE: Final = 5
 TOLERANCES: Final = tuple(field.name for field in fields(Tolerances))

@@ -17,9 +17,8 @@ from stannite.runs.options import RunSpec
 from stannite.runs.records import Layout, Log, Record
 from stannite.runtime.selection import DeviceAssignment
 from stannite.runtime.transforms import Shaped
-from stannite.support.codec import are_same
+from stannite.support.codec import PLAIN, are_same, many, record
 from stannite.support.errors import SamplingError, Source
-from stannite.support.schema import PLAIN, many, record
 
 _SETTINGS: Final = record(
     Settings,

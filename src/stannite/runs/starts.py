@@ -20,8 +20,7 @@ from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.runtime.transforms import Leaves
 from stannite.support.arrays import Floats
-from stannite.support.errors import DataError, SamplingError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, SamplingError, warn
 
 _DAMPINGS: Final = [4.0**-power for power in range(16)]
 _HARMLESS_FALL: Final = 100.0  # of the log density

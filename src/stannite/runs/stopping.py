@@ -10,8 +10,7 @@ from typing import Any, Final
 
 from stannite.backends.interrupts import CutShortError, cut_short_when
 from stannite.support.arguments import positive_number
-from stannite.support.errors import TimeLimitError
-from stannite.support.notices import warn
+from stannite.support.errors import TimeLimitError, warn
 
 _USUAL_HANDLERS: Final[dict[signal.Signals, Any]] = {
     signal.SIGINT: signal.default_int_handler,

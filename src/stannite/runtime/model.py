@@ -9,13 +9,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from stannite.backends.batches import Batch, Outcome
 from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import offload
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.engine import HALTED, POSITION, Engine
-from stannite.backends.machine import Arrays, Backend, Loaded, Output
+from stannite.backends.machine import Arrays, Backend, Batch, Loaded, Outcome, Output
 from stannite.backends.registry import backend_for, batches_of
 from stannite.compiler import interface
 from stannite.compiler.driver import Compiler, Deduplicated, Job
@@ -38,8 +37,7 @@ from stannite.runtime.evaluation import Evaluations, MachinePool
 from stannite.runtime.selection import Choice, DeviceAssignment, DeviceRequest, DeviceSelector
 from stannite.runtime.transforms import Column, Leaves
 from stannite.support.arrays import Floats
-from stannite.support.errors import DeviceError, DeviceMemoryError, StartError
-from stannite.support.notices import warn
+from stannite.support.errors import DeviceError, DeviceMemoryError, StartError, warn
 from stannite.support.wording import argument
 
 _SAMPLER_BYTES_FOR_A_PARAMETER: Final = 800

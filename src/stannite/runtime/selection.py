@@ -21,8 +21,7 @@ from stannite.backends.registry import driver_version, run_dense, speeds_of
 from stannite.backends.speeds import USUAL_CPU
 from stannite.compiler.placement.costs import Algebra, CpuCosts, DeviceCosts, Usage, Work
 from stannite.compiler.placement.decision import Placement, Surveyed
-from stannite.support.errors import DeviceError
-from stannite.support.notices import warn
+from stannite.support.errors import DeviceError, warn
 from stannite.support.wording import argument
 from stannite.version import VERSION
 

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.backends.batches import Batch
 from stannite.backends.engine import POSITION
-from stannite.backends.machine import Machine, Output
+from stannite.backends.machine import Batch, Machine, Output
 from stannite.backends.sites import Message
 from stannite.compiler import interface
 from stannite.compiler.driver import Job

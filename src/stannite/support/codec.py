@@ -1,8 +1,11 @@
-"""How saved fits and checkpoints hold nested values: as JSON, with the numeric arrays set aside."""
+"""How saved fits and checkpoints hold nested values: as JSON, with the numeric arrays set aside.
+
+A schema has the names under which a class's fields are stored, which stay when the class or its fields are renamed.
+"""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Final
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,3 +87,43 @@ def are_same(first: Any, second: Any) -> bool:
     old: Arrays = {}
     new: Arrays = {}
     return bool(packed(first, old) == packed(second, new)) and (not old or are_same(old, new))
+
+
+class Schema(NamedTuple):
+    """Turns an object into values that the codec takes, and back."""
+
+    saved: Callable[[Any], Any]
+    loaded: Callable[[Any], Any]
+
+
+PLAIN = Schema(lambda value: value, lambda saved: saved)
+
+#: For each class, the attribute behind each stored name. `tests/released/schemas.txt` pins the names.
+RECORDS: dict[type, dict[str, str]] = {}
+
+
+def record(kind: type, names: str, **parts: Schema) -> Schema:
+    """`names` are the stored ones, written `stored=attribute` where they differ. `parts` go by stored name.
+
+    A stored field that is no longer named is passed over, and one that an earlier file lacks takes its default.
+    """
+    fields = RECORDS[kind] = {name.partition("=")[0]: name.rpartition("=")[2] for name in names.split()}
+
+    def saved(value: Any) -> dict[str, Any] | None:
+        if value is None:
+            return None
+        return {name: parts.get(name, PLAIN).saved(getattr(value, field)) for name, field in fields.items()}
+
+    def loaded(stored: dict[str, Any] | None) -> Any:
+        if stored is None:
+            return None
+        known = fields.keys() & stored.keys()
+        return kind(**{fields[name]: parts.get(name, PLAIN).loaded(stored[name]) for name in known})
+
+    return Schema(saved, loaded)
+
+
+def many(schema: Schema, container: Callable[[Iterable[Any]], Any] = tuple) -> Schema:
+    return Schema(
+        lambda values: list(map(schema.saved, values)), lambda saved: container(map(schema.loaded, saved))
+    )

@@ -8,8 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.support.errors import DataError
-from stannite.tables.factors import MISSING, Declaration, Factor, is_alphabetical, label_of, listed_values
-from stannite.tables.level_values import as_dates, own_values
+from stannite.tables.factors import (
+    MISSING,
+    Declaration,
+    Factor,
+    as_dates,
+    is_alphabetical,
+    label_of,
+    listed_values,
+    own_values,
+)
 
 Column = Factor | NDArray[Any]
 

@@ -7,8 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.support.errors import DataError, Span
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, Span, warn
 from stannite.support.wording import argument, quoted
 from stannite.tables.dates import moment_of
 

@@ -6,13 +6,11 @@ from typing import Final
 
 import numpy as np
 
-from stannite.support.errors import DataError, Span
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, Span, warn
 from stannite.support.wording import quoted
 from stannite.tables.columns import Column
 from stannite.tables.dates import in_days, moment_label, moment_of, zone_of
-from stannite.tables.factors import Factor, as_factor, label_of
-from stannite.tables.level_values import first_moment, moments_of
+from stannite.tables.factors import Factor, as_factor, first_moment, label_of, moments_of
 from stannite.tables.numerals import is_padded, numbers_in_text
 
 # Three zeros after a comma are more likely thousands.

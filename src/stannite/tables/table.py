@@ -10,8 +10,7 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.support.errors import DataError, Span
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, Span, warn
 from stannite.support.wording import argument, did_you_mean, quoted
 from stannite.tables.columns import Column, RawColumn, is_sequence, read_column, take
 from stannite.tables.factors import (
@@ -19,12 +18,14 @@ from stannite.tables.factors import (
     Declaration,
     Factor,
     Levels,
+    as_dates,
     as_factor,
+    as_ordered,
     is_alphabetical,
     label_of,
+    label_values,
 )
 from stannite.tables.files import Sheet, is_parquet, read_parquet, read_table
-from stannite.tables.level_values import as_dates, as_ordered, label_values
 from stannite.tables.numerals import MARKS, missing_advice, numbers_by_mark, stray_words
 
 DeclaredLevels = Mapping[str, Sequence[object] | None] | Sequence[str]

@@ -9,7 +9,6 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.backends.batches import Batch, Outcome
 from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context, Trouble
@@ -17,6 +16,7 @@ from stannite.backends.cpu.processors import host
 from stannite.backends.cpu.runtime import Chain, CpuProgram
 from stannite.backends.cpu.workspace import address_of
 from stannite.backends.interrupts import result_of, thread_pool
+from stannite.backends.machine import Batch, Outcome
 
 _SHORTEST_PIECE: Final = 16
 _LONGEST_PIECE: Final = 512  # an interrupt waits for the pieces that have begun

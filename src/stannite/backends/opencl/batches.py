@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from stannite.backends.batches import Batch, Outcome
+from stannite.backends.machine import Batch, Outcome
 from stannite.backends.opencl.machine import DeviceMachine
 from stannite.backends.opencl.runtime import DeviceProgram
 

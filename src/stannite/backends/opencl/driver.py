@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Final, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from stannite.backends.opencl.guard import guarded
@@ -30,6 +31,9 @@ _FRAGILE: Final = re.compile(r"PoCL 5\.0.*LLVM 1[67]")
 
 _starting = threading.Lock()  # all threads must get the same context
 _building = threading.Lock()  # the filters of warnings belong to the whole process
+LARGEST_SPAN: Final = (
+    1 << 30
+)  # bytes, of a fill or of a copy's pitch. NVIDIA's driver fails on fills of 2 GiB.
 
 
 class Found(NamedTuple):
@@ -217,3 +221,12 @@ def _context_of(device_id: str) -> Any:
     device = find(device_id)
     with driver_errors(device, "starting"):
         return cl.Context([device.handle])
+
+
+def clear(queue: Any, buffer: Any) -> None:
+    """Its size is a multiple of 4."""
+    size = buffer.size
+    first = min(size, LARGEST_SPAN)
+    cl.enqueue_fill_buffer(queue, buffer, np.zeros(1, np.int32), 0, first)
+    for start in range(first, size, first):
+        cl.enqueue_copy(queue, buffer, buffer, dst_offset=start, byte_count=min(first, size - start))

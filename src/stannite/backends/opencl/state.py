@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stannite.backends.opencl import driver
 from stannite.backends.opencl.arenas import COMMON, lay_out
-from stannite.backends.opencl.buffers import LARGEST_SPAN, clear
+from stannite.backends.opencl.driver import LARGEST_SPAN, clear
 from stannite.backends.opencl.reals import Real
 
 if TYPE_CHECKING:

@@ -3,26 +3,30 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from stannite.compiler.lower.assignments import assign
 from stannite.compiler.lower.context import Context
-from stannite.compiler.lower.expressions import Expressions
+from stannite.compiler.lower.expressions import Expressions, call_builtin, describe, select_axes
 from stannite.compiler.lower.outcomes import choose
-from stannite.compiler.lower.printing import Item, emit_items
 from stannite.compiler.lower.storage import (
     Place,
     Variable,
     leaf_types,
     leaves,
     map_leaves,
+    slot_types,
     unset,
 )
-from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump
-from stannite.compiler.lower.termination import surely_ends
+from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump, surely_ends, targets
 from stannite.compiler.lower.truncation import truncate
+from stannite.ir.builder import Builder
 from stannite.ir.expr import FALSE, ZERO, Const, Expr, Index, real, wrap
 from stannite.ir.stmt import Severity, effects_of
 from stannite.language import tree, types
-from stannite.library.values import Tensor, Value, broadcast, each, reusable, shape_of, snapshot
+from stannite.language.walk import descendants, has_effect, variables
+from stannite.library.complex.parts import is_complex
+from stannite.library.complex.parts import parts as complex_parts
+from stannite.library.values import Record, Tensor, Value, broadcast, each, reusable, shape_of, snapshot
+
+Item = str | tuple[types.Type, Value]
 
 
 class Statements(Expressions):
@@ -56,7 +60,7 @@ class Statements(Expressions):
             case tree.Declaration():
                 self.declare(context, stmt, self.shapes(context, stmt))
             case tree.Assign():
-                assign(self, context, stmt)
+                _assign(self, context, stmt)
             case tree.TargetIncrement(value) | tree.JacobianIncrement(value):
                 term = self.leaf(context, value)
                 with each(builder, shape_of(term)) as index:
@@ -70,9 +74,9 @@ class Statements(Expressions):
             case tree.CallStatement(call):
                 self.value(context, call)
             case tree.Print(items):
-                emit_items(builder, [*self._items(context, items), "\n"], Severity.OUTPUT)
+                _emit_items(builder, [*self._items(context, items), "\n"], Severity.OUTPUT)
             case tree.Reject(items) | tree.FatalError(items):
-                emit_items(builder, self._items(context, items), Severity.REASON)
+                _emit_items(builder, self._items(context, items), Severity.REASON)
                 severity = Severity.REJECT if isinstance(stmt, tree.Reject) else Severity.FATAL
                 builder.check(FALSE, "", severity=severity)
             case tree.Return(value):
@@ -225,3 +229,99 @@ class Statements(Expressions):
             return
         for buffer in variable.buffers:
             Place.whole(buffer).write(context.builder, wrap(unset(buffer.kind)), name)
+
+
+def _emit_items(builder: Builder, items: Sequence[Item], severity: Severity) -> None:
+    def text(piece: str) -> None:
+        builder.emit(piece.replace("{", "{{").replace("}", "}}"), severity=severity)
+
+    def emit(type_: types.Type, value: Value, index: Index = ()) -> None:
+        """The part of a value that `index` selects."""
+        if len(index) < types.rank(type_):
+            text("[")
+            with builder.loop(shape_of(leaves(value)[0])[len(index)]) as position:
+                with builder.when(position > 0):
+                    text(",")
+                emit(type_, value, (*index, position))
+            text("]")
+        elif isinstance(value, Record):
+            for number, slot in enumerate(zip(slot_types(type_), value.slots, strict=True)):
+                text("," if number else "(")
+                emit(*slot, index)
+            text(")")
+        else:
+            builder.emit("{}", broadcast(value, index), severity=severity)
+
+    for item in items:
+        if isinstance(item, str):
+            text(item)
+        else:
+            emit(*item)
+
+
+def _assign(expressions: Expressions, context: Context, stmt: tree.Assign) -> None:
+    builder = context.builder
+    target, operator, source = stmt.target, stmt.operator, stmt.value
+    if operator is None and isinstance(source, tree.Binary) and _adds_to(source, target):
+        operator, source = source.operator, source.right
+    changed = targets(target)
+    value = expressions.value(context, source)
+    # With repeats in a multiple index, `x[at] += y` keeps only the last sum, so it is no accumulation.
+    accumulate = operator in ("+", "-") and not _gathers(target)
+    if operator == "-" and accumulate:
+        value = call_builtin(context, "-", source.type, [value])
+    elif operator and not accumulate:
+        value = call_builtin(context, operator, target.type, [expressions.value(context, target), value])
+    if accumulate and is_complex(target.type):
+        value = Record(complex_parts(value))
+    parts = leaves(value)
+    if changed & variables(source) or (operator and not accumulate):
+        parts = [snapshot(builder, leaf) for leaf in parts]
+    for place, part in zip(_places(expressions, context, target), parts, strict=True):
+        place.write(builder, part, place.buffer.name, accumulate=accumulate)
+    context.forget(changed)
+    if isinstance(target, tree.Variable) and not accumulate:
+        variable = context.scope[target.name]
+        assert isinstance(variable, Variable)
+        context.remember(variable, value, settled=False)
+
+
+def _places(expressions: Expressions, context: Context, target: tree.Expr) -> list[Place]:
+    """The checker has seen to it that no index reads what is assigned."""
+    match target:
+        case tree.TupleLiteral(elements):
+            return [place for element in elements for place in _places(expressions, context, element)]
+        case tree.Projection(base, position):
+            counts = [len(leaf_types(slot)) for slot in slot_types(base.type)]
+            start = sum(counts[: position - 1])
+            return _places(expressions, context, base)[start : start + counts[position - 1]]
+        case tree.Indexed(base, indexes):
+            wholes = _places(expressions, context, base)
+            subscripts = expressions.subscripts(context, indexes)
+
+            def narrow(whole: Place) -> Place:
+                shape, locate = select_axes(context.builder, describe(base), whole.shape, subscripts)
+                return Place(whole.buffer, shape, lambda index: whole.locate(locate(index)))
+
+            return [narrow(whole) for whole in wholes]
+    assert isinstance(target, tree.Variable)
+    variable = context.scope[target.name]
+    assert isinstance(variable, Variable)
+    return [Place.whole(buffer) for buffer in variable.buffers]
+
+
+def _gathers(target: tree.Expr) -> bool:
+    while isinstance(target, tree.Indexed | tree.Projection):
+        if any(isinstance(index, tree.MultiIndex) for index in getattr(target, "indexes", ())):
+            return True
+        target = target.base
+    return False
+
+
+def _adds_to(source: tree.Binary, target: tree.Expr) -> bool:
+    """Whether `target = source` is an update. An index that draws a random number differs each time."""
+    return (
+        source.operator in ("+", "-")
+        and source.left == target
+        and not any(map(has_effect, descendants(target)))
+    )

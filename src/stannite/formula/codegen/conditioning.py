@@ -12,9 +12,8 @@ from stannite.formula.components import OWN_NORMAL, Component, Datum, OwnValue, 
 from stannite.formula.stan.quadrature import log_integral
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.arma import ResidualRegression
-from stannite.formula.terms.autocorrelation.fitted_series import with_fitted_rows
 from stannite.formula.terms.autocorrelation.joint import JointResiduals
-from stannite.formula.terms.autocorrelation.latent import LatentResiduals
+from stannite.formula.terms.autocorrelation.latent import LatentResiduals, with_fitted_rows
 from stannite.formula.terms.imputed import Imputed
 from stannite.formula.terms.predictors import Predictor
 

@@ -18,8 +18,8 @@ from stannite.formula.terms.formulas import (
     mvbf,
     one_for_each_response,
 )
+from stannite.support.codec import PLAIN, Schema, many, record
 from stannite.support.errors import FormulaError
-from stannite.support.schema import PLAIN, Schema, many, record
 from stannite.tables.factors import label_of
 
 SamplePrior = Literal["no", "yes", "only"]

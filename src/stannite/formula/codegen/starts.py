@@ -2,6 +2,7 @@
 
 Each predictor gets an interval on the scale of its link, throughout which its parameter is valid and plausible.
 The intercept takes half of that room, and the other terms share the rest.
+Where chains still cannot start, hints give the likely causes in the user's terms.
 """
 
 import math
@@ -18,9 +19,11 @@ from stannite.formula.families.records import Default, Dpar, Family, Layout
 from stannite.formula.priors.matching import Bounds, MatchedPriors
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.names import Address
+from stannite.formula.syntax.expressions import RCall, show
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import Predictor
 from stannite.support.arrays import Floats
+from stannite.support.wording import argument
 
 # Within these, Stan's box is near enough.
 _FARTHEST_CENTER: Final = 5.0
@@ -28,6 +31,11 @@ _WIDEST_COLUMN: Final = 10.0
 _LEAST_RELATIVE_SPREAD: Final = 0.05
 # The classes of priors whose parameters multiply a term of a predictor.
 _TERMS: Final = ("b", "sd", "sds", "sdgp", "sdcar", "sderr")
+# An exposure of e^30 is past anything that is counted.
+_LARGEST_LOG_EXPOSURE: Final = 30.0
+# Coefficients start within (-2, 2); beyond this spread, an inverse link saturates or overflows.
+_LARGEST_SPREAD: Final = 100.0
+_UNBOUNDED_LINKS: Final = ("identity", "inverse")
 
 
 class _Interval(NamedTuple):
@@ -247,3 +255,58 @@ def _offset_to_cancel(predictor: Predictor, offsets: Floats, is_confined: bool) 
     if is_confined and (link.is_partial or (link.name == "identity" and link is not default)):
         return float(offsets.min())
     return float(offsets.max() if is_confined and default and default.logit else offsets.mean())
+
+
+def initialization_hints(trained: TrainedModel, standata: StanData) -> tuple[str, ...]:
+    return tuple(
+        hint
+        for predictor in trained.predictors
+        for hints in (
+            _offset_hints(predictor, standata),
+            _scale_hints(predictor, standata),
+            _link_hints(predictor),
+        )
+        for hint in hints
+    )
+
+
+def doubts(trained: TrainedModel, standata: StanData) -> tuple[str, ...]:
+    """What is almost surely a mistake, even if the chains do start."""
+    return tuple(hint for predictor in trained.predictors for hint in _offset_hints(predictor, standata))
+
+
+def _offset_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:
+    offsets = predictor.population.offsets if predictor.population else ()
+    raw = [expr for expr in offsets if not (isinstance(expr, RCall) and expr.function == "log")]
+    if raw and predictor.plan.link.name == "log":
+        values = standata[predictor.scope.name("offsets")]
+        if values.max() > _LARGEST_LOG_EXPOSURE:
+            yield (
+                f"The offset `{show(raw[0])}` reaches {values.max():g}, and it is added on the log scale. "
+                f"If it is an exposure, write `offset(log({show(raw[0])}))`."
+            )
+
+
+def _scale_hints(predictor: Predictor, standata: StanData) -> Iterator[str]:
+    design = predictor.population.design if predictor.population else None
+    if design and design.terms and predictor.plan.link.name not in _UNBOUNDED_LINKS:
+        matrix = standata[predictor.scope.name("X")]
+        center = matrix.mean(axis=0) if design.intercept else 0
+        spreads = np.maximum(matrix.max(axis=0) - center, center - matrix.min(axis=0))
+        if spreads.max() > _LARGEST_SPREAD:
+            name = design.column_names[int(spreads.argmax())]
+            yield (
+                f"The predictor `{name}` lies as far out as {spreads.max():g}, which is extreme under a "
+                f"{predictor.plan.link.name} link. Rescale it, for example with `scale()`, "
+                f"or start from {argument('init', 0)}."
+            )
+
+
+def _link_hints(predictor: Predictor) -> Iterator[str]:
+    default, link = predictor.plan.default_link, predictor.plan.link.name
+    leaves_range = link in _UNBOUNDED_LINKS or (link, default) == ("log", "logit")
+    if leaves_range and default not in _UNBOUNDED_LINKS:
+        yield (
+            f"The {link} link lets `{predictor.scope.dpar}` leave its valid range. "
+            f"Use the {default} link, or give initial values and priors that keep it inside."
+        )

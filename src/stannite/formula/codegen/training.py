@@ -11,13 +11,21 @@ from stannite.formula.syntax.evaluation import Evaluator, Learner
 from stannite.formula.syntax.expressions import Expr, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.parsing import ParsedResponse
+from stannite.support.codec import Schema, record
 from stannite.support.errors import DataError
-from stannite.support.schema import Schema, record
 from stannite.tables.columns import Column, RawColumn, as_pandas, take
 from stannite.tables.dates import zone_of
-from stannite.tables.factors import MISSING, Declaration, Factor, Levels, label_of
+from stannite.tables.factors import (
+    MISSING,
+    Declaration,
+    Factor,
+    Levels,
+    first_moment,
+    label_of,
+    moments_of,
+    own_values,
+)
 from stannite.tables.indexes import loaded_index, saved_index
-from stannite.tables.level_values import first_moment, moments_of, own_values
 from stannite.tables.numerals import is_padded, numbers_in_text
 from stannite.tables.spellings import with_one_spelling
 from stannite.tables.table import Table, TableSource, read_training_rows

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import Component, Datum, Drawn, PredictionKind, Purpose
-from stannite.formula.families import statements
 from stannite.formula.families.additions import LeftSide
 from stannite.formula.families.dpars import Dpars, category_suffixes
 from stannite.formula.families.laws import SHARED_FUNCTIONS, Law, Mixed, UnavailableError
@@ -18,7 +17,7 @@ from stannite.formula.families.links import Value
 from stannite.formula.families.missing import Unknowns, normal_given_measurement
 from stannite.formula.families.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
 from stannite.formula.families.outcomes import outcome_of
-from stannite.formula.families.parts import Part
+from stannite.formula.families.parts import Part, draw_statements, log_chance, mean_statements, unless_missing
 from stannite.formula.families.pieces import (
     Joint,
     LinearPredictor,
@@ -256,7 +255,7 @@ class Likelihood(Component):
     def _log_chance(self, law: Law, y: str, purpose: Purpose, start: str) -> list[str]:
         present = self.addition("cens", self.context.rows)
         kinds = None if present is None else np.unique(present).tolist()
-        return statements.log_chance(law, y, self._row_data.values(purpose), kinds, purpose != "fit", start)
+        return log_chance(law, y, self._row_data.values(purpose), kinds, purpose != "fit", start)
 
     def log_likelihood(self) -> Predicted:
         """Statements that add the whole log likelihood to `target`."""
@@ -298,14 +297,14 @@ class Likelihood(Component):
         def write(law: Law) -> list[str]:
             if kind == "predict" and (forecasts := self._forecasts()):
                 drawn = f"if (is_nan({self.past_name}[n])) {row} = {forecasts}[n];"
-                return [drawn, *block("else", statements.draw(law, row, len(columns)))]
+                return [drawn, *block("else", draw_statements(law, row, len(columns)))]
             if kind != "log_lik":
-                return (statements.mean if kind == "epred" else statements.draw)(law, row, len(columns))
+                return (mean_statements if kind == "epred" else draw_statements)(law, row, len(columns))
             if self.unknowns and self.is_noisy:
                 lines = self.unknowns.measurement_density(law, row, self._normal_scale())
             else:
                 lines = self._log_chance(law, y, kind, f"{row} = ")
-            return statements.unless_missing(y, row, lines) if self.unknowns else lines
+            return unless_missing(y, row, lines) if self.unknowns else lines
 
         return self._text(kind, lambda law: self._each_row(kind, write(law)), columns)
 

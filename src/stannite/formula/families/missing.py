@@ -18,8 +18,7 @@ from stannite.formula.stan.quadrature import log_integral
 from stannite.formula.stan.text import Code, block, commented, stan_number
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
-from stannite.support.errors import FormulaError
-from stannite.support.notices import warn
+from stannite.support.errors import FormulaError, warn
 
 # A true value given its measurement is drawn from cells. Each round moves their edges towards equal masses.
 _CELLS: Final = 64

@@ -14,8 +14,7 @@ from stannite.formula.priors.distributions import (
 from stannite.formula.priors.prior import Prior
 from stannite.formula.priors.slots import Slot, Slots
 from stannite.formula.stan.names import Address
-from stannite.support.errors import FormulaError
-from stannite.support.notices import warn
+from stannite.support.errors import FormulaError, warn
 from stannite.support.wording import did_you_mean, quoted
 
 if TYPE_CHECKING:

@@ -26,8 +26,15 @@ from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
 from stannite.tables.columns import Column
 from stannite.tables.dates import in_days, moment_of, zone_of
-from stannite.tables.factors import Factor, Levels, as_factor, label_of
-from stannite.tables.level_values import first_moment, label_values, ordered_by_value
+from stannite.tables.factors import (
+    Factor,
+    Levels,
+    as_factor,
+    first_moment,
+    label_of,
+    label_values,
+    ordered_by_value,
+)
 from stannite.tables.numerals import date_advice
 from stannite.tables.table import Table
 

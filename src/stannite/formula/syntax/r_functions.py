@@ -16,8 +16,7 @@ from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import did_you_mean, quoted
 from stannite.tables.dates import Moment, in_days, moment_of, zone_of
-from stannite.tables.factors import Declaration, Factor, Levels
-from stannite.tables.level_values import as_ordered, first_moment
+from stannite.tables.factors import Declaration, Factor, Levels, as_ordered, first_moment
 from stannite.tables.numerals import date_advice, numbers_in_text
 
 if TYPE_CHECKING:

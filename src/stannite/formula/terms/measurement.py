@@ -21,8 +21,7 @@ from stannite.formula.terms.arguments import Arguments
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import own_name
 from stannite.formula.terms.groups.levels import group_factor
-from stannite.support.errors import DataError, FormulaError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, FormulaError, warn
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,9 +21,8 @@ from stannite.formula.terms.splines.mixed_model import (
 from stannite.formula.terms.splines.penalized import MAX_FUNCTIONS, Penalized, Request
 from stannite.formula.terms.splines.thin_plate import ThinPlate, shrinking_thin_plate, thin_plate
 from stannite.support.arrays import Floats
-from stannite.support.errors import FormulaError
-from stannite.support.notices import warn
-from stannite.support.schema import Schema, record
+from stannite.support.codec import Schema, record
+from stannite.support.errors import FormulaError, warn
 from stannite.tables.factors import Levels
 
 _BASES: Final[dict[str, Callable[[Floats, Request], Penalized]]] = {

@@ -22,7 +22,7 @@ from stannite.formula.terms.context import Context, SpecialKind
 from stannite.formula.terms.design import coefficient_name, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.smooth_bases import SmoothBasis, restored, smooth_arguments
 from stannite.support.arrays import Floats
-from stannite.support.notices import warn
+from stannite.support.errors import warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Levels
 

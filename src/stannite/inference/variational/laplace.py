@@ -6,8 +6,7 @@ from typing import Final
 import numpy as np
 
 from stannite.inference.optimize.curvature import Newton, minus_hessian
-from stannite.inference.optimize.maximize import Point, Tolerances, maximize
-from stannite.inference.optimize.rescaling import scales_at
+from stannite.inference.optimize.maximize import Point, Tolerances, maximize, scales_at
 from stannite.inference.optimize.searches import Search
 from stannite.inference.variational.normals import Normal
 from stannite.support.arrays import Floats

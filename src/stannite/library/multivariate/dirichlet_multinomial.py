@@ -14,7 +14,7 @@ from stannite.library.multivariate.arguments import (
     vector_at,
 )
 from stannite.library.multivariate.categorical import weights_from_logits
-from stannite.library.random import log_standard_gamma
+from stannite.library.random import binomial_draw, log_standard_gamma
 from stannite.library.registry import Invocation, function
 from stannite.library.special.gamma import lbeta, lgamma
 from stannite.library.special.logistic import multiply_log
@@ -24,7 +24,6 @@ from stannite.library.structure import (
     require_non_negative,
     require_positive,
 )
-from stannite.library.univariate.count_draws import binomial_draw
 from stannite.library.values import Tensor, in_memory, reusable
 
 

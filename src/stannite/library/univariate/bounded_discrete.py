@@ -19,6 +19,7 @@ from stannite.library.domains import (
     POSITIVE,
     PROBABILITY,
 )
+from stannite.library.random import binomial_draw
 from stannite.library.registry import Invocation, function
 from stannite.library.special.gamma import lchoose, log_rising_factorial
 from stannite.library.special.incomplete import beta_tails
@@ -39,7 +40,6 @@ from stannite.library.special.stirling import (
 )
 from stannite.library.special.tails import Tails
 from stannite.library.univariate.bounded_continuous import beta_log_odds_draw, uniform_tails
-from stannite.library.univariate.count_draws import binomial_draw
 from stannite.library.univariate.distribution import (
     OUTCOME,
     Argument,

@@ -15,7 +15,7 @@ from stannite.library.domains import (
     require_in,
 )
 from stannite.library.elementwise import FITS_INTEGER
-from stannite.library.random import standard_exponential, standard_gamma
+from stannite.library.random import poisson_draw, standard_exponential, standard_gamma
 from stannite.library.registry import Invocation
 from stannite.library.special.gamma import lbeta, lgamma, log_rising_factorial
 from stannite.library.special.incomplete import beta_tails, gamma_tails
@@ -25,7 +25,6 @@ from stannite.library.special.stirling import negative_binomial_by_log_mean, neg
 from stannite.library.special.tails import Tails
 from stannite.library.univariate.bounded_continuous import beta_log_odds_draw
 from stannite.library.univariate.bounded_discrete import log_sum_of_masses
-from stannite.library.univariate.count_draws import poisson_draw
 from stannite.library.univariate.distribution import Distribution, register
 
 register(

@@ -7,8 +7,7 @@ import re
 from pathlib import Path
 from typing import Final
 
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 from stannite.tables.files.grid import Grid, Row, data_rows, header_place, is_filled, is_word, option
 
 # Among more encodings than these, a few accents in a table of numbers are taken for Chinese or Cyrillic.

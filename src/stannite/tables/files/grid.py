@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from stannite.support.notices import warn
+from stannite.support.errors import warn
 from stannite.support.wording import argument
 
 Row = Sequence[str]

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 from stannite.tables.columns import RawColumn, as_pandas
 from stannite.tables.dates import moment_of
-from stannite.tables.factors import Factor, label_of
+from stannite.tables.factors import Factor, as_dates, label_of, moments_of
 from stannite.tables.files.grid import MISSING_MARKERS, Grid, Row, option
-from stannite.tables.level_values import as_dates, moments_of
 from stannite.tables.numerals import MARKS, numbers_by_mark
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Chooses the tasks of a product, and launches them.
+"""Cuts a product into tasks, and launches them. A task is a tile of the result and a range of its terms.
 
 Every tile adds an element's terms in order, so only the cuts between tasks decide the rounding. They rest on the
 shapes, and never on the size of the batch or on a timing.
@@ -6,7 +6,9 @@ shapes, and never on the size of the batch or on a timing.
 
 from typing import Final, NamedTuple
 
-from stannite.backends.opencl.dense import tasks
+import numpy as np
+from numpy.typing import NDArray
+
 from stannite.backends.opencl.dense.matrix import Matrix
 from stannite.backends.opencl.dense.programs import Batch, Built, Programs, Routine
 from stannite.backends.opencl.dense.tiles import Tile
@@ -18,6 +20,10 @@ _GROUPS_FOR_A_UNIT: Final = 3  # that keep a compute unit busy
 _SHORTEST_TASK: Final = 128
 _TERMS_WORTH_A_LAUNCH: Final = 384
 _FLOPS_FOR_A_UNIT: Final = 1 << 31  # in one launch: about 0.3 s on a slow card, where a display allows 2 s
+
+Table = NDArray[np.int64]  # its columns are the first row, the first column, and the start and end of a range
+
+_BAND: Final = 8  # rows of tiles that run together, so that they share their operands in the cache
 
 
 class Product(NamedTuple):
@@ -54,7 +60,7 @@ class Product(NamedTuple):
 
     def usual_terms(self, tile: Tile) -> tuple[int, int]:
         """Of all the tasks of a usual batch, and of the longest."""
-        each = tasks.lengths(tasks.tiles_of(self.a, self.b, self.usual_columns, tile, self.lower_only))
+        each = _lengths(_tiles_of(self.a, self.b, self.usual_columns, tile, self.lower_only))
         return int(each.sum()) * (1 if self.folds else self.usual_batch), int(each.max())
 
 
@@ -88,16 +94,16 @@ def add(
     rows, width = c.shape
     columns, batch = (width * batch.size, Batch()) if product.folds else (width, batch)
     result = (c, rows, columns, width, float(alpha), accumulate, lower_only)
-    table, size = tasks.tiles_of(a, b, columns, tile, lower_only), tile.rows * tile.columns
+    table, size = _tiles_of(a, b, columns, tile, lower_only), tile.rows * tile.columns
     if longest:
-        table, tiles = tasks.split(table, longest)
+        table, tiles = _split(table, longest)
         scratch = programs.allocate(len(table) * batch.size * size)
         output = (True, c._replace(buffer=scratch), *result[1:])
     else:
         output = (False, *result)
-    flops = 2 * size * max(1, int(tasks.lengths(table).max()))
+    flops = 2 * size * max(1, int(_lengths(table).max()))
     most = programs.device.handle.max_compute_units * min(max(1, _FLOPS_FOR_A_UNIT // flops), 1 << 14)
-    built, schedule = build(programs, product, tile), programs.upload(tasks.scheduled(table))
+    built, schedule = build(programs, product, tile), programs.upload(_scheduled(table))
     assert built, "the tuner offers only tiles that can be launched"
     programs.add(routine, built, batch, len(table), schedule, a, b, *output, most=most)
     if longest:
@@ -107,3 +113,40 @@ def add(
 
 def elementwise(programs: Programs, name: str) -> Built:
     return programs.build_for_any_group("elementwise", name, {"SPAN": SPAN})
+
+
+def _tiles_of(a: Matrix, b: Matrix, columns: int, tile: Tile, lower_only: bool) -> Table:
+    rows, terms = a.shape
+    down, across = -(-rows // tile.rows), -(-columns // tile.columns)
+    top, left = np.indices((down, across), np.int64).reshape(2, -1) * [[tile.rows], [tile.columns]]
+    start, end = np.zeros_like(top), np.full_like(top, terms)
+    for operand, first, lines in ((a, top, tile.rows), (b.transpose(), left, tile.columns)):
+        shift = max(0, operand.columns - operand.rows)
+        if operand.lower and operand.transposed:
+            start = np.maximum(start, first - shift)
+        elif operand.lower:
+            end = np.minimum(end, first + lines + shift)
+    table = np.stack([top, left, np.minimum(start, end), end], axis=1)
+    table = table[np.lexsort((top, left, top // (_BAND * tile.rows)))]
+    return table[table[:, 1] < table[:, 0] + tile.rows] if lower_only else table
+
+
+def _lengths(table: Table) -> Table:
+    return table[:, 3] - table[:, 2]
+
+
+def _scheduled(table: Table) -> Table:
+    """The longest first, so that short ones fill the gaps at the end. A fifth column has their old places."""
+    order = np.argsort(-_lengths(table), kind="stable")
+    return np.column_stack([table[order], order])
+
+
+def _split(table: Table, piece: int) -> tuple[Table, Table]:
+    """Tasks, and the tiles, each with its range of tasks. Cuts are at multiples of `piece`, whatever the tile."""
+    firsts = table[:, 2] // piece
+    counts = np.maximum(1, -(-table[:, 3] // piece) - firsts)
+    ends = np.cumsum(counts)
+    tasks = np.repeat(table, counts, axis=0)
+    cuts = (np.arange(len(tasks)) + np.repeat(firsts + counts - ends, counts)) * piece
+    tasks[:, 2], tasks[:, 3] = np.maximum(tasks[:, 2], cuts), np.minimum(tasks[:, 3], cuts + piece)
+    return tasks, np.column_stack([table[:, :2], ends - counts, ends])

@@ -14,7 +14,7 @@ from stannite.backends.opencl.dense.matrix import Matrix
 from stannite.backends.opencl.dense.products import Product
 from stannite.backends.opencl.dense.programs import Batch, Programs, Routine
 from stannite.backends.opencl.dense.tiles import PORTABLE, SERIAL, Tile, for_tensor_cores, mma_rows
-from stannite.support.notices import warn
+from stannite.support.errors import warn
 
 _FLOPS_FOR_A_UNIT: Final = 1 << 27  # from which a product repays tuning
 _HEAVY: Final = 1 << 21  # elements of `a`, from which a product repays a variant of its own

@@ -8,13 +8,12 @@ from stannite.formula.components import Component, Reads
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.terms.arguments import Arguments, lone_call
-from stannite.formula.terms.autocorrelation.arma import ResidualRegression
+from stannite.formula.terms.autocorrelation.arma import Invertibility, ResidualRegression
 from stannite.formula.terms.autocorrelation.car import LocationEffects
 from stannite.formula.terms.autocorrelation.fixed_weights import (
     fixed_covariance,
     simultaneous_autoregression,
 )
-from stannite.formula.terms.autocorrelation.invertibility import Invertibility
 from stannite.formula.terms.autocorrelation.joint import JointResiduals
 from stannite.formula.terms.autocorrelation.latent import LatentResiduals
 from stannite.formula.terms.autocorrelation.series import Series

@@ -1,10 +1,13 @@
 """`ar`, `ma` and `arma` as a regression on earlier residuals."""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Final, Self
 
-from stannite.formula.components import Component, Datum, Purpose, Summand
+from stannite.formula.components import Code, Component, Datum, Purpose, Summand
+from stannite.formula.priors.parameters import Parameters
+from stannite.formula.stan.names import Scope
 from stannite.formula.stan.text import block
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
@@ -84,6 +87,18 @@ _FILTER_ACROSS_GAPS: Final = """
       <set_outcome>
       state += with_row * ((outcome - <mu>[n]) / total_var);
       state_var -= with_row * with_row' / total_var;
+    }
+"""
+# The test of Schur and Cohn, which lowers the order of the polynomial one step at a time.
+_INVERTIBLE: Final = """
+    vector[<q>] lowered = <ma>;
+    for (back in 1:<q>) {
+      int last = <q> + 1 - back;
+      vector[<q>] higher = lowered;
+      if (abs(higher[last]) >= 1) target += negative_infinity();
+      for (i in 1:last - 1) {
+        lowered[i] = (higher[i] - higher[last] * higher[last - i]) / (1 - square(higher[last]));
+      }
     }
 """
 
@@ -205,3 +220,13 @@ class _NoWidening(Component):
 
     def summand(self, purpose: Purpose) -> Summand:
         return Summand([f"vector[{self._count}] {self._name} = rep_vector(1, {self._count});"])
+
+
+class Invertibility(Component):
+    """Rules out the mirror images. No coefficient of an invertible one exceeds `bound`, which at order one suffices."""
+
+    def __init__(self, scope: Scope, order: int) -> None:
+        self._name, self._order, self.bound = scope.name("ma"), order, math.comb(order, order // 2)
+
+    def code(self, parameters: Parameters) -> Code:
+        return Code(model=stan_block(_INVERTIBLE, q=str(self._order), ma=self._name) * (self._order > 1))

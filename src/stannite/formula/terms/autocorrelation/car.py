@@ -20,8 +20,7 @@ from stannite.formula.terms.autocorrelation.series import filled
 from stannite.formula.terms.coefficients import Coefficient
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.levels import group_factor
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Levels
 

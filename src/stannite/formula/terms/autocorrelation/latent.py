@@ -1,8 +1,9 @@
 """For families without residuals of their own, correlated ones are added to the linear predictor."""
 
 import copy
-from collections.abc import Iterator
-from typing import Final, Self
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,16 @@ from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, Own
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output, ReportedArray
 from stannite.formula.stan.text import Code
-from stannite.formula.syntax.rows import DrawBlock, Rows
+from stannite.formula.syntax.expressions import Expr, column_names
+from stannite.formula.syntax.rows import DrawBlock, Rows, new_rows
 from stannite.formula.terms.autocorrelation.arma import LagIndex
-from stannite.formula.terms.autocorrelation.fitted_series import overlap
 from stannite.formula.terms.autocorrelation.known_rows import GAPS, MEASURES, KnownRows, given_known
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
 from stannite.formula.terms.autocorrelation.structures import Structure
 from stannite.formula.terms.context import Context
+from stannite.formula.terms.groups.levels import group_factor
+from stannite.tables.columns import Column, RawColumn, take
+from stannite.tables.factors import MISSING, Factor, as_factor
 
 _WHITE: Final = """
     vector[<N> + 1] white = append_row(<zerr>, 0);
@@ -27,6 +31,82 @@ _INDEPENDENT: Final = "for (n in <hidden>) <err>[n] = <sd> * <zerr>[n];"
 # A free draw, moved by the conditional mean of how far the fitted residuals are from it (Matheron's rule).
 _FORECAST: Final = "for (n in <hidden>) <err>[n] -= <sd> * gap[n];"
 _OWN: Final = f"for (n in 1:<N>) <err>[n] += <sd> * (sqrt(variance[n]) * {OWN_NORMAL} - gap[n]);"
+
+
+class Overlap(NamedTuple):
+    """`places` has each new row's place among the fitted ones, or -1. `is_related` marks those of their series."""
+
+    places: NDArray[np.intp]
+    is_related: NDArray[np.bool_]
+
+
+def _overlap(series: Series, rows: Rows, training: Rows) -> Overlap:
+    """Without times, nothing tells whether a new row is a fitted one, or where it follows them."""
+    if not (series.time and series.is_placed(rows)):
+        return Overlap(np.full(rows.count, -1), np.zeros(training.count, dtype=bool))
+    both, labels = (rows, training), np.zeros(rows.count + training.count, dtype=np.int64)
+    if series.grouping:
+        labels += as_factor(_stacked(*(group_factor(series.grouping, one) for one in both))).codes
+    times = as_factor(_stacked(*(one.evaluator.variable(series.time) for one in both)))
+    new, fitted = np.split(labels * len(times.levels) + times.codes, [rows.count])
+    order = np.argsort(fitted)
+    nearest = order[np.minimum(np.searchsorted(fitted, new, sorter=order), len(order) - 1)]
+    return Overlap(
+        np.where(fitted[nearest] == new, nearest, -1), np.isin(labels[rows.count :], labels[: rows.count])
+    )
+
+
+def with_fitted_rows(
+    rows: Rows, training: Rows, each_series: Collection[Series], responses: Collection[Expr]
+) -> Rows:
+    """New rows, followed by the fitted rows of their series at the times that they lack."""
+    if rows.source is None or not each_series:
+        return rows
+    overlaps = [_overlap(series, rows, training) for series in each_series]
+    is_wanted = np.any([one.is_related for one in overlaps], axis=0)
+    for one in overlaps:
+        is_wanted[one.places[one.places >= 0]] = False
+    if not is_wanted.any():
+        return rows
+    source, added, fitted = rows.source, np.flatnonzero(is_wanted), training.evaluator.table.columns
+    absent = [name for name in column_names(responses) if name not in source.names]
+
+    def fetch(name: str) -> RawColumn:
+        empty = RawColumn(np.full(rows.count, np.nan), np.ones(rows.count, dtype=bool))
+        return _followed(
+            empty if name in absent else source.read({name: None})[name], take(fitted[name], added)
+        )
+
+    whole = replace(
+        source, fetch=fetch, names=(*source.names, *absent), row_count=rows.count + len(added), index=None
+    )
+    return new_rows(training, whole, rows.new_levels, rows.data2)
+
+
+def _followed(new: RawColumn, fitted: Column) -> RawColumn:
+    is_missing = fitted.codes == MISSING if isinstance(fitted, Factor) else np.isnan(fitted)
+    values = take(fitted, np.zeros(len(new.missing), dtype=np.intp)) if new.missing.all() else new.values
+    return RawColumn(_stacked(values, fitted), np.concatenate([new.missing, is_missing]))
+
+
+def _stacked(first: Column, second: Column) -> Column:
+    """Numbers, where both are numbers or a file's ids. Labels otherwise, in the order that the second has them."""
+    if not (isinstance(first, Factor) and isinstance(second, Factor)):
+        numbers = [
+            one if not isinstance(one, Factor) else None if one.numbers is None else one.numbers[one.codes]
+            for one in (first, second)
+        ]
+        if numbers[0] is not None and numbers[1] is not None:
+            return np.concatenate([numbers[0], numbers[1]])
+    new, fitted = as_factor(first), as_factor(second)
+    place_of = {level: place for place, level in enumerate(dict.fromkeys([*fitted.levels, *new.levels]))}
+    codes = np.array([*(place_of[level] for level in new.levels), MISSING], dtype=np.int32)[new.codes]
+    values = None
+    if new.numbers is not None and fitted.numbers is not None:
+        values = np.empty(len(place_of))
+        for one in (new, fitted):
+            values[[place_of[level] for level in one.levels]] = one.numbers
+    return Factor(np.concatenate([codes, fitted.codes]), tuple(place_of), fitted.ordered, values)
 
 
 class LatentResiduals(Component):
@@ -78,7 +158,9 @@ class LatentResiduals(Component):
 
     def _places(self, rows: Rows) -> NDArray[np.intp]:
         """Each row's place among the fitted ones, or -1."""
-        return overlap(self.series, rows, self._context.rows).places if rows.is_new else np.arange(rows.count)
+        return (
+            _overlap(self.series, rows, self._context.rows).places if rows.is_new else np.arange(rows.count)
+        )
 
     def _fitted_values(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
         places = self._places(rows)

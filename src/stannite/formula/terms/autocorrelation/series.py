@@ -16,8 +16,7 @@ from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.spacing import elapsed, reading_of, step_of
 from stannite.formula.terms.groups.levels import group_factor
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 from stannite.tables.factors import Factor, Levels
 
 Integers = NDArray[Any]

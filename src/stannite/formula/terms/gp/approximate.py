@@ -19,8 +19,7 @@ from stannite.formula.terms.design import MAX_COLUMNS
 from stannite.formula.terms.gp.kernels import spectrum_function
 from stannite.formula.terms.gp.process import ProcessTerm
 from stannite.support.arrays import Floats
-from stannite.support.errors import DataError
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, warn
 
 _DEFAULT_MARGIN: Final = 1.25
 

@@ -19,8 +19,7 @@ from stannite.formula.terms.groups.centering import Centering
 from stannite.formula.terms.groups.effects import GroupEffects
 from stannite.formula.terms.groups.groupings import NEW_LEVEL, Grouping
 from stannite.formula.terms.groups.levels import UNNAMED_GROUP, Relatives, covariance_factor, relatives
-from stannite.support.errors import DataError, FormulaError, Label
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, FormulaError, Label, warn
 from stannite.support.wording import quoted
 
 

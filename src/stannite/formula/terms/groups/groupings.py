@@ -25,8 +25,7 @@ from stannite.formula.terms.groups.levels import (
     union_of_levels,
 )
 from stannite.formula.terms.groups.parsing import GroupTerm
-from stannite.support.errors import DataError, FormulaError, Label
-from stannite.support.notices import warn
+from stannite.support.errors import DataError, FormulaError, Label, warn
 from stannite.support.wording import quoted
 from stannite.tables.factors import Factor, Levels, unique_with_codes
 
