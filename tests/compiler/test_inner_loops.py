@@ -60,3 +60,10 @@ def test_a_wide_table_is_read_once_for_a_block_of_chains(monkeypatch, opencl_dev
     assert np.array_equal(gradients[5], target.log_density_gradient(thetas[5])[1])
     served = [each for step in target._bound.gradient.manifest["steps"] for each in step["chains"]]
     assert served.count(4) == 2  # the product and its adjoint
+
+
+def test_a_short_loop_adds_to_constant_places_without_a_second_pass():
+    case = Case("parameters { cholesky_factor_corr[9] L; } model { L ~ lkj_corr_cholesky(2); }")
+    theta = np.random.default_rng(0).uniform(-0.8, 0.8, case.dim)
+    assert_same(case.interpreted(theta, for_device=True), assert_gradient_is_right(case, theta), 1e-12)
+    assert not any(stage.heavy for stage in case.plan(for_device=True).stages)

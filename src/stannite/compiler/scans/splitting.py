@@ -19,6 +19,7 @@ from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Builder
 from stannite.ir.expr import (
     BOOL,
+    COSTLY,
     INT,
     REAL,
     SELECT,
@@ -35,7 +36,6 @@ from stannite.ir.rewrite import Rewriter, clone
 from stannite.ir.stmt import Alloc, Block, For, If, Let, Stmt, Store, Write, defined_in, walk
 
 _SHORTEST: Final = 64  # iterations, where their number is a constant
-_COSTLY: Final = 15  # work that takes longer than reading its result from memory
 _MOST_INPUTS: Final = 64
 _LARGEST_SEQUENTIAL_SHARE: Final = 1 / 3  # of the work, for a step that does not compose
 
@@ -138,7 +138,7 @@ class _Inputs(Rewriter):
     def node(self, expr: Expr) -> Expr:
         if self._is_opened(expr):
             return super().node(expr)
-        if self.local.isdisjoint(expr.free) and _cost([expr], self.loop) < _COSTLY:
+        if self.local.isdisjoint(expr.free) and _cost([expr], self.loop) < COSTLY:
             return expr
         table = Buffer("input", expr.kind, (self.loop.count,))
         self.stores.append(Store(table, (self.row,), select(self.used[expr], expr, 0)))
@@ -166,7 +166,7 @@ def _parts(loop: For, step: Step, state: list[Element]) -> Block | None:
         return None
     is_whole = len(state) == len(step.previous) and all(map(is_small, step.carried))
     own_cost = _cost(following, loop, step.previous.values())
-    if is_whole and is_bare(loop) and not inputs.stores and _whole_cost(loop) < own_cost + _COSTLY:
+    if is_whole and is_bare(loop) and not inputs.stores and _whole_cost(loop) < own_cost + COSTLY:
         return (loop,)
 
     def in_order(body: Iterable[Stmt], rewriter: Rewriter | None = None) -> For:

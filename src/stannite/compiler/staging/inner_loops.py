@@ -23,7 +23,7 @@ from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.speculate import is_safe_anywhere
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, effects_of
 
-_ENOUGH_TASKS: Final = 1 << 18
+_ENOUGH_TASKS: Final = 1 << 17
 _MOST_SLICES: Final = 256
 
 

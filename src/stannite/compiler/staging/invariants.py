@@ -12,12 +12,11 @@ from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Preparation
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import INT, REAL, Apply, Expr, Var, maximum, minimum, nodes, select
+from stannite.ir.expr import COSTLY, INT, REAL, Apply, Expr, Var, maximum, minimum, nodes, select
 from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import speculate
 from stannite.ir.stmt import Alloc, Block, For, Let, Store
 
-_COSTLY: Final = 15  # an operation worth doing once for a chain, and not once for each work-item
 _WORTH_A_TABLE: Final = 40
 
 
@@ -45,7 +44,7 @@ class _InvariantMover(Rewriter):
     def node(self, expr: Expr) -> Expr:
         if expr.kind is not REAL or not self.changing.isdisjoint(expr.free):
             return super().node(expr)
-        if not any(isinstance(node, Apply) and node.op.cost >= _COSTLY for node in nodes([expr])):
+        if not any(isinstance(node, Apply) and node.op.cost >= COSTLY for node in nodes([expr])):
             return expr
         self.lets.append(Let(var := Var("invariant", REAL), speculate(expr)))
         return var

@@ -19,17 +19,16 @@ from stannite.compiler.staging.chunks import ceil_div
 from stannite.compiler.staging.frame import Tasks
 from stannite.ir.buffer import load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import ONE, Apply, Expr, Operand, maximum, minimum, nodes, select, wrap
+from stannite.ir.expr import COSTLY, ONE, Apply, Expr, Operand, maximum, minimum, nodes, select, wrap
 from stannite.ir.rewrite import Rewriter
 from stannite.ir.stmt import Block, For, Stmt
 
 MOST_LANES: Final = 256
 _LOCAL_REALS: Final = 3072  # 24 of the 32 KB that every device has
-_SHORTEST_RUN_ON_A_DEVICE: Final = 9
+_SHORTEST_RUN_ON_A_DEVICE: Final = 5
 _SHORTEST_RUN_ON_A_CPU: Final = 32
 _MOST_RUNS_ON_A_CPU: Final = 1024
 _RUNS_IN_A_TASK: Final = 32
-_COSTLY: Final = 15  # an operation that is several times as fast in SIMD lanes
 _LARGEST_SUMMARY_ON_A_CPU: Final = 24
 
 
@@ -60,7 +59,7 @@ def scan_of(loop: For) -> Scan | None:
     if not (all(map(is_small, step.carried)) and {*OPAQUE.values()}.isdisjoint(found)):
         return None
     composition = composition_of({step.previous[each]: value for each, value in step.next.items()})
-    is_costly = any(isinstance(x, Apply) and x.op.cost >= _COSTLY and step.depends(x) for x in found)
+    is_costly = any(isinstance(x, Apply) and x.op.cost >= COSTLY and step.depends(x) for x in found)
     return Scan(loop, [*step.previous], composition, is_costly) if composition else None
 
 

@@ -27,14 +27,15 @@ from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.compiler.staging.spills import CHEAP, Spills
 from stannite.ir.buffer import Buffer, load, product, unflatten
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, REAL, TRUE, Apply, Expr, Index, Var, known, maximum, minimum, nodes
-from stannite.ir.rewrite import Rewriter, substitute
+from stannite.ir.expr import INT, REAL, TRUE, Apply, Expr, Index, Var, known, maximum, minimum, nodes, wrap
+from stannite.ir.rewrite import Rewriter, clone, substitute
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Block, For
 from stannite.library.values import each
 
 _SUMS_FOR_EACH_TASK: Final = 8
 _COST_OF_SPILLING: Final = 70
+_MOST_UNROLLED_SUMS: Final = 256
 
 
 class Segmented(NamedTuple):
@@ -53,6 +54,8 @@ def segment(
     patterns, irregular = patterns_of(loop, shared)
     if not (patterns or irregular) or not can_segment(loop, shared, inspector):
         return None
+    if not irregular and (unrolled := _with_constant_places(loop, patterns)):
+        return Segmented(unrolled, {})
     builder, folds = Builder(), Builder()
     items = {}
 
@@ -106,6 +109,21 @@ def segment(
             add_up(pattern, order, batch, repeated or spills.terms(pattern, batch, order.row is in_order))
     first_pass = (*allocations, *spills.allocations, *spills.rewrite(loop))
     return Segmented((*first_pass, *builder.finish(), *folds.finish()), items)
+
+
+def _with_constant_places(loop: For, patterns: dict[Pattern, list[Entry]]) -> Block | None:
+    """A short loop whose index alone says where it adds spills its terms, and one work-item adds them all."""
+    entries = [entry for each in patterns.values() for entry in each]
+    if not 0 < (known(loop.count) or 0) * len(entries) <= _MOST_UNROLLED_SUMS or not all(
+        entry.path == (loop,) and all(digit.free <= {loop.index} for digit in entry.stmt.index)
+        for entry in entries
+    ):
+        return None
+    spills = Spills(loop, changing_in(loop))
+    terms = spills.terms(Pattern((loop,), (), (), ()), entries, in_order=True)
+    sums = [replace(entry.stmt, value=term) for entry, term in zip(entries, terms, strict=True)]
+    additions = [new for row in range(known(loop.count)) for new in clone(sums, {loop.index: wrap(row)})]
+    return (*spills.allocations, *spills.rewrite(loop), *additions)
 
 
 def _repeated_terms(
