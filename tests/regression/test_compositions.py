@@ -121,12 +121,16 @@ def test_smooths_by_themselves_add_up_to_the_predictor(brm, table):
         fit.posterior_smooths("s(time, k = 3)")
 
 
-def test_a_noisy_predictor_is_drawn_around_its_measurement(brm, table):
+def test_a_noisy_predictor_is_drawn_given_its_measurement_and_its_own_law(brm, table):
     formula = st.mvbf("y ~ mi(z)", st.bf("z | mi(0.5) ~ 1", family="lognormal"), rescor=False)
     fit = brm(formula, table, **BRIEF)
     means = fit.posterior_epred({"z": np.full(1000, 0.5)}, resp="y")
     true = (means - fit.stan_variable("b_y_Intercept")[:, None]) / fit.stan_variable("bsp_y_miz")[:, None]
-    assert stats.kstest(true.ravel(), stats.truncnorm(-1, np.inf, 0.5, 0.5).cdf).pvalue > 0.001
+    grid, ranks = np.linspace(0, 5, 50_000), []
+    for values, mu, sigma in zip(true, *map(fit.stan_variable, ("b_z_Intercept", "sigma_z")), strict=True):
+        mass = np.cumsum(stats.lognorm.pdf(grid, sigma, scale=np.exp(mu)) * stats.norm.pdf(0.5, grid, 0.5))
+        ranks += list(np.interp(values, grid, mass / mass[-1]))
+    assert stats.kstest(ranks, "uniform").pvalue > 0.001
     with pytest.warns(st.StanniteWarning, match="true values of `z` were not kept"):
         fit.posterior_epred(resp="y")
 

@@ -8,7 +8,7 @@ from formula.responses.oracles import ORACLES, com_poisson_log_chances
 from scipy import stats
 
 from stannite.formula.families.catalogue import FAMILIES
-from stannite.formula.families.laws import Truncated
+from stannite.formula.families.laws import SHARED_FUNCTIONS, Truncated
 from stannite.formula.families.links import LINKS, Value
 from stannite.formula.families.records import Layout
 from stannite.formula.stan.fragments import called_functions
@@ -32,7 +32,7 @@ def run(law, data, expressions, draws=None):
         lines += [f"vector[M] {name};", "for (m in 1:M) {", "real x;", *statements, f"{name}[m] = x;", "}"]
     declarations = "".join(f"array[N] {'int' if law.discrete else 'real'} {name};" for name in data)
     code = f"""
-        functions {{ {chr(10).join(called_functions(lines, law.functions))} }}
+        functions {{ {chr(10).join(called_functions(lines, SHARED_FUNCTIONS + law.functions))} }}
         data {{ int N; int M; {declarations} }}
         parameters {{ real unused; }}
         generated quantities {{ {chr(10).join(wrapped(lines))} }}"""
