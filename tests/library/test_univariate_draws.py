@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import stannite as st
+from stannite.language import builtin_distributions
 
 # fmt: off
 DRAWS = {
@@ -79,6 +80,11 @@ def draws():
         }}
     """
     return st.Model(code=code).bind({"N": 20_000}, device="cpu").constrain(np.empty(0), seed=1)
+
+
+def test_every_univariate_rng_has_a_case():
+    names = {name for name, _ in builtin_distributions._univariate() if name.endswith("_rng")}
+    assert names - {call.partition("(")[0] for call in DRAWS} == set()
 
 
 @pytest.mark.parametrize("call", DRAWS)
