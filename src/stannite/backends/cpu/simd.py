@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _BYTES_AHEAD: Final = 512
 _ALL_LANES: Final = "splat (i1 true)"
 _MOST_INSTRUCTIONS_TWICE: Final = 600  # of a loop that is compiled with and without a mask
+_FEW_INSTRUCTIONS: Final = 16
 _ADJACENT: Final = (Spread.CONSECUTIVE, Spread.DESCENDING)
 # An operation and what gave its operand, where that allows a shorter form. All logistic functions are built on these.
 _SHORTER: Final = {(exp, NEG, fabs): exp_of_negative, (log1p, exp, NEG, fabs): log1p_of_fraction}
@@ -78,6 +79,9 @@ class SimdWriter(ScalarWriter):
 
     def any_lane(self, mask: str) -> str:
         return self.text.value(f"icmp ne i{self.lanes} {self.bits(mask)}, 0")
+
+    def all_lanes(self, mask: str) -> str:
+        return self.text.value(f"icmp eq i{self.lanes} {self.bits(mask)}, -1")
 
     def both(self, first: str, second: str) -> str:
         return self.text.value(f"and {self.flags} {first}, {second}")
@@ -216,7 +220,7 @@ class SimdWriter(ScalarWriter):
         if self.mask == _ALL_LANES or self.module.processor.has_mask_registers:
             store(self._in_memory_order(position, "i1", self.mask))
             return
-        whole = text.value(f"icmp eq i{self.lanes} {self.bits(self.mask)}, -1")
+        whole = self.all_lanes(self.mask)
         with text.when(whole):
             store(_ALL_LANES)
         with text.when(text.value(f"xor i1 {whole}, true"), rarely=True):
@@ -240,7 +244,7 @@ class SimdWriter(ScalarWriter):
         first = text.value(f"extractelement {integers} {position}, i64 0")
         expected = self.plus(INT, self.splat("i64", first), offsets, self.lanes)
         agree = self.both(self.mask, text.value(f"icmp eq {integers} {position}, {expected}"))
-        return text.value(f"icmp eq i{self.lanes} {self.bits(agree)}, -1"), first
+        return self.all_lanes(agree), first
 
     def _look_up(self, buffer: Buffer, position: Value) -> str:
         """Where rows are sorted by group, the lanes mostly want one element, and need no gather."""
@@ -311,7 +315,12 @@ class SimdWriter(ScalarWriter):
         for holds, code in ((condition.text, branch.then), (opposite, branch.otherwise)):
             if code:
                 mask = self.both(self.mask, holds)
-                with self.text.when(self.any_lane(mask), rarely=is_check(branch)), self.masked(mask):
+                some = self.any_lane(mask)
+                if self.mask == _ALL_LANES and _only_moves(code):
+                    with self.text.when(whole := self.all_lanes(mask)):
+                        self.block(code)
+                    some = self.text.value(f"xor i1 {some}, {whole}")
+                with self.text.when(some, rarely=is_check(branch)), self.masked(mask):
                     self.block(code)
 
     def repeat(self, loop: s.Repeat) -> None:
@@ -379,3 +388,11 @@ class SimdWriter(ScalarWriter):
             with self.masked(text.value(f"icmp slt {type_of(INT, self.lanes)} {self.steps()}, {left}")):
                 self.round_of(loop)
         self.inline = inline
+
+
+def _only_moves(code: s.Code) -> bool:
+    """Whether it is a few reads and writes, whose masks would take most of its time."""
+    return len(code) <= _FEW_INSTRUCTIONS and all(
+        isinstance(each, s.Read | s.Put) or (isinstance(each, s.Compute) and each.op.cost == 1)
+        for each in code
+    )
