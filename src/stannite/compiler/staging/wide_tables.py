@@ -39,11 +39,11 @@ class WideTables:
             return [Form(loop)]
         widths = dict.fromkeys(inner.count for inner in _long_loops(loop))
         wide = reduce(maximum, widths) >= FEWEST_COLUMNS
-        copies = {
+        copies: dict[Expr, Expr] = {
             one: load(self._copy(one.buffer, axis, wide), _to_front(one.args, axis))
             for one, axis in axes.items()
         }
-        (by_rows,) = clone([loop.with_blocks([Rewriter(dict(copies)).block(loop.body)])])
+        (by_rows,) = clone([loop.with_blocks([Rewriter(copies).block(loop.body)])])
         assert isinstance(by_rows, For)
         return [Form(loop, ~wide), Form(by_rows, wide, by_rows=True)]
 
