@@ -74,7 +74,7 @@ def large_state(options):
     """The last chain's state lies beyond 2 GiB, and must give the draws that the CPU gives that chain alone."""
     import pyopencl as cl
 
-    from stannite.backends.opencl import driver, state
+    from stannite.backends.opencl import driver, machine
 
     device, sizes, clear = chosen(options), [], driver.clear
     queue = cl.CommandQueue(driver.context_of(device.id))
@@ -86,7 +86,7 @@ def large_state(options):
     assert not values.any()
     del values, buffer
 
-    state.clear = lambda queue, buffer: sizes.append(buffer.size) or clear(queue, buffer)
+    machine.clear = lambda queue, buffer: sizes.append(buffer.size) or clear(queue, buffer)
     model = st.Model(code="data { int N; } parameters { vector[N] x; } model { x ~ normal(1, 2); }")
     chains, data = 24, {"N": int(300_000 * options.scale)}
     settings = {"iter_warmup": 0, "iter_sampling": 2, "adapt_engaged": False, "step_size": 0.02, "seed": 1}

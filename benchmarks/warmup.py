@@ -21,8 +21,7 @@ from arviz_stats.base import array_stats
 import stannite as st
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
-from stannite.inference.nuts.outbox import Outbox
-from stannite.inference.nuts.sampler import Sampler
+from stannite.inference.nuts.sampler import Outbox, Sampler
 from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.warmup.tuning import Tuning
 from stannite.runs.scheduler import Scheduler

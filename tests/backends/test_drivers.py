@@ -14,7 +14,7 @@ from backends import pretending
 from scipy.special import gammaln
 
 import stannite as st
-from stannite.backends.opencl import driver, guard, probe, state
+from stannite.backends.opencl import driver, guard, machine, probe
 from stannite.runtime import selection
 
 LOGISTIC = """data { int N; vector[N] y; } parameters { real m; } model { y ~ logistic(m, 1); }
@@ -228,6 +228,6 @@ def test_state_moves_without_rectangular_copies(opencl_device, monkeypatch, reas
     if reason == "Apple":
         monkeypatch.setattr(cl.Platform, "name", "Apple")
     else:
-        monkeypatch.setattr(state, "LARGEST_SPAN", 128)
+        monkeypatch.setattr(machine, "LARGEST_SPAN", 128)
     points = np.array([[-1.0], [0.5], [2.0]])
     np.testing.assert_allclose(target.log_density_gradient(points)[1], -np.tanh(points / 2), rtol=1e-12)

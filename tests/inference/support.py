@@ -9,8 +9,7 @@ import numpy as np
 import stannite as st
 from stannite import inference
 from stannite.inference.initialization import initial_points
-from stannite.inference.nuts.outbox import Outbox
-from stannite.inference.nuts.sampler import Sampler
+from stannite.inference.nuts.sampler import Outbox, Sampler
 from stannite.inference.nuts.state import Count, Statistic
 from stannite.inference.warmup.inverse_metric import as_arrays
 from stannite.runs.scheduler import Scheduler

@@ -11,8 +11,7 @@ from stannite.backends.opencl.kernels import emit_kernels
 from stannite.backends.sites import SiteTable
 from stannite.compiler import pipeline
 from stannite.compiler.driver import Compiler, Job
-from stannite.compiler.lower.programs import lower_density
-from stannite.compiler.lower.setup import lower_setup
+from stannite.compiler.lower.programs import lower_density, lower_setup
 from stannite.ir.printer import show
 from stannite.support.errors import Source
 

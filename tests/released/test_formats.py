@@ -11,7 +11,7 @@ from released.cases import CODE, DATA, HERE, LINE, STAN, answers, models, stored
 import stannite as st
 from stannite.formula import build
 from stannite.formula import model as formula_model
-from stannite.formula.terms.groups import forms as group_forms
+from stannite.formula.terms.groups import information
 from stannite.formula.terms.groups.blocks import GroupBlock
 from stannite.postfit.programs import compared
 from stannite.runtime import selection
@@ -107,7 +107,7 @@ def rename_private_variables(monkeypatch):
     """As a later release might. Its group effects also have another parameterization, since none is centered."""
     create = GroupBlock.__init__
     monkeypatch.setattr(GroupBlock, "__init__", lambda block, number, *rest: create(block, number + 6, *rest))
-    monkeypatch.setattr(group_forms, "_is_ordinary", lambda _: False)
+    monkeypatch.setattr(information, "_is_ordinary", lambda _: False)
 
 
 def test_predictions_rest_on_reported_names_alone(kept, monkeypatch):

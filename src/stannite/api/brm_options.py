@@ -11,7 +11,7 @@ from stannite.backends.devices import AUTO, requested_id, requested_ids
 from stannite.formula.building import ModelOptions
 from stannite.inference import Settings
 from stannite.inference.settings import seed_or_random
-from stannite.postfit.options import listed
+from stannite.postfit.requests import listed
 from stannite.results import Fit, Mode
 from stannite.runs.approximations import (
     ApproximationOptions,

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from stannite.results import Fit
-from stannite.results.approximation import fit_of
 from stannite.results.files import FilePath, local_path
+from stannite.results.fit import fit_of
 from stannite.results.storage import read_fit, reading
 
 if TYPE_CHECKING:

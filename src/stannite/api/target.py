@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from stannite.backends.transcript import errors_with_printed
 from stannite.data import Values, as_mapping
 from stannite.language import tree, types
-from stannite.results.tuples import joined, whole_names
+from stannite.results.draws import joined, whole_names
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel
 from stannite.support.errors import DataError

@@ -7,8 +7,13 @@ from typing import Any, TypeAlias
 
 from stannite.compiler import pipeline
 from stannite.compiler.kernels.plan import plan_kernels
-from stannite.compiler.lower.programs import lower_constrain, lower_density, lower_unconstrain
-from stannite.compiler.lower.setup import Setup, lower_setup
+from stannite.compiler.lower.programs import (
+    Setup,
+    lower_constrain,
+    lower_density,
+    lower_setup,
+    lower_unconstrain,
+)
 from stannite.compiler.placement.survey import launch_plan, survey
 from stannite.compiler.repeats import Candidates
 from stannite.compiler.series.findings import Finding, Question

@@ -16,7 +16,7 @@ from stannite.backends.machine import Arrays
 from stannite.compiler import interface
 from stannite.compiler.outline import source_lines
 from stannite.compiler.passes.rows import Rows, find_rows
-from stannite.compiler.placement.counts import Encoder, evaluate
+from stannite.compiler.placement.survey import Encoder, evaluate
 from stannite.ir.buffer import Load
 from stannite.ir.expr import Expr, known, linear_form
 from stannite.ir.program import Program

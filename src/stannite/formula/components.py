@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
 from stannite.formula.stan.fragments import Fragment
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import Code, declaration
+from stannite.formula.stan.text import Address, Code, declaration
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import DrawBlock, Rows
 

@@ -3,9 +3,8 @@
 from typing import Final, NamedTuple
 
 from stannite.language import tree, types
-from stannite.language.cursor import Cursor
 from stannite.language.hints import close_name
-from stannite.language.lexer import Token
+from stannite.language.lexer import Cursor, Token
 from stannite.language.limits import MAX_ARRAY_DIMS
 from stannite.language.parse_expressions import arithmetic, expression
 from stannite.language.tree import ConstraintKind

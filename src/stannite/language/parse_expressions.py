@@ -3,8 +3,7 @@
 from typing import Final
 
 from stannite.language import tree
-from stannite.language.cursor import Cursor
-from stannite.language.lexer import DECIMAL, IMAGINARY, INTEGER, NAME, RESERVED, Token
+from stannite.language.lexer import DECIMAL, IMAGINARY, INTEGER, NAME, RESERVED, Cursor, Token
 from stannite.support.errors import CompileError
 
 _LEVELS: Final = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / % .* ./", "\\ %/%")  # loosest first

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Final
 
 from stannite.language import tree, types
-from stannite.language.cursor import Cursor
 from stannite.language.hints import close_name
-from stannite.language.lexer import END, NAME, STRING, Token
+from stannite.language.lexer import END, NAME, STRING, Cursor, Token
 from stannite.language.limits import MAX_FUNCTIONS
 from stannite.language.parse_declarations import (
     TYPE_WORDS,

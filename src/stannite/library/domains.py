@@ -1,11 +1,13 @@
-"""The values that an argument may take, and the checks that reject the rest."""
+"""The values that an argument may take, and functions of scalars that reject the rest and map over containers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Final, NamedTuple
 
-from stannite.ir.elementary import INFINITY, is_finite
-from stannite.ir.expr import INT, TRUE, Expr, Index, Operand
-from stannite.library.registry import Invocation
+from stannite.ir.elementary import INFINITY, is_finite, is_nan
+from stannite.ir.expr import INT, TRUE, Expr, Index, Operand, real
+from stannite.library.registry import Invocation, function
+from stannite.library.values import Tensor
 
 
 class Domain(NamedTuple):
@@ -22,6 +24,7 @@ NON_NEGATIVE_FINITE: Final = Domain("finite, and zero or more", lambda x: (x >= 
 PROBABILITY: Final = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 PROPORTION: Final = Domain("strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 BINARY: Final = Domain("0 or 1", lambda x: (x >= 0) & (x <= 1))
+FITS_INTEGER: Final = Domain("within the range of an integer", lambda x: (x > -(2**31) - 1) & (x < 2**31))
 
 
 def at_least(bound: Operand) -> Domain:
@@ -42,3 +45,31 @@ def require_in(call: Invocation, domain: Domain, name: str, value: Expr, index: 
     require(
         call, domain.contains(value), f"the {name} must be {domain.wording}, but is {{}}", (value,), index
     )
+
+
+def elementwise(name: str, scalar: Callable[..., Operand]) -> None:
+    """Register `scalar(invocation, *elements)`, which sees integers as integers."""
+
+    @function(name)
+    def implementation(call: Invocation, *arguments: Expr | Tensor) -> Expr | Tensor:
+        return call.map(partial(scalar, call), *arguments)
+
+
+def _or_nan(domain: Domain) -> Domain:
+    return Domain(domain.wording, lambda x: domain.contains(x) | is_nan(x))
+
+
+def checked(name: str, scalar: Callable[..., Operand], **domains: Domain) -> None:
+    """Register a function of reals that rejects arguments outside their domains. NaN passes through."""
+
+    def element(call: Invocation, *arguments: Expr) -> Operand:
+        for (argument, domain), value in zip(domains.items(), arguments, strict=False):
+            require_in(call, _or_nan(domain), argument.replace("_", " "), value)
+        return scalar(*map(real, arguments))
+
+    elementwise(name, element)
+
+
+def real_functions(table: Mapping[str, Callable[..., Operand]]) -> None:
+    for name, scalar in table.items():
+        checked(name, scalar)

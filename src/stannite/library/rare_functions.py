@@ -10,14 +10,17 @@ from stannite.ir.expr import INT, TRUNCATE, Expr, maximum, minimum, real, select
 from stannite.library.domains import (
     ANY,
     BINARY,
+    FITS_INTEGER,
     NON_NEGATIVE,
     POSITIVE,
     PROBABILITY,
     Domain,
     at_least,
+    checked,
+    elementwise,
+    real_functions,
     require_in,
 )
-from stannite.library.elementwise import FITS_INTEGER, checked, elementwise, real_functions
 from stannite.library.registry import Invocation, function
 from stannite.library.special import bessel, lambert
 from stannite.library.special.gamma import lbeta, lgamma_anywhere, log_rising_factorial, tgamma

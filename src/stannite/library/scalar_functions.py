@@ -9,8 +9,18 @@ from stannite.ir.builder import Builder
 from stannite.ir.elementary import INFINITY, NAN, exp, expm1, fabs, floor, is_nan, log, power, sqrt, trunc
 from stannite.ir.expr import INT, TRUNCATE, Expr, is_op, maximum, minimum, real, select
 from stannite.ir.special import formula, routine
-from stannite.library.domains import NON_NEGATIVE, PROBABILITY, Domain, at_least, at_most, require_in
-from stannite.library.elementwise import FITS_INTEGER, checked, elementwise, real_functions
+from stannite.library.domains import (
+    FITS_INTEGER,
+    NON_NEGATIVE,
+    PROBABILITY,
+    Domain,
+    at_least,
+    at_most,
+    checked,
+    elementwise,
+    real_functions,
+    require_in,
+)
 from stannite.library.registry import Invocation, function
 from stannite.library.special import gamma, logistic, normal
 from stannite.library.special.logistic import inv_logit, log1m_exp, log1m_inv_logit, log_inv_logit

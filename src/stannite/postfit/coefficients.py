@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 
 from stannite.formula.stan.outputs import GroupSummary
-from stannite.postfit.options import listed, one_of
+from stannite.postfit.requests import listed, one_of
 from stannite.postfit.summaries import PROBS, Summary
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError

@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 
 from stannite.formula.model import ResponseInfo
 from stannite.postfit.grids import Grids
-from stannite.postfit.options import listed, one_of, probability, whole_number
 from stannite.postfit.predictions import METHODS
-from stannite.postfit.requests import Options, predicting, responses_of
+from stannite.postfit.requests import (
+    Options,
+    listed,
+    one_of,
+    predicting,
+    probability,
+    responses_of,
+    whole_number,
+)
 from stannite.postfit.summaries import Summary
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, warn

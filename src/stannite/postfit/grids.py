@@ -14,7 +14,7 @@ from stannite.formula.model import ResponseInfo
 from stannite.formula.syntax.expressions import Name, RCall, column_names, show, walk
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.imputed import mi_arguments
-from stannite.postfit.options import listed, one_of
+from stannite.postfit.requests import listed, one_of
 from stannite.support.errors import DataError
 from stannite.tables.factors import label_of, label_values
 

@@ -25,7 +25,7 @@ from stannite.formula.syntax.expressions import (
 )
 from stannite.formula.syntax.r_functions import ELEMENTWISE
 from stannite.postfit import coefficients
-from stannite.postfit.options import one_of, probability, random_numbers
+from stannite.postfit.requests import one_of, probability, random_numbers
 from stannite.postfit.summaries import Summary
 from stannite.results import report
 from stannite.results.plots import plain
@@ -131,7 +131,7 @@ class Hypotheses:
 
     def plot(self) -> "Figure":
         """The posterior density of each difference, and the prior's where there is one."""
-        from stannite.results.panels import density, panels
+        from stannite.results.plots import density, panels
 
         figure, axes = panels(len(self.hypothesis), columns=1 + (len(self.hypothesis) > 4), height=2)
         names = self.hypothesis.filter(["Group", "Hypothesis"]).astype(str).agg(": ".join, axis=1)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from stannite.formula.components import PredictionKind
 from stannite.postfit.blocks import Blocks
-from stannite.postfit.options import one_of
 from stannite.postfit.requests import (
     Options,
     columns_of,
     is_categorical,
     numeric_responses,
+    one_of,
     predicting,
     responses_of,
 )

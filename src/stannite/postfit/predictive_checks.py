@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING, Any, Final, Unpack
 import numpy as np
 
 from stannite.postfit import importance
-from stannite.postfit.options import listed, one_of, probability, random_numbers
-from stannite.postfit.requests import Options, column_of, predicting, responses_of
+from stannite.postfit.requests import (
+    Options,
+    column_of,
+    listed,
+    one_of,
+    predicting,
+    probability,
+    random_numbers,
+    responses_of,
+)
 from stannite.results.plots import plain
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, warn

@@ -24,8 +24,8 @@ from stannite.formula.model import model_of
 from stannite.formula.stan.outputs import Arrays, Dims, EffectTable, Output, ReportedArray, stan_variables
 from stannite.language import tree
 from stannite.results.contents import Attachment
+from stannite.runs.checkpoint_files import changed_data
 from stannite.runs.options import Origin
-from stannite.runs.schemas import changed_data
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.codec import PLAIN, are_same, many, packed, record, unpacked

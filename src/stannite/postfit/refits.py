@@ -13,9 +13,8 @@ from stannite.formula.priors.matching import address_of, as_priors
 from stannite.formula.syntax.algebra import expand_right_side
 from stannite.formula.syntax.expressions import Expr, Name, Sum, column_names, walk
 from stannite.formula.terms.formulas import AnyFormula, Formula, MultiFormula
-from stannite.postfit.options import seed_of, whole_number
 from stannite.postfit.pointwise import densities
-from stannite.postfit.requests import device_for
+from stannite.postfit.requests import device_for, seed_of, whole_number
 from stannite.runs.stopping import exit_if_terminated
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, FormulaError, StanniteError, warn

@@ -1,8 +1,11 @@
-"""From the options of a call after the fit to the columns that it names and the blocks that compute it."""
+"""Checks the options of a call after the fit, and finds the columns that it names and the blocks that compute it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypedDict
 
 import numpy as np
@@ -17,8 +20,9 @@ from stannite.formula.model import ResponseInfo
 from stannite.formula.syntax.rows import fingerprint
 from stannite.formula.terms.measurement import TrueValues
 from stannite.postfit.blocks import Blocks, PooledBlocks, ProgramBlocks
-from stannite.postfit.options import listed, one_of, refuse_others, seed_of, whole_number
+from stannite.support import arguments
 from stannite.support.errors import DataError, DeviceError, warn
+from stannite.support.wording import did_you_mean
 from stannite.tables.columns import as_pandas
 from stannite.tables.factors import MISSING, Factor
 from stannite.tables.table import open_table, own_index
@@ -27,6 +31,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from stannite.postfit.fit import FormulaFit
+    from stannite.results import Fit
+
+one_of = partial(arguments.one_of, error=DataError)
+whole_number = partial(arguments.whole_number, most=math.inf, error=DataError)
 
 
 class Options(TypedDict, total=False):
@@ -292,3 +300,33 @@ def column_of(fit: "FormulaFit", newdata: object, resp: Any, argument: str, give
     if (frame := columns_of(fit, newdata, resp, argument, given)).shape[1] != 1:
         raise DataError(f"`{argument}` must be one column.")
     return frame.iloc[:, 0]
+
+
+def probability(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise DataError(f"`{name}` must be a number between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def seed_of(fit: "Fit", seed: object) -> int:
+    """By default the fit's, so that a repeated call gives the same result."""
+    return (fit.info.seed or 0) if seed is None else whole_number("seed", seed, least=0)
+
+
+def random_numbers(fit: "Fit", seed: object) -> np.random.Generator:
+    return np.random.default_rng(seed_of(fit, seed))
+
+
+def refuse_others(call: str, given: Mapping[str, object], known: Iterable[str]) -> None:
+    allowed = list(known)
+    for name in given:
+        if name not in allowed:
+            hint = (
+                did_you_mean(name, allowed).strip()
+                or "docs/coming-from-brms.md lists what differs from brms."
+            )
+            raise DataError(f"The argument `{name}` is not supported in `{call}`.", hint=hint)

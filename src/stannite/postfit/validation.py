@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 
 from stannite.postfit import importance, refits
 from stannite.postfit.criteria import Kfold, Loo, Waic
-from stannite.postfit.options import one_of, random_numbers, refuse_others, whole_number
 from stannite.postfit.pointwise import Places, densities, observed_rows, pointwise
-from stannite.postfit.requests import Options, column_of, device_for
+from stannite.postfit.requests import (
+    Options,
+    column_of,
+    device_for,
+    one_of,
+    random_numbers,
+    refuse_others,
+    whole_number,
+)
 from stannite.postfit.unconstrained import Unconstrained, parameter_draws
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, warn

@@ -5,10 +5,9 @@ Whoever samples calls `preload_diagnostics()` as the chains start, builds a `Fit
 """
 
 from stannite.results.alerts import warn_after_run
-from stannite.results.approximation import Approximation
 from stannite.results.contents import Info
 from stannite.results.diagnostics import preload_diagnostics
-from stannite.results.fit import Fit
+from stannite.results.fit import Approximation, Fit
 from stannite.results.mode import Mode
 
 __all__ = ["Approximation", "Fit", "Info", "Mode", "preload_diagnostics", "warn_after_run"]

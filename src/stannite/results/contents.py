@@ -7,8 +7,7 @@ from typing import Any, Final, NamedTuple, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.results.draws import Labels, Variable
-from stannite.results.tuples import OuterAxes
+from stannite.results.draws import Labels, OuterAxes, Variable
 
 NUTS: Final = "nuts"
 FIXED_PARAM: Final = "fixed_param"

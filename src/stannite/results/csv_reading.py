@@ -11,12 +11,11 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.results.approximation import fit_of
 from stannite.results.contents import APPROXIMATIONS, FIXED_PARAM, NUTS, Contents, Draws, Info
 from stannite.results.csv_files import STATISTIC_COLUMNS, Scalar, StanCsv, parse_column, parse_file
 from stannite.results.draws import scalars_of
 from stannite.results.files import FilePath, local_path
-from stannite.results.fit import Fit
+from stannite.results.fit import Fit, fit_of
 from stannite.results.mode import Mode
 from stannite.support.errors import DataError
 

@@ -1,4 +1,4 @@
-"""The result of sampling."""
+"""The result of sampling, and its variant for the draws of an approximation."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -11,20 +11,30 @@ from numpy.typing import NDArray
 
 from stannite.results import plots, report
 from stannite.results.checks import STAN_VOCABULARY, Vocabulary, find_problems
-from stannite.results.contents import FIXED_PARAM, Attachment, Contents, Draws, variables_of, warmup_of
+from stannite.results.contents import (
+    APPROXIMATIONS,
+    FIXED_PARAM,
+    Attachment,
+    Contents,
+    Draws,
+    variables_of,
+    warmup_of,
+)
 from stannite.results.diagnostics import Statistics
 from stannite.results.draws import (
     LOG_DENSITY,
     Scalars,
     Variable,
+    joined,
     names_of,
+    nest,
     no_such_variable,
     select,
     shape_of,
+    whole_names,
 )
 from stannite.results.files import FilePath
 from stannite.results.storage import arviz_groups, write_fit
-from stannite.results.tuples import joined, nest, whole_names
 from stannite.support.arguments import whole_number
 from stannite.support.errors import DataError
 
@@ -43,6 +53,7 @@ _SAMPLER_TYPES: Final = {
     "divergent": np.bool_,
     "energy": np.float64,
 }
+_HIGHEST_PARETO_K: Final = 0.7
 
 
 class Fit:
@@ -282,3 +293,50 @@ def _read_only(values: NDArray[Any], dtype: type | None = None) -> NDArray[Any]:
     view: NDArray[Any] = np.asarray(values, dtype=dtype).view()
     view.flags.writeable = False
     return view
+
+
+class Approximation(Fit):
+    """What `laplace_sample`, `pathfinder` and `variational` return: a fit with one chain.
+
+    R-hat and effective sample sizes would say nothing of how good the approximation is, so there are none.
+    """
+
+    _summary_columns: ClassVar = ("mean", "sd", "q2.5", "q50", "q97.5")
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to distrust the draws, each with what to do."""
+        messages = list(self._contents.get("notes", ()))
+        if (pareto_k := self.info.pareto_k) is not None and pareto_k > _HIGHEST_PARETO_K:
+            messages.append(
+                f"The approximation is poor: Pareto k is {pareto_k:.2f}, and should be below "
+                f"{_HIGHEST_PARETO_K}. Do not rely on its intervals. Use NUTS, which can start from these draws."
+            )
+        return tuple(messages)
+
+    @property
+    def variational_params_dict(self) -> dict[str, float]:
+        """Each scalar at the mean that ADVI found on the unconstrained scale."""
+        if "center" not in self._contents:
+            raise DataError("Only the result of `variational` has variational parameters.")
+        return dict(self._contents["center"])
+
+    @property
+    def variational_params_np(self) -> NDArray[np.float64]:
+        return np.array(list(self.variational_params_dict.values()))
+
+    @property
+    def variational_params_pd(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([self.variational_params_dict])
+
+    def _run_fields(self) -> list[tuple[str, str]]:
+        draws = f"{self._shape[1]}, approximate ({APPROXIMATIONS[self.info.algorithm]})"
+        if self.info.pareto_k is not None:
+            draws += f"; Pareto k = {self.info.pareto_k:.2f}"
+        return [("Draws", draws), report.device_field(self.info)]
+
+
+def fit_of(contents: Contents) -> Fit:
+    return (Approximation if contents["info"].algorithm in APPROXIMATIONS else Fit)(**contents)

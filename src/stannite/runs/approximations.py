@@ -6,13 +6,11 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from stannite.inference.optimize.curvature import require_room_for_a_matrix
-from stannite.inference.optimize.maximize import Tolerances, Units, units_at
+from stannite.inference.optimize.maximize import Tolerances, Units, require_room_for_a_matrix, units_at
 from stannite.inference.optimize.searches import log_densities, run_alone, run_together
 from stannite.inference.variational.advi import AdviSettings, Progress, fit_normal
 from stannite.inference.variational.diagnostics import narrowness, smoothed_weights, worst_misfit
-from stannite.inference.variational.laplace import normal_at, normal_near
-from stannite.inference.variational.normals import Normal, paired_noise
+from stannite.inference.variational.normals import Normal, normal_at, normal_near, paired_noise
 from stannite.inference.variational.pathfinder import follow_path
 from stannite.results import Fit, Mode
 from stannite.results.contents import Contents

@@ -11,10 +11,14 @@ from typing import Any, Final
 
 from stannite.results.files import FileInUseError, replacing, retrying
 from stannite.runs.checkpoint_files import (
+    ATTACHMENT_SCHEMA,
     CALL,
     CHAINS,
     LATEST,
+    LAYOUT_SCHEMA,
     LOCK,
+    RECORD_SCHEMA,
+    SPEC_SCHEMA,
     Saved,
     damaged,
     is_passing,
@@ -23,7 +27,6 @@ from stannite.runs.checkpoint_files import (
     write_archive,
 )
 from stannite.runs.records import Progress, Record
-from stannite.runs.schemas import ATTACHMENT_SCHEMA, LAYOUT_SCHEMA, RECORD_SCHEMA, SPEC_SCHEMA
 from stannite.runs.stores import (
     FileStore,
     MemoryStore,

@@ -26,14 +26,13 @@ from stannite.results.contents import Attachment, Contents
 from stannite.results.diagnostics import preload_diagnostics
 from stannite.results.files import local_path
 from stannite.runs.assembly import assemble, how_to_go_on, partial_note, usable_chains
-from stannite.runs.checkpoint_files import Saved, existing_checkpoint
+from stannite.runs.checkpoint_files import Saved, existing_checkpoint, refuse, require_same
 from stannite.runs.checkpoints import opened
 from stannite.runs.groups import ChainGroup
 from stannite.runs.leaves import plain_data
 from stannite.runs.options import Drawn, Origin, Resources, RunSpec, SampleOptions, spec_of
 from stannite.runs.progress import show_progress
 from stannite.runs.records import Progress, Record, layout_of
-from stannite.runs.schemas import refuse, require_same
 from stannite.runs.starts import Guess, inits_by_chain
 from stannite.runs.stopping import Stop, exit_if_terminated
 from stannite.runs.stores import (

@@ -15,8 +15,7 @@ import numpy as np
 
 from stannite.backends.devices import CPU, usable_cores
 from stannite.inference.initialization import initial_points
-from stannite.inference.nuts.outbox import Outbox
-from stannite.inference.nuts.sampler import Sampler
+from stannite.inference.nuts.sampler import Outbox, Sampler
 from stannite.inference.nuts.snapshots import Snapshot, Tally
 from stannite.inference.nuts.state import Statistic
 from stannite.runs.options import RunSpec

@@ -10,7 +10,7 @@ from stannite.compiler import interface
 from stannite.data import read_variable
 from stannite.language import tree, types
 from stannite.language.tree import ConstraintKind
-from stannite.results.tuples import OuterAxes, nest
+from stannite.results.draws import OuterAxes, nest
 from stannite.runtime.transforms import Leaves
 
 _MOST_ROUNDING: Final = 1e-4  # CmdStan long wrote six digits

@@ -6,14 +6,18 @@ from typing import Any, Final, Self
 
 import numpy as np
 
-from stannite.inference.optimize.curvature import (
+from stannite.inference.optimize.maximize import (
     Bfgs,
     Curvature,
     LimitedMemory,
     Newton,
+    Optimum,
+    Termination,
+    Tolerances,
+    maximize,
+    maximize_rescaled,
     require_room_for_a_matrix,
 )
-from stannite.inference.optimize.maximize import Optimum, Termination, Tolerances, maximize, maximize_rescaled
 from stannite.inference.optimize.searches import Search, run_alone
 from stannite.results import Mode
 from stannite.runs.execution import Execution, Problem

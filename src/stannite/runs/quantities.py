@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from stannite.data import Values, as_mapping, read_data
 from stannite.results import Fit, Mode
-from stannite.results.approximation import fit_of
 from stannite.results.contents import FIXED_PARAM
 from stannite.results.csv_reading import CsvPaths, read_cmdstan_csv
-from stannite.results.fit import contents_of
+from stannite.results.fit import contents_of, fit_of
 from stannite.runs.execution import Execution, Problem
 from stannite.runs.leaves import parameters_among
 from stannite.runs.streams import Stream

@@ -9,7 +9,7 @@ from stannite.compiler import interface
 from stannite.inference import Settings
 from stannite.inference.nuts.snapshots import Snapshot
 from stannite.inference.nuts.state import Statistic
-from stannite.results.tuples import OuterAxes
+from stannite.results.draws import OuterAxes
 from stannite.runs.leaves import outer_axes
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel

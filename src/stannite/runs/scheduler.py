@@ -10,8 +10,7 @@ from typing import Final, TypeAlias
 
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.interrupts import CutShortError, thread_pool
-from stannite.inference.nuts.outbox import Outbox, next_length
-from stannite.inference.nuts.sampler import Sampler
+from stannite.inference.nuts.sampler import Outbox, Sampler, next_length
 from stannite.support.errors import DataError, DeviceError, SamplingError, StanniteError
 
 Due: TypeAlias = Callable[[], bool]

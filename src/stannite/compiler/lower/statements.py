@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Final
 
 from stannite.compiler.lower.context import Context
 from stannite.compiler.lower.expressions import Expressions, call_builtin, describe, select_axes
 from stannite.compiler.lower.outcomes import choose
 from stannite.compiler.lower.storage import (
+    Leaf,
     Place,
     Variable,
     leaf_types,
@@ -16,17 +19,32 @@ from stannite.compiler.lower.storage import (
     unset,
 )
 from stannite.compiler.lower.syntax import Jump, always_jumps, assigned, furthest_jump, surely_ends, targets
-from stannite.compiler.lower.truncation import truncate
 from stannite.ir.builder import Builder
-from stannite.ir.expr import FALSE, ZERO, Const, Expr, Index, real, wrap
+from stannite.ir.elementary import INFINITY
+from stannite.ir.expr import FALSE, ZERO, Const, Expr, Index, real, select, wrap
 from stannite.ir.stmt import Severity, effects_of
 from stannite.language import tree, types
 from stannite.language.walk import descendants, has_effect, variables
 from stannite.library.complex.parts import is_complex
 from stannite.library.complex.parts import parts as complex_parts
-from stannite.library.values import Record, Tensor, Value, broadcast, each, reusable, shape_of, snapshot
+from stannite.library.special.logistic import log_diff_exp
+from stannite.library.values import (
+    Record,
+    Tensor,
+    Value,
+    broadcast,
+    common_shape,
+    each,
+    reusable,
+    shape_of,
+    snapshot,
+)
 
 Item = str | tuple[types.Type, Value]
+_Tail = tree.Call | tree.UserCall
+
+# Above this, a log CDF that is written as the logarithm of a chance has lost three digits.
+_NEARLY_CERTAIN: Final = -1e-3
 
 
 class Statements(Expressions):
@@ -70,7 +88,7 @@ class Statements(Expressions):
                 assert density is not None
                 context.increment(self.scalar(context, density))
                 if truncation:
-                    truncate(self, context, stmt, truncation)
+                    _truncate(self, context, stmt, truncation)
             case tree.CallStatement(call):
                 self.value(context, call)
             case tree.Print(items):
@@ -325,3 +343,60 @@ def _adds_to(source: tree.Binary, target: tree.Expr) -> bool:
         and source.left == target
         and not any(map(has_effect, descendants(target)))
     )
+
+
+def _truncate(
+    expressions: Expressions, context: Context, stmt: tree.Tilde, truncation: tree.Truncation
+) -> None:
+    """Divides each observation's density by the mass between the bounds, and makes it 0 outside them."""
+    # The two tails at one bound take the same arguments.
+    at_lower, at_upper = truncation.lccdf_at_lower, truncation.lcdf_at_upper
+    arguments = {
+        call.arguments: expressions.values(context, call.arguments) for call in (at_upper, at_lower) if call
+    }
+    variate = expressions.leaf(context, stmt.variate)
+    lower, upper = [
+        wrap(default) if bound is None else expressions.scalar(context, bound)
+        for bound, default in ((truncation.lower, -INFINITY), (truncation.upper, INFINITY))
+    ]
+    vectorized: list[Leaf] = [variate]
+    if isinstance(stmt.density, tree.Call):
+        vectorized += [leaf for value in next(iter(arguments.values())) for leaf in leaves(value)]
+
+    def tail(index: Index, call: _Tail | None) -> Expr:
+        assert call
+        values = arguments.get(call.arguments) or expressions.values(context, call.arguments)
+        if isinstance(call, tree.UserCall):
+            value = expressions.call_user(context, call.function, values)
+        else:
+            row = [broadcast(leaves(value)[0], index) for value in values]
+            value = call_builtin(context, call.name, types.REAL, row)
+        assert isinstance(value, Expr)
+        return value
+
+    with each(context.builder, common_shape(context.builder, "the arguments", vectorized)) as index:
+        if at_lower and at_upper:
+            mass = _log_mass_between(context, truncation, partial(tail, index))
+        else:
+            mass = tail(index, at_lower or at_upper)
+        observed = broadcast(variate, index)
+        context.increment(select((observed < lower) | (observed > upper), -INFINITY, -mass), index)
+
+
+def _log_mass_between(
+    context: Context, truncation: tree.Truncation, tail: Callable[[_Tail | None], Expr]
+) -> Expr:
+    """Far above the median both log CDFs round to 0, and only the upper tails tell the bounds apart."""
+    below_lower, below_upper = tail(truncation.lcdf_at_lower), tail(truncation.lcdf_at_upper)
+    calls = truncation.lccdf_at_lower, truncation.lccdf_at_upper
+    if isinstance(calls[0], tree.UserCall):
+        # A built-in distribution finds both tails at once. A user's would double the work.
+        cells = [context.builder.cell(0.0, "lccdf") for _ in calls]
+        with context.builder.when(below_lower > _NEARLY_CERTAIN):
+            for cell, call in zip(cells, calls, strict=True):
+                cell.set(tail(call))
+        above_lower, above_upper = (cell.get() for cell in cells)
+    else:
+        above_lower, above_upper = map(tail, calls)
+    is_high = above_lower < below_lower
+    return log_diff_exp(select(is_high, above_lower, below_upper), select(is_high, above_upper, below_lower))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stannite.backends.launches import geometry
 from stannite.backends.sizes import Sizes
 from stannite.backends.speeds import CpuSpeeds, DeviceSpeeds
-from stannite.compiler.placement.counts import evaluate
+from stannite.compiler.placement.survey import evaluate
 from stannite.compiler.staging.inner_loops import Spread
 from stannite.ir.stmt import Routine
 

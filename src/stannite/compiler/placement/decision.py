@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stannite.compiler.placement import rule
 from stannite.compiler.placement.costs import CpuCosts, DeviceCosts, Usage, work_of
-from stannite.compiler.placement.counts import evaluate
+from stannite.compiler.placement.survey import evaluate
 from stannite.compiler.staging.inner_loops import Spreading
 
 # Beside those of the values: a stage there reads flags, and runs from Python.

@@ -13,19 +13,18 @@ from stannite.formula.codegen.stanvars import UserCode
 from stannite.formula.codegen.training import TrainingTable, read_training_table, training_rows
 from stannite.formula.components import Component
 from stannite.formula.families.likelihood import Likelihood
-from stannite.formula.families.pieces import PredictorPlan, ResponseContext
+from stannite.formula.families.records import PredictorPlan, ResponseContext
 from stannite.formula.priors.slots import Slot
-from stannite.formula.stan.names import Address, Scope
 from stannite.formula.stan.outputs import Output, in_order, scalars
-from stannite.formula.stan.text import identifier
+from stannite.formula.stan.text import Address, Scope, identifier
 from stannite.formula.syntax.expressions import Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.design import encoding_in, refuse_spoiled_numbers
 from stannite.formula.terms.groups.blocks import GroupBlock, group_blocks
 from stannite.formula.terms.groups.effects import GroupEffects
-from stannite.formula.terms.groups.forms import center_where_informed
 from stannite.formula.terms.groups.groupings import Grouping
+from stannite.formula.terms.groups.information import center_where_informed
 from stannite.formula.terms.nonlinear import NONLINEAR_PLAN, NonlinearFormula
 from stannite.formula.terms.parsing import Linear, Nonlinear, ParsedResponse, parse_responses, response_name
 from stannite.formula.terms.population import Population

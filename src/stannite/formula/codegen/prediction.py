@@ -26,13 +26,12 @@ from stannite.formula.codegen.stancode import (
 )
 from stannite.formula.components import Drawn, PredictionKind
 from stannite.formula.families.likelihood import Likelihood
-from stannite.formula.families.pieces import Predicted
+from stannite.formula.families.records import Predicted
 from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.text import Code, block, join_blocks, names_in
 from stannite.formula.syntax.expressions import parse, show
 from stannite.formula.syntax.rows import DrawBlock, NewLevels, Rows, StanData, fingerprint
-from stannite.formula.terms.groups.effects import GroupEffects
-from stannite.formula.terms.groups.selection import with_chosen_groups
+from stannite.formula.terms.groups.effects import GroupEffects, with_chosen_groups
 from stannite.formula.terms.predictors import Predictor, computed_for
 from stannite.formula.terms.smooths import Smooth
 from stannite.support.errors import FormulaError, Source

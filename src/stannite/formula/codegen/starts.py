@@ -18,7 +18,7 @@ from stannite.formula.families.links import LINKS
 from stannite.formula.families.records import Default, Dpar, Family, Layout
 from stannite.formula.priors.matching import Bounds, MatchedPriors
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.stan.names import Address
+from stannite.formula.stan.text import Address
 from stannite.formula.syntax.expressions import RCall, show
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import Predictor

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
 from stannite.formula.families.links import Value
-from stannite.formula.families.pieces import Piece
+from stannite.formula.families.records import Piece
 from stannite.formula.families.row_data import CENSORING, RowData
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, array
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
 from stannite.support.errors import DataError, FormulaError

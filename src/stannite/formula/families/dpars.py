@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 from stannite.formula.components import Drawn
 from stannite.formula.families.links import LINKS, Link, Value
 from stannite.formula.families.outcomes import Outcome
-from stannite.formula.families.pieces import Piece
-from stannite.formula.families.records import UNIT_SCALE, Default, Dpar, Family, Layout
+from stannite.formula.families.records import UNIT_SCALE, Default, Dpar, Family, Layout, Piece
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, data_slot, slot
-from stannite.formula.stan.names import Address, distinct_names, letters_and_digits
 from stannite.formula.stan.outputs import FURTHER, Output, scalars
-from stannite.formula.stan.text import Code, PriorNumber, stan_number
+from stannite.formula.stan.text import (
+    Address,
+    Code,
+    PriorNumber,
+    distinct_names,
+    letters_and_digits,
+    stan_number,
+)
 from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
 

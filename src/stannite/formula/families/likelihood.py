@@ -18,22 +18,22 @@ from stannite.formula.families.missing import Unknowns, normal_given_measurement
 from stannite.formula.families.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
 from stannite.formula.families.outcomes import outcome_of
 from stannite.formula.families.parts import Part, draw_statements, log_chance, mean_statements, unless_missing
-from stannite.formula.families.pieces import (
+from stannite.formula.families.records import (
+    Family,
     Joint,
+    Layout,
     LinearPredictor,
     Piece,
     Predicted,
     ResponseContext,
     threshold_shifts,
 )
-from stannite.formula.families.records import Family, Layout
 from stannite.formula.families.row_data import RowData
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.fragments import called_functions
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output
-from stannite.formula.stan.text import Code, block, wrapped
+from stannite.formula.stan.text import Address, Code, block, wrapped
 from stannite.formula.syntax.rows import Rows
 from stannite.support.errors import FormulaError
 

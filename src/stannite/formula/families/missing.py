@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from stannite.formula.components import Datum, Drawn
 from stannite.formula.families import reading
 from stannite.formula.families.laws import Law
-from stannite.formula.families.pieces import Piece
-from stannite.formula.families.records import POSITIVE
+from stannite.formula.families.records import POSITIVE, Piece
 from stannite.formula.families.row_data import RowData
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.outputs import Output, ReportedArray

@@ -7,12 +7,11 @@ from typing import Final
 from stannite.formula.components import Drawn, Purpose
 from stannite.formula.families.links import LINKS, Value
 from stannite.formula.families.parts import Part
-from stannite.formula.families.pieces import LinearPredictor, Piece, PredictorPlan, ResponseContext
+from stannite.formula.families.records import LinearPredictor, Piece, PredictorPlan, ResponseContext
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, scalars
-from stannite.formula.stan.text import Code, commented, stan_number
+from stannite.formula.stan.text import Address, Code, commented, stan_number
 from stannite.support.errors import FormulaError
 from stannite.support.wording import quoted
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from stannite.formula.components import Datum
 from stannite.formula.families import reading
 from stannite.formula.families.additions import LeftSide
-from stannite.formula.families.pieces import Piece, ResponseContext
-from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout
+from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout, Piece, ResponseContext
 from stannite.formula.syntax.expressions import Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.support.errors import DataError, FormulaError

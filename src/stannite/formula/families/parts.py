@@ -8,15 +8,21 @@ from stannite.formula.families.baseline import Baseline
 from stannite.formula.families.dpars import MEAN, Dpars, Named, category_suffixes, named
 from stannite.formula.families.laws import Law, Truncated, UnavailableError, Values, operand
 from stannite.formula.families.links import Link, Value
-from stannite.formula.families.pieces import LinearPredictor, Piece, PredictorPlan, ResponseContext
-from stannite.formula.families.records import Dpar, Family, Layout
+from stannite.formula.families.records import (
+    Dpar,
+    Family,
+    Layout,
+    LinearPredictor,
+    Piece,
+    PredictorPlan,
+    ResponseContext,
+)
 from stannite.formula.families.row_data import CENSORING, RowData
 from stannite.formula.families.thresholds import Thresholds
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, correlations
-from stannite.formula.stan.text import Code, block
+from stannite.formula.stan.text import Address, Code, block
 
 
 class Part:

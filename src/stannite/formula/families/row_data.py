@@ -12,8 +12,16 @@ from stannite.formula.families import reading
 from stannite.formula.families.laws import FAR_COUNT
 from stannite.formula.families.links import Value
 from stannite.formula.families.outcomes import Outcome
-from stannite.formula.families.pieces import Piece
-from stannite.formula.families.records import BINARY, COUNT, NON_NEGATIVE, POSITIVE, REAL, WHOLE, Support
+from stannite.formula.families.records import (
+    BINARY,
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    REAL,
+    WHOLE,
+    Piece,
+    Support,
+)
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
 

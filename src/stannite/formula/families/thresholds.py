@@ -11,13 +11,19 @@ from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
 from stannite.formula.families.links import Value
 from stannite.formula.families.outcomes import Outcome
-from stannite.formula.families.pieces import LinearPredictor, Piece, Predicted, threshold_shifts
-from stannite.formula.families.records import POSITIVE_COUNT, UNIT_SCALE, Family
+from stannite.formula.families.records import (
+    POSITIVE_COUNT,
+    UNIT_SCALE,
+    Family,
+    LinearPredictor,
+    Piece,
+    Predicted,
+    threshold_shifts,
+)
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import COEFFICIENTS, FURTHER, Output, array, scalars
-from stannite.formula.stan.text import Code, block, commented
+from stannite.formula.stan.text import Address, Code, block, commented
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
 from stannite.support.errors import FormulaError

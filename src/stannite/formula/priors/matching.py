@@ -13,7 +13,7 @@ from stannite.formula.priors.distributions import (
 )
 from stannite.formula.priors.prior import Prior
 from stannite.formula.priors.slots import Slot, Slots
-from stannite.formula.stan.names import Address
+from stannite.formula.stan.text import Address
 from stannite.support.errors import FormulaError, warn
 from stannite.support.wording import did_you_mean, quoted
 

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distribution
 from stannite.formula.priors.matching import Bounds, MatchedPrior, MatchedPriors
 from stannite.formula.priors.shrinkage import Shrunken, scales_of
-from stannite.formula.stan.names import Address, Scope
-from stannite.formula.stan.text import Code, block, constraint, declaration, stan_number
+from stannite.formula.stan.text import Address, Code, Scope, block, constraint, declaration, stan_number
 from stannite.support.errors import FormulaError
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stannite.formula.priors.distributions import SHRINKAGE_OPTIONS, Distribution
-from stannite.formula.stan.names import Scope
 from stannite.formula.stan.outputs import Output, scalars
-from stannite.formula.stan.text import Code, commented
+from stannite.formula.stan.text import Code, Scope, commented
 from stannite.support.errors import FormulaError
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stannite.formula.priors.distributions import Distribution, parse_distribution
-from stannite.formula.stan.names import Address
-from stannite.formula.stan.text import PriorNumber, stan_number
+from stannite.formula.stan.text import Address, PriorNumber, stan_number
 
 Shape = Literal["number", "correlation", "simplex"]
 

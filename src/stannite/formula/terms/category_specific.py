@@ -9,13 +9,11 @@ import numpy as np
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Reads, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import COEFFICIENTS, Output, ReportedArray
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.algebra import Term, Terms, expand_right_side
 from stannite.formula.syntax.expressions import Sum, bind_arguments, column_names, show
-from stannite.formula.terms.arguments import lone_call
-from stannite.formula.terms.context import Context, GroupColumn, SpecialKind
+from stannite.formula.terms.context import Context, GroupColumn, SpecialKind, lone_call
 from stannite.formula.terms.design import Design, design_matrix, learn_design
 from stannite.support.errors import FormulaError
 

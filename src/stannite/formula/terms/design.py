@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.stan.names import distinct_names
+from stannite.formula.stan.text import distinct_names
 from stannite.formula.syntax.algebra import Term, Terms, is_reserved_intercept
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import Expr, Name, parse, show

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Summand
 from stannite.formula.syntax.expressions import Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows
-from stannite.formula.terms.arguments import Arguments
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import Arguments, Context
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.errors import DataError, FormulaError
 from stannite.tables.factors import Levels

@@ -27,9 +27,7 @@ from stannite.formula.syntax.expressions import (
     walk,
 )
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments
-from stannite.formula.terms.coefficients import Coefficients
-from stannite.formula.terms.context import Context, GroupColumn, SpecialKind
+from stannite.formula.terms.context import Arguments, Coefficients, Context, GroupColumn, SpecialKind
 from stannite.formula.terms.design import Design, design_matrix, encoding_in, plan_design
 from stannite.formula.terms.imputed import Imputed, mi_arguments
 from stannite.formula.terms.measurement import me_arguments, true_values

@@ -12,13 +12,11 @@ from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, Own
 from stannite.formula.families.missing import normal_given_measurement
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, array, correlations, scalars
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows, fingerprint
-from stannite.formula.terms.arguments import Arguments
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import Arguments, Context
 from stannite.formula.terms.design import own_name
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.errors import DataError, FormulaError, warn

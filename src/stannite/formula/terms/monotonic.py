@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, ReportedArray
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component, Datum, Purpose, Summand
 from stannite.formula.families.choice import family
 from stannite.formula.families.links import Link
-from stannite.formula.families.pieces import PredictorPlan
+from stannite.formula.families.records import PredictorPlan
 from stannite.formula.stan.expressions import stan_expression
 from stannite.formula.syntax.expressions import Name, RCall, walk
 from stannite.formula.syntax.rows import Rows

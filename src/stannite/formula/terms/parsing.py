@@ -8,7 +8,7 @@ from stannite.formula.components import Reads
 from stannite.formula.families.additions import LeftSide, parse_left_side
 from stannite.formula.families.choice import as_family
 from stannite.formula.families.records import Family
-from stannite.formula.stan.names import distinct_names, letters_and_digits
+from stannite.formula.stan.text import distinct_names, letters_and_digits
 from stannite.formula.syntax.algebra import RightSide, Term, Terms, expand_right_side, is_reserved_intercept
 from stannite.formula.syntax.expressions import (
     CONSTANTS,

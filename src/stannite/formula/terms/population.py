@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Summand
-from stannite.formula.families.pieces import PredictorPlan
+from stannite.formula.families.records import PredictorPlan
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import COEFFICIENTS, Output, scalars
-from stannite.formula.stan.text import Code, block, commented
+from stannite.formula.stan.text import Address, Code, block, commented
 from stannite.formula.syntax.algebra import is_reserved_intercept
 from stannite.formula.syntax.expressions import column_names, show
 from stannite.formula.syntax.rows import Rows

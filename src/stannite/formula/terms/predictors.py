@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from stannite.formula.components import Component, Purpose, Summand
-from stannite.formula.families.pieces import PredictorPlan
+from stannite.formula.families.records import PredictorPlan
 from stannite.formula.stan.fragments import CircularError, Fragment, required
-from stannite.formula.stan.names import Scope
-from stannite.formula.stan.text import block, names_in
+from stannite.formula.stan.text import Scope, block, names_in
 from stannite.formula.terms.population import Population
 from stannite.support.errors import FormulaError
 

@@ -7,9 +7,8 @@ from stannite.formula.components import Component, Drawn, PredictionKind, Purpos
 from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import FURTHER, Output, correlations, scalars
-from stannite.formula.stan.text import Code, block
+from stannite.formula.stan.text import Address, Code, block
 from stannite.formula.terms.imputed import Imputed
 from stannite.formula.terms.parsing import ParsedResponse
 from stannite.support.errors import FormulaError

@@ -9,7 +9,7 @@ import numpy as np
 
 from stannite.formula.syntax.expressions import Expr, RCall, show
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments, numeric_points
+from stannite.formula.terms.context import Arguments, numeric_points
 from stannite.formula.terms.design import learn_encoding
 from stannite.formula.terms.splines import piecewise
 from stannite.formula.terms.splines.mixed_model import (

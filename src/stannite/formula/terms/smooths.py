@@ -11,14 +11,18 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component, Datum, Drawn, Purpose, Reads, Summand
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, ReportedArray
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.expressions import Expr, column_names, show
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments, lone_call
-from stannite.formula.terms.coefficients import Coefficients, refuse_twins
-from stannite.formula.terms.context import Context, SpecialKind
+from stannite.formula.terms.context import (
+    Arguments,
+    Coefficients,
+    Context,
+    SpecialKind,
+    lone_call,
+    refuse_twins,
+)
 from stannite.formula.terms.design import coefficient_name, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.smooth_bases import SmoothBasis, restored, smooth_arguments
 from stannite.support.arrays import Floats

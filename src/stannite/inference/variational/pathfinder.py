@@ -11,8 +11,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from stannite.inference.optimize.curvature import LimitedMemory
-from stannite.inference.optimize.maximize import Point, Termination, Tolerances, maximize
+from stannite.inference.optimize.maximize import LimitedMemory, Point, Termination, Tolerances, maximize
 from stannite.inference.optimize.searches import Search
 from stannite.inference.variational.normals import Normal
 from stannite.support.arrays import Floats

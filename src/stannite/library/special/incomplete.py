@@ -10,8 +10,7 @@ from stannite.ir.expr import Expr, minimum, select
 from stannite.ir.special import routine
 from stannite.library.special.gamma import digamma, digamma_difference, lgamma1p, lgamma_excess
 from stannite.library.special.iteration import Iteration, iterative
-from stannite.library.special.logistic import log1m, log_of
-from stannite.library.special.tails import Tails
+from stannite.library.special.logistic import Tails, log1m, log_of
 
 
 @routine(lambda _, a, x: (log(x) - digamma(a), (a - x) / x), cost=150)

@@ -11,9 +11,8 @@ from stannite.library.registry import Invocation
 from stannite.library.special.bessel import log_scaled_bessel_i0
 from stannite.library.special.incomplete import beta_tails
 from stannite.library.special.iteration import Iteration, iterative
-from stannite.library.special.logistic import inv_logit, log1m, multiply_log, scale_log
+from stannite.library.special.logistic import Tails, inv_logit, log1m, multiply_log, scale_log
 from stannite.library.special.stirling import lbeta_for_rows
-from stannite.library.special.tails import Tails
 from stannite.library.univariate.distribution import Distribution, Relation, register
 
 

@@ -25,6 +25,7 @@ from stannite.library.special.gamma import lchoose, log_rising_factorial
 from stannite.library.special.incomplete import beta_tails
 from stannite.library.special.iteration import Iteration, iterative
 from stannite.library.special.logistic import (
+    Tails,
     inv_logit,
     log1m,
     log1m_inv_logit,
@@ -38,7 +39,6 @@ from stannite.library.special.normal import Phi, log_Phi
 from stannite.library.special.stirling import (
     lbeta_for_rows,
 )
-from stannite.library.special.tails import Tails
 from stannite.library.univariate.bounded_continuous import beta_log_odds_draw, uniform_tails
 from stannite.library.univariate.distribution import (
     OUTCOME,

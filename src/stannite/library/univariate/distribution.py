@@ -10,7 +10,7 @@ from stannite.ir.expr import INT, REAL, TRUNCATE, Expr, Index, Operand, real
 from stannite.language import types
 from stannite.library.domains import ANY, Domain, require, require_in
 from stannite.library.registry import Invocation, function
-from stannite.library.special.tails import Tails
+from stannite.library.special.logistic import Tails
 from stannite.library.values import (
     Tensor,
     broadcast,

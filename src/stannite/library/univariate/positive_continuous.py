@@ -8,8 +8,14 @@ from stannite.library.domains import ANY, FINITE, NON_NEGATIVE, POSITIVE
 from stannite.library.random import standard_exponential, standard_gamma, standard_normal
 from stannite.library.special.gamma import lgamma
 from stannite.library.special.incomplete import gamma_tails
-from stannite.library.special.logistic import LOG_TWO, log1m_inv_logit, log_inv_logit, logit, multiply_log
-from stannite.library.special.tails import Tails
+from stannite.library.special.logistic import (
+    LOG_TWO,
+    Tails,
+    log1m_inv_logit,
+    log_inv_logit,
+    logit,
+    multiply_log,
+)
 from stannite.library.univariate.distribution import OUTCOME, Distribution, Relation, register
 from stannite.library.univariate.unbounded_continuous import (
     LOCATION_SCALE,

@@ -29,6 +29,7 @@ from stannite.library.special.gamma import HALF_LOG_TWO_PI, log_rising_factorial
 from stannite.library.special.incomplete import beta_tails
 from stannite.library.special.logistic import (
     LOG_TWO,
+    Tails,
     log1m,
     log1m_exp,
     log1m_inv_logit,
@@ -39,7 +40,6 @@ from stannite.library.special.logistic import (
 )
 from stannite.library.special.normal import log_Phi, log_scaled_Phi
 from stannite.library.special.owen import skew_normal_log_cdf
-from stannite.library.special.tails import Tails
 from stannite.library.univariate.distribution import (
     Distribution,
     register,

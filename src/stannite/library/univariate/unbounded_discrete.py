@@ -8,21 +8,20 @@ from stannite.ir.expr import Expr, maximum, real, select
 from stannite.library.domains import (
     BELOW_INFINITY,
     FINITE,
+    FITS_INTEGER,
     NON_NEGATIVE,
     NON_NEGATIVE_FINITE,
     POSITIVE,
     at_least,
     require_in,
 )
-from stannite.library.elementwise import FITS_INTEGER
 from stannite.library.random import poisson_draw, standard_exponential, standard_gamma
 from stannite.library.registry import Invocation
 from stannite.library.special.gamma import lbeta, lgamma, log_rising_factorial
 from stannite.library.special.incomplete import beta_tails, gamma_tails
 from stannite.library.special.iteration import Iteration, iterative
-from stannite.library.special.logistic import log1m_exp, log_sum_exp, multiply_log, scale_log
+from stannite.library.special.logistic import Tails, log1m_exp, log_sum_exp, multiply_log, scale_log
 from stannite.library.special.stirling import negative_binomial_by_log_mean, negative_binomial_by_mean
-from stannite.library.special.tails import Tails
 from stannite.library.univariate.bounded_continuous import beta_log_odds_draw
 from stannite.library.univariate.bounded_discrete import log_sum_of_masses
 from stannite.library.univariate.distribution import Distribution, register

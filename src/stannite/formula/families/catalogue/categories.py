@@ -3,8 +3,8 @@
 from typing import Final
 
 from stannite.formula.families.catalogue.common import PHI, SIGMA
+from stannite.formula.families.laws import Templates
 from stannite.formula.families.records import COUNT, POSITIVE_COUNT, PROPORTION, Evidence, Family, Layout
-from stannite.formula.families.templates import Templates
 
 _CONCENTRATIONS: Final = "{phi} * softmax({mu})"
 _CORRELATED: Final = "{mu}, {sigma}, {Llncor}, {refcat}"

@@ -12,10 +12,9 @@ from stannite.formula.families.catalogue.common import (
     TAILS,
     UNIT_LINKS,
 )
-from stannite.formula.families.laws import FAR_COUNT, Law, Values
+from stannite.formula.families.laws import FAR_COUNT, Law, Templates, Values, stan
 from stannite.formula.families.links import Value
 from stannite.formula.families.records import BINARY, COUNT, Dpar, Evidence, Family, Layout
-from stannite.formula.families.templates import Templates, stan
 
 _WITH_RATE: Final = (*TAILS, "rate")
 _WITH_TRIALS: Final = (*TAILS, "trials")

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Final
 
 from stannite.formula.families.catalogue.common import DISC, HU, UNIT_LINKS
-from stannite.formula.families.laws import Law, Values
+from stannite.formula.families.laws import Law, Templates, Values
 from stannite.formula.families.links import Link, Value
 from stannite.formula.families.records import COUNT, POSITIVE_COUNT, Evidence, Family, Layout
-from stannite.formula.families.templates import Templates
 
 _ARGUMENTS: Final = "{mu.linear}, {disc}, {thres}, {nthres}"
 _BUILT_IN: Final = {"logit": "ordered_logistic_lpmf", "probit": "ordered_probit_lpmf"}

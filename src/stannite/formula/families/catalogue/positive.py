@@ -14,6 +14,7 @@ from stannite.formula.families.catalogue.common import (
     SIZE_LINKS,
     TAILS,
 )
+from stannite.formula.families.laws import Templates, stan
 from stannite.formula.families.records import (
     NON_NEGATIVE,
     POSITIVE,
@@ -22,7 +23,6 @@ from stannite.formula.families.records import (
     Evidence,
     Family,
 )
-from stannite.formula.families.templates import Templates, stan
 
 GAMMA: Final = Family(
     "gamma",

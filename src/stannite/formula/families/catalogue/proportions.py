@@ -10,8 +10,8 @@ from stannite.formula.families.catalogue.common import (
     VAGUE_GAMMA,
     ZOI,
 )
+from stannite.formula.families.laws import Templates, stan
 from stannite.formula.families.records import PROPORTION, UNIT_INTERVAL, Dpar, Evidence, Family
-from stannite.formula.families.templates import Templates, stan
 
 _SHAPES: Final = "{mu} * {phi}, {mu.complement} * {phi}"
 

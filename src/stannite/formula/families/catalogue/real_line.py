@@ -15,8 +15,8 @@ from stannite.formula.families.catalogue.common import (
     UNIT_LINKS,
     XI,
 )
+from stannite.formula.families.laws import Templates, stan
 from stannite.formula.families.records import ANGLE, REAL, Evidence, Family
-from stannite.formula.families.templates import Templates, stan
 
 _ALL_LINKS: Final = (*LOCATION_LINKS, *UNIT_LINKS)
 _WITH_SE: Final = (*CONTINUOUS, "se")

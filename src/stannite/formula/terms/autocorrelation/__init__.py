@@ -7,7 +7,6 @@ from typing import Final
 from stannite.formula.components import Component, Reads
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.expressions import Expr, show
-from stannite.formula.terms.arguments import Arguments, lone_call
 from stannite.formula.terms.autocorrelation.arma import Invertibility, ResidualRegression
 from stannite.formula.terms.autocorrelation.car import LocationEffects
 from stannite.formula.terms.autocorrelation.fixed_weights import (
@@ -19,8 +18,7 @@ from stannite.formula.terms.autocorrelation.latent import LatentResiduals
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure, compound_symmetry, stationary_arma
 from stannite.formula.terms.autocorrelation.unstructured import TimeCorrelations
-from stannite.formula.terms.coefficients import Coefficient
-from stannite.formula.terms.context import Context, SpecialKind
+from stannite.formula.terms.context import Arguments, Coefficient, Context, SpecialKind, lone_call
 from stannite.support.errors import FormulaError
 
 # The required arguments of each term, and the optional ones.

@@ -7,8 +7,7 @@ from typing import Final, Self
 
 from stannite.formula.components import Code, Component, Datum, Purpose, Summand
 from stannite.formula.priors.parameters import Parameters
-from stannite.formula.stan.names import Scope
-from stannite.formula.stan.text import block
+from stannite.formula.stan.text import Scope, block
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
 from stannite.formula.terms.context import Context

@@ -15,10 +15,8 @@ from stannite.formula.priors.slots import slot
 from stannite.formula.stan.outputs import Output, array
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments, matrix_error, square_matrix
 from stannite.formula.terms.autocorrelation.series import filled
-from stannite.formula.terms.coefficients import Coefficient
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import Arguments, Coefficient, Context, matrix_error, square_matrix
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.support.errors import DataError, warn
 from stannite.support.wording import quoted

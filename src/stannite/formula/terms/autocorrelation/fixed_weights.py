@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 from stannite.formula.components import Datum
 from stannite.formula.priors.slots import slot
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments, matrix_error, matrix_over_rows
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
-from stannite.formula.terms.coefficients import Coefficient
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import Arguments, Coefficient, Context, matrix_error, matrix_over_rows
 
 _FIXED_MEASURE: Final = """
     vector[<N>] whitened = <whitener> * scaled[1:<N>];

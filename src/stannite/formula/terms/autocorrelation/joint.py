@@ -8,11 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import Component, Datum, PredictionKind
-from stannite.formula.families.pieces import Predicted
+from stannite.formula.families.records import Predicted
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.autocorrelation.known_rows import COUNTS, GAPS, MEASURES, KnownRows, given_known
 from stannite.formula.terms.autocorrelation.series import stan_block
-from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.autocorrelation.structures import (
+    COUNTS,
+    GAPS,
+    MEASURES,
+    KnownRows,
+    Structure,
+    given_known,
+)
 from stannite.formula.terms.context import Context
 
 _SCALED: Final = "vector[<N> + 1] scaled = append_row(%s, 0);"

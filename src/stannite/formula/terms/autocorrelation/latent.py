@@ -15,9 +15,14 @@ from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import Expr, column_names
 from stannite.formula.syntax.rows import DrawBlock, Rows, new_rows
 from stannite.formula.terms.autocorrelation.arma import LagIndex
-from stannite.formula.terms.autocorrelation.known_rows import GAPS, MEASURES, KnownRows, given_known
 from stannite.formula.terms.autocorrelation.series import Series, stan_block
-from stannite.formula.terms.autocorrelation.structures import Structure
+from stannite.formula.terms.autocorrelation.structures import (
+    GAPS,
+    MEASURES,
+    KnownRows,
+    Structure,
+    given_known,
+)
 from stannite.formula.terms.context import Context
 from stannite.formula.terms.groups.levels import group_factor
 from stannite.tables.columns import Column, RawColumn, take

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import Datum
-from stannite.formula.stan.names import Scope
-from stannite.formula.stan.text import block
+from stannite.formula.stan.text import Scope, block
 from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.spacing import elapsed, reading_of, step_of

@@ -10,13 +10,32 @@ Each fragment reads vectors over the rows, which end in a zero that stands for n
 - `color` reads `white`, which is standard normal, and sets `colored`, which has the structure.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stannite.formula.components import Datum
+from stannite.formula.stan.text import Scope
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series
+
+MEASURES: Final = """
+    vector[<G>] squares;
+    vector[<G>] log_det;
+"""
+GAPS: Final = """
+    vector[<N>] gap;
+    vector[<N>] variance;
+"""
+COUNTS: Final = """
+    vector[<G>] count = rep_vector(0, <G>);
+    for (n in 1:<N>) {
+      count[<series>[n]] += <known>[n];
+    }
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,3 +206,33 @@ def compound_symmetry(series: Series, known_errors: bool) -> Structure:
     """The state is the part that a whole series has in common."""
     share = series.scope.name("cosy")
     return _filtered(series, known_errors, "1", "0", f"1 - {share}", share)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class KnownRows:
+    """The others keep their places in their series, and are integrated out."""
+
+    scope: Scope
+    mask: NDArray[np.bool_]
+    stem: str = ""
+
+    @property
+    def names(self) -> dict[str, str]:
+        stems = {"known": "Xknown", "H": "Nhidden", "hidden": "Jhidden"}
+        return {key: self.scope.name(stem + self.stem) for key, stem in stems.items()}
+
+    def data(self) -> Iterator[Datum]:
+        names, hidden = self.names, np.flatnonzero(~self.mask)
+        yield Datum(
+            names["known"], f"vector[{self.scope.rows}]", self.mask.astype(np.float64), "1 for a known row"
+        )
+        yield Datum(names["H"], "int<lower=0>", len(hidden), "number of the other rows")
+        yield Datum(names["hidden"], f"array[{names['H']}] int<lower=1>", hidden + 1, "those rows")
+
+
+def given_known(structure: Structure, scaled: str, conditions: bool = True) -> str:
+    """A block that sets the `MEASURES`, and if it `conditions` the `GAPS`."""
+    start = (
+        f"vector[<N> + 1] scaled = append_row({scaled}, 0);\nvector[<N> + 1] known = append_row(<known>, 0);"
+    )
+    return "\n".join(["{", start, structure.measure_known, structure.condition * conditions, "}"])

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component, Datum, Drawn
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, correlations
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.autocorrelation.series import Series
 from stannite.formula.terms.autocorrelation.structures import Structure
-from stannite.formula.terms.coefficients import SECTION
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import SECTION, Context
 from stannite.tables.factors import Levels
 
 # A time that is missing gets a row and a column of the identity.

@@ -5,9 +5,7 @@ from typing import Final
 
 from stannite.formula.components import Reads
 from stannite.formula.syntax.expressions import Expr
-from stannite.formula.terms.arguments import Arguments, lone_call
-from stannite.formula.terms.coefficients import refuse_twins
-from stannite.formula.terms.context import Context, SpecialKind
+from stannite.formula.terms.context import Arguments, Context, SpecialKind, lone_call, refuse_twins
 from stannite.formula.terms.gp.approximate import ApproximateProcess
 from stannite.formula.terms.gp.exact import ExactProcess
 from stannite.formula.terms.gp.process import ProcessTerm

@@ -13,8 +13,7 @@ from stannite.formula.priors.parameters import Parameters
 from stannite.formula.stan.text import Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments, numeric_points
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import Arguments, Context, numeric_points
 from stannite.formula.terms.design import MAX_COLUMNS
 from stannite.formula.terms.gp.kernels import spectrum_function
 from stannite.formula.terms.gp.process import ProcessTerm

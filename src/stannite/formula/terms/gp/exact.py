@@ -13,7 +13,7 @@ from stannite.formula.stan.outputs import Output
 from stannite.formula.stan.text import Code, block
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.rows import DrawBlock, Rows
-from stannite.formula.terms.arguments import numeric_points
+from stannite.formula.terms.context import numeric_points
 from stannite.formula.terms.gp.kernels import JITTER, distinct_points, draw_at
 from stannite.formula.terms.gp.process import ProcessTerm
 from stannite.support.arrays import Floats

@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import PriorNumber, Slot, data_slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import Output, ReportedArray, scalars
-from stannite.formula.stan.text import Code
+from stannite.formula.stan.text import Address, Code
 from stannite.formula.syntax.expressions import show
 from stannite.formula.syntax.polynomials import polynomial_contrasts
 from stannite.formula.syntax.rows import Rows
-from stannite.formula.terms.arguments import Arguments, numeric_points
-from stannite.formula.terms.context import Context
+from stannite.formula.terms.context import Arguments, Context, numeric_points
 from stannite.formula.terms.design import CodedVariable, coefficient_names, learn_encoding, own_name
 from stannite.formula.terms.gp.kernels import CORRELATIONS, diameter, distinct_points, length_scale_prior
 from stannite.support.arrays import Floats

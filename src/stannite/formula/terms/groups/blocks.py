@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component, Datum, Drawn
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address
 from stannite.formula.stan.outputs import MULTILEVEL, EffectTable, GroupSummary, Output, correlations
-from stannite.formula.stan.text import Code, block, commented
+from stannite.formula.stan.text import Address, Code, block, commented
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.groups.centering import Centering
 from stannite.formula.terms.groups.effects import GroupEffects

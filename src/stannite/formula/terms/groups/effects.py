@@ -1,7 +1,11 @@
-"""The summand of one group term: each row's effects, times what they are the coefficients of."""
+"""The summand of one group term: each row's effects, times what they are the coefficients of.
+
+`re_formula` chooses those that a prediction includes.
+"""
 
 import copy
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,9 +16,9 @@ from numpy.typing import NDArray
 
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Purpose, Summand
 from stannite.formula.priors.slots import Slot
-from stannite.formula.stan.names import Address
-from stannite.formula.syntax.algebra import Term, Terms
-from stannite.formula.syntax.expressions import Expr, show
+from stannite.formula.stan.text import Address
+from stannite.formula.syntax.algebra import Term, Terms, expand_right_side
+from stannite.formula.syntax.expressions import Binary, Expr, Unary, parse, show
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.context import Context, GroupColumn
 from stannite.formula.terms.design import (
@@ -25,9 +29,10 @@ from stannite.formula.terms.design import (
     learn_design,
 )
 from stannite.formula.terms.groups.groupings import NEW_LEVEL
-from stannite.formula.terms.groups.parsing import GroupTerm, member_values
+from stannite.formula.terms.groups.parsing import GroupTerm, group_terms, member_values
 from stannite.formula.terms.parsing import special_kind
-from stannite.support.errors import FormulaError
+from stannite.formula.terms.predictors import Predictor
+from stannite.support.errors import FormulaError, Source
 
 if TYPE_CHECKING:
     from stannite.formula.terms.groups.blocks import GroupBlock
@@ -217,3 +222,54 @@ def _group_columns(product: Term, context: Context) -> list[GroupColumn]:
 
 def _side_by_side(call: Expr, rows: Rows) -> NDArray[np.float64]:
     return np.column_stack([rows.evaluator.numeric_variable(one) for one in member_values(call) or ()])
+
+
+def with_chosen_groups(predictors: Sequence[Predictor], re_formula: object) -> Sequence[Predictor]:
+    """`None` keeps all the group terms. A formula keeps those that it lists, in every predictor."""
+    if re_formula is None:
+        return predictors
+    wanted = _listed_terms(re_formula)
+    present = [term.term for one in predictors for term in one.terms if isinstance(term, GroupEffects)]
+    for term in wanted:
+        _require(term, [other for other in present if other.grouping.name == term.grouping.name])
+
+    def chosen(term: GroupEffects) -> GroupEffects:
+        return term.keeping([one.effects for one in wanted if one.grouping.name == term.term.grouping.name])
+
+    return [
+        replace(
+            one, terms=tuple(chosen(term) if isinstance(term, GroupEffects) else term for term in one.terms)
+        )
+        for one in predictors
+    ]
+
+
+def _listed_terms(re_formula: object) -> list[GroupTerm]:
+    is_missing = (isinstance(re_formula, float) and math.isnan(re_formula)) or str(re_formula) in (
+        "NA",
+        "<NA>",
+    )
+    if is_missing or re_formula is False:
+        return []
+    if not isinstance(re_formula, str):
+        hint = 'Give None for all group terms, "NA" for none, or a formula such as "~ (1 | g)".'
+        raise FormulaError(f"`re_formula` cannot be {re_formula!r}.", hint=hint)
+    expr = parse(Source("re_formula", re_formula))
+    if isinstance(expr, Unary | Binary) and expr.operator == "~":
+        expr = expr.operand if isinstance(expr, Unary) else expr.right
+    side = expand_right_side(expr, dot=())
+    if side.population.products or side.offsets:
+        raise FormulaError("`re_formula` lists only group terms.", expr.span, 'Write it as "~ (1 | g)".')
+    return [term for bar in side.bars for term in group_terms(bar, dot=())]
+
+
+def _require(term: GroupTerm, present: Sequence[GroupTerm]) -> None:
+    """An intercept that the model lacks may just be implied, as in `(x | g)` for `(0 + x | g)`."""
+    products = {frozenset(product) for other in present for product in other.effects.products}
+    absent = [":".join(map(show, one)) for one in term.effects.products if frozenset(one) not in products]
+    if not term.effects.products and not any(other.effects.intercept for other in present):
+        absent = ["Intercept"]
+    if absent:
+        raise FormulaError(
+            f"In this model, `{absent[0]}` does not vary over `{term.grouping.name}`.", term.span
+        )

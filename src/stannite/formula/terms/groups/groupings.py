@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from stannite.formula.components import Component, Datum
 from stannite.formula.priors.parameters import Parameters
 from stannite.formula.priors.slots import Slot, slot
-from stannite.formula.stan.names import Address, Scope, distinct_names
 from stannite.formula.stan.outputs import MULTILEVEL, Output
-from stannite.formula.stan.text import Code, commented
+from stannite.formula.stan.text import Address, Code, Scope, commented, distinct_names
 from stannite.formula.syntax.expressions import Expr, show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.groups.levels import (

@@ -14,7 +14,7 @@ from stannite.formula.syntax.expressions import (
     show,
     walk,
 )
-from stannite.formula.terms.arguments import Arguments
+from stannite.formula.terms.context import Arguments
 from stannite.support.errors import FormulaError, Span
 
 
