@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from stannite.results.plots import DARK, LIGHT, density, panels, plain
+from stannite.results.panels import DARK, LIGHT, density, panels
+from stannite.results.plots import plain
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError
 

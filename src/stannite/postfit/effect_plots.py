@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from stannite.results.plots import panels, plain
+from stannite.results.panels import panels
+from stannite.results.plots import plain
 from stannite.support.errors import DataError
 
 if TYPE_CHECKING:

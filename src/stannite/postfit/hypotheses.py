@@ -131,7 +131,7 @@ class Hypotheses:
 
     def plot(self) -> "Figure":
         """The posterior density of each difference, and the prior's where there is one."""
-        from stannite.results.plots import density, panels
+        from stannite.results.panels import density, panels
 
         figure, axes = panels(len(self.hypothesis), columns=1 + (len(self.hypothesis) > 4), height=2)
         names = self.hypothesis.filter(["Group", "Hypothesis"]).astype(str).agg(": ".join, axis=1)
