@@ -68,10 +68,16 @@ LIGHT_MODELS = MODELS | {
         table,
     )
 }
+SETS = {
+    "all": MODELS,
+    "light": LIGHT_MODELS,
+    "scans": {"scans": MODELS["scans"]},
+    "no scans": {name: model for name, model in MODELS.items() if name != "scans"},
+}
 
 
-def representative_set(precision, *prefix, light=False, **environment):
-    command = [*prefix, sys.executable, __file__, precision, *["light"] * light]
+def representative_set(precision, *prefix, models="all", **environment):
+    command = [*prefix, sys.executable, __file__, precision, models]
     usual = {
         name: value for name, value in os.environ.items() if not name.startswith(("POCL_EXTRA", "POCL_WORK"))
     }
@@ -96,11 +102,11 @@ def check_the_sampler(device, precision):
         np.testing.assert_allclose(draws, model.sample(data, device="cpu", **short).variable("b"), atol=1e-3)
 
 
-def main(precision, light=False):
+def main(precision, models):
     from stannite.backends.opencl import driver
 
     device = min(driver.discover()[0], key=lambda each: each.handle.max_work_group_size)
-    for code, make_data in (LIGHT_MODELS if light else MODELS).values():
+    for code, make_data in SETS[models].values():
         model, data = st.Model(code=code), make_data(300)
         target = model.bind(data, device=device.id, precision=precision)
         theta = np.random.default_rng(1).uniform(-0.5, 0.5, (2, target.dim))
@@ -111,7 +117,7 @@ def main(precision, light=False):
         tolerance = 1e-11 if precision == "double" else 1e-5
         for ours, right in zip(found, exact, strict=True):
             np.testing.assert_allclose(ours, right, atol=tolerance * np.abs(right).max(), rtol=0)
-    if not light:
+    if models in ("all", "no scans"):
         check_the_sampler(device, precision)
     print(f"{device.name}, largest group {device.handle.max_work_group_size}, {target.precision}")
 

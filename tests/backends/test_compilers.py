@@ -22,7 +22,7 @@ RUSTICL = find_library("RusticlOpenCL")
 def test_on_rusticl():
     """Its device on the CPU has no doubles."""
     settings = {"OCL_ICD_VENDORS": RUSTICL, "RUSTICL_ENABLE": "llvmpipe"}
-    assert representative_set("single", light=True, **settings).startswith("llvmpipe")
+    assert representative_set("single", models="light", **settings).startswith("llvmpipe")
 
 
 class LoadedError(Exception):

@@ -128,6 +128,14 @@ def test_with_the_driver_as_users_have_it(opencl_device):
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_no_doubles_little_local_memory_and_no_races():
-    options = ["--data-races", "--disable-pch", "--local-mem-size", "2048"]
-    options += ["--build-options", "-cl-std=CL1.2 -cl-ext=-cl_khr_fp64,-__opencl_c_fp64"]
-    assert "Oclgrind" in representative_set("single", "oclgrind", *options, PYOPENCL_NO_CACHE="1")
+    def run(models, local_bytes):
+        options = ["--data-races", "--disable-pch", "--local-mem-size", str(local_bytes)]
+        options += ["--build-options", "-cl-std=CL1.2 -cl-ext=-cl_khr_fp64,-__opencl_c_fp64"]
+        return representative_set("single", "oclgrind", *options, models=models, PYOPENCL_NO_CACHE="1")
+
+    assert "Oclgrind" in run("no scans", 2048)
+    assert "Oclgrind" in run("scans", 16384)
+    with pytest.raises(
+        AssertionError, match=r"DeviceMemoryError: A kernel needs .* of local memory.* has 2,048"
+    ):
+        run("scans", 2048)

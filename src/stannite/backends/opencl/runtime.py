@@ -107,7 +107,14 @@ class DeviceProgram:
         limits = [built.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)]
         limits += [self.device.largest_group, *[_LARGEST_GROUP_ON_A_CPU] * (self.device.kind == "cpu")]
         taken = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, handle)
-        return geometry(kernel, self.sizes, min(limits), handle.local_mem_size - taken)
+        chosen = geometry(kernel, self.sizes, min(limits), handle.local_mem_size - taken)
+        if (needed := chosen.scratch_bytes + taken) > handle.local_mem_size:
+            raise DeviceMemoryError(
+                f"A kernel needs {needed:,} bytes of local memory, but {self.device.name} "
+                f"({self.device.id}) has {handle.local_mem_size:,}.",
+                hint=f"Use {argument('device', 'cpu')}.",
+            )
+        return chosen
 
     @property
     def _for_more_room(self) -> str:
