@@ -186,3 +186,11 @@ def test_a_state_that_is_out_of_reach_does_not_drown_the_others(device):
     )
     assert value == pytest.approx(logsumexp(paths), rel=1e-13)
     assert slope == pytest.approx(np.exp(paths - logsumexp(paths)) @ (early + late), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "scanned"), [("forward algorithm in logs", False), ("risk set", True), ("hmm_marginal", True)]
+)
+def test_the_cpu_scans_only_where_a_summary_takes_no_more_logs_than_a_step(name, scanned):
+    plan = Case(PROGRAM.format("", COMPOSING[name]), data_of(5)).plan()
+    assert any(buffer.name.endswith(":runs") for buffer in plan.program.state) == scanned

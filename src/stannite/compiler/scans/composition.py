@@ -80,6 +80,11 @@ def composition_of(step: Mapping[Var, Expr]) -> Composition | None:
     return None
 
 
+def is_matrix_of_logs(composition: Composition) -> bool:
+    """Such a summary takes each log of the step again for each of its columns."""
+    return isinstance(composition, _Affine) and composition.ring is LOGS and composition.size > 1
+
+
 class _Selection(NamedTuple):
     """The step picks the state or one input by comparing them, as a maximum does."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Final
 
-from stannite.compiler.scans.composition import Composition, Values, composition_of
+from stannite.compiler.scans.composition import Composition, Values, composition_of, is_matrix_of_logs
 from stannite.compiler.scans.splitting import is_bare
 from stannite.compiler.scans.steps import OPAQUE, Element, Step
 from stannite.compiler.scans.windows import is_small
@@ -47,7 +47,8 @@ class Scan:
     @property
     def suits_a_cpu(self) -> bool:
         """A scan does more arithmetic than the loop. That pays only where one core would wait for each step."""
-        return self.is_costly and len(self.composition.identity) <= _LARGEST_SUMMARY_ON_A_CPU
+        is_small_summary = len(self.composition.identity) <= _LARGEST_SUMMARY_ON_A_CPU
+        return self.is_costly and is_small_summary and not is_matrix_of_logs(self.composition)
 
 
 @lru_cache(maxsize=16)  # placement and staging ask about each loop several times
