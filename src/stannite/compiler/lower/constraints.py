@@ -13,7 +13,7 @@ from stannite.ir.expr import REAL, ZERO, Expr, Index, real
 from stannite.language import tree, types
 from stannite.language.tree import ConstraintKind
 from stannite.library import bounds
-from stannite.library.transforms import transform_for
+from stannite.library.transforms import TRANSFORMS
 from stannite.library.values import Tensor, broadcast, each, require_same_shape, shape_of
 
 _ELEMENTWISE = (ConstraintKind.NONE, ConstraintKind.BOUNDS, ConstraintKind.AFFINE)
@@ -46,7 +46,7 @@ class Constrained:
         return (
             self.element_shape
             if self.kind in _ELEMENTWISE
-            else transform_for(self.kind).free_shape(self.element_shape)
+            else TRANSFORMS[self.kind].free_shape(self.element_shape)
         )
 
 
@@ -151,7 +151,7 @@ class Constraints:
             with each(builder, leaf.array_shape) as outer:
                 free_type = types.VECTOR if len(leaf.free_shape) == 1 else types.MATRIX
                 part = Tensor(free_type, leaf.free_shape, lambda *inner: source[(*outer, *inner)], cheap=True)
-                value = transform_for(leaf.kind).constrain(
+                value = TRANSFORMS[leaf.kind].constrain(
                     builder, part, leaf.element_shape, self.context.add_jacobian
                 )
                 Place.within(result.buffer, outer).write(builder, value, leaf.name)
@@ -169,7 +169,7 @@ class Constraints:
                 Array(builder, free)[index] = element if plain else inverse(element, *_reals(limits(index)))
             return
         with each(builder, leaf.array_shape) as outer:
-            part = transform_for(leaf.kind).unconstrain(builder, _element(value, outer))
+            part = TRANSFORMS[leaf.kind].unconstrain(builder, _element(value, outer))
             Place.within(free, outer).write(builder, part, leaf.name)
 
     def validate(self, leaf: Constrained, value: Leaf) -> None:
@@ -188,7 +188,7 @@ class Constraints:
             around = builder.context
             with each(builder, leaf.array_shape) as outer:
                 builder.context = tuple(("array index", digit + 1) for digit in outer)
-                transform_for(leaf.kind).validate(builder, leaf.name, _element(value, outer))
+                TRANSFORMS[leaf.kind].validate(builder, leaf.name, _element(value, outer))
             builder.context = around
 
 

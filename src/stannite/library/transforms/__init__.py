@@ -6,7 +6,7 @@ from stannite.language.tree import ConstraintKind
 from stannite.library.transforms import factors, sums, vectors
 from stannite.library.transforms.base import Transform
 
-_TRANSFORMS: Final[dict[ConstraintKind, Transform]] = {
+TRANSFORMS: Final[dict[ConstraintKind, Transform]] = {
     ConstraintKind.UNIT_VECTOR: vectors.UnitVector(),
     ConstraintKind.ORDERED: vectors.Ordered(positive=False),
     ConstraintKind.POSITIVE_ORDERED: vectors.Ordered(positive=True),
@@ -20,7 +20,3 @@ _TRANSFORMS: Final[dict[ConstraintKind, Transform]] = {
     ConstraintKind.CORR_MATRIX: factors.CorrelationMatrix(),
     ConstraintKind.COV_MATRIX: factors.CovarianceMatrix(),
 }
-
-
-def transform_for(kind: ConstraintKind) -> Transform:
-    return _TRANSFORMS[kind]

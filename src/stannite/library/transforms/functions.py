@@ -9,7 +9,7 @@ from stannite.language.tree import ConstraintKind
 from stannite.library import bounds
 from stannite.library.registry import Invocation, function
 from stannite.library.structure import checked_size, require_finite, require_positive
-from stannite.library.transforms import transform_for
+from stannite.library.transforms import TRANSFORMS
 from stannite.library.transforms.base import Jacobian, Transform
 from stannite.library.values import Tensor, each, in_memory, require_same_shape, reusable, snapshot
 
@@ -89,8 +89,8 @@ def unconstrain_elements(call: Invocation, *arguments: Expr | Tensor) -> Expr | 
 
 def _transform(call: Invocation) -> Transform:
     if _stem(call) == "sum_to_zero" and types.without_arrays(call.result) is types.MATRIX:
-        return transform_for(ConstraintKind.SUM_TO_ZERO_MATRIX)
-    return transform_for(_SHAPED[_stem(call)])
+        return TRANSFORMS[ConstraintKind.SUM_TO_ZERO_MATRIX]
+    return TRANSFORMS[_SHAPED[_stem(call)]]
 
 
 def _over_arrays(call: Invocation, value: Tensor, shape: Index, mapped: Callable[[Tensor], Tensor]) -> Tensor:
