@@ -193,7 +193,7 @@ class Series:
             "previous", "array[{N}] int<lower=1>", Layout.previous, "the row before, or one past the last row"
         )
         about = "steps without a row that follow each row, and a zero"
-        yield datum("skipped", "array[{N} + 1] int<lower=0>", lambda own: np.append(own.skipped, 0), about)
+        yield datum("skipped", "array[{N} + 1] int<lower=0>", lambda own: np.pad(own.skipped, (0, 1)), about)
 
 
 def _dropped_before(rows: Rows) -> Integers:
