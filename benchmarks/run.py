@@ -48,7 +48,8 @@ if __name__ == "__main__":
         run("families.py", "--device", "gpu", *cmdstan)
     if has_cuda:
         install("cupy", "cupy-cuda12x")
-        for script in ("gpu.py", "fits.py", "dense.py"):
+        install("diffrax", "diffrax")
+        for script in ("gpu.py", "fits.py", "fields.py", "dense.py"):
             run(script)
     if options.cases and cmdstan:
         with tempfile.TemporaryDirectory() as work:

@@ -131,7 +131,7 @@ class _Loop:
             if size > _SMALL and size * len(lengths) > _MOST_WASTE * writes:
                 return None
             latest = self.inspected[Table.LATEST.of(self.number, k)][:size]
-            self._give(Table.WRITERS, np.append(labels, -1)[latest], k)
+            self._give(Table.WRITERS, np.pad(labels, (0, 1), constant_values=-1)[latest], k)
             inherits.append(bool(first_reads))
         form = Form.SINGLE if longest == 1 else self._lay_out(labels, lengths)
         return Series(form, key, bool(longest > _LONGEST_SERIES), tuple(inherits))
