@@ -59,6 +59,8 @@ COMPOSING = {
         target += log(sum(alpha)); alpha /= sum(alpha); }""",
     "hmm_marginal": FILTER
     + "target += hmm_marginal(-square(rep_matrix(mu, N) - rep_matrix((y + z)', 2)), move, [0.3, 0.7]');",
+    "diffuse start": """real v = positive_infinity();
+        for (n in 1:N) { v = 1 / (1 / v + exp(z[n])) + exp(a[1]); y[n] ~ normal(0, sqrt(v)); }""",
     "under a switch": "if (use) { real s = 0; for (n in 1:N) { s = a[1] * s + z[n]; y[n] ~ normal(s, 1); } }",
 }
 
@@ -105,6 +107,8 @@ def test_long_constrained_vectors_are_scans(monkeypatch, kind):
         "real s = 0; for (n in 1:N) { s = a[1] * s * (1 - s) + z[n] / 9; y[n] ~ student_t(3, exp(s), exp(z[n])); }",
         "real s = 0; for (n in 1:N) { if (s < y[n]) s += z[n]; y[n] ~ normal(s, 1); }",
         "vector[N] x = z; for (n in 2:N) x[n] += a[1] * x[n %/% 2]; y ~ normal(x, 1);",
+        """real v = 1; for (n in 1:N) { if (n % 13 == 0) v = positive_infinity();
+        v = 1 / (1 / v + exp(z[n])) + exp(a[1]); y[n] ~ normal(0, sqrt(v)); }""",
         "real s = 0; for (n in 1:N) s = z[n] < s ? -s : z[n]; target += s;",
     ],
 )

@@ -50,6 +50,7 @@ Values = Sequence[Expr]
 _LARGEST_SUMMARY: Final = 96
 _TINY: Final = 1e-300  # its reciprocal is finite
 _FURTHEST_FROM_ONE: Final = 1e20  # a column may drift this far before it is scaled
+_BOUNDLESS: Final = 1e30  # a ratio of linear forms has reached its limit here, even in single precision
 _COMPARING: Final = (LT, LE, EQ, AND, OR, NOT, *SELECT.values())
 _ORDER_TYPES: Final = (-math.inf, 0.0, 1.0, 2.0, math.inf, math.nan)
 
@@ -259,7 +260,9 @@ class _Projective:
         return [entry for column in columns for entry in (*column[:-1], column[-1] - common)]
 
     def apply(self, summary: Values, state: Values) -> Values:
-        (*numerators, denominator), _ = self._image(summary, [*state, real(1)])
+        # A diffuse start is infinite, which would give a ratio of two infinities.
+        finite = [select(x.eq(INFINITY), _BOUNDLESS, select(x.eq(-INFINITY), -_BOUNDLESS, x)) for x in state]
+        (*numerators, denominator), _ = self._image(summary, [*finite, real(1)])
         return [
             select(self._is_identity(summary), old, select(denominator.eq(0), 0.0, new / denominator))
             for old, new in zip(state, numerators, strict=True)
@@ -276,6 +279,8 @@ def _rational(step: Mapping[Var, Expr]) -> Composition | None:
     rows, denominators = zip(*(ratio(substitute(value, plain)) for value in step.values()), strict=True)
     if any(each != denominators[0] for each in denominators):
         return None
+    if denominators[0] and _has_infinity([*rows, denominators[0]]):
+        return None
     if not weights:
         return _Projective([*rows, denominators[0]], {}) if denominators[0] else _Affine(REALS, rows)
     unweighted = (substitute(value, dict.fromkeys(weights, Var("weight", REAL))) for value in step.values())
@@ -287,6 +292,11 @@ def _rational(step: Mapping[Var, Expr]) -> Composition | None:
         and all(each.free.isdisjoint(state) for each in (*unweighted, *log_scales.values()))
     )
     return _Projective([*rows, denominators[0]], log_scales) if cancels else None
+
+
+def _has_infinity(rows: Sequence[Form]) -> bool:
+    """As a step has that starts a state afresh at infinity. No matrix can hold that."""
+    return real(INFINITY) in nodes((x for row in rows for x in row.values()), lambda node: node.kind is REAL)
 
 
 def _in_logs(step: Mapping[Var, Expr]) -> Composition:
