@@ -61,8 +61,9 @@ MODELS = {
         lambda rows: table(rows // 8),
     ),
 }
+WITHOUT_SCANS = {name: model for name, model in MODELS.items() if name != "scans"}
 # For compilers that inline every call, and so take minutes over special functions, or the sampler, in pairs of floats.
-LIGHT_MODELS = MODELS | {
+LIGHT_MODELS = WITHOUT_SCANS | {
     "groups": (
         DATA + "parameters { vector[J] u; vector[J] v; } model { y ~ poisson_log(u[g] + v[h]); }",
         table,
@@ -72,7 +73,7 @@ SETS = {
     "all": MODELS,
     "light": LIGHT_MODELS,
     "scans": {"scans": MODELS["scans"]},
-    "no scans": {name: model for name, model in MODELS.items() if name != "scans"},
+    "no scans": WITHOUT_SCANS,
 }
 
 

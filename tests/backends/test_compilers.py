@@ -23,6 +23,10 @@ def test_on_rusticl():
     """Its device on the CPU has no doubles."""
     settings = {"OCL_ICD_VENDORS": RUSTICL, "RUSTICL_ENABLE": "llvmpipe"}
     assert representative_set("single", models="light", **settings).startswith("llvmpipe")
+    try:
+        representative_set("single", models="scans", **settings)
+    except AssertionError as failure:  # Mesa 22 must be refused, and any other must be right
+        assert "DeviceError: The model needs a parallel scan" in str(failure)
 
 
 class LoadedError(Exception):

@@ -77,10 +77,13 @@ class Found(NamedTuple):
         return int(self.handle.max_mem_alloc_size)
 
     @property
+    def has_faulty_groups(self) -> bool:
+        """Mesa 22's device on the CPU gives wrong results for more than one work-item, and crashes in scans."""
+        return self.name.startswith("llvmpipe") and bool(self.handle.driver_version.startswith("22."))
+
+    @property
     def largest_group(self) -> int:
-        """Mesa 22's device on the CPU gives wrong results for more than one work-item."""
-        is_faulty = self.name.startswith("llvmpipe") and self.handle.driver_version.startswith("22.")
-        return 1 if is_faulty else int(self.handle.max_work_item_sizes[0])
+        return 1 if self.has_faulty_groups else int(self.handle.max_work_item_sizes[0])
 
     @property
     def description(self) -> tuple[str, str, str, bool, int]:

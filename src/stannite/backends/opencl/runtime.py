@@ -27,7 +27,7 @@ from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.ir.kernel import KernelPlan
 from stannite.ir.program import Plan
-from stannite.support.errors import DeviceMemoryError, Source
+from stannite.support.errors import DeviceError, DeviceMemoryError, Source
 from stannite.support.wording import argument
 
 _LARGEST_GROUP_ON_A_CPU: Final = 16  # a core runs a group's work-items in turn, so idle ones take time
@@ -79,6 +79,11 @@ class DeviceProgram:
         self.device, self.host = device, host
         self.manifest, self.arrays, self.printed = host.manifest, host.arrays, host.printed
         self.sizes, self.sites = host.sizes, host.sites
+        if device.has_faulty_groups and any(step.get("cooperative") for step in self.manifest["steps"]):
+            raise DeviceError(
+                f"The model needs a parallel scan, which crashes the driver of {device.name} ({device.id}).",
+                hint=f"Use {argument('device', 'cpu')}.",
+            )
         self.context = driver.context_of(device.id)
         self.host_steps = [step for step in self.manifest["steps"] if "host" in step]
         self.data = DeviceData(device, self.arrays, self.manifest["steps"])
