@@ -25,8 +25,10 @@ def _holds(narrow: type, array: NDArray[Any]) -> bool:
 
 
 def narrowest(array: NDArray[Any], real: Real) -> np.dtype[Any]:
+    """Reals that are all 0 mostly stand in for numbers that a later binding brings, which can then use this build."""
     is_real = array.dtype.kind == "f"
-    candidates = (np.int8, np.int16, np.float32 if is_real else np.int32) if len(array) >= _LONG else ()
+    may_narrow = len(array) >= _LONG and (not is_real or array[:_GLANCE].any() or array.any())
+    candidates = (np.int8, np.int16, np.float32 if is_real else np.int32) if may_narrow else ()
     for narrow in candidates:
         if _holds(narrow, array[:_GLANCE]) and _holds(narrow, array):
             return np.dtype(narrow)

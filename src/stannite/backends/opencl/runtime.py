@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 import pyopencl as cl
@@ -33,6 +34,7 @@ from stannite.support.wording import argument
 _LARGEST_GROUP_ON_A_CPU: Final = 16  # a core runs a group's work-items in turn, so idle ones take time
 
 _USABLE_MEMORY: Final = 0.9  # the driver and a display take some
+_BUILDS_KEPT: Final = 8
 
 
 def _amount(size: int) -> str:
@@ -68,6 +70,19 @@ class OpenCLBackend:
         return DeviceProgram(self.device, CpuProgram(artifact, sources, arrays))
 
 
+def _source(common: str, *kernels: str) -> str:
+    return "\n".join([common, *kernels, ""])
+
+
+@lru_cache(_BUILDS_KEPT)
+def _programs(device: driver.Found, common: str, *kernels: str) -> list[Any]:
+    """For each kernel. A pilot binds one program several times, and a driver's own cache takes long to answer."""
+    context = driver.context_of(device.id)
+    if device.builds_in_parallel:
+        return driver.build_together(context, [_source(common, each) for each in kernels])
+    return [driver.build(context, _source(common, *kernels))] * len(kernels) if kernels else []
+
+
 class Built(NamedTuple):
     source: str
     programs: dict[str, Any]  # by the names of the kernels
@@ -100,21 +115,13 @@ class DeviceProgram:
     def built(self, state: Mapping[str, Place]) -> Built:
         kernels = [step for step in self.manifest["steps"] if "name" in step]
         texts = {kernel["name"]: Arguments(kernel, self.data, state).source() for kernel in kernels}
-        source = self._source(*texts.values())
+        source = _source(common := self.manifest["common"], *texts.values())
         if source not in self._builds:
             with driver.driver_errors(self.device, "building the kernels"):
-                programs = dict(zip(texts, self._programs(list(texts.values())), strict=True))
+                programs = dict(zip(texts, _programs(self.device, common, *texts.values()), strict=True))
                 geometries = {each["name"]: self._geometry(programs[each["name"]], each) for each in kernels}
             self._builds[source] = Built(source, programs, geometries)
         return self._builds[source]
-
-    def _source(self, *kernels: str) -> str:
-        return "\n".join([self.manifest["common"], *kernels, ""])
-
-    def _programs(self, kernels: Sequence[str]) -> list[Any]:
-        if self.device.builds_in_parallel:
-            return driver.build_together(self.context, [self._source(each) for each in kernels])
-        return [driver.build(self.context, self._source(*kernels))] * len(kernels) if kernels else []
 
     def _geometry(self, program: Any, kernel: dict[str, Any]) -> Geometry:
         handle, built = self.device.handle, cl.Kernel(program, kernel["name"])
