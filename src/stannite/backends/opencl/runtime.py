@@ -97,7 +97,8 @@ class DeviceProgram:
         self.sizes, self.sites = host.sizes, host.sites
         if device.has_faulty_groups and any(step.get("cooperative") for step in self.manifest["steps"]):
             raise DeviceError(
-                f"The model needs a parallel scan, which crashes the driver of {device.name} ({device.id}).",
+                f"The model needs a parallel scan or factorization, which crashes the driver of {device.name} "
+                f"({device.id}).",
                 hint=f"Use {argument('device', 'cpu')}.",
             )
         self.context = driver.context_of(device.id)

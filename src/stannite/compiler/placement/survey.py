@@ -18,6 +18,7 @@ from stannite.compiler.staging.expansion import body_for_device
 from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.inner_loops import is_spreadable
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
+from stannite.compiler.staging.small_matrices import is_small
 from stannite.ir.buffer import Buffer, Load
 from stannite.ir.expr import ONE, REAL, Apply, Expr, Var, known, nodes
 from stannite.ir.kernel import Kernel, KernelPlan
@@ -36,7 +37,7 @@ def survey(program: Program) -> dict[str, Any]:
         return [numbers.setdefault(name, len(numbers)) for name in sorted(names, key=lambda name: name.name)]
 
     kept = [(at, stmt) for at, stmt in enumerate(body) if not isinstance(stmt, Alloc)]
-    for alone, run in groupby(kept, key=lambda pair: pair[1] if needs_host((pair[1],)) else None):
+    for alone, run in groupby(kept, key=lambda pair: pair[1] if _stands_alone(pair[1]) else None):
         places, block = zip(*run, strict=True)
         effects, defined = effects_of(block), {stmt.defines for stmt in block if stmt.defines is not None}
         operations.append(
@@ -68,6 +69,10 @@ def survey(program: Program) -> dict[str, Any]:
         for name in numbers
     ]
     return {"operations": operations, "values": values}
+
+
+def _stands_alone(stmt: Stmt) -> bool:
+    return needs_host((stmt,)) and not is_small(stmt)
 
 
 def launch_plan(plan: KernelPlan) -> dict[str, Any]:

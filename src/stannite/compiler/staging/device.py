@@ -17,6 +17,7 @@ from stannite.compiler.staging.nests import flatten
 from stannite.compiler.staging.obstacles import Obstacles, needs_host
 from stannite.compiler.staging.scans import Scan, scan_of, scan_on_a_device
 from stannite.compiler.staging.segments import segment
+from stannite.compiler.staging.small_matrices import in_one_group, is_small
 from stannite.compiler.staging.tiles import Tiles, Tiling
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import ONE, Apply, Expr, known, maximum, minimum
@@ -83,7 +84,7 @@ def plan_for_device(
         if isinstance(stmt, For) and stmt in scans:
             pieces += _scan_stages(stmt, tilings[stmt.count], tiles, preparation, expand)
         elif stmt in spreading and isinstance(stmt, Dense):
-            pieces.append(Tasks(stmt))
+            pieces.append(in_one_group(stmt) if is_small(stmt) else Tasks(stmt))
         elif stmt not in spreading or not isinstance(stmt, For) or sums_of(stmt).scattered:
             pieces.append(expand.piece(stmt))
         elif is_team(stmt):
@@ -134,7 +135,7 @@ def _share(team: For, items: Mapping[Expr, Expr], shared: SharedData) -> Expr:
 
 def _with_own_matrices(stmt: Stmt) -> Block:
     """A dense operation on copies of any matrices that are parts of a larger buffer."""
-    if not isinstance(stmt, Dense):
+    if not isinstance(stmt, Dense) or is_small(stmt):
         return (stmt,)
     builder = Builder()
     operands = [

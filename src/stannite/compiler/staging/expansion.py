@@ -12,7 +12,7 @@ from stannite.compiler.passes.inspection import Inspector, sequential
 from stannite.compiler.passes.ragged_layout import Layout, largest_shapes, lay_out
 from stannite.compiler.staging.branches import open_branches
 from stannite.compiler.staging.frame import SharedData
-from stannite.compiler.staging.thin_products import as_loop
+from stannite.compiler.staging.small_matrices import as_loop
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import Index, known
 from stannite.ir.program import Program

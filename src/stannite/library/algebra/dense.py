@@ -39,8 +39,17 @@ def is_large(builder: Builder, size: Expr) -> bool:
     return not (builder.loop_depth and any(isinstance(name, Var) for name in size.free))
 
 
+def _is_mid_sized(builder: Builder, *sizes: Expr) -> bool:
+    """Outside loops, the adjoint of such an operation is quicker as whole operations than as reversed loops."""
+    return not builder.loop_depth and all(
+        _LONGEST_UNROLLED < (known(size) or 0) <= _LARGEST_SMALL_MATRIX for size in sizes
+    )
+
+
 def _is_large_product(builder: Builder, rows: Expr, inner: Expr, columns: Expr) -> bool:
     """A table times a few coefficients is none: it belongs in the loop over the table's rows."""
+    if _is_mid_sized(builder, rows, inner, columns):
+        return True
     return all(map(_is_long, (rows, inner, columns))) and (
         is_large(builder, inner) or (is_large(builder, rows) and is_large(builder, columns))
     )
@@ -131,11 +140,12 @@ def cholesky(builder: Builder, what: str, value: Tensor) -> Tensor:
         with builder.loop(variances.size) as j:
             _require_pivot(builder, what, j, variances[j])
         return diagonal_matrix(reusable(builder, vector(variances.size, lambda i: sqrt(variances[i]))))
-    if is_large(builder, value.shape[0]):
+    if is_large(builder, size := value.shape[0]) or _is_mid_sized(builder, size):
         factor = large.cholesky(builder, value)
-        with builder.loop(value.shape[0]) as j:
+        with builder.loop(size) as j:
             _require_pivot(builder, what, j, stop_gradients(factor)[j, j])
-        return factor
+        # A small factor may be used in loops over rows, where a dense operation would not do.
+        return factor if is_large(builder, size) else replace(factor, factor_of=None)
     upper = _upper_factor(builder, what, stop_gradients(value))
     return transposed(custom_derivatives(upper, _upper_factor_change(builder, upper, value)))
 
@@ -210,7 +220,7 @@ def solve_triangular(builder: Builder, triangle: Tensor, right: Tensor, *, upper
     size, columns = right.shape
     if scales := triangle.diagonal:
         return reusable(builder, matrix(size, columns, lambda i, j: right[i, j] / scales[i]))
-    if _suits_dense(builder, size, columns):
+    if _suits_dense(builder, size, columns) or _is_mid_sized(builder, size, columns):
         return large.solve(builder, triangle, right, upper=upper)
     triangle, right = reusable(builder, triangle), reusable(builder, right)
     fixed = stop_gradients(triangle)
