@@ -37,11 +37,12 @@ def measure(state: State, stages: list[Stage]) -> None:
     """A task for each chunk and eigenvector, and for each chunk and merge that the new point completes."""
     builder = state.builder
     dim, chunks, chunk_size = option(Option.DIM), option(Option.CHUNKS), option(Option.CHUNK_SIZE)
-    tasks = chunks * (_levels() + load(COUNTS, (Count.RANK,)))
+    jobs = _levels() + load(COUNTS, (Count.RANK,))
     # Idle work-groups take time too, so a device launches for the usual tasks, and takes any more in turn.
     usual = chunks * maximum(option(Option.MAX_RANK) // _USUAL_JOBS, _USUAL_JOBS)
-    with builder.stage(stages, tasks, most=usual, items=minimum(dim, chunk_size)) as task:
-        job, chunk = builder.let(task // chunks, "job"), builder.let(task % chunks, "chunk")
+    with builder.stage(stages, chunks * jobs, most=usual, items=minimum(dim, chunk_size)) as task:
+        # A chunk's jobs follow each other, and so find its gradient in the cache.
+        job, chunk = builder.let(task % jobs, "job"), builder.let(task // jobs, "chunk")
         level = job - state.counts[Count.RANK]
         merge, start = _merge_at(state, maximum(level, 0)), chunk * chunk_size
         sums = _cells(state)
