@@ -66,6 +66,8 @@ class Stage:
 
     A *cooperative* task has a whole work-group. It consists of arrays of constant size, which lie in local memory,
     of shared loops without sums, and of loops around those.
+
+    A task *in rounds* is one loop of `items` iterations, between which a CPU's thread may turn to other chains.
     """
 
     loop: For
@@ -76,6 +78,7 @@ class Stage:
     on_host: bool = False  # only the CPU can run it well
     dense: Dense | None = None  # the one statement of a stage that a device's own routines run
     cooperative: bool = False
+    in_rounds: bool = False
     joined: bool = (
         False  # each task needs only the same task of the stages that it is joined to, just before it
     )

@@ -66,6 +66,7 @@ class ChainGroup:
         self.assignment = model.assign()
         clock = self._spent("compilation", clock)
         model.threads = spec.threads or max(1, usable_cores() // self._at_once)
+        model.chains_at_once = self._at_once
         printed: list[str] = []
         # A start may depend on a superchain's first chain, so each group finds them all.
         is_new = spec.fixed or any(member not in earlier for member in members)

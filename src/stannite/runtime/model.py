@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from stannite.backends.cache import Artifact, cached
-from stannite.backends.cpu import offload
+from stannite.backends.cpu import lockstep, offload
 from stannite.backends.cpu.blas_threads import blas_limited_to
-from stannite.backends.cpu.runtime import CpuBackend
+from stannite.backends.cpu.runtime import CpuBackend, CpuProgram
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.engine import HALTED, POSITION, Engine
 from stannite.backends.machine import Arrays, Backend, Batch, Loaded, Outcome, Output
@@ -73,7 +73,7 @@ class BoundModel:
         self.job = Job.GRADIENT if jacobian else Job.GRADIENT_WITHOUT_JACOBIAN
         self.notes: list[str] = []  # what it has said about its choices
         self.outputs: list[Output] = []  # of the chains of its latest engine
-        self.threads = 1  # for each chain of an engine
+        self.threads, self.chains_at_once = 1, 1  # an engine has that many threads for that many chains
         self._is_compiled = False
         self._given_up: dict[Choice, DeviceError] = {}
         self._quantities: tuple[Choice, Loaded] | None = None
@@ -372,6 +372,13 @@ class BoundModel:
 
         try:
             algorithm = backend.load(cached([name, backend.identity], build), (), arrays)
+            if isinstance(self.gradient, CpuProgram) and lockstep.pays(self.gradient, chains):
+                assert isinstance(algorithm, CpuProgram)
+                shared = lockstep.LockstepEngine(
+                    self.gradient, algorithm, chains, self.threads * self.chains_at_once
+                )
+                self.outputs = shared.outputs
+                return shared
             engine, self.outputs = self.gradient.engine(algorithm, chains, self.threads)
         except DeviceError as error:  # the sampler's own kernels are built only now
             if not self._may_leave(choice):

@@ -37,6 +37,18 @@ class Pool(IntEnum):
     FINISHED = 16  # on a cache line of its own
 
 
+class Phase(IntEnum):
+    """The 64-bit words that describe one stage of chains in lockstep. A *job* is a task of one chain, or of all."""
+
+    FUNCTION = 0
+    TABLES = 1  # each chain's table of buffers
+    SKIPPED = 2  # a flag for each chain
+    JOBS = 3
+    JOBS_IN_A_TASK = 4
+    CHAINS_IN_A_JOB = 5
+    ROUNDS = 6  # of a task
+
+
 class Trouble(IntEnum):
     """After the first three the host supplies more memory and runs the function again."""
 

@@ -7,10 +7,12 @@ import llvmlite.binding as llvm
 from stannite.backends.cache import Artifact
 from stannite.backends.cpu import blas, system
 from stannite.backends.cpu.processors import Processor, host
+from stannite.backends.cpu.threads import LEAPFROG_LOOP
 from stannite.backends.sites import SiteTable
 from stannite.backends.sizes import with_sizes
+from stannite.ir.buffer import Buffer
 from stannite.ir.expr import REAL
-from stannite.ir.program import Plan
+from stannite.ir.program import Plan, Stage
 
 
 def entries_for(stages: Iterable[int]) -> dict[str, Sequence[int]]:
@@ -25,21 +27,37 @@ def compile_plan(
     *,
     extra: str = "",
     processor: Processor | None = None,
-    polls: bool = True,
+    algorithm: bool = False,
 ) -> Artifact:
-    """By default the one entry point, `run`, has all stages. `extra` is more LLVM text for the module."""
-    from stannite.backends.cpu.module import Module  # code from the cache needs no emitter
+    """By default the one entry point, `run`, has all stages. `extra` is more LLVM text for the module.
 
-    module = Module(sites, processor or host(), polls=polls)
-    module.add_plan(with_sizes(plan), {"run": range(len(plan.stages))} if entries is None else entries)
+    An `algorithm` is never left in the middle, and comes with the loops that run it in turn with a gradient.
+    """
+    from stannite.backends.cpu.module import Module  # code from the cache needs no emitter
+    from stannite.backends.cpu.phases import allows_lockstep, phase_loop
+
+    module = Module(sites, processor or host(), polls=not algorithm)
+    lockstep = entries is None and not algorithm and allows_lockstep(plan)
+    entries = {"run": range(len(plan.stages))} if entries is None else entries
+    module.add_plan(with_sizes(plan), entries, tasks=lockstep)
+    if algorithm:
+        module.add_pool()
+        extra += LEAPFROG_LOOP + phase_loop()
     manifest = {
         "slots": list(module.slots),
         "state": {buffer.name: buffer.kind is REAL for buffer in plan.state},
         "sites": sites.to_json(),
         "blas": any(name.startswith(blas.PREFIX) for name in module.declarations),
         "threaded": "run_tasks" in module.definitions,
+        "tables": [_tables(stage, plan) for stage in plan.stages] if lockstep else [],
     }
     return Artifact(manifest, machine_code(module.text() + extra, processor))
+
+
+def _tables(stage: Stage, plan: Plan) -> list[str]:
+    """The shared buffers that chains in lockstep would read just once."""
+    read = {each.root.name for each in stage.loop.effects.uses if isinstance(each, Buffer)}
+    return sorted(read - {each.name for each in plan.state}) if stage.heavy else []
 
 
 def machine_code(text: str, processor: Processor | None = None) -> bytes:

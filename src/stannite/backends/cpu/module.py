@@ -14,10 +14,10 @@ from stannite.backends.cpu.simd import SimdWriter
 from stannite.backends.cpu.text import Text
 from stannite.backends.cpu.threads import RUN_TASKS
 from stannite.backends.sites import SiteTable
-from stannite.ir.expr import BOOL, INT, Op
+from stannite.ir.expr import BOOL, INT, Op, Var
 from stannite.ir.program import Function, Plan, Stage
 from stannite.ir.special import routine_of
-from stannite.ir.stmt import For, Repeat, walk
+from stannite.ir.stmt import For, Let, Repeat, walk
 
 _PARAMETERS = "ptr %buffers, ptr %context"
 _RARELY_AND_USUALLY = '!0 = !{!"branch_weights", i32 1, i32 2000}\n!1 = !{!"branch_weights", i32 2000, i32 1}'
@@ -46,8 +46,11 @@ class Module:
             [*self.declarations.values(), *self.definitions.values(), attributes, _RARELY_AND_USUALLY]
         )
 
-    def add_plan(self, plan: Plan, entries: dict[str, Sequence[int]]) -> None:
-        """Exports `prepare`, and each of `entries` as a function that runs those stages."""
+    def add_plan(self, plan: Plan, entries: dict[str, Sequence[int]], *, tasks: bool = False) -> None:
+        """Exports `prepare`, and each of `entries` as a function that runs those stages.
+
+        With `tasks`, it also exports each stage's task, or round of one, as a function of its number.
+        """
         for function in plan.functions:
             self._function(function)
         preparing = ScalarWriter(self)
@@ -59,7 +62,7 @@ class Module:
             writer = SimdWriter(self, inline=False)
             self._start(writer.text, entry=True)
             for number in numbers:
-                self._stage(writer, plan.stages[number], f"@task{number}")
+                self._stage(writer, plan.stages[number], f"@task{number}", exported=tasks)
             if not any(plan.stages[number].heavy for number in numbers):
                 self._finish(writer.text, name, f"i32 @{name}({_PARAMETERS})")
                 continue
@@ -78,24 +81,48 @@ class Module:
         text.do("ret i32 0")
         self.definitions[name] = text.function(f"{header} #0")
 
-    def _stage(self, writer: ScalarWriter, stage: Stage, task_name: str) -> None:
+    def _stage(self, writer: ScalarWriter, stage: Stage, name: str, *, exported: bool) -> None:
         loop = replace(stage.loop, body=with_calls(stage.loop.body))
-        if not stage.heavy:
+        if not (stage.heavy or exported):
             writer.block(s.schedule_tasks(loop))
             return
-        task = SimdWriter(self, inline=True)
-        task.values[loop.index] = Value("%task", INT)
+        task, number, body = SimdWriter(self, inline=stage.heavy), loop.index, loop.body
+        if stage.in_rounds:
+            (rounds,), number = body, Var("round", INT)
+            assert isinstance(rounds, For)
+            body = (
+                Let(loop.index, number // rounds.count),
+                Let(rounds.index, number % rounds.count),
+                *rounds.body,
+            )
+        task.values[number] = Value("%task", INT)
         self._start(task.text, entry=False)
-        task.poll()
-        task.block(s.schedule(loop.body, [loop.index])[0])
-        self._finish(task.text, task_name, f"internal i32 {task_name}({_PARAMETERS}, i64 %task)")
+        if stage.heavy:
+            task.poll()
+        task.block(s.schedule(body, [number])[0] if stage.heavy else s.schedule_tasks(loop))
+        self._finish(task.text, name, f"{'internal ' * (not exported)}i32 {name}({_PARAMETERS}, i64 %task)")
+        if not stage.heavy:
+            writer.pass_on(writer.text.value(f"call i32 {name}({_PARAMETERS}, i64 0)"))
+            return
         code, (count,) = s.schedule((), (), [loop.count])
         writer.block(code)
-        self._add_pool()
-        call = f"call i32 @run_tasks(ptr {task_name}, {_PARAMETERS}, i64 {writer.get(count).text})"
+        self.add_pool()
+        whole = self._all_rounds(stage, name) if stage.in_rounds else name
+        call = f"call i32 @run_tasks(ptr {whole}, {_PARAMETERS}, i64 {writer.get(count).text})"
         writer.pass_on(writer.text.value(call))
 
-    def _add_pool(self) -> None:
+    def _all_rounds(self, stage: Stage, one_round: str) -> str:
+        writer, name = ScalarWriter(self), f"{one_round}.rounds"
+        code, (count,) = s.schedule((), (), [stage.items])
+        writer.block(code)
+        text, rounds = writer.text, writer.get(count).text
+        with text.counting(rounds) as round_:
+            number = writer.plus(INT, text.value(f"mul i64 %task, {rounds}"), round_)
+            writer.pass_on(text.value(f"call i32 {one_round}({_PARAMETERS}, i64 {number})"))
+        self._finish(text, name, f"internal i32 {name}({_PARAMETERS}, i64 %task)")
+        return name
+
+    def add_pool(self) -> None:
         text = Text(self.declarations)
         text.call("void", *self.processor.pause)
         text.do("ret void")

@@ -19,7 +19,6 @@ from stannite.backends.cpu.abi import Context
 from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.grouping import in_groups
 from stannite.backends.cpu.processors import Processor, host
-from stannite.backends.cpu.threads import LEAPFROG_LOOP
 from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
 from stannite.backends.engine import HALTED, POSITION, REJECTED
 from stannite.backends.machine import Arrays, Output, Step
@@ -56,9 +55,8 @@ class CpuBackend:
             in_groups(plan) if algorithm else plan,
             SiteTable(sources),
             entries,
-            extra=LEAPFROG_LOOP if algorithm else "",
             processor=self.processor,
-            polls=not algorithm,
+            algorithm=algorithm,
         )
 
     def load(self, artifact: Artifact, sources: Sequence[Source], arrays: Arrays) -> CpuProgram:
@@ -161,24 +159,27 @@ class CpuProgram:
             for name, is_real in self.manifest["state"].items()
         }
 
+    def chains(self, count: int, threads: int) -> list[Chain]:
+        """Each has that many threads of its own."""
+        shareable = max(self.sizes.tasks, default=1) if self.manifest["threaded"] else 1
+        return [Chain(self, Workspace(helpers=max(0, min(threads, shareable) - 1))) for _ in range(count)]
+
     def machine(self, chains: int, threads: int) -> CpuMachine:
         return CpuMachine(self, chains, threads)
 
     def engine(self, algorithm: CpuProgram, chains: int, threads: int) -> tuple[CpuEngine, list[Output]]:
-        engine = CpuEngine(self, algorithm, chains, threads)
+        engine = CpuEngine(self, algorithm, self.chains(chains, threads))
         return engine, engine.outputs
 
 
 class Chain:
     """One chain's memory for one program."""
 
-    def __init__(self, program: CpuProgram, threads: int = 1) -> None:
-        self.program = program
+    def __init__(self, program: CpuProgram, workspace: Workspace | None = None) -> None:
+        self.program, self.workspace = program, workspace or Workspace()
         self.state = program.new_state()
         self.table = program.table({**program.arrays, **self.state})
         self.table_address = address_of(self.table)
-        shareable = max(program.sizes.tasks, default=1) if program.manifest["threaded"] else 1
-        self.workspace = Workspace(helpers=max(0, min(threads, shareable) - 1))
         self.output = Output()
 
     def helped(self, blas_threads: int = 1) -> AbstractContextManager[None]:
@@ -229,8 +230,8 @@ class Chain:
 
 
 class _Chains:
-    def __init__(self, program: CpuProgram, chains: int, threads: int) -> None:
-        self.chains = [Chain(program, threads) for _ in range(chains)]
+    def __init__(self, chains: list[Chain]) -> None:
+        self.chains = chains
         self.states = [chain.state for chain in self.chains]
         self.outputs = [chain.output for chain in self.chains]
 
@@ -251,7 +252,7 @@ class _Chains:
 
 class CpuMachine(_Chains):
     def __init__(self, program: CpuProgram, chains: int, threads: int) -> None:
-        super().__init__(program, chains, threads)
+        super().__init__(program.chains(chains, threads))
         self.entry = program.entry("run")
         is_large = max(program.sizes.lengths.values(), default=0) >= _WORTH_BLAS_THREADS
         self.blas_threads = threads if chains == 1 and is_large else 1
@@ -268,8 +269,8 @@ class CpuMachine(_Chains):
 class CpuEngine(_Chains):
     lockstep = False
 
-    def __init__(self, model: CpuProgram, algorithm: CpuProgram, chains: int, threads: int) -> None:
-        super().__init__(model, chains, threads)
+    def __init__(self, model: CpuProgram, algorithm: CpuProgram, chains: list[Chain]) -> None:
+        super().__init__(chains)
         self.algorithm = algorithm
         self.states = [algorithm.new_state() | chain.state for chain in self.chains]
         self.tables = [algorithm.table({**algorithm.arrays, **state}) for state in self.states]
@@ -288,16 +289,20 @@ class CpuEngine(_Chains):
 
     def advance(self, chains: Sequence[int], leapfrog_steps: int) -> None:
         for number in chains:
-            chain, state = self.chains[number], self.states[number]
-            left = np.array([leapfrog_steps], np.int64)
-            pointers = (
-                self.gradient,
-                chain.table_address,
-                address_of(self.tables[number]),
-                chain.workspace.address,
-            )
-            flags = (address_of(state[HALTED]), address_of(state[REJECTED]), address_of(left))
-            chain.workspace.clear_tape()
-            with chain.helped():
-                chain.run(lambda: self.leapfrog_loop(*pointers, *flags), keeps_log=True)  # noqa: B023
-            chain.collect()
+            with self.chains[number].helped():
+                self.leap(number, leapfrog_steps)
+
+    def leap(self, number: int, leapfrog_steps: int) -> None:
+        """Of one chain, whose threads are ready."""
+        chain, state = self.chains[number], self.states[number]
+        left = np.array([leapfrog_steps], np.int64)
+        pointers = (
+            self.gradient,
+            chain.table_address,
+            address_of(self.tables[number]),
+            chain.workspace.address,
+        )
+        flags = (address_of(state[HALTED]), address_of(state[REJECTED]), address_of(left))
+        chain.workspace.clear_tape()
+        chain.run(lambda: self.leapfrog_loop(*pointers, *flags), keeps_log=True)
+        chain.collect()

@@ -3,13 +3,14 @@
 Chunks depend on the data's sizes alone, so a result does not depend on how many threads there are.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Final, NamedTuple
 
 from stannite.compiler.passes.dependence import changing_in, is_owned
 from stannite.ir.buffer import Buffer, Load, is_in_range, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import INT, ONE, REAL, Expr, Index, Var, convert, minimum, wrap
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Expr, Index, Var, convert, minimum, select, wrap
 from stannite.ir.rewrite import flat_map
 from stannite.ir.speculate import clamped, speculate
 from stannite.ir.stmt import Accumulate, Block, For, Let, Stmt, walk
@@ -66,8 +67,13 @@ class Chunked(NamedTuple):
     fold: Block
 
 
-def chunk(loop: For, length: Expr, count: Expr, sums: Sums, *, teams: bool) -> Chunked:
-    """Makes `count` chunks of `length`. With `teams`, work-items share each chunk, and the adding up too."""
+def chunk(
+    loop: For, length: Expr, count: Expr, sums: Sums, *, teams: bool, rounds: Expr | None = None
+) -> Chunked:
+    """Makes `count` chunks of `length`. With `teams`, work-items share each chunk, and the adding up too.
+
+    With `rounds`, a chunk is that many times as long, and each round leaves all its results in the partial sums.
+    """
     builder = Builder()
     whole = list(dict.fromkeys(stmt.buffer for stmt in sums.scattered))
     fixed = [element for element in sums.fixed if element[0] not in whole]
@@ -81,27 +87,34 @@ def chunk(loop: For, length: Expr, count: Expr, sums: Sums, *, teams: bool) -> C
         kind = element[0].kind
         return tables[kind], (task, columns[kind].index(element))
 
-    with builder.loop(count, parallel=True) as task:
+    with (
+        builder.loop(count, parallel=True) as task,
+        nullcontext(ZERO) if rounds is None else builder.loop(rounds) as round_,
+    ):
         cells = {element: builder.cell(convert(0, element[0].kind), "sum") for element in fixed}
-        private = {buffer: builder.array(buffer.shape, buffer.kind, "sum") for buffer in whole}
-        for array in private.values():
-            with each(builder, array.buffer.shape) as index:
-                array[index] = 0
+        private = {x: builder.array(x.shape, x.kind, "sum") for x in whole} if rounds is None else {}
+        arrays, column = (private, ()) if rounds is None else (copies, (task,))
+        with nullcontext() if rounds is None else builder.when(round_.eq(0)):
+            for buffer, array in arrays.items():
+                with each(builder, buffer.shape) as index:
+                    array[(*index, *column)] = 0
 
         def redirect(stmt: Stmt) -> Block:
-            if isinstance(stmt, Accumulate) and stmt.buffer in private:
-                return (replace(stmt, buffer=private[stmt.buffer].buffer),)
+            if isinstance(stmt, Accumulate) and stmt.buffer in arrays:
+                return (Accumulate(arrays[stmt.buffer].buffer, (*stmt.index, *column), stmt.value),)
             if isinstance(stmt, Accumulate) and (stmt.buffer, stmt.index) in cells:
                 return (Accumulate(cells[stmt.buffer, stmt.index].buffer, (), stmt.value),)
             return (stmt,)
 
-        item = Var("i", INT, minimum(length, loop.count - task * length))
+        first = (task if rounds is None else task * rounds + round_) * length
+        item = Var("i", INT, minimum(length, loop.count - first))
         # The loop's own index keeps its bound, which is the proof that its loads are in range.
-        body = (Let(loop.index, task * length + item), *flat_map(loop.body, redirect))
+        body = (Let(loop.index, first + item), *flat_map(loop.body, redirect))
         builder.append(For(item, body, loop.spans, parallel=True, shared=teams and length is not ONE))
         for element, cell in cells.items():
             table, position = slot(element, task)
-            table[position] = cell.get()
+            part = cell.get()
+            table[position] = part if rounds is None else select(round_.eq(0), part, table[position] + part)
         for buffer, array in private.items():
             with each(builder, buffer.shape) as index:
                 copies[buffer][(*index, task)] = array[index]

@@ -24,6 +24,7 @@ class Tasks:
     heavy: bool = False
     cooperative: bool = False
     joined: bool = False
+    in_rounds: bool = False
 
 
 class SharedData:
@@ -117,7 +118,7 @@ def assemble(
         elif isinstance(group, Tasks):
             (loop,) = body
             assert isinstance(loop, For)
-            kind = {"cooperative": group.cooperative, "joined": group.joined}
+            kind = {"cooperative": group.cooperative, "joined": group.joined, "in_rounds": group.in_rounds}
             stages.append(Stage(loop, loop.count, group.items, group.heavy, dense=None, **kind))
         elif body:
             stages.append(Stage(For(Var("task", INT, ONE), body), ONE, ONE, on_host=on_host(body)))

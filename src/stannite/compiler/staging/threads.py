@@ -14,7 +14,7 @@ from stannite.compiler.staging.obstacles import Obstacles
 from stannite.compiler.staging.scans import scan_on_a_cpu
 from stannite.compiler.staging.wide_tables import COPY_WIDE_TABLES, Form, WideTables
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import INT, ONE, ZERO, Apply, Expr, known, maximum, minimum, nodes, select, wrap
+from stannite.ir.expr import INT, ONE, REAL, ZERO, Apply, Expr, known, maximum, minimum, nodes, select, wrap
 from stannite.ir.program import Plan, Program
 from stannite.ir.rewrite import Rewriter, substitute
 from stannite.ir.speculate import speculate
@@ -29,6 +29,8 @@ _COSTLY_ITERATION: Final = 400  # additions
 _WHOLE_VECTORS: Final = 16
 _USUAL_THREADS: Final = 4
 _ROWS_IN_A_SOLVE: Final = 256
+_ELEMENTS_FOR_A_ROW: Final = 16  # of a wide table, which take as long
+_ELEMENTS_IN_A_ROUND: Final = 1 << 14  # they stay in a core's own cache until the last chain has used them
 
 
 def plan_for_one_thread(program: Program) -> Plan:
@@ -58,7 +60,7 @@ def plan_for_threads(program: Program, without: Collection[str] = ()) -> Plan:
         if not (isinstance(stmt, For) and divisible and _is_long(stmt, shared, row_counts)):
             pieces += _with_own_cells(stmt) if isinstance(stmt, For) and not stmt.parallel else [stmt]
             continue
-        width = _width(stmt, shared, exports)
+        width = maximum(_width(stmt, shared, exports), _cost(stmt.body, shared) // _COSTLY_ITERATION)
         for form in [Form(stmt)] if COPY_WIDE_TABLES in without else wide_tables.forms(stmt):
             pieces += _in_chunks(form, width)
     return assemble(exports.added_to(program), pieces)
@@ -94,23 +96,41 @@ def _is_long(loop: For, shared: SharedData, row_counts: Collection[frozenset[Exp
 def _in_chunks(form: Form, width: Expr) -> list[Stmt | Tasks]:
     loop, sums = form.loop, sums_of(form.loop)
     copied = sum((buffer.size for buffer in {each.buffer for each in sums.scattered}), ZERO)
-    each_copied = _ROWS_FOR_EACH_COPIED_ELEMENT * (_WHOLE_VECTORS if form.by_rows else 1)
-    rows = copied * each_copied // max(len(sums.scattered) // _SCATTERED_SUMS_IN_A_ROW, 1)
-    length = _chunk_length(loop.count, maximum(rows, _SHORTEST_CHUNK) // width)
-    count = select(form.chosen, ceil_div(maximum(loop.count, 0), length), 0)
-    chunked = chunk(loop, length, count, sums, teams=False)
+    rows = copied * _ROWS_FOR_EACH_COPIED_ELEMENT // max(len(sums.scattered) // _SCATTERED_SUMS_IN_A_ROW, 1)
+    least = maximum(rows, _SHORTEST_CHUNK)
+    if form.elements is None:
+        rounds, length = None, _chunk_length(loop.count, least // width, _WHOLE_VECTORS)
+        whole = length
+    else:
+        length = maximum(wrap(_ELEMENTS_IN_A_ROUND) // form.elements, 1)
+        whole = _chunk_length(loop.count, least * _ELEMENTS_FOR_A_ROW // form.elements, length)
+        rounds = whole // length
+    count = select(form.chosen, ceil_div(maximum(loop.count, 0), whole), 0)
+    chunked = chunk(loop, length, count, sums, teams=False, rounds=rounds)
     (tasks,) = mark_parallel((chunked.tasks,))
     assert isinstance(tasks, For)
     folds = [inner for fold in mark_parallel(chunked.fold) for inner in fold.blocks[0]]
-    return [*chunked.partials, Tasks(tasks, heavy=True), *folds]
+    stage = Tasks(tasks, heavy=True) if rounds is None else Tasks(tasks, rounds, heavy=True, in_rounds=True)
+    return [*chunked.partials, stage, *folds]
 
 
-def _chunk_length(rows: Expr, least: Expr) -> Expr:
+def _chunk_length(rows: Expr, least: Expr, unit: Expr | int) -> Expr:
     """Chunks are equal and come in fours, so that no thread has a round to itself."""
     rows = maximum(rows, 1)
     count = minimum(ceil_div(rows, maximum(least, 1)), _MOST_CHUNKS)
     count = select(count < _USUAL_THREADS, count, count // _USUAL_THREADS * _USUAL_THREADS)
-    return ceil_div(rows, count * _WHOLE_VECTORS) * _WHOLE_VECTORS
+    return ceil_div(rows, count * unit) * unit
+
+
+def _cost(block: Block, shared: SharedData) -> Expr:
+    """Of the arithmetic on reals, in additions. A loop whose length the data do not fix counts once."""
+
+    def trips(stmt: Stmt) -> Expr:
+        return maximum(stmt.count, 0) if isinstance(stmt, For) and shared.fixes(stmt.count) else ONE
+
+    found = nodes(expr for stmt in block for expr in stmt.exprs)
+    own = sum(node.op.cost for node in found if isinstance(node, Apply) and node.kind is REAL)
+    return sum((trips(stmt) * _cost(inner, shared) for stmt in block for inner in stmt.blocks), wrap(own))
 
 
 def _has_solver(loop: For) -> bool:

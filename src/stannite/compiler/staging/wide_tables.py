@@ -29,7 +29,7 @@ _LARGEST_COPIED_ROW: Final = 200  # nodes
 class Form(NamedTuple):
     loop: For
     chosen: Expr = TRUE  # whether this is the form that runs
-    by_rows: bool = False
+    elements: Expr | None = None  # if it reads copies by rows, about how many an iteration takes
 
 
 class WideTables:
@@ -42,14 +42,17 @@ class WideTables:
         if not axes:
             return [Form(loop)]
         widths = dict.fromkeys(inner.count for inner in _long_loops(loop))
-        wide = reduce(maximum, widths) >= FEWEST_COLUMNS
+        width = reduce(maximum, widths)
+        wide = width >= FEWEST_COLUMNS
         copies: dict[Expr, Expr] = {
             one: load(self._copy(one.buffer, axis, wide), _to_front(one.args, axis))
             for one, axis in axes.items()
         }
         (by_rows,) = clone([loop.with_blocks([Rewriter(copies).block(loop.body)])])
         assert isinstance(by_rows, For)
-        return [Form(loop, ~wide), Form(_several_rows(by_rows), wide, by_rows=True)]
+        several = _several_rows(by_rows)
+        elements = maximum(width, 1) * (1 if several is by_rows else _ROWS_TOGETHER)
+        return [Form(loop, ~wide), Form(several, wide, elements)]
 
     def _column_axes(self, loop: For) -> dict[Load, int]:
         """The axis along which an inner loop reads each table; nothing if lanes along those loops would do badly."""
