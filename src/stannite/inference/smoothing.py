@@ -13,6 +13,8 @@ _SHORTEST_TAIL: Final = 5
 # The estimated shape is drawn towards this one, as if by so many more draws.
 _PRIOR_SHAPE: Final = 0.5
 _PRIOR_DRAWS: Final = 10
+_LEAST_LOG: Final = 0.01
+_GREATEST_LOG: Final = 700
 
 
 class Tails(NamedTuple):
@@ -51,13 +53,19 @@ def _generalized_pareto(excesses: Floats) -> tuple[Floats, Floats]:
     size, quartile = 30 + int(np.sqrt(length)), excesses[:, [int(length / 4 + 0.5) - 1]]
     thetas = 1 / excesses[:, -1:] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * quartile)
 
-    def best_shapes(thetas: Floats) -> Floats:
-        terms = -thetas[:, :, np.newaxis] * excesses[:, np.newaxis]
-        return np.log1p(terms, out=terms).mean(axis=2)
-
-    shapes = best_shapes(thetas)
+    shapes = _best_shapes(thetas, excesses)
     profile = length * (np.log(-thetas / shapes) - shapes)
     weights = np.exp(profile - profile.max(axis=1, keepdims=True))
     theta = (weights * thetas).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
-    shapes = best_shapes(theta)
+    shapes = np.log1p(-theta * excesses).mean(axis=1, keepdims=True)
     return shapes, -shapes / theta
+
+
+def _best_shapes(thetas: Floats, excesses: Floats) -> Floats:
+    """For each θ, the mean of log(1 - θ x). One logarithm of a product serves, unless that overflows or is near 1."""
+    factors = np.ascontiguousarray(excesses.T)[:, np.newaxis] * np.ascontiguousarray(-thetas.T)
+    factors += 1
+    sums = np.log(factors.prod(axis=0)).T
+    rows, places = np.nonzero(~((np.abs(sums) > _LEAST_LOG) & (np.abs(sums) < _GREATEST_LOG)))
+    sums[rows, places] = np.log1p(-thetas[rows, places, np.newaxis] * excesses[rows]).sum(axis=1)
+    return np.asarray(sums / excesses.shape[1])

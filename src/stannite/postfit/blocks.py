@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.backends.devices import requested_id
+from stannite.backends.interrupts import thread_pool
 from stannite.compiler.repeats import distinct_rows
 from stannite.formula.codegen.prediction import Prediction
 from stannite.formula.syntax.rows import fingerprint
@@ -27,7 +27,7 @@ from stannite.support.errors import DataError
 Arrays = Mapping[str, NDArray[Any]]
 Draws = slice | NDArray[np.intp]
 
-_BLOCK_VALUES: Final = 2**24
+_BLOCK_VALUES: Final = 2**23
 _ROWS_IN_A_SUM: Final = 2**15  # their data stay in a processor's cache from one draw to the next
 _FEW_ROWS: Final = 1000
 _PIECE_VALUES: Final = 2**17
@@ -82,20 +82,9 @@ class Blocks(ABC):
         for rows in _slices(self.row_count, self._block_rows):
             yield rows, self.of_rows(rows)
 
-    def pieces(self) -> Iterator[tuple[slice, Floats]]:
-        """The same in parts so small that work on them stays in the cache."""
-        for rows, values in self:
-            yield from ((part, piece.copy()) for part, piece in in_pieces(rows, values))
-            del values
-
     def by_piece(self, function: Callable[[slice, Floats], Floats]) -> Floats:
-        """A function of each piece, joined along the rows. A thread for each core computes it."""
-        results: list[Floats] = []
-        with ThreadPoolExecutor(usable_cores(), "stannite-rows") as pool:
-            for rows, values in self:
-                results += pool.map(function, *zip(*in_pieces(rows, values), strict=True))
-                del values
-        return np.concatenate(results)
+        """A function of each piece, joined along the rows."""
+        return np.concatenate(list(of_pieces(function, self)))
 
     def array(self) -> Floats:
         result = np.empty((self.draw_count, self.row_count, *self._last_axis))
@@ -291,10 +280,31 @@ class CombinedBlocks(Blocks):
     def of_rows(self, rows: slice) -> Floats:
         return self._function(*(part.of_rows(rows) for part in self._parts))
 
+    def by_piece(self, function: Callable[[slice, Floats], Floats]) -> Floats:
+        each = of_pieces(lambda rows, *values: function(rows, self._function(*values)), *self._parts)
+        return np.concatenate(list(each))
 
-def in_pieces(rows: slice, values: Floats) -> Iterator[tuple[slice, Floats]]:
-    for part in _slices(values.shape[1], max(1, _PIECE_VALUES // values[:, 0].size)):
-        yield slice(rows.start + part.start, rows.start + part.stop), values[:, part]
+
+def of_pieces(function: Callable[..., Floats], *sources: Blocks) -> Iterator[Floats]:
+    """A function of some rows and of each source's values there, in pieces so small that they stay in the cache.
+
+    A thread for each core works on the pieces of one block while the device computes the next.
+    """
+    first = sources[0]
+    length = max(1, _PIECE_VALUES // (first.draw_count * len(first.labels or [None])))
+
+    def started(rows: slice) -> Iterator[Floats]:
+        blocks = [source.of_rows(rows) for source in sources]
+        parts = list(_slices(rows.stop - rows.start, length))
+        places = [slice(rows.start + part.start, rows.start + part.stop) for part in parts]
+        return pool.map(function, places, *([values[:, part] for part in parts] for values in blocks))
+
+    with thread_pool(usable_cores(), "stannite-rows") as pool:
+        earlier: Iterator[Floats] = iter(())
+        for later in map(started, _slices(first.row_count, first._block_rows)):
+            yield from earlier
+            earlier = later
+        yield from earlier
 
 
 def _slices(count: int, length: int) -> Iterator[slice]:

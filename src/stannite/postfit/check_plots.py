@@ -20,7 +20,6 @@ from stannite.support.errors import DataError
 
 _BINS: Final = 30
 _ROWS_FOR_A_RANGE: Final = 20_000
-_VALUES_IN_VIOLINS: Final = 2**22
 _MOST_BARS: Final = 1000
 _MOST_PANELS: Final = 60
 _MOST_QUANTILES: Final = 1000
@@ -285,7 +284,6 @@ def _error_binned(axis: Any, check: Check) -> None:
 
 def _violin(axis: Any, check: Check) -> None:
     """`x` numbers the groups, and `labels` name them. The farthest replicates are left out."""
-    check = replace(check, replicates=check.replicates[: -(-_VALUES_IN_VIOLINS // len(check.y))])
     for place in check.labels:
         part = check.of_rows(check.x == place)
         low, high = _interval(part.replicates.ravel(), 0.998)
@@ -303,13 +301,21 @@ def _violin(axis: Any, check: Check) -> None:
 
 
 class Picture(NamedTuple):
-    """`draws` is the default number of replicates, or None for all. `options` are those that it reads."""
+    """`draws` is the default number of replicates, or None for all. `options` are those that it reads.
+
+    For large data the default is as many draws as make `most_values`, but at least `fewest_draws`.
+    """
 
     draw: Callable[[Any, Check], None]
     draws: int | None
     options: tuple[str, ...] = ()
     panel_for_each_draw: bool = False
     of_expected_values: bool = False
+    most_values: int = 2**25
+    fewest_draws: int = 100
+
+    def default_draws(self, row_count: int, available: int) -> int:
+        return min(self.draws or available, available, max(self.fewest_draws, self.most_values // row_count))
 
 
 PICTURES: Final = {
@@ -321,8 +327,8 @@ PICTURES: Final = {
     "error_hist": Picture(_error_hist, 9, ("bins",), panel_for_each_draw=True),
     "stat": Picture(_stat, None, ("stat", "bins")),
     "stat_2d": Picture(_stat_2d, None, ("stat",)),
-    "bars": Picture(_bars, 100, ("prob",)),
-    "rootogram": Picture(_rootogram, None, ("prob",)),
+    "bars": Picture(_bars, 100, ("prob",), fewest_draws=20),
+    "rootogram": Picture(_rootogram, None, ("prob",), fewest_draws=20),
     "scatter_avg": Picture(_scatter_avg, None),
     "error_scatter_avg": Picture(_error_scatter_avg, None),
     "error_scatter_avg_vs_x": Picture(_error_scatter_avg_vs_x, None, ("x",)),
@@ -331,7 +337,7 @@ PICTURES: Final = {
     "loo_pit_overlay": Picture(_loo_pit_overlay, None),
     "loo_pit_qq": Picture(_loo_pit_qq, None),
     "error_binned": Picture(_error_binned, 9, ("bins",), panel_for_each_draw=True, of_expected_values=True),
-    "violin_grouped": Picture(_violin, 100),
+    "violin_grouped": Picture(_violin, 100, most_values=2**22, fewest_draws=4),
 }
 
 

@@ -1,7 +1,6 @@
 """What else importance sampling gives of rows left out: predictions, R², and `loo` from a sample of the rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
@@ -11,7 +10,7 @@ import numpy as np
 from stannite.formula.codegen.requests import Scoring
 from stannite.formula.components import PredictionKind
 from stannite.postfit import importance, validation
-from stannite.postfit.blocks import ProgramBlocks, in_pieces
+from stannite.postfit.blocks import ProgramBlocks, of_pieces
 from stannite.postfit.criteria import SubsampledLoo
 from stannite.postfit.memory import remembered
 from stannite.postfit.pointwise import Places, observed_rows, pointwise
@@ -26,7 +25,6 @@ from stannite.postfit.requests import (
 from stannite.postfit.summaries import PROBS, Summary
 from stannite.results.spreads import draws_last
 from stannite.support.arrays import Floats
-from stannite.support.cores import usable_cores
 from stannite.support.errors import DataError, warn
 
 if TYPE_CHECKING:
@@ -58,10 +56,7 @@ def weighted_by_row(
     of_the_row = {**options, "resp": None} if fit._model.trained.rescor else options
     rows = np.arange(len(fit._model.response(newdata, options.get("resp"))))
     results: list[Floats] = []
-    with (
-        pointwise(fit, call, newdata, rows, of_the_row) as scores,
-        ThreadPoolExecutor(usable_cores(), "stannite-rows") as pool,
-    ):
+    with pointwise(fit, call, newdata, rows, of_the_row) as scores:
         importance.require_draws(call, scores.draw_count)
         for places, log_lik in scores.parts:
             scoring = Scoring(places, integrates=bool(scores.is_integrated[places[0]]))
@@ -72,11 +67,7 @@ def weighted_by_row(
                     raise DataError(
                         message, hint="Choose it with `resp`." if len(fit._model.responses) > 1 else None
                     )
-                for block, values in predictions:
-                    results += pool.map(
-                        of_piece, in_pieces(block, values), in_pieces(block, log_lik.of_rows(block))
-                    )
-                    del values
+                results += of_pieces(of_piece, predictions, log_lik)
     table = np.concatenate(results)[np.argsort(np.concatenate([places for places, _ in scores.parts]))]
     threshold = importance.highest_good_k(scores.draw_count)
     if count := np.count_nonzero(table[:, 0] > threshold):
@@ -87,19 +78,15 @@ def weighted_by_row(
 
 
 def _of_piece(
-    function: Weighted,
-    places: Places,
-    has_own: Any,
-    predicted: tuple[slice, Floats],
-    scored: tuple[slice, Floats],
+    function: Weighted, places: Places, has_own: Any, piece: slice, predicted: Floats, scored: Floats
 ) -> Floats:
     """Each row's Pareto shape, and then its results."""
-    rows, log_lik = places[predicted[0]], draws_last(scored[1])
+    rows, log_lik = places[piece], draws_last(scored)
     log_weights, shapes = importance.smooth(-log_lik, r_eff=1.0)
     if (own := has_own[rows]).any():
         shapes[own] = np.fmax(shapes[own], importance.leverage(log_lik[own]))
     shapes[np.isnan(log_lik[:, 0])] = 0  # there is no response to leave out
-    return np.column_stack([shapes, function(rows, draws_last(predicted[1]), np.exp(log_weights))])
+    return np.column_stack([shapes, function(rows, draws_last(predicted), np.exp(log_weights))])
 
 
 def _mean(_rows: Places, values: Floats, weights: Floats) -> Floats:

@@ -1,13 +1,14 @@
 """Draws and summaries for each row. These are methods of a formula's fit."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
 
 import numpy as np
 
 from stannite.formula.components import PredictionKind
 from stannite.postfit.averages import Groups
-from stannite.postfit.blocks import Blocks
+from stannite.postfit.blocks import Blocks, of_pieces
 from stannite.postfit.requests import (
     Options,
     is_categorical,
@@ -251,17 +252,24 @@ def bayes_R2(
         known = ~np.isnan(observed)
         if known.sum() < 2:
             raise DataError("`bayes_R2` needs at least two rows with a response.")
-        center = observed[known].mean()
         with predicting(fit, "bayes_R2", "epred", newdata, chosen) as blocks:
-            sums, squares = np.zeros((2, 2, blocks.draw_count))
-            for rows, values in blocks.pieces():
-                both = np.array([values - center, observed[rows] - values])[..., known[rows]]
-                sums += both.sum(axis=-1)
-                squares += np.square(both).sum(axis=-1)
+            sums, squares = np.asarray(
+                sum(of_pieces(partial(_moments, observed, observed[known].mean()), blocks))
+            )
         explained, residual = np.maximum(squares - sums**2 / known.sum(), 0)
         shares["R2" + response.name * (len(fit._model.responses) > 1)] = explained / (explained + residual)
     draws = pd.DataFrame(shares)
     return Summary(probs, robust).of_frame(draws) if summary else draws
+
+
+def _moments(observed: Floats, center: float, rows: slice, values: Floats) -> Floats:
+    """In each draw, the sums and then the sums of squares: of the centered expected values, and of the residuals."""
+    known = ~np.isnan(observed[rows])
+    values = values if known.all() else values[:, known]
+    both = values - center, observed[rows][known] - values
+    return np.array(
+        [[each.sum(axis=1) for each in both], [np.einsum("dn,dn->d", each, each) for each in both]]
+    )
 
 
 def _observed(fit: "FormulaFit", call: str, newdata: object, options: Mapping[str, Any]) -> Floats:

@@ -38,8 +38,6 @@ _STATISTICS: Final[dict[str, Any]] = {
     "var": partial(np.var, ddof=1),
 }
 _RIGHT_CENSORED: Final = 1
-_MOST_VALUES: Final = 2**25
-_FEWEST_DRAWS: Final = 100
 _UNIFORM_SAMPLES: Final = 50
 
 
@@ -96,18 +94,16 @@ def pp_check(
     if not known.any():
         raise DataError("No row has an observed response to check.")
     if name.startswith("loo_pit"):
-        y, replicates = _loo_pit(fit, newdata, y, options)
+        y, replicates = _loo_pit(fit, newdata, y, options, with_samples=name == "loo_pit_overlay")
     else:
         if options.get("ndraws") is None and options.get("draw_ids") is None:
-            options["ndraws"] = min(
-                fit._draw_count, picture.draws or max(_FEWEST_DRAWS, _MOST_VALUES // len(y))
-            )
+            options["ndraws"] = picture.default_draws(len(y), fit._draw_count)
         if picture.of_expected_values:
             numeric_responses(fit, f'pp_check("{name}")', response.name)
         kind: PredictionKind = "epred" if picture.of_expected_values else "predict"
         with predicting(fit, "pp_check", kind, newdata, options) as blocks:
             replicates = blocks.array()
-        if (is_spoilt := (np.isnan(replicates) & known).any(axis=1)).any():
+        if (is_spoilt := np.array([np.isnan(each[known]).any() for each in replicates])).any():
             replicates = replicates[~is_spoilt]
     places = None if x is None else column_of(fit, newdata, response.name, "x", x)
     check = Check(
@@ -157,7 +153,7 @@ def _statistics(given: Any, count: int) -> list[tuple[str, Callable[[Floats], An
 
 
 def _loo_pit(
-    fit: "FormulaFit", newdata: object, y: Floats, options: Mapping[str, Any]
+    fit: "FormulaFit", newdata: object, y: Floats, options: Mapping[str, Any], with_samples: bool
 ) -> tuple[Floats, Floats]:
     """Each row's leave-one-out probability of a smaller value, with ties shared at random; and uniform samples."""
     rng = random_numbers(fit, options.get("seed"))
@@ -168,4 +164,4 @@ def _loo_pit(
         )
 
     below, equal = weighted_by_row(fit, "pp_check", "predict", newdata, options, shares).T
-    return below + equal * rng.random(len(y)), rng.random((_UNIFORM_SAMPLES, len(y)))
+    return below + equal * rng.random(len(y)), rng.random((_UNIFORM_SAMPLES * with_samples, len(y)))

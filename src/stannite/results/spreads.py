@@ -32,8 +32,14 @@ def quantile(ordered: Floats, probability: float) -> Floats:
 
 def median_and_mad(ordered: Floats) -> tuple[Floats, Floats]:
     """The median absolute deviation is scaled to equal the sd of a normal."""
-    center = quantile(ordered, 0.5)
-    return center, MAD_TO_SD * np.median(np.abs(ordered - center[..., np.newaxis]), axis=-1)
+    center, count = quantile(ordered, 0.5), ordered.shape[-1]
+    deviations = ordered - center[..., np.newaxis]
+
+    def smallest(rank: int) -> Floats:
+        """From 0. The nearest draws are neighbours, so no second sort is needed."""
+        return np.asarray(np.maximum(-deviations[..., : count - rank], deviations[..., rank:]).min(axis=-1))
+
+    return center, MAD_TO_SD * (smallest((count - 1) // 2) + smallest(count // 2)) / 2
 
 
 def order_statistics(selection: Sequence[Scalars], prob: float, robust: bool) -> dict[str, Floats]:
