@@ -1,6 +1,7 @@
 """Code for other processors and systems: it asks only for what they have, and what can run here agrees."""
 
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -11,11 +12,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import stannite as st
 from stannite.backends.cpu import blas, runtime, system
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.processors import host
 from stannite.compiler.driver import Compiler, Job
 from stannite.inference.nuts.plan import nuts_plan
 from stannite.inference.warmup.tuning import TUNING
+from stannite.support.blas_threads import blas_limited_to
 
 SSE2 = ("x86-64", "")
 AVX2 = ("haswell", "+avx,+avx2,+fma")
@@ -125,7 +126,8 @@ def test_an_interrupt_passes_through_compiled_code(monkeypatch):
         st.Model(code="parameters { real a; }").bind(device="cpu")
 
 
-def test_the_blas_is_limited_but_never_raised_above_the_user_s_limit():
+@pytest.mark.parametrize("is_elsewhere", [False, True], ids=["this thread", "another thread"])
+def test_the_blas_is_limited_but_never_raised_above_the_user_s_limit(is_elsewhere):
     def counts():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
@@ -133,7 +135,7 @@ def test_the_blas_is_limited_but_never_raised_above_the_user_s_limit():
     if not counts():
         pytest.skip("this BLAS has no count of threads to set")
     for allowed, asked in [(1, 2), (2, 1)]:
-        with threadpool_limits(allowed, "blas"):
-            with blas_limited_to(asked):
-                assert counts() == {1}
+        with threadpool_limits(allowed, "blas"), ThreadPoolExecutor(1) as pool:
+            limited = blas_limited_to(asked)(counts)
+            assert (pool.submit(limited).result() if is_elsewhere else limited()) == {1}
             assert counts() == {allowed}

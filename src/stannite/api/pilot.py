@@ -15,7 +15,6 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.devices import CPU, Precision
 from stannite.formula.reparameterization.program import Reparameterized
 from stannite.formula.reparameterization.text import named
@@ -31,6 +30,7 @@ from stannite.runtime.evaluation import Evaluations
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arrays import Floats
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import DataError, StartError
 
 Mask = NDArray[np.bool_]

@@ -9,7 +9,6 @@ import numpy as np
 
 from stannite import language
 from stannite.backends import devices
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.data import Values
 from stannite.formula import FormulaModel
 from stannite.formula.codegen.normalization import has_users_density, log_prior_mass
@@ -29,6 +28,7 @@ from stannite.runs.quantities import points_of
 from stannite.runtime.model import BoundModel
 from stannite.runtime.selection import DeviceRequest
 from stannite.support.arrays import Floats
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import CompileError, DataError, Source, warn
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import Final, TypeAlias
 
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.engine import HALTED
 from stannite.backends.interrupts import CutShortError, thread_pool
 from stannite.inference.nuts.sampler import Outbox, Sampler, next_length
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import DataError, DeviceError, SamplingError, StanniteError
 
 Due: TypeAlias = Callable[[], bool]
@@ -51,7 +51,7 @@ class Scheduler:
                     break
                 # The rounding of a BLAS depends on its threads.
                 with self.blaming(self.chains), blas_limited_to(1):
-                    if not self.sampler.resume(pool.map):
+                    if not self.sampler.resume(lambda fit, each: pool.map(blas_limited_to(1)(fit), each)):
                         break
             if self.sampler:
                 with self.blaming(self.chains):

@@ -12,7 +12,6 @@ import numpy as np
 
 from stannite.backends.cache import Artifact, cached
 from stannite.backends.cpu import lockstep, offload
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.runtime import CpuBackend, CpuProgram
 from stannite.backends.devices import CPU, Precision
 from stannite.backends.engine import HALTED, POSITION, Engine
@@ -39,6 +38,7 @@ from stannite.runtime.evaluation import Evaluations, MachinePool
 from stannite.runtime.selection import Choice, DeviceAssignment, DeviceRequest, DeviceSelector
 from stannite.runtime.transforms import Column, Leaves
 from stannite.support.arrays import Floats
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import DeviceError, DeviceMemoryError, StartError, warn
 from stannite.support.wording import argument
 

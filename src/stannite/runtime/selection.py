@@ -3,16 +3,15 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import dropwhile, islice
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from stannite.backends import devices
 from stannite.backends.cache import compiler_identity
 from stannite.backends.cpu import blas
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.offload import Request
 from stannite.backends.cpu.probe import cpu_speeds
 from stannite.backends.cpu.processors import host
@@ -21,6 +20,7 @@ from stannite.backends.registry import driver_version, run_dense, speeds_of, sta
 from stannite.backends.speeds import USUAL_CPU
 from stannite.compiler.placement.costs import Algebra, CpuCosts, DeviceCosts, Usage, Work
 from stannite.compiler.placement.decision import Placement, Surveyed
+from stannite.support.blas_threads import blas_limited_to, libraries
 from stannite.support.errors import DeviceError, warn
 from stannite.support.wording import argument
 from stannite.version import VERSION
@@ -295,7 +295,7 @@ class DeviceSelector:
             return True
         self._offloads.pop(name, None)
         if not self._blas_threads and max(each.values.size for each in request.operands) > _NEVER_THREADED:
-            self._blas_threads = max(each["num_threads"] for each in _blas_libraries().info())
+            self._blas_threads = max((each.num_threads for each in libraries()), default=1)
         return False
 
     def _offload(self, device: Device, request: Request) -> bool:
@@ -338,10 +338,3 @@ class DeviceSelector:
             compiler=compiler_identity(),
             hardware=hashlib.sha256(repr(hardware).encode()).hexdigest(),
         )
-
-
-@cache
-def _blas_libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

@@ -7,7 +7,6 @@ from typing import Final
 import llvmlite.binding as llvm
 
 from stannite.backends.cpu import offload
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import NAN
@@ -148,4 +147,3 @@ def link() -> None:
             capsule = module.__pyx_capi__[name]
             llvm.add_symbol(PREFIX + name, pointer_in(capsule, name_of(capsule)))
     llvm.add_symbol(f"{PREFIX}offload", ctypes.cast(offload.callback, ctypes.c_void_p).value)
-    blas_limited_to.controller = None  # an earlier one does not know SciPy's library

@@ -6,7 +6,6 @@ from typing import Final
 
 import numpy as np
 
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.runtime import CpuBackend
 from stannite.backends.speeds import CpuSpeeds, quickest, remembered
 from stannite.ir.buffer import Buffer
@@ -14,6 +13,7 @@ from stannite.ir.builder import Array, Builder
 from stannite.ir.elementary import exp, log1p
 from stannite.ir.expr import REAL, wrap
 from stannite.ir.program import Plan, Stage
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.cores import usable_cores
 
 _ELEMENTS: Final = 4096

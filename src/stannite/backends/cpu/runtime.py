@@ -16,7 +16,6 @@ from stannite.backends.cache import Artifact
 from stannite.backends.cpu import blas
 from stannite.backends.cpu import compile as native
 from stannite.backends.cpu.abi import Context
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.backends.cpu.grouping import in_groups
 from stannite.backends.cpu.processors import Processor, host
 from stannite.backends.cpu.workspace import Workspace, address_of, aligned_zeros
@@ -26,6 +25,7 @@ from stannite.backends.sites import Message, Sites, SiteTable
 from stannite.backends.sizes import SIZES, read_sizes
 from stannite.backends.transcript import transcribe
 from stannite.ir.program import Plan
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import DataError, Source
 
 _TIMINGS: Final = 5

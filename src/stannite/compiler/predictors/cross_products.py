@@ -25,6 +25,7 @@ from stannite.compiler.predictors.columns import (
 from stannite.compiler.predictors.tables import coefficients, families, mixtures
 from stannite.compiler.repeats import fewest_distinct, hashed, sample_of
 from stannite.support.arrays import Floats
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.cores import usable_cores
 
 if TYPE_CHECKING:
@@ -120,7 +121,10 @@ class _Dense:
         from scipy.linalg import qr
 
         if keeps_rows:
-            basis, triangle = qr(self._rows(slice(None), roots), True, mode="economic", check_finite=False)
+            with blas_limited_to(1):
+                basis, triangle = qr(
+                    self._rows(slice(None), roots), True, mode="economic", check_finite=False
+                )
             return basis, triangle, roots * response
 
         def triangle_of(starts: range) -> Floats:
@@ -151,7 +155,8 @@ def _triangle(blocks: Sequence[Floats]) -> Floats:
     from scipy.linalg import qr
 
     stacked = np.empty((sum(map(len, blocks)), blocks[0].shape[1]), order="F")
-    return np.asarray(qr(np.concatenate(blocks, out=stacked), True, mode="raw", check_finite=False)[1])
+    with blas_limited_to(1):
+        return np.asarray(qr(np.concatenate(blocks, out=stacked), True, mode="raw", check_finite=False)[1])
 
 
 def _least_cost(keyed: Sequence[Table], dense: int, rows: int) -> float:

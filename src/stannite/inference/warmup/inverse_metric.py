@@ -5,9 +5,9 @@ from typing import Final, NamedTuple, Self
 
 import numpy as np
 
-from stannite.backends.cpu.blas_threads import blas_limited_to
 from stannite.inference.settings import Metric, Settings
 from stannite.support.arrays import Floats
+from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import SamplingError
 from stannite.support.wording import argument
 
