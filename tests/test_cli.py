@@ -230,6 +230,10 @@ def test_a_saved_fit_predicts_and_has_effects_criteria_and_pictures(stannite, mo
         piped(Path("a.nc").read_bytes(), "effects", "-", "dose=low,high", "--csv", "--plot", "e.svg")
     )
     assert effect["estimate"].tolist() == pytest.approx([-np.median(gap)])
+    ratio = table(stannite("effects", "a.nc", "dose", "--transform", "exp", "--csv"))
+    assert ratio["estimate"].tolist() == pytest.approx([np.median(np.exp(gap))])
+    assert {"q5", "mad"} < set(table(stannite("summary", "a.nc", "--prob", "0.9", "--robust", "--csv")))
+    assert "does not take `--group`" in stannite("plot", "a.nc", "--group", "dose", "-o", "p.png").err
     assert table(stannite("loo", "b.nc", "a.nc", "--csv"))["model"].tolist() == ["a.nc", "b.nc"]
     assert stannite("plot", "a.nc", "sigma", "--type", "intervals", "-o", "p.png").status == 0
     assert Path("p.png").read_bytes().startswith(b"\x89PNG") and "<svg" in Path("e.svg").read_text()

@@ -224,3 +224,10 @@ def test_categories_have_a_row_each(brm, patients):
 def test_mistakes_are_named(fit, call, message):
     with pytest.raises(st.StanniteError, match=message):
         call(fit)
+
+
+def test_crossed_predictors_change_together(field_fit, fields, field_mean):
+    found = field_fit.avg_comparisons({"soil": "pairwise", "rain": 2}, cross=True)
+    both = field_mean(fields.assign(soil="loam", rain=fields["rain"] + 2))
+    assert_allclose(found.draws[:, 0], (both - field_mean(fields.assign(soil="clay"))).mean(axis=1))
+    assert found.table[["term", "contrast"]].to_numpy().tolist() == [["soil, rain", "loam - clay, +2"]]

@@ -30,10 +30,13 @@ Weights = Annotated[str | None, Option(metavar="COLUMN", help="The weight of eac
 Type = Annotated[
     str | None,
     Option(
-        "--type", metavar="NAME", help="response, link, prediction (with noise), survival, hazard or cumhaz."
+        "--type",
+        metavar="NAME",
+        help="response, link, prediction (with noise), survival, hazard, cumhaz or rmst.",
     ),
 ]
 Times = Annotated[str | None, Option(metavar="A,B", help="The times of a survival or hazard curve.")]
+Transform = Annotated[str | None, Option(metavar="exp|ln", help="Show the draws on this scale.")]
 Groups = Annotated[str | None, Option(metavar="NA|FORMULA", help="The group terms to use; NA for none.")]
 NewLevels = Annotated[bool, Option("--allow-new-levels", help="Groups may be unseen, or absent.")]
 Parameter = Annotated[str | None, Option(metavar="NAME", help="A parameter in place of the mean.")]
@@ -56,6 +59,7 @@ def predict(
     weights: Weights = None,
     kind: Type = None,
     times: Times = None,
+    transform: Transform = None,
     re_formula: Groups = None,
     allow_new_levels: NewLevels = False,
     dpar: Parameter = None,
@@ -73,8 +77,8 @@ def predict(
     fit = _formula_fit(saved)
     options = given(type=kind, times=times and _numbers(times), re_formula=re_formula, dpar=dpar, nlpar=nlpar)
     options |= given(resp=resp, ndraws=ndraws, seed=seed, device=device, by=by or None, weights=weights)
-    rows = _rows(fit, newdata, at)
-    _deliver(fit.predictions(rows, allow_new_levels=allow_new_levels, prob=prob, **options), None, csv, plot)
+    options |= given(transform=transform, allow_new_levels=allow_new_levels, prob=prob)
+    _deliver(fit.predictions(_rows(fit, newdata, at), **options), None, csv, plot)
 
 
 def effects(
@@ -103,6 +107,7 @@ def effects(
     ] = None,
     kind: Type = None,
     times: Times = None,
+    transform: Transform = None,
     re_formula: Groups = None,
     allow_new_levels: NewLevels = False,
     dpar: Parameter = None,
@@ -120,7 +125,7 @@ def effects(
     fit = _formula_fit(saved)
     options = given(type=kind, times=times and _numbers(times), re_formula=re_formula, dpar=dpar, nlpar=nlpar)
     options |= given(resp=resp, ndraws=ndraws, seed=seed, device=device, by=by or None, weights=weights)
-    options |= given(comparison=comparison, allow_new_levels=allow_new_levels, prob=prob)
+    options |= given(comparison=comparison, transform=transform, allow_new_levels=allow_new_levels, prob=prob)
     settings = dict(_setting(fit, text) for text in variables or ())
     if one_of("--of", of, ("comparisons", "slopes", "predictions", "means"), st.DataError) == "means":
         if newdata:
@@ -166,6 +171,10 @@ def plot(
         str, Option("--type", metavar="NAME", help=f"{', '.join(_OF_DRAWS + _OF_A_FORMULA)} or pareto_k.")
     ] = "trace",
     resp: Response = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="A check has a panel for each of its levels.")
+    ] = None,
+    transform: Transform = None,
 ) -> None:
     """Draw a picture of a saved fit."""
     _require_picture(output)
@@ -176,15 +185,19 @@ def plot(
         kind, len(names or ())
     ):
         raise st.DataError(f"`--type {kind}` does not take {'`--resp`' if resp else 'so many names'}.")
+    if (group and kind != "check") or (transform and kind not in _OF_DRAWS[2:]):
+        raise st.DataError(
+            f"`--type {kind}` does not take `--{'group' if group and kind != 'check' else 'transform'}`."
+        )
     pictures = {
         "trace": lambda: fit.plot(names),
         "pairs": lambda: fit.pairs(names),
         "effects": lambda: fit.conditional_effects(names, **chosen).plot(),
         "smooths": lambda: fit.conditional_smooths(names, **chosen).plot(),
-        "check": lambda: fit.pp_check(*names or (), **chosen),
+        "check": lambda: fit.pp_check(*names or (), group=group, **chosen),
         "pareto_k": lambda: fit.loo(**chosen).plot(),
     }
-    _save(pictures[kind]() if kind in pictures else fit.mcmc_plot(names, kind), output)
+    _save(pictures[kind]() if kind in pictures else fit.mcmc_plot(names, kind, transform=transform), output)
 
 
 def _formula_fit(path: Path) -> "FormulaFit":

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import stannite as st
-from stannite.cli.options import Output, Progress, TimeLimit
+from stannite.cli.options import Output, Progress, TimeLimit, given
 from stannite.cli.output import deliver, is_csv, require_writable
 
 
@@ -18,6 +18,8 @@ def summary(
     variable: Annotated[
         list[str] | None, Option(metavar="NAME", help="Show this variable in full. Repeatable.")
     ] = None,
+    prob: Annotated[float | None, Option(help="The probability within the interval of each scalar.")] = None,
+    robust: Annotated[bool, Option("--robust", help="Medians and their absolute deviations.")] = False,
     csv: Annotated[bool, Option("--csv", help="Write every scalar, at full precision, as CSV.")] = False,
 ) -> None:
     """Summarize a saved fit."""
@@ -26,17 +28,20 @@ def summary(
 
     is_ours = len(saved) == 1 and not _holds_stan_csv(saved[0])
     result = st.load(saved[0]) if is_ours else st.read_cmdstan_csv(saved if saved[1:] else saved[0])
+    options = given(prob=prob, robust=robust or None)
     if not isinstance(result, st.Fit):
-        if csv or variable:
-            raise st.DataError(
-                "The file holds a mode, so `--csv` and `--variable` have no draws to summarize."
-            )
+        if csv or variable or options:
+            raise st.DataError("The file holds a mode, so the options have no draws to summarize.")
         print(result)
         return
     if csv:
-        print(result.summary(variable or None).to_csv(lineterminator="\n"), end="")
-    elif variable:
-        print(result.summary(variable).to_string(float_format="{:.4g}".format, index_names=False))
+        print(result.summary(variable or None, **options).to_csv(lineterminator="\n"), end="")
+    elif variable or options:
+        print(
+            result.summary(variable or None, **options).to_string(
+                float_format="{:.4g}".format, index_names=False
+            )
+        )
     else:
         print(report_of(result))
     warn_of_problems(result)

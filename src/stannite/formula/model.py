@@ -62,6 +62,8 @@ class ResponseInfo:
     is_discrete: bool
     is_ordinal: bool
     subtracts_thresholds: bool
+    #: Whether the mean's predictor multiplies a baseline hazard, so that its level has no meaning by itself.
+    has_baseline: bool
     categories: tuple[str, ...]
     success: str | None
     #: How a drawn response codes each category.
@@ -82,6 +84,7 @@ def described(response: Response) -> ResponseInfo:
         is_discrete=likelihood.is_discrete,
         is_ordinal=likelihood.family.layout is Layout.ORDERED,
         subtracts_thresholds=likelihood.family.subtracts_thresholds,
+        has_baseline="bhaz" in likelihood.family.additions,
         categories=likelihood.outcome.categories,
         success=likelihood.outcome.success,
         category_numbers=likelihood.category_numbers,
@@ -290,9 +293,12 @@ class FormulaModel:
 
     def censoring(self, newdata: object = None, resp: str | None = None) -> NDArray[np.int32] | None:
         """For one response: -1 for left, 0 for none, 1 for right and 2 for an interval."""
+        return self.addition("cens", newdata, resp)
+
+    def addition(self, name: str, newdata: object = None, resp: str | None = None) -> NDArray[Any] | None:
         response = chosen_responses(self.trained, resp)[0]
         return response.likelihood.addition(
-            "cens", row_reader(self.trained, Request(newdata=newdata))(response)
+            name, row_reader(self.trained, Request(newdata=newdata))(response)
         )
 
     def effects(self, resp: str | Sequence[str] | None = None) -> list[tuple[str, ...]]:

@@ -131,6 +131,10 @@ def forest_rows(fit: "FormulaFit", scalars: Scalars) -> list[Row]:
         return []
     (levels, kinds), deviations, rows = scalars.labels(), scalars.values(), []
     population = {label: name for name, label in fit._model.coefficients.items()}
+    # The intercept of a Cox model only scales its baseline hazard, and would hide the levels' hazard ratios.
+    for one in fit._model.responses:
+        if one.has_baseline:
+            population.pop(f"{one.name}_" * (len(fit._model.responses) > 1) + "Intercept", None)
     for kind in dict.fromkeys(kinds):
         suffix = f": {kind}" * (len(columns) > 1)
         overall = [fit.variable(population[columns[kind]])] if columns[kind] in population else []

@@ -109,6 +109,9 @@ def conditional_effects(
     for response in responses:
         numbers, by_category = _view(response, "dpar" if parameter else kind, categorical)
         quantity = parameter or ("probability" if by_category else response.label)
+        own = {}
+        if response.has_baseline and kind == "epred" and not parameter:
+            quantity, own = "relative hazard", {"dpar": "mu"}
         grids = Grids(fit._model, response, conditions, int_conditions or {}, resolution)
         options["resp"], prefix = response.name, f"{response.name}." * (len(responses) > 1)
         for variables in grids.effects(effects, 1 if by_category else 2):
@@ -116,7 +119,7 @@ def conditional_effects(
             table, name = grids.rows(variables, is_surface), prefix + ":".join(variables)
             points = grids.points(variables, quantity == response.label and kind != "linpred")
             with predicting(
-                fit, "conditional_effects", kind, table, options, held=grids.held(variables)
+                fit, "conditional_effects", kind, table, options | own, held=grids.held(variables)
             ) as blocks:
                 statistics = blocks.by_piece(partial(_summarize, summary, numbers))
             if blocks.labels and numbers is None:

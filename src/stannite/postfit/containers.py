@@ -112,7 +112,14 @@ def to_arviz(
         if values.ndim > 1 and values.shape[1] == len(one.categories):
             coords[dims[1]] = np.array(one.categories, dtype=object)
     groups["observed_data"] = _group(observed, of_draws=False, coords=coords)
-    groups["constant_data"] = _predictors(fit)
+    events = {}
+    for one, places in rows:
+        # ArviZ's survival curves look under the response's name for 1 at an event, and 0 at right censoring.
+        if (codes := model.censoring(resp=one.name)) is not None and np.isin(codes, [0, 1]).all():
+            events[one.label] = 1 - codes[places]
+    groups["constant_data"] = Group(
+        {**_predictors(fit).variables, **_group(events, of_draws=False).variables}
+    )
 
     def by_response(source: "FormulaFit", method: str) -> Group:
         arrays = {}

@@ -47,6 +47,7 @@ def weighted_by_row(
     newdata: object,
     options: Mapping[str, Any],
     function: Weighted,
+    **internal: Any,
 ) -> Floats:
     """A function of one response's predictions, with the weights that leave each row out.
 
@@ -61,7 +62,7 @@ def weighted_by_row(
         for places, log_lik in scores.parts:
             scoring = Scoring(places, integrates=bool(scores.is_integrated[places[0]]))
             of_piece = partial(_of_piece, function, places, scores.has_own_value)
-            with predicting(fit, call, kind, newdata, options, scoring=scoring) as predictions:
+            with predicting(fit, call, kind, newdata, options, scoring=scoring, **internal) as predictions:
                 if predictions.labels:
                     message = f"`{call}` takes one response with one number in each row."
                     raise DataError(

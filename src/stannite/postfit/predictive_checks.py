@@ -6,8 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stannite.formula.components import PredictionKind
+from stannite.formula.families.curves import Curve
+from stannite.formula.families.row_data import CENSORING
 from stannite.postfit.left_out import weighted_by_row
 from stannite.postfit.pointwise import Places
 from stannite.postfit.requests import (
@@ -37,7 +40,7 @@ _STATISTICS: Final[dict[str, Any]] = {
     "sd": partial(np.std, ddof=1),
     "var": partial(np.var, ddof=1),
 }
-_RIGHT_CENSORED: Final = 1
+_TIMES_OF_A_BASELINE: Final = 200
 _UNIFORM_SAMPLES: Final = 50
 
 
@@ -84,24 +87,30 @@ def pp_check(
     known = ~np.isnan(y)
     if (censoring := fit._model.censoring(newdata, response.name)) is None:
         censoring = np.zeros(len(y), np.int32)
-    outlasts = censoring == _RIGHT_CENSORED
-    if (left_out := (censoring != 0) & ~(outlasts & (name == "km_overlay"))).any():
+    outlasts = censoring == CENSORING["right"]
+    is_pit = name.startswith("loo_pit")
+    if not is_pit and (left_out := (censoring != 0) & ~(outlasts & (name == "km_overlay"))).any():
         warn(
             f"`pp_check` leaves out the {np.count_nonzero(left_out):,} censored rows, so even a right model may "
-            "seem not to fit." + ' "km_overlay" allows for right censoring.' * (name != "km_overlay")
+            "seem not to fit."
+            ' "km_overlay" allows for right censoring, and "loo_pit_qq" for any kind.'
         )
         known &= ~left_out
     if not known.any():
         raise DataError("No row has an observed response to check.")
-    if name.startswith("loo_pit"):
-        y, replicates = _loo_pit(fit, newdata, y, options, with_samples=name == "loo_pit_overlay")
+    # These checks ask nothing of a replicate beyond the last time, so a baseline hazard is known far enough.
+    curve = _up_to_the_last(y) if response.has_baseline and (is_pit or name == "km_overlay") else None
+    if is_pit:
+        y, replicates = _loo_pit(
+            fit, newdata, y, censoring, curve, options, with_samples=name == "loo_pit_overlay"
+        )
     else:
         if options.get("ndraws") is None and options.get("draw_ids") is None:
             options["ndraws"] = picture.default_draws(len(y), fit._draw_count)
         if picture.of_expected_values:
             numeric_responses(fit, f'pp_check("{name}")', response.name)
         kind: PredictionKind = "epred" if picture.of_expected_values else "predict"
-        with predicting(fit, "pp_check", kind, newdata, options) as blocks:
+        with predicting(fit, "pp_check", kind, newdata, options, curve=curve) as blocks:
             replicates = blocks.array()
         if (is_spoilt := np.array([np.isnan(each[known]).any() for each in replicates])).any():
             replicates = replicates[~is_spoilt]
@@ -152,16 +161,34 @@ def _statistics(given: Any, count: int) -> list[tuple[str, Callable[[Floats], An
     ]
 
 
+def _up_to_the_last(times: Floats) -> Curve:
+    shares = np.linspace(0, 1, _TIMES_OF_A_BASELINE)
+    return Curve("draw", np.sort(np.concatenate([shares * times.max(), np.quantile(times, shares)])))
+
+
 def _loo_pit(
-    fit: "FormulaFit", newdata: object, y: Floats, options: Mapping[str, Any], with_samples: bool
+    fit: "FormulaFit",
+    newdata: object,
+    y: Floats,
+    censoring: NDArray[np.int32],
+    curve: Curve | None,
+    options: Mapping[str, Any],
+    with_samples: bool,
 ) -> tuple[Floats, Floats]:
-    """Each row's leave-one-out probability of a smaller value, with ties shared at random; and uniform samples."""
-    rng = random_numbers(fit, options.get("seed"))
+    """Each row's leave-one-out probability of a smaller value; and uniform samples.
+
+    A tie or a censored row leaves a range of probabilities, and gets one of them at random.
+    """
+    rng, ends = (
+        random_numbers(fit, options.get("seed")),
+        fit._model.addition("rcens", newdata, options.get("resp")),
+    )
+    kinds = [censoring == CENSORING[name] for name in ("left", "right", "interval")]
+    above = np.select(kinds, [-np.inf, y, y], np.nextafter(y, -np.inf))
+    up_to = np.select(kinds, [y, np.inf, y if ends is None else ends], y)
 
     def shares(rows: Places, values: Floats, weights: Floats) -> Floats:
-        return np.column_stack(
-            [np.vecdot(weights, compare(values, y[rows, None])) for compare in (np.less, np.equal)]
-        )
+        return np.column_stack([np.vecdot(weights, values <= end[rows, None]) for end in (above, up_to)])
 
-    below, equal = weighted_by_row(fit, "pp_check", "predict", newdata, options, shares).T
-    return below + equal * rng.random(len(y)), rng.random((_UNIFORM_SAMPLES * with_samples, len(y)))
+    low, high = weighted_by_row(fit, "pp_check", "predict", newdata, options, shares, curve=curve).T
+    return low + (high - low) * rng.random(len(y)), rng.random((_UNIFORM_SAMPLES * with_samples, len(y)))

@@ -293,7 +293,7 @@ def columns_of(fit: "FormulaFit", newdata: object, resp: Any, argument: str, giv
                 where = "a column of `newdata`" if newdata is not None else "a column that the model uses"
                 raise DataError(
                     f"`{argument}` names `{name}`, which is not {where}.",
-                    hint=f"Or give a value for each of the {len(rows):,} rows.",
+                    hint=f"Pass a table that has it as `newdata`, or a value for each of the {len(rows):,} rows.",
                 )
         if not wanted:
             return pd.DataFrame()

@@ -283,7 +283,7 @@ class Fit:
         regex: bool = False,
         prob: float = 0.5,
         prob_outer: float = 0.95,
-        transform: Callable[[NDArray[Any]], NDArray[Any]] | None = None,
+        transform: Callable[[NDArray[Any]], NDArray[Any]] | str | None = None,
         ax: Any = None,
     ) -> "Figure":
         """Each scalar's posterior, as `"intervals"`, `"areas"`, `"forest"`, `"hist"`, `"dens"` or `"trace"`.

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from stannite.results.panels import DARK, LIGHT, density, panels
 from stannite.results.plots import MOST_TRACES, Row, plain
 from stannite.results.report import decimals_for
+from stannite.results.spreads import as_transform
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError
 
@@ -111,9 +112,7 @@ def figure_of(
     prob, prob_outer = probs
     if prob > prob_outer:
         raise DataError(f"`prob` is {prob:g}, which is more than `prob_outer`, {prob_outer:g}.")
-    if not (transform is None or callable(transform)):
-        raise DataError(f"`transform` must be a function such as `np.exp`, not {transform!r}.")
-    transform = transform or np.asarray
+    transform = as_transform(transform) or np.asarray
     rows = [row._replace(draws=transform(row.draws.astype(np.float64))) for row in rows]
     with np.errstate(all="ignore"):
         shares = 0.5 + np.array([-prob_outer, -prob, 0, prob, prob_outer]) / 2

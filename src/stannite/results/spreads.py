@@ -1,6 +1,6 @@
 """Centers, spreads and quantiles of draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -8,9 +8,19 @@ from numpy.typing import NDArray
 
 from stannite.results.draws import Scalars
 from stannite.support.arrays import Floats
+from stannite.support.errors import DataError
 
 MAD_TO_SD: Final = 1.4826
 _DRAWS_IN_CACHE: Final = 256
+_TRANSFORMS: Final = {"exp": np.exp, "ln": np.log}
+
+
+def as_transform(given: Any) -> Callable[[Floats], Floats] | None:
+    if given is None or callable(given):
+        return given
+    if not (isinstance(given, str) and given in _TRANSFORMS):
+        raise DataError(f"`transform` must be a function such as `np.exp`, or 'exp' or 'ln', not {given!r}.")
+    return _TRANSFORMS[given]
 
 
 def draws_last(draws: NDArray[Any]) -> Floats:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stannite.formula.components import Datum, Drawn, Purpose
 from stannite.formula.families import reading
+from stannite.formula.families.curves import Curve
 from stannite.formula.families.links import Value
 from stannite.formula.families.records import Piece
 from stannite.formula.families.row_data import CENSORING, RowData
@@ -60,11 +61,11 @@ class Baseline(Piece):
             self._require_cover(times, rows)
         return self._splines(times, cumulative)
 
-    def data_at(self, times: NDArray[Any]) -> Iterator[Datum]:
-        """For curves."""
-        if times.max() > self._knots[-1]:
+    def data_at(self, curve: Curve) -> Iterator[Datum]:
+        times = curve.nodes
+        if (last := curve.times.max()) > self._knots[-1]:
             raise DataError(
-                f"The baseline hazard is known up to {self._knots[-1]:g}, but `times` go on to {times.max():g}."
+                f"The baseline hazard is known up to {self._knots[-1]:g}, but `times` go on to {last:g}."
             )
         for stem, cumulative in (("Zbhaz", False), ("Zcbhaz", True)):
             stan_type = f"matrix[{len(times)}, {self._size}]"

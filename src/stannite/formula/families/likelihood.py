@@ -345,11 +345,18 @@ class Likelihood(Component):
         return self._text(
             "epred",
             lambda law: self._each_row("epred", curve.statements(law, result, times, excludes_zero)),
-            map(repr, curve.times.tolist()),
+            curve.columns,
         )
 
     def data_of_curve(self, curve: Curve) -> Iterator[Datum]:
-        times = curve.times
+        times = curve.nodes
+        if curve.kind == "rmst":
+            if self.is_discrete:
+                message = (
+                    f"The {self.family.name} family counts time in steps, so it has no area under a curve."
+                )
+                raise DataError(message, hint='Add up its `type="survival"` at the steps from 0.')
+            yield Datum(self.scope.name("times") + "_weight", f"vector[{len(times)}]", curve.node_weights)
         if self.is_discrete and (times % 1).any():
             raise DataError(f"The {self.family.name} family counts time in steps, so `times` must be whole.")
         stan_type = f"array[{len(times)}] {'int' if self.is_discrete else 'real'}"
@@ -357,7 +364,7 @@ class Likelihood(Component):
             self.scope.name("times"), stan_type, times.astype(np.int64) if self.is_discrete else times
         )
         for piece in self._pieces:
-            yield from piece.data_at(times) if isinstance(piece, Baseline) else ()
+            yield from piece.data_at(curve) if isinstance(piece, Baseline) else ()
 
     def _forecasts(self) -> str:
         """The draws that later rows carried on from are the ones to show, or a path would not hang together."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from stannite.formula.codegen.requests import Slope
 from stannite.formula.syntax.derivatives import Direction
-from stannite.postfit.effects.comparisons import COMPARISONS, compared, comparison_of, of_variable
+from stannite.postfit.effects.comparisons import COMPARISONS, compared, comparison_of
 from stannite.postfit.effects.estimates import Estimates
 from stannite.postfit.effects.grids import given_values
 from stannite.postfit.effects.scenarios import Estimand, Question, Scenario
@@ -36,7 +36,8 @@ def predictions(
 
     `variables` repeats the rows at each level of these predictors, or at a dict's values. With `by` or `weights`,
     this is `avg_predictions`. `options` are those of `posterior_epred`, and `type`, `times`, `transform`, `prob`,
-    `robust` and `hpd`. `type` is `"response"`, `"link"`, `"prediction"`, `"survival"`, `"hazard"` or `"cumhaz"`.
+    `robust` and `hpd`. `type` is `"response"`, `"link"`, `"prediction"`, `"survival"`, `"hazard"`,
+    `"cumhaz"` or `"rmst"`.
     """
     question = Question(fit, "predictions", newdata, options)
     return _answer(question, _predicted(question, variables), by, weights)
@@ -62,6 +63,7 @@ def comparisons(
     newdata: object = None,
     *,
     comparison: str | Callable[[Floats, Floats], Floats] = "difference",
+    cross: bool = False,
     by: Any = None,
     weights: Any = None,
     **options: Any,
@@ -70,10 +72,12 @@ def comparisons(
 
     A dict chooses other steps, as in `{"age": 10, "dose": [1, 5], "site": "pairwise"}`. `comparison` is
     `"difference"`, `"ratio"`, `"lnratio"`, `"lnor"`, `"lift"`, or a function of the higher and the lower side.
-    The other arguments are those of `predictions`.
+    With `cross`, the predictors change together. The other arguments are those of `predictions`.
     """
     question = Question(fit, "comparisons", newdata, options)
-    return _answer(question, _compared(question, variables, comparison, _averages(by, weights)), by, weights)
+    return _answer(
+        question, _compared(question, variables, comparison, cross, _averages(by, weights)), by, weights
+    )
 
 
 def avg_comparisons(
@@ -82,13 +86,14 @@ def avg_comparisons(
     newdata: object = None,
     *,
     comparison: str | Callable[[Floats, Floats], Floats] = "difference",
+    cross: bool = False,
     by: Any = None,
     weights: Any = None,
     **options: Any,
 ) -> Estimates:
     """`comparisons` of the mean predictions, over all rows or for each group of `by`. A ratio is one of means."""
     question = Question(fit, "avg_comparisons", newdata, options)
-    return question.averaged(*_compared(question, variables, comparison, True), by, weights)
+    return question.averaged(*_compared(question, variables, comparison, cross, True), by, weights)
 
 
 def slopes(
@@ -149,10 +154,10 @@ def _predicted(question: Question, variables: Predictors) -> Asked:
     return [Estimand(each, [side]) for each, side in zip(changes, sides, strict=True)], question.subject, None
 
 
-def _compared(question: Question, variables: Predictors, given: Any, is_averaged: bool) -> Asked:
+def _compared(question: Question, variables: Predictors, given: Any, cross: bool, is_averaged: bool) -> Asked:
     comparison = comparison_of(given, is_averaged)
     return (
-        compared(question, variables, comparison),
+        compared(question, variables, comparison, cross),
         f"{comparison.quantity} {question.subject}",
         comparison.null,
     )
@@ -175,7 +180,7 @@ def _slopes(question: Question, variables: Predictors, slope: str) -> Asked:
                 Estimand({"term": name, "contrast": label}, [Scenario(question.source, slope=asked)])
             )
         elif slope == "dydx":
-            estimands += of_variable(question, name, None, COMPARISONS["difference"])
+            estimands += compared(question, name, COMPARISONS["difference"])
         elif variables is not None and name in listed(variables):
             raise DataError(f"`{name}` has levels, and so no elasticity.", hint="Use `comparisons`.")
     if not estimands:

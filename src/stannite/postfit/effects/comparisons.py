@@ -1,6 +1,7 @@
 """Which two values of a predictor a comparison sets against each other, and how."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from numbers import Real
 from typing import Any, Final, NamedTuple
 
@@ -47,13 +48,40 @@ def comparison_of(given: Any, is_averaged: bool) -> Comparison:
     return COMPARISONS[one_of("comparison", name, COMPARISONS)]
 
 
-def compared(question: Question, variables: Any, comparison: Comparison) -> list[Estimand]:
+class _Change(NamedTuple):
+    """A predictor's `values`, and `pairs` of the places of a lower and a higher one, each with its label."""
+
+    name: str
+    values: list[Any]
+    pairs: list[tuple[int, int, str]]
+
+
+def compared(
+    question: Question, variables: Any, comparison: Comparison, cross: bool = False
+) -> list[Estimand]:
+    """With `cross`, the predictors change together, in every combination of their pairs."""
     given = variables if isinstance(variables, Mapping) else {}
     names = question.variables.chosen("variables", variables)
-    return [one for name in names for one in of_variable(question, name, given.get(name), comparison)]
+    changes = [_change(question, name, given.get(name), comparison) for name in names]
+    sets = [changes] if cross else [[one] for one in changes]
+    return [one for together in sets for one in _estimands(question, together, comparison)]
 
 
-def of_variable(question: Question, name: str, given: Any, comparison: Comparison) -> list[Estimand]:
+def _estimands(question: Question, changes: Sequence[_Change], comparison: Comparison) -> list[Estimand]:
+    combinations = [tuple(zip(*each, strict=True)) for each in product(*(one.pairs for one in changes))]
+    corners = sorted({places for lows, highs, _ in combinations for places in (lows, highs)})
+    settings = [{one.name: one.values[at] for one, at in zip(changes, each, strict=True)} for each in corners]
+    sides = dict(zip(corners, question.scenarios(settings), strict=True))
+    term = ", ".join(one.name for one in changes)
+    return [
+        Estimand(
+            {"term": term, "contrast": ", ".join(labels)}, (sides[highs], sides[lows]), comparison.function
+        )
+        for lows, highs, labels in combinations
+    ]
+
+
+def _change(question: Question, name: str, given: Any, comparison: Comparison) -> _Change:
     variables, pairs = question.variables, [(0, 1)]
     if variables.has_levels(name) or (variables.is_binary(name) and given in (None, *OF_MARGINALEFFECTS)):
         method = "reference" if given is None or not isinstance(given, str) else given
@@ -64,18 +92,8 @@ def of_variable(question: Question, name: str, given: Any, comparison: Compariso
         labels = short_labels(values)
     else:
         values, labels = _two_numbers(question, name, given)
-    sides = question.scenarios([{name: value} for value in values])
-    return [
-        Estimand(
-            {
-                "term": name,
-                "contrast": comparison.label.format(labels[high], labels[low]) if labels[0] else labels[1],
-            },
-            (sides[high], sides[low]),
-            comparison.function,
-        )
-        for low, high in pairs
-    ]
+    text = comparison.label.format if labels[0] else lambda high, _: high
+    return _Change(name, values, [(low, high, text(labels[high], labels[low])) for low, high in pairs])
 
 
 def _two_numbers(question: Question, name: str, given: Any) -> tuple[list[Any], list[str]]:

@@ -21,6 +21,7 @@ from stannite.postfit.effects.survival import CURVES, curve_at
 from stannite.postfit.effects.variables import Variables
 from stannite.postfit.predictions import draws_categories
 from stannite.postfit.requests import one_of, predicting, read_frame, warn_of_first_table
+from stannite.results.spreads import as_transform
 from stannite.support.arrays import Floats
 from stannite.support.errors import CompileError, DataError
 from stannite.tables.table import TableSource, new_row_count
@@ -35,7 +36,6 @@ _OF_MARGINALEFFECTS: Final = {
     "wts": "`weights=`",
     "conf_level": "`prob=`",
     "hypothesis": "the result's method `hypothesis` or `contrast`",
-    "cross": "`avg_predictions(variables=[...])`, and then its `contrast`",
 }
 _VALUES_TO_KEEP: Final = 2**22
 _VALUES_IN_A_PART: Final = 2**24
@@ -75,7 +75,7 @@ class Question:
         take = self.options.pop
         self.type = one_of("type", take("type", "response"), [*_KINDS, *CURVES])
         self.interval = Interval(take("prob", 0.95), take("robust", True), take("hpd", False))
-        self._transform = _as_function(take("transform", None))
+        self._transform = as_transform(take("transform", None))
         self.resp, times = self.options.get("resp"), take("times", None)
         if foreign := next((name for name in _OF_MARGINALEFFECTS if name in options), None):
             raise DataError(
@@ -86,7 +86,7 @@ class Question:
                 f"`newdata` takes a table, not {newdata!r}.", hint="Make it with `fit.datagrid()`."
             )
         if (times is None) == (self.type in CURVES):
-            raise DataError('`times` and a `type` of "survival", "hazard" or "cumhaz" go together.')
+            raise DataError('`times` and a `type` of "survival", "hazard", "cumhaz" or "rmst" go together.')
         self._curve = None if times is None else curve_at(fit, self.type, times, self.options)
         self._by_category = self.type == "prediction" and draws_categories(fit, self.resp)
 
@@ -190,7 +190,7 @@ class Question:
         @cache
         def average(scenario: Scenario) -> Floats:
             curve = self._curve
-            if curve is None or curve.kind == "survival" or scenario.slope:
+            if curve is None or curve.kind in ("survival", "rmst") or scenario.slope:
                 return mean(scenario, curve)
             # The hazard of a group is that of its mean survival curve, in which the frail drop out first.
             with np.errstate(all="ignore"):
@@ -327,9 +327,3 @@ def _changed(source: TableSource, changes: Mapping[str, Any]) -> TableSource:
     return replace(
         source, names=tuple(dict.fromkeys([*source.names, *changes])), fetch=fetch, row_count=count
     )
-
-
-def _as_function(transform: Any) -> Callable[[Floats], Floats] | None:
-    if transform is None or callable(transform):
-        return transform
-    return {"exp": np.exp, "ln": np.log}[one_of("transform", transform, ("exp", "ln"))]

@@ -14,7 +14,12 @@ from stannite.support.errors import DataError
 if TYPE_CHECKING:
     from stannite.postfit.fit import FormulaFit
 
-CURVES: Final = {"survival": "survival", "hazard": "hazard", "cumhaz": "cumulative hazard"}
+CURVES: Final = {
+    "survival": "survival",
+    "hazard": "hazard",
+    "cumhaz": "cumulative hazard",
+    "rmst": "restricted mean survival time",
+}
 
 
 def posterior_survival(
@@ -27,6 +32,7 @@ def posterior_survival(
 ) -> Floats:
     """The chance to outlive each of `times`, as `(draws, rows, times)`; or the `"hazard"` or `"cumhaz"` there.
 
+    `"rmst"` is the restricted mean survival time: the mean of the response, with each time as its cap.
     Censoring and truncation play no part. `avg_predictions(type="survival", times=...)` averages over rows.
     """
     curve = curve_at(fit, one_of("type", type, CURVES), times, options)

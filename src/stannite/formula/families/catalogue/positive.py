@@ -147,7 +147,8 @@ real wald_rng(real mu, real shape) {
 _HAZARD: Final = "{mu} * (Zcbhaz_{y} * {sbhaz})"
 _NO_END: Final = (
     "Its baseline hazard is known only up to the last time. "
-    'Use `posterior_survival`, `type="survival"` with `times=`, the linear predictor, or the weibull family.'
+    'Use `type="survival"` or `"rmst"` with `times=`, or `type="link"` for log hazard ratios. '
+    '`pp_check` has "km_overlay" and "loo_pit_qq".'
 )
 COX: Final = Family(
     "cox",
