@@ -4,6 +4,7 @@ Tables are stored by columns, so SIMD lanes across rows need a new cache line an
 copy that is stored by rows, the lanes run along one row, which is still in the cache when its adjoint needs it.
 """
 
+from collections.abc import Set
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -14,7 +15,7 @@ from stannite.compiler.passes.exports import Exports
 from stannite.compiler.staging.chunks import ceil_div
 from stannite.compiler.staging.frame import SharedData
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import INT, TRUE, Expr, Index, Var, known, linear_form, maximum, minimum, nodes, select
+from stannite.ir.expr import INT, MUL, TRUE, Expr, Index, Var, is_op, known, linear_form, maximum, minimum, nodes, select
 from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.stmt import Accumulate, Block, For, Let, Repeat, Stmt, Write, defined_in, walk
 from stannite.library.values import each
@@ -96,13 +97,14 @@ def _several_rows(loop: For) -> For:
     if size > _LARGEST_COPIED_ROW or effects.writes & effects.uses or not set(inner) <= set(loop.body):
         return loop
     index = Var("i", INT, ceil_div(maximum(loop.count, 0), _ROWS_TOGETHER))
+    columns = defined_in(inner)
 
     def row(place: int) -> Block:
         number = index * _ROWS_TOGETHER + place
 
         def counted(stmt: Stmt) -> Block:
             if place and isinstance(stmt, Accumulate) and stmt.buffer in effects.accumulates:
-                return (replace(stmt, value=select(number < loop.count, stmt.value, 0)),)
+                return (replace(stmt, value=_or_zero(number < loop.count, stmt.value, columns)),)
             return (stmt,)
 
         return clone((Let(loop.index, minimum(number, loop.count - 1)), *flat_map(loop.body, counted)))
@@ -112,6 +114,15 @@ def _several_rows(loop: For) -> For:
         loops = [one for one in copies if isinstance(one, For) and stmt in inner]
         body += [_merged(loops)] if loops else copies
     return For(index, tuple(body), loop.spans, parallel=True)
+
+
+def _or_zero(condition: Expr, term: Expr, columns: Set[Var | Buffer]) -> Expr:
+    """It zeroes a factor that all columns share, if there is one. The other is finite, or spoils the sum anyway."""
+    if is_op(term, MUL) and not columns.isdisjoint(term.free):
+        for shared, other in (term.args, term.args[::-1]):
+            if columns.isdisjoint(shared.free):
+                return select(condition, shared, 0) * other
+    return select(condition, term, 0)
 
 
 def _merged(loops: list[For]) -> For:
