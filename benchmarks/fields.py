@@ -64,13 +64,13 @@ def work(side, name, options, compiled, timing_now, results):
             results.put((name, {"fault": repr(error)}))
 
 
-def measure(names, options):
+def measure(jobs, options):
+    """Each job is a function and a program's name."""
     context = multiprocessing.get_context("spawn")
-    jobs = [(side, name) for name in names for side in (ours, peer) if side is ours or name != "kalman"]
     shared = context.Barrier(len(jobs)), context.Lock(), context.Queue()
     for job in jobs:
         context.Process(target=work, args=(*job, options, *shared)).start()
-    rows = {name: {} for name in names}
+    rows = {name: {} for _, name in jobs}
     for _ in jobs:
         name, row = shared[-1].get()
         rows[name] |= row
@@ -91,7 +91,9 @@ if __name__ == "__main__":
     )
     ratios = []
     for start in range(0, len(options.names), options.together):
-        for name, row in measure(options.names[start : start + options.together], options).items():
+        names = options.names[start : start + options.together]
+        jobs = [(side, name) for name in names for side in (ours, peer) if side is ours or name != "kalman"]
+        for name, row in measure(jobs, options).items():
             if "fault" in row:
                 print(f"| {name} | {row['fault']} |")
             if "profile" not in row:

@@ -61,7 +61,7 @@ if __name__ == "__main__":
     if has_cuda:
         install("cupy", "cupy-cuda12x")
         install("diffrax", "diffrax")
-        for script in ("gpu.py", "fits.py", "fields.py", "dense.py"):
+        for script in ("gpu.py", "fits.py", "fields.py", "field_growth.py", "dense.py"):
             run(script)
     if options.cases and cmdstan:
         with tempfile.TemporaryDirectory() as work:
