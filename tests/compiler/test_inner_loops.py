@@ -30,6 +30,12 @@ NESTS = {
           for (r in 1:R) for (t in 1:T) Y[r, t] ~ normal(Y[r, 1:6] * taste[:, r] * b[t], 1);""",
     ),
     "a softmax over many": ("", "for (r in 1:R) g[r] ~ categorical_logit(b * a[1] + (z[r] .* Y[r])');"),
+    "two products of a gathered row": (
+        "vector[T] c;",
+        """for (r in 1:R) { real mean = a[1]; real spread = 0; real weight = a[2] * r;
+          for (t in 1:T) { mean += Y[R + 1 - r, t] * b[t] * weight; spread += Y[R + 1 - r, t] * c[t]; }
+          g[r] ~ normal(mean, exp(spread / T)); }""",
+    ),
     "a product and a norm": (
         "",
         "for (r in 1:R) { real eta = Y[r] * b; if (g[r] > 2) eta *= a[1]; target += -eta^2 / dot_self(z[r]); }",

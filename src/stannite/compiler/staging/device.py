@@ -93,7 +93,8 @@ def plan_for_device(
             indexes = preparation.indexes
             heavy = shared.are_read_by(stmt, but=indexes) and not shared.only_weight(stmt, but=indexes)
             how = spread_by_count.get(stmt.count, Spread.NONE)
-            for piece in map(expand.piece, spread_inner_loops(stmt, how, shared, preparation.once)):
+            parts = spread_inner_loops(stmt, how, shared, preparation.once, large_tables=large_tables)
+            for piece in map(expand.piece, parts):
                 if not isinstance(piece, For):
                     pieces.append(piece)
                     so_far.append(piece.loop if isinstance(piece, Tasks) else piece)

@@ -4,7 +4,7 @@ The loop is cut at each such inner loop, and what crosses a cut goes through a t
 An inner loop with sums is cut into slices, whose partial sums the next part adds up in order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Final
@@ -17,9 +17,23 @@ from stannite.compiler.scans.splitting import split_recurrences
 from stannite.compiler.staging.chunks import Element, ceil_div, safe_index, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks
 from stannite.compiler.staging.scans import MOST_LANES, scan_by_one_group, scan_of
-from stannite.ir.buffer import Buffer, load
+from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.builder import Array, Builder
-from stannite.ir.expr import REAL, Apply, Expr, Index, Var, convert, known, maximum, minimum, nodes, wrap
+from stannite.ir.expr import (
+    INT,
+    REAL,
+    Apply,
+    Expr,
+    Index,
+    Var,
+    convert,
+    known,
+    maximum,
+    minimum,
+    nodes,
+    select,
+    wrap,
+)
 from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.speculate import is_safe_anywhere, speculate
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, effects_of, walk
@@ -28,6 +42,8 @@ _ENOUGH_TASKS: Final = 1 << 17
 _MOST_SLICES: Final = 256
 _WORTH_A_TABLE: Final = 8  # additions
 _WORTH_A_LAUNCH: Final = 64
+_SUMS_FOR_A_TASK: Final = 4  # of a product: only many reads at once use the memory's whole bandwidth
+_MOST_STEPS_FOR_A_TERM: Final = 3
 
 
 def is_spreadable(stmt: Stmt, shared: SharedData) -> bool:
@@ -70,7 +86,7 @@ class _ByIteration(Rewriter):
 
 
 def spread_inner_loops(
-    loop: For, how: Spread, shared: SharedData, once: Callable[[Expr], Expr]
+    loop: For, how: Spread, shared: SharedData, once: Callable[[Expr], Expr], *, large_tables: bool
 ) -> list[Stmt | Tasks]:
     """Allocations, parallel loops and scans that do in turn what the loop does."""
     if not how or loop.effects.guards:
@@ -88,9 +104,11 @@ def spread_inner_loops(
     cuts = {*scans, *(stmt for stmt in body if is_spreadable(stmt, shared))}
     builder, parts = Builder(), list[Block]()
     sliced: dict[Stmt, For] = {}
+    together: dict[Stmt, int] = {}
     for stmt in body:
         if isinstance(stmt, For) and stmt in cuts and stmt not in scans:
-            sliced[stmt], folds = _in_slices(builder, loop, stmt, once)
+            together[stmt] = _rows_for_a_task(loop, stmt, shared) if large_tables else 1
+            sliced[stmt], folds = _in_slices(builder, loop, stmt, ceil_div(loop.count, together[stmt]), once)
             body = _replaced(body, stmt, folds)
     for _, run in groupby(body, key=lambda stmt: stmt if stmt in cuts else None):
         parts.append(tuple(run))
@@ -107,6 +125,7 @@ def spread_inner_loops(
         if block := moved.block(block):
             (piece,) = clone([replace(loop, body=block)])
             assert isinstance(piece, For)
+            piece = _several_rows(piece, together[first]) if together.get(first, 1) > 1 else piece
             pieces.append(Tasks(piece, wrap(MOST_LANES), cooperative=True) if first in scans else piece)
     return pieces
 
@@ -143,13 +162,52 @@ def _replaced(body: Block, inner: For, folds: Block) -> Block:
     return (*(stmt for stmt in body[:at] if stmt not in starts), inner, *starts, *folds, *body[at + 1 :])
 
 
-def _in_slices(tables: Builder, outer: For, inner: For, once: Callable[[Expr], Expr]) -> tuple[For, Block]:
+def _rows_for_a_task(outer: For, inner: For, shared: SharedData) -> int:
+    """More than one if the inner loop only multiplies a row of the data, and adds that up for the row."""
+    sums = [stmt for stmt in inner.body if isinstance(stmt, Accumulate) and not stmt.buffer.shape]
+    moving = [x for x in nodes(each for stmt in inner.body for each in stmt.exprs) if inner.index in x.free]
+    is_product = (
+        all(isinstance(stmt, Let) or stmt in sums for stmt in inner.body)
+        and inner.effects.writes.isdisjoint(outer.effects.writes)
+        and any(isinstance(x, Load) and shared.holds(x.buffer) and outer.index in x.free for x in moving)
+        and sum(x.op.cost for x in moving if isinstance(x, Apply) and x.kind is REAL)
+        <= _MOST_STEPS_FOR_A_TERM * len(sums)
+    )
+    return max(_SUMS_FOR_A_TASK // len(sums), 1) if sums and is_product else 1
+
+
+def _several_rows(loop: For, rows: int) -> For:
+    """Its inner loops take that many iterations at once, far apart so that reads still coalesce.
+
+    In place of one past the end, a task stores its first one's results again.
+    """
+    index = Var("i", INT, apart := ceil_div(maximum(loop.count, 0), rows))
+    numbers = (index + apart * place for place in range(rows))
+    copies = [Rewriter({loop.index: select(each < loop.count, each, index)}, fresh=True) for each in numbers]
+
+    def merged(block: Block) -> Iterator[Stmt]:
+        for stmt in block:
+            if isinstance(stmt, For):
+                yield replace(stmt, body=tuple(merged(stmt.body)))
+            elif isinstance(stmt, Let) and stmt.var.kind is INT and stmt.value.free.isdisjoint(of_a_row):
+                yield stmt
+            else:
+                of_a_row.add(stmt.defines)
+                yield from (new for copy in copies for new in copy.stmt(stmt))
+
+    of_a_row: set[Var | Buffer] = {loop.index}
+    return replace(loop, index=index, body=tuple(merged(loop.body)))
+
+
+def _in_slices(
+    tables: Builder, outer: For, inner: For, tasks: Expr, once: Callable[[Expr], Expr]
+) -> tuple[For, Block]:
     """A parallel loop over the slices, and the code that adds up their sums. Slices interleave, so reads coalesce."""
     of_all = sums_of(outer).fixed
     sums: list[Element] = [each for each in sums_of(inner).fixed if each not in of_all]
     if not sums:
         return inner, ()
-    most = minimum(wrap(_ENOUGH_TASKS) // maximum(outer.count, 1), _MOST_SLICES)
+    most = minimum(wrap(_ENOUGH_TASKS) // maximum(tasks, 1), _MOST_SLICES)
     slices = once(maximum(minimum(inner.count, most), 1))
     partials = [tables.array((outer.count, slices), buffer.kind, "partial").buffer for buffer, _ in sums]
     builder = Builder()

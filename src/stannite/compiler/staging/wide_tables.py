@@ -15,7 +15,21 @@ from stannite.compiler.passes.exports import Exports
 from stannite.compiler.staging.chunks import ceil_div
 from stannite.compiler.staging.frame import SharedData
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import INT, MUL, TRUE, Expr, Index, Var, is_op, known, linear_form, maximum, minimum, nodes, select
+from stannite.ir.expr import (
+    INT,
+    MUL,
+    TRUE,
+    Expr,
+    Index,
+    Var,
+    is_op,
+    known,
+    linear_form,
+    maximum,
+    minimum,
+    nodes,
+    select,
+)
 from stannite.ir.rewrite import Rewriter, clone, flat_map
 from stannite.ir.stmt import Accumulate, Block, For, Let, Repeat, Stmt, Write, defined_in, walk
 from stannite.library.values import each
