@@ -187,10 +187,14 @@ def test_a_device_runs_it_all(opencl_device):
     )
 
 
-def test_a_users_names_do_not_clash_with_the_locals_of_a_wide_block():
+def test_a_users_names_do_not_clash_with_the_locals_of_a_term():
     rng = np.random.default_rng(0)
     rows = {name: rng.normal(size=60) for name in "yxuv"} | {"g": np.arange(60) % 6}
-    own = [st.stanvar(1.0, name) for name in ("A", "inverse")]
-    changed = build("y ~ (x + u + v | g)", rows, stanvars=own).reparameterized()
-    assert changed.structure.large[0].has_one_information
-    assert {"A", "inverse"} <= {each.name for each in st.Model(code=changed.stancode)._program.data}
+    names = {"A", "inverse", "factor", "seen", "shrink", "rotated", "j"}
+    changed = build(
+        "y ~ (x + u + v | g) + (x | h)",
+        rows | {"h": np.arange(60) % 5},
+        stanvars=[st.stanvar(1.0, name) for name in names],
+    ).reparameterized()
+    assert changed.structure.large[1].has_one_information
+    assert names <= {each.name for each in st.Model(code=changed.stancode)._program.data}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from functools import partial
 from numbers import Real
+from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from stannite.runtime.model import BoundModel
 from stannite.runtime.transforms import Leaves
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError
+
+_LARGEST_MISS: Final = 1e-6  # of a standardized effect
 
 
 def converted(inits: Inits, structure: Structure, plain: tree.Program, *, is_neutral: bool = False) -> Inits:
@@ -115,7 +118,12 @@ def _inverse_by_iteration(
 
     offset = value(np.zeros(len(own)))
     slopes = LinearOperator((len(own), len(own)), lambda raw: value(raw) - offset, dtype=float)
-    return np.asarray(gmres(slopes, wanted - offset, rtol=1e-12, restart=200, maxiter=3)[0])
+    raw, _ = gmres(slopes, wanted - offset, rtol=1e-12, restart=200, maxiter=3)
+    if not np.allclose(value(raw), wanted, rtol=0, atol=_LARGEST_MISS):
+        raise DataError(
+            "The chains cannot start at the given values of a spatial term.", hint="Leave them out of `init`."
+        )
+    return np.asarray(raw)
 
 
 def _inverse(

@@ -7,14 +7,13 @@ from typing import Any, Final, NamedTuple
 
 from stannite.formula.codegen.stancode import ModelText
 from stannite.formula.reparameterization.structure import Parameter, Structure, structure_of
-from stannite.formula.reparameterization.text import Text
+from stannite.formula.reparameterization.text import FACTOR_FUNCTION, Text
 from stannite.formula.stan.fragments import Fragment, required
 from stannite.formula.stan.text import declared_names, names_in
 from stannite.formula.syntax.rows import StanData
 from stannite.formula.terms.predictors import computed_for
 
 _DECLARATION: Final = re.compile(r"(\S.*?) (\w+)( = [^;]*)?;(?:  //.*)?")
-_LOCAL_NAMES: Final = {"shrink", "factor", "rotated", "own", "seen", "j", "precision_factor"}
 
 
 class Reparameterized(NamedTuple):
@@ -82,7 +81,7 @@ def reparameterized(plain: ModelText, standata: StanData) -> Reparameterized | N
     early = definitions([term.latent.spread for term in structure.terms])
     own_lines = [*text.scale_lines, *text.code.parameters, *text.code.transformed_parameters]
     moved = [term.latent.location.readers for term in structure.large if term.latent.location]
-    own_names = {*declared_names(own_lines), *(datum.name for datum in text.data), *_LOCAL_NAMES} - changed
+    own_names = {*declared_names(own_lines), *(datum.name for datum in text.data), FACTOR_FUNCTION} - changed
     if not own_names.isdisjoint(declared_names(plain.written().text.split("\n"), depth=1)):
         return None
     rest = replace(

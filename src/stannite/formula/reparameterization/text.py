@@ -5,7 +5,8 @@ what the likelihood sees. Near its mode the log likelihood is `pull * effect - i
 ratio, `z` has the precision `1 + ratio^2 * info`, and the mean `ratio * pull` over that.
 """
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -14,15 +15,16 @@ from stannite.formula.components import Datum
 from stannite.formula.reparameterization.sparse_roots import inverse_root
 from stannite.formula.reparameterization.structure import Parameter, Structure, Term
 from stannite.formula.stan.latents import JointPrior
-from stannite.formula.stan.text import Code, block, commented
+from stannite.formula.stan.text import Code, block, commented, declared_names
 
 SHARED: Final = "shared_coefficients"
+FACTOR_FUNCTION: Final = "precision_factor"
 _JACOBIAN: Final = "log_jacobian"
 # Early warm-up can fling an sd to 1e40, where a factor would be noise. So this stops growing far beyond any posterior.
 _PRECISION: Final = "add_diag(seen * inv(1 + 1e-10 * trace(seen)), 1)"
 _FACTOR: Final = f"""
 // the lower triangle C for which C' * C = I + ratio' * info * ratio, up to a size at which digits would be lost
-matrix precision_factor(matrix ratio, matrix info) {{
+matrix {FACTOR_FUNCTION}(matrix ratio, matrix info) {{
   int K = rows(ratio);
   matrix[K, K] seen = quad_form(info, ratio);
   matrix[K, K] P = {_PRECISION};
@@ -43,6 +45,12 @@ matrix precision_factor(matrix ratio, matrix info) {{
 def named(stem: str, *parts: Term | Parameter | str) -> str:
     """As in `info_z_1`, or for a term and its parent, `parent_z_2_z_1`."""
     return "_".join([stem, *(part if isinstance(part, str) else part.variable for part in parts)])
+
+
+def _scope(term: Term, lines: Sequence[str]) -> list[str]:
+    """A block whose local variables are named after the term, so that they hide none of the user's."""
+    local = re.compile(rf"\b({'|'.join(['j', *declared_names(lines, depth=1)])})\b")
+    return block("", [local.sub(lambda found: named(found[0], term), line) for line in lines])
 
 
 class Text:
@@ -123,7 +131,7 @@ class Text:
 
     def _term(self, term: Term) -> list[str]:
         latent, table = term.latent, _table(term)
-        ratio, standard, pull = (named(stem, term) for stem in ("ratio", "standard", "pull"))
+        ratio, standard = named("ratio", term), named("standard", term)
         raw = self._raw(term, table)
         solved = self._of_one_column(term, raw) if latent.width == 1 else self._of_columns(term, raw)
         effect = {"real": f"{ratio} * {standard}", "vector": f"{ratio} .* {standard}"}.get(
@@ -150,7 +158,7 @@ class Text:
             *located,
             *self._ratio(term),
             f"{table} {standard};",
-            *block("", [f"{table} {pull} = {self._pull(term)};", *self._parents(term), *solved]),
+            *_scope(term, [f"{table} pull = {self._pull(term)};", *self._parents(term), *solved]),
             f"{table} {named('effect', term)} = {effect};",
             commented(f"{own_type} {latent.variable} = {value};", "as in the plain program"),
             *(latent.location.readers if latent.location else ()),
@@ -207,7 +215,7 @@ class Text:
             weights = self._datum(named("follows", term, parent), stan_type, zeros)
             product = f"{named('effect', parent)}[{index}[j]] * {weights}[j"
             product += ", 1" * (width == 1) if latent.width > 1 else ", 1, 1" if width == 1 else ", :, 1"
-            lines.append(f"{named('pull', term)}[j] += {product}];")
+            lines.append(f"pull[j] += {product}];")
         return block(f"for (j in 1:{latent.levels_text})", lines)
 
     def _basis(self, term: Term, stem: str = "basis") -> str:
@@ -216,7 +224,7 @@ class Text:
 
     def _of_one_column(self, term: Term, raw: str) -> list[str]:
         latent, vector = term.latent, _table(term)
-        ratio, standard, pull, info = (named(stem, term) for stem in ("ratio", "standard", "pull", "info"))
+        ratio, standard, info = (named(stem, term) for stem in ("ratio", "standard", "info"))
         if latent.prior:
             return self._correlated(term, raw, latent.prior)
         if latent.is_spectrum:
@@ -226,11 +234,11 @@ class Text:
             prior = f"{self._basis(term, 'squared_basis')} * inv_square({ratio})"
             return [
                 f"{vector} shrink = inv_sqrt({info} + {prior});",
-                f"{standard} = ({self._basis(term)} * (({pull} .* shrink + {raw}) .* shrink)) ./ {ratio};",
+                f"{standard} = ({self._basis(term)} * ((pull .* shrink + {raw}) .* shrink)) ./ {ratio};",
                 f"{_JACOBIAN} += sum(log(shrink ./ {ratio}));",
             ]
         times = "*" if latent.spread_type == "real" else ".*"
-        value = f"({ratio} {times} {pull} .* shrink + {raw}) .* shrink"
+        value = f"({ratio} {times} pull .* shrink + {raw}) .* shrink"
         return [
             f"{vector} shrink = inv_sqrt(1 + square({ratio}) {times} {info});",
             f"{standard} = {f'{self._basis(term)} * ({value})' if term.is_small else value};",
@@ -254,7 +262,7 @@ class Text:
             self._datum(named(stem, term), "real", 0.0) for stem in ("signal", "info", "volume")
         )
         of_sum = self._datum(named("of_sum", term), _table(term), np.zeros(latent.levels))
-        mean = f"{ratio} / (1 + square({ratio}) * {signal}) * {named('pull', term)}"
+        mean = f"{ratio} / (1 + square({ratio}) * {signal}) * pull"
         return [
             f"real shrink = inv_sqrt(1 + square({ratio}) * {info});",
             f"{_table(term)} own = csr_matrix_times_vector({levels}, {levels}, {', '.join(root)}, {raw});",
@@ -281,7 +289,7 @@ class Text:
             if is_mixing
             else f"diag_pre_multiply({named('ratio', term)}, {root})"
         )
-        pulled = f"mdivide_left_tri_low(factor, {view} * {named('pull', term)})"
+        pulled = f"mdivide_left_tri_low(factor, {view} * pull)"
         return [
             f"matrix[{term.latent.levels_text}, {rank}] seen = {seen};",
             f"matrix[{rank}, {rank}] factor = cholesky_decompose(add_diag(crossprod(seen), 1));",
@@ -291,9 +299,9 @@ class Text:
         ]
 
     def _factored_once(self, term: Term, raw: str) -> list[str]:
-        """For levels that share their information. It is `precision_factor` in whole-matrix operations."""
+        """For levels that share their information. It is `_FACTOR` in whole-matrix operations."""
         latent, square, width = term.latent, _square(term), term.latent.width
-        ratio, pull = named("ratio", term), named("pull", term)
+        ratio = named("ratio", term)
         root = self._datum(named("root", term), square, np.zeros((width, width)))
         backward = self._datum(named("backward", term), f"array[{width}] int", np.arange(width, 0, -1))
         inverse = f"mdivide_left_tri_low(factor, identity_matrix({width}))"
@@ -301,21 +309,21 @@ class Text:
             f"{square} seen = crossprod({root} * {ratio}[:, {backward}]);",
             f"{square} factor = cholesky_decompose({_PRECISION});",
             f"{square} shrink = {inverse}[{backward}, {backward}];",
-            f"{named('standard', term)} = ({pull} * ({ratio} * shrink') + {raw}) * shrink;",
+            f"{named('standard', term)} = (pull * ({ratio} * shrink') + {raw}) * shrink;",
             f"{_JACOBIAN} -= {latent.levels_text} * sum(log(diagonal(factor)));",
         ]
 
     def _of_columns(self, term: Term, raw: str) -> list[str]:
         latent, square, width = term.latent, _square(term), term.latent.width
-        ratio, standard, pull, info = (named(stem, term) for stem in ("ratio", "standard", "pull", "info"))
+        ratio, standard, info = (named(stem, term) for stem in ("ratio", "standard", "info"))
         if term.has_one_information:
             return self._factored_once(term, raw)
         self.code.functions.append(_FACTOR)
         self._datum(info, f"array[{latent.levels_text}] {square}", np.zeros((latent.levels, width, width)))
         solved = "rotated" if term.is_small else standard
-        shifted = f"mdivide_right_tri_low({pull}[j] * {ratio}, factor) + {raw}[j]"
+        shifted = f"mdivide_right_tri_low(pull[j] * {ratio}, factor) + {raw}[j]"
         level = [
-            f"{square} factor = precision_factor({ratio}, {info}[j]);",
+            f"{square} factor = {FACTOR_FUNCTION}({ratio}, {info}[j]);",
             f"{solved}[j] = mdivide_left_tri_low(factor, ({shifted})')';",
             f"{_JACOBIAN} -= sum(log(diagonal(factor)));",
         ]
