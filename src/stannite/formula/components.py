@@ -18,6 +18,7 @@ from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.latents import Latent
 from stannite.formula.stan.outputs import Output
 from stannite.formula.stan.text import Address, Code, declaration
+from stannite.formula.syntax.deferred import DrawnValues
 from stannite.formula.syntax.derivatives import Direction
 from stannite.formula.syntax.expressions import Expr
 from stannite.formula.syntax.rows import DrawBlock, Rows
@@ -56,15 +57,17 @@ class Drawn:
     computes it as `(draws, *dims)` from such variables. It is the same for every block of rows.
     `reads` names the fit's variables that `value` reads, if that is not just the one of its own name.
     It can do without those of them that are `optional`. If the value moves in a direction, `derivative` gives
-    the function that computes its rate, as `value` does.
+    the function that computes its rate, as `value` does. `indexed_by` names the datum that counts its elements, and
+    then those through which rows read them. A block of rows takes only the elements that it uses.
     """
 
     name: str
     stan_type: str
-    value: Callable[[Rows, DrawBlock], NDArray[Any]] | None = None
+    value: Callable[[Rows, DrawBlock], DrawnValues] | None = None
     reads: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     derivative: Callable[[Direction], Callable[[Rows, DrawBlock], NDArray[Any]] | None] | None = None
+    indexed_by: tuple[str, ...] = ()
 
     @property
     def fragment(self) -> Fragment:

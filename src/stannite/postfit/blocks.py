@@ -14,6 +14,7 @@ from stannite.backends.devices import requested_id
 from stannite.backends.interrupts import thread_pool
 from stannite.compiler.repeats import distinct_rows
 from stannite.formula.codegen.prediction import Prediction
+from stannite.formula.syntax.deferred import DrawnValues, of_units, over_draws, whole
 from stannite.formula.syntax.rows import fingerprint
 from stannite.language import tree, types
 from stannite.postfit.programs import parsed
@@ -24,7 +25,7 @@ from stannite.support.arrays import Floats
 from stannite.support.cores import usable_cores
 from stannite.support.errors import DataError
 
-Arrays = Mapping[str, NDArray[Any]]
+Parameters = Mapping[str, DrawnValues]
 Draws = slice | NDArray[np.intp]
 
 _BLOCK_VALUES: Final = 2**23
@@ -97,21 +98,25 @@ class ProgramBlocks(Blocks):
     """Those of one program. `parameters` are its own, each `(draws, ...)`."""
 
     def __init__(
-        self, prediction: Prediction, parameters: Arrays, draw_count: int, device: str, seed: int
+        self, prediction: Prediction, parameters: Parameters, draw_count: int, device: str, seed: int
     ) -> None:
         super().__init__(prediction, draw_count)
+        if not prediction.splits_rows:
+            parameters = {name: whole(values) for name, values in parameters.items()}
         self._parameters, self._device, self._seed = parameters, device, seed
 
     def thinned(self, count: int) -> "ProgramBlocks":
         """For at most so many draws, evenly spaced."""
         draws = np.arange(0, self.draw_count, -(-self.draw_count // count))
-        some = {name: values[draws] for name, values in self._parameters.items()}
-        return ProgramBlocks(self.prediction, some, len(draws), self._device, self._seed)
+        return self._over_draws(lambda values: values[draws], len(draws))
 
     def at_mean(self) -> "ProgramBlocks":
         """For one draw: the mean of the parameters."""
-        means = {name: values.mean(axis=0, keepdims=True) for name, values in self._parameters.items()}
-        return ProgramBlocks(self.prediction, means, 1, self._device, self._seed)
+        return self._over_draws(lambda values: values.mean(axis=0, keepdims=True), 1)
+
+    def _over_draws(self, function: Callable[[Floats], Floats], count: int) -> "ProgramBlocks":
+        parameters = {name: over_draws(function, values, count) for name, values in self._parameters.items()}
+        return ProgramBlocks(self.prediction, parameters, count, self._device, self._seed)
 
     def of_rows(self, rows: slice) -> Floats:
         values, rejected = self._attempt(rows, slice(None))
@@ -190,7 +195,7 @@ class ProgramBlocks(Blocks):
     def _is_random(self) -> bool:
         return "_rng" in self.prediction.stancode
 
-    def _inputs(self, rows: slice) -> tuple[dict[str, Any], Arrays]:
+    def _inputs(self, rows: slice) -> tuple[dict[str, Any], Parameters]:
         """A block takes only the levels that it uses, or each would cost as much as all the groups."""
         data, parameters = dict(self.prediction.data(rows)), dict(self._parameters)
         indexes: dict[str, list[str]] = defaultdict(list)
@@ -203,14 +208,14 @@ class ProgramBlocks(Blocks):
             if 2 * len(used) < data[count]:
                 data |= {index: np.searchsorted(used, data[index]) + 1 for index in names_of_indexes}
                 data[count] = len(used)
-                parameters |= {name: parameters[name][:, used - 1] for name in effects[count]}
+                parameters |= {name: of_units(parameters[name], used - 1) for name in effects[count]}
         return data, parameters
 
     def _run(
         self,
         program: tree.Program,
         data: Mapping[str, Any],
-        parameters: Arrays,
+        parameters: Parameters,
         kept: slice,
         first_row: int,
         draws: Draws,
@@ -235,13 +240,13 @@ class ProgramBlocks(Blocks):
         values = table.reshape(len(points), width, -1).transpose(0, 2, 1) if self.labels else table
         return values, np.array(sorted(rejected), dtype=np.intp)
 
-    def _points(self, target: BoundModel, parameters: Arrays, draws: Draws) -> Floats:
+    def _points(self, target: BoundModel, parameters: Parameters, draws: Draws) -> Floats:
         """Nothing is constrained, so a point is the values in Stan's order: arrays by rows, matrices by columns."""
         points = np.empty((len(np.arange(self.draw_count)[draws]), target.dim))
         for declaration, start, stop in zip(
             target.program.parameters, target.boundaries, target.boundaries[1:], strict=False
         ):
-            values = np.asarray(parameters[declaration.name])[draws]
+            values = np.asarray(whole(parameters[declaration.name]))[draws]
             if types.rank(declaration.type) - types.array_dims(declaration.type) == 2:
                 values = values.swapaxes(-1, -2)
             points[:, start:stop] = values.reshape(len(points), stop - start)

@@ -10,8 +10,8 @@ from stannite.backends.engine import LOG_DENSITY, POSITION
 from stannite.backends.machine import Batch
 from stannite.backends.registry import batches_of
 from stannite.formula.codegen.prediction import Prediction
-from stannite.formula.stan.outputs import reported_variables
-from stannite.postfit.blocks import Arrays, ProgramBlocks
+from stannite.formula.stan.outputs import Arrays, reported_variables
+from stannite.postfit.blocks import ProgramBlocks
 from stannite.postfit.programs import bind, parsed, variables_from
 from stannite.runtime import transforms
 from stannite.runtime.model import BoundModel

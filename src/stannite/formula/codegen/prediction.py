@@ -32,6 +32,7 @@ from stannite.formula.families.likelihood import Likelihood
 from stannite.formula.families.records import Predicted
 from stannite.formula.stan.fragments import Fragment
 from stannite.formula.stan.text import Code, block, join_blocks, names_in
+from stannite.formula.syntax.deferred import DrawnValues
 from stannite.formula.syntax.expressions import parse, show
 from stannite.formula.syntax.rows import DrawBlock, NewLevels, Rows, StanData, fingerprint
 from stannite.formula.terms.groups.effects import GroupEffects, with_chosen_groups
@@ -67,7 +68,7 @@ class Prediction:
     `splits_rows`, on any blocks of rows. It reads the fit's Stan variables in `needs`, but can do without
     those that are `optional`.
 
-    `level_indexes` maps the data that index group levels to the count of those levels, and to the
+    `level_indexes` maps the data that index group levels or latent values to the count of those, and to the
     parameters whose first axis runs over them. `fingerprint` tells its rows from those of other predictions,
     unless it `shares_noise` with the other sides of a comparison.
     A slope has `tangents`, which pair the inputs that move with those that hold their rates. Its result is then the
@@ -162,7 +163,7 @@ class Prediction:
 
     def parameters(
         self, draws: Mapping[str, NDArray[Any]], rng: np.random.Generator, ids: NDArray[np.intp] | None = None
-    ) -> dict[str, NDArray[np.float64]]:
+    ) -> dict[str, DrawnValues]:
         """The program's parameters, from the fit's Stan variables; both as `(draws, *dims)`.
 
         The effects of new levels are drawn here. So call this once for a block of draws, and use the
@@ -278,7 +279,8 @@ def plan_prediction(trained: TrainedModel, request: Request) -> Prediction:
         splits_rows=len(row_counts) == 1 and not any(component.couples_rows for component in in_use),
         optional=frozenset(name for one, _ in drawn.values() for name in one.optional),
         needs=tuple(dict.fromkeys(name for one, _ in drawn.values() for name in one.reads or [one.name])),
-        level_indexes=_level_indexes(group_terms, names),
+        level_indexes=_level_indexes(group_terms, names)
+        | _unit_indexes([one for one, _ in drawn.values()], [one for one, _ in used]),
         fingerprint=fingerprint(*(one.name for one in responses), *own_data, ascii(list(new_levels))),
         shares_noise=shares_noise,
         tangents=tangents if request.slope else None,
@@ -371,6 +373,17 @@ def _level_indexes(
         )
         for term in terms
     }
+
+
+def _unit_indexes(drawn: Sequence[Drawn], data: Sequence[Datum]) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Not where other data have an element for each latent value too."""
+    found, is_by_row = {}, {one.name: one.by_row for one in data}
+    for count, *indexes in dict.fromkeys(one.indexed_by for one in drawn if one.indexed_by):
+        sized = {one.name for one in data if count in names_in([one.stan_type])}
+        if sized <= set(indexes) and all(map(is_by_row.get, indexes)):
+            names = tuple(one.name for one in drawn if one.indexed_by[:1] == (count,))
+            found |= dict.fromkeys(indexes, (count, names))
+    return found
 
 
 def _result_type(count: str, columns: Sequence[str]) -> str:

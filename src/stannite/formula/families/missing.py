@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -17,8 +18,10 @@ from stannite.formula.stan.latents import Latent, Location
 from stannite.formula.stan.outputs import Output, ReportedArray
 from stannite.formula.stan.quadrature import log_integral
 from stannite.formula.stan.text import Code, block, commented, stan_number
+from stannite.formula.syntax.deferred import DrawnValues, by_run
+from stannite.formula.syntax.derivatives import rates_of
 from stannite.formula.syntax.expressions import show
-from stannite.formula.syntax.rows import DrawBlock, Rows
+from stannite.formula.syntax.rows import DrawBlock, Rows, fingerprint
 from stannite.support.errors import FormulaError, warn
 
 # A true value given its measurement is drawn from cells. Each round moves their edges towards equal masses.
@@ -60,6 +63,15 @@ class Unknowns(Piece):
         self._name, self._count, self._index = map(self.scope.name, (self._stem, "Nmi", "Jmi"))
         #: The whole response in the model's program, with its gaps filled.
         self.filled = self.scope.name("Yl") if len(self._rows) else self.outcome.name
+
+    @property
+    def unchanged(self) -> str:
+        """The measurements as they were before a comparison or a slope moved them."""
+        return self.scope.name("Ybefore")
+
+    def _unchanged(self, rows: Rows) -> NDArray[Any]:
+        before = rows.compared[0] if rows.compared and rows.compared[0].has(self.outcome.expr) else rows
+        return self.outcome.read(before)
 
     def completed(self, row: str) -> str:
         given, place = f"{self.outcome.name}[{row}]", f"{self._index}[{row}]"
@@ -103,7 +115,17 @@ class Unknowns(Piece):
         yield Datum(
             self._index, f"array[{count}] int<lower=0>", self._places, f"place in {self._name}, or 0", True
         )
-        yield Datum(self.scope.name("noise"), f"vector<lower=0>[{count}]", self._noise_levels, by_row=True)
+        noise_rates = partial(rates_of, self._noise) if self._noise else None
+        yield Datum(
+            self.scope.name("noise"),
+            f"vector<lower=0>[{count}]",
+            self._noise_levels,
+            by_row=True,
+            derivative=noise_rates,
+        )
+        yield Datum(
+            self.unchanged, f"vector[{count}]", self._unchanged, by_row=True, derivative=lambda *_: None
+        )
         for side, ends in self._ends(self.context.rows):
             yield Datum(self.scope.name(f"Ymi_{side}"), f"vector[{self._count}]", ends)
 
@@ -221,10 +243,12 @@ class Unknowns(Piece):
             yield Output(self._name, self._stem, arrays=(whole,), latent=bool(self._noise))
 
     def draws(self) -> list[Drawn]:
-        optional = (self._name,) if self._noise else ()
-        return [Drawn(self._name, f"vector[{self._count}]", self._drawn, optional=optional)]
+        drawn = Drawn(self._name, f"vector[{self._count}]", self._drawn)
+        if not self._noise:
+            return [drawn]
+        return [replace(drawn, optional=(self._name,), indexed_by=(self._count, self._index))]
 
-    def _drawn(self, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
+    def _drawn(self, rows: Rows, draws: DrawBlock) -> DrawnValues:
         """Where nothing more is asked of its formula, a true value is its measurement, blurred by its noise."""
         if not rows.is_new and self._name in draws.variables:
             return draws.variables[self._name]
@@ -241,7 +265,18 @@ class Unknowns(Piece):
 
         ends = {"lower": -np.inf, "upper": np.inf} | dict(self._ends(rows))
         lower, upper = ((end - measured) / noise for end in ends.values())
-        return truncnorm(lower, upper, measured, noise).rvs((draws.count, rows.count), draws.rng)
+        seed = int(draws.rng.integers(2**63))
+
+        def of_run(run: slice) -> NDArray[np.float64]:
+            shape, rng = (
+                (draws.count, run.stop - run.start),
+                np.random.default_rng(fingerprint(seed, run.start)),
+            )
+            return np.asarray(
+                truncnorm.rvs(lower[run], upper[run], measured[run], noise[run], size=shape, random_state=rng)
+            )
+
+        return by_run(draws.count, rows.count, of_run)
 
 
 def normal_given_measurement(mean: str, sd: str, measured: str, error: str, standard: str) -> str:

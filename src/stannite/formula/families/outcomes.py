@@ -1,6 +1,7 @@
 """The response itself: its categories, if it has any, and its values as Stan data."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -10,6 +11,7 @@ from stannite.formula.components import Datum
 from stannite.formula.families import reading
 from stannite.formula.families.additions import LeftSide
 from stannite.formula.families.records import POSITIVE_COUNT, REAL, Family, Layout, Piece, ResponseContext
+from stannite.formula.syntax.derivatives import rates_of
 from stannite.formula.syntax.expressions import Expr, Name, RCall, column_names, show
 from stannite.formula.syntax.rows import Rows
 from stannite.support.errors import DataError, FormulaError
@@ -51,7 +53,8 @@ class Outcome(Piece):
         return reading.row_type(REAL if "mi" in self.left.additions else self.family.support, self.scope.rows)
 
     def data(self) -> Iterator[Datum]:
-        yield Datum(self.name, self.stan_type, self.read, show(self.expr), by_row=True)
+        rates = partial(rates_of, self.expr) if "mi" in self.left.additions else None
+        yield Datum(self.name, self.stan_type, self.read, show(self.expr), by_row=True, derivative=rates)
 
 
 class _Labelled(Outcome):

@@ -1,13 +1,16 @@
 """`mi` as a predictor: another response of the model, with its missing values filled in."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.components import OWN_NORMAL, Component, Datum, Drawn, OwnValue, Summand
+from stannite.formula.syntax.deferred import DrawnValues, by_run, normals_of_run
 from stannite.formula.syntax.expressions import Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows
 from stannite.formula.terms.context import Arguments, Context
@@ -75,21 +78,38 @@ class Imputed(Component):
                 "`incl_autocor=False` draws each from its own measurement and formula.",
             )
         standard = f"{name('zYl')}[{name('Jmi')}[n]]"
+        assert source.unknowns
+        # An effect is that of the true value, so it moves as far as its measurement.
+        given, before = source.outcome.name, source.unknowns.unchanged
+        change = f"({given}[{self._place}] - {before}[{self._place}])"
+        as_before = partial(re.sub, rf"\b{given}\b", before)
         if not self._ids and (normal := source.given_measurement(standard)):
-            return summand.replacing(self.row, normal)
-        summand = summand.replacing(self.row, f"{self._true_name}[{self._place}]")
+            return summand.replacing(self.row, f"({as_before(normal)} + {change})")
+        summand = summand.replacing(self.row, f"({self._true_name}[{self._place}] + {change})")
         if term is not self:
             return summand
-        return replace(summand, before=[*summand.before, *source.true_values(self._true_name, standard)])
+        return replace(
+            summand, before=[*summand.before, *map(as_before, source.true_values(self._true_name, standard))]
+        )
 
     def draws(self) -> list[Drawn]:
-        def normals(rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
-            return draws.rng.standard_normal(
-                (draws.count, len(self._index_values(rows)) if self._ids else rows.count)
+        def normals(rows: Rows, draws: DrawBlock) -> DrawnValues:
+            seed, count = (
+                int(draws.rng.integers(2**63)),
+                len(self._index_values(rows)) if self._ids else rows.count,
             )
+            return by_run(draws.count, count, lambda run: normals_of_run(seed, run, draws.count))
 
-        name = self.source.scope.name
-        return [Drawn(name("zYl"), f"vector[{name('Nmi')}]", normals, ("lprior",))]
+        count, index = map(self.source.scope.name, ("Nmi", "Jmi"))
+        return [
+            Drawn(
+                self.source.scope.name("zYl"),
+                f"vector[{count}]",
+                normals,
+                ("lprior",),
+                indexed_by=(count, index),
+            )
+        ]
 
     def data(self) -> Iterator[Datum]:
         if self._ids:

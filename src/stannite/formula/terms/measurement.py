@@ -15,12 +15,14 @@ from stannite.formula.priors.slots import Slot, slot
 from stannite.formula.stan.latents import Latent
 from stannite.formula.stan.outputs import Output, array, correlations, scalars
 from stannite.formula.stan.text import Address, Code
+from stannite.formula.syntax.deferred import DrawnValues, by_run, normals_of_run
 from stannite.formula.syntax.derivatives import Direction, derivative
 from stannite.formula.syntax.expressions import Expr, Name, RCall, show
 from stannite.formula.syntax.rows import DrawBlock, Rows, fingerprint
 from stannite.formula.terms.context import Arguments, Context
 from stannite.formula.terms.design import own_name
 from stannite.formula.terms.groups.levels import group_factor
+from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, FormulaError, warn
 
 
@@ -167,7 +169,13 @@ class TrueValues(Component):
             name, stan_type = self._name("Xme", at), f"vector[{self._name('Nme')}]"
             reads = (name, *map(self._name, ("meanme", "sdme", *["Corme"] * self._is_correlated)))
             yield Drawn(
-                name, stan_type, partial(self._drawn, at), reads, (name,), partial(self._derivative, at)
+                name,
+                stan_type,
+                partial(self._drawn, at),
+                reads,
+                (name,),
+                partial(self._derivative, at),
+                indexed_by=(self._name("Nme"), self._name("Jme")),
             )
 
     def _derivative(self, at: int, direction: Direction) -> Callable[[Rows, DrawBlock], NDArray[Any]] | None:
@@ -181,28 +189,32 @@ class TrueValues(Component):
 
         return rates if direction.moves(expr) else None
 
-    def _drawn(self, at: int, rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
-        kept, expr = draws.variables.get(self._name("Xme", at)), self.measured[at].value
-        before = rows.compared[0] if rows.compared else None
-        if before and before.has(expr) and np.array_equal(self._units(rows), self._units(before)):
-            return self._drawn(at, before, draws) + self._by_unit(expr, rows) - self._by_unit(expr, before)
+    def _drawn(self, at: int, rows: Rows, draws: DrawBlock) -> DrawnValues:
         if not rows.is_new:
-            if kept is not None:
+            if (kept := draws.variables.get(self._name("Xme", at))) is not None:
                 return kept
             advice = 'Fit with `save_pars={"latent": True}` to use the fitted values.'
             warn(f"The true values of `me()` were not kept, so they are drawn as for new rows. {advice}")
+        return by_run(draws.count, int(self._units(rows).max()) + 1, self._as_new(at, rows, draws))
+
+    def _as_new(self, at: int, rows: Rows, draws: DrawBlock) -> Callable[[slice], Floats]:
+        kept, expr = draws.variables.get(self._name("Xme", at)), self.measured[at].value
+        before = rows.compared[0] if rows.compared else None
+        if before and before.has(expr) and np.array_equal(self._units(rows), self._units(before)):
+            unchanged = self._as_new(at, before, draws)
+            change = self._by_unit(expr, rows) - self._by_unit(expr, before)
+            return lambda run: unchanged(run) + change[run]
         # Correlated values tell about each other, where the rows have their measurements.
         places = tuple(
             place
             for place, one in enumerate(self.measured)
             if place == at or (self._is_correlated and rows.has(one.value) and rows.has(one.error))
         )
-        values = draws.once((self, places), lambda: self._given_measurements(places, rows, draws))
-        drawn = values[..., places.index(at)]
-        if kept is not None and self._grouping:
-            fitted = self._fitted_places(self.measured[at], rows)
-            drawn[:, fitted >= 0] = kept[:, fitted[fitted >= 0]]
-        return drawn
+        jointly = draws.once((self, places), lambda: self._given_measurements(places, rows, draws))
+        if kept is None or not self._grouping:
+            return lambda run: jointly(run)[places.index(at)]
+        fitted = self._fitted_places(self.measured[at], rows)
+        return lambda run: np.where(fitted[run] >= 0, kept[:, fitted[run]], jointly(run)[places.index(at)])
 
     def _fitted_places(self, measured: Measured, rows: Rows) -> NDArray[np.intp]:
         """For each level, its place among the fitted ones if it has their measurement too, or else -1."""
@@ -215,8 +227,13 @@ class TrueValues(Component):
         place_of = {unit: place for place, unit in enumerate(units(self._context.rows))}
         return np.array([place_of.get(unit, -1) for unit in units(rows)], dtype=np.intp)
 
-    def _given_measurements(self, places: Sequence[int], rows: Rows, draws: DrawBlock) -> NDArray[np.float64]:
-        """`(draws, units, places)`: a draw from the population, corrected by the measurements (Matheron's rule)."""
+    def _given_measurements(
+        self, places: Sequence[int], rows: Rows, draws: DrawBlock
+    ) -> Callable[[slice], Floats]:
+        """For a run of units, `(places, draws, units)`: a draw from the population, corrected by the measurements.
+
+        This is Matheron's rule.
+        """
         chosen, size = [self.measured[at] for at in places], len(places)
         values = np.column_stack([self._by_unit(one.value, rows) for one in chosen])
         errors = np.column_stack([self._errors(one.error, rows) for one in chosen])
@@ -229,19 +246,26 @@ class TrueValues(Component):
             covariances *= above + above.swapaxes(1, 2) + np.eye(size)
         variances, axes = np.linalg.eigh(covariances)
         roots = axes * np.sqrt(np.maximum(variances, 0))[:, None, :]
-        normals, purpose = None, f"{self._name('Xme')} {places}"
-        if self._grouping:
-            normals = draws.normals(purpose, group_factor(self._grouping, rows).levels, 2 * size)
-        rng = np.random.default_rng(fingerprint(draws.rng.integers(2**63), values, errors))
-        drawn = np.empty((draws.count, *values.shape))
-        error_covariances = errors[:, :, None] ** 2 * np.eye(size)
-        for draw, covariance in enumerate(covariances):
-            noise = rng.standard_normal((len(values), 2 * size)) if normals is None else normals[draw]
-            true = means[draw] + noise[:, :size] @ roots[draw].T
-            gaps, totals = values - true - errors * noise[:, size:], covariance + error_covariances
-            weights = np.linalg.solve(totals, gaps[..., None])[..., 0] if size > 1 else gaps / totals[..., 0]
-            drawn[draw] = true + weights @ covariance
-        return drawn
+        levels = group_factor(self._grouping, rows).levels if self._grouping else ()
+        seed = fingerprint(draws.rng.integers(2**63), values, errors)
+
+        def of_run(run: slice) -> Floats:
+            if levels:
+                noise = np.moveaxis(
+                    draws.normals(f"{self._name('Xme')} {places}", levels[run], 2 * size), -1, 0
+                )
+            else:
+                noise = normals_of_run(seed, run, 2 * size, draws.count)
+            true = means.T[..., None] + np.einsum("dij,jdn->idn", roots, noise[:size])
+            left = np.moveaxis(covariances, 0, -1)[..., None]
+            # The errors are independent, so each measurement can correct the draw in turn.
+            for at, (value, error) in enumerate(zip(values[run].T, errors[run].T, strict=True)):
+                gains = left[:, 0] / (left[at, 0] + error**2)
+                true += gains * (value - true[at] - error * noise[size + at])
+                left = left[:, 1:] - gains[:, None] * left[at, 1:]
+            return np.asarray(true)
+
+        return of_run
 
 
 def me_arguments(call: RCall) -> Arguments:

@@ -137,6 +137,7 @@ class ExactProcess(ProcessTerm):
                 self._values,
                 tuple(map(self.name, ("gp", "sdgp", "lscale"))),
                 derivative=self._derivative,
+                indexed_by=(self.name("Mgp"), *(self.name("Jgp", at + 1) for at in range(self.layer_count))),
             )
         ]
 

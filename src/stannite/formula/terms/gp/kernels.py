@@ -36,6 +36,7 @@ _TWICE_SMOOTHNESS: Final = {"matern52": 5, "matern32": 3, "exponential": 1}
 _TAIL: Final = 0.01
 _SHORTEST_SHARE: Final = 0.01
 _BLOCK_ROWS: Final = 512
+_POINTS_FOR_A_COLUMN: Final = 12  # with more columns, LAPACK is quicker on the whole matrix
 
 
 def spectrum_function(kernel: str) -> str:
@@ -70,20 +71,48 @@ def draw_at(
 
     It is given the `values` at the known points, and `noise` for each new one.
     """
-    from scipy.linalg import cholesky, lapack, solve_triangular
+    from scipy.linalg import cholesky, solve_triangular
 
     correlation = partial(_correlation, kernel, lscale, axis)
     among_known = correlation(known, known, 0) + (_NUGGET + JITTER / sd**2) * np.eye(len(known))
     factor, order = cholesky(among_known, lower=True), int(axis is not None)
     cross = solve_triangular(factor, correlation(known, wanted, order), lower=True)
     drawn = cross.T @ solve_triangular(factor, values, lower=True)
-    # Close points make what remains singular, so the factorization pivots and stops early.
-    among_wanted = correlation(wanted, wanted, 2 * order)
-    remainder, pivots, rank, _ = lapack.dpstrf(
-        among_wanted - cross.T @ cross, _NUGGET * among_wanted[0, 0], lower=1
+    root, pivots = _root_of_remainder(
+        lambda first, second: correlation(first, second, 2 * order), wanted, cross
     )
-    drawn[pivots - 1] += sd * np.tril(remainder[:, :rank]) @ noise[pivots[:rank] - 1]
-    return np.asarray(drawn)
+    return np.asarray(drawn + sd * root @ noise[pivots])
+
+
+def _root_of_remainder(
+    correlation: Callable[[Floats, Floats], Floats], points: Floats, cross: Floats
+) -> tuple[Floats, NDArray[np.intp]]:
+    """A Cholesky factor of the correlations less `cross' cross`, and the point of each of its columns.
+
+    Close points make that matrix singular, so the factorization pivots and stops early. Among many points of a
+    smooth process it stops so soon that only a few of the matrix's columns are worth computing.
+    """
+    from scipy.linalg import lapack
+
+    variance, pivots = correlation(points[:1], points[:1])[0, 0], list[int]()
+    most = len(points) // _POINTS_FOR_A_COLUMN if len(points) > _BLOCK_ROWS else 0
+    columns, left = (
+        np.empty((1, len(points))),
+        variance - np.einsum("kn,kn->n", cross, cross),
+    )
+    for rank in range(most):
+        if left[pivot := int(left.argmax())] <= _NUGGET * variance:
+            return columns[:rank].T, np.array(pivots, np.intp)
+        if rank == len(columns):
+            columns = np.concatenate([columns, np.empty_like(columns)])
+        explained = cross[:, pivot] @ cross + columns[:rank, pivot] @ columns[:rank]
+        columns[rank] = (correlation(points[[pivot]], points)[0] - explained) / np.sqrt(left[pivot])
+        left -= columns[rank] ** 2
+        pivots.append(pivot)
+    factor, order, rank, _ = lapack.dpstrf(
+        correlation(points, points) - cross.T @ cross, _NUGGET * variance, lower=1
+    )
+    return np.tril(factor[:, :rank])[np.argsort(order)], order[:rank] - 1
 
 
 def _correlation(
