@@ -11,7 +11,7 @@ from stannite.compiler.placement import costs, decision
 from stannite.compiler.staging import scans
 from stannite.compiler.staging.inner_loops import Spread
 
-PROGRAM = """data {{ int R; int T; matrix[R, T] Y; array[R] int g; }}
+PROGRAM = """data {{ int R; int T; matrix[R, T] Y; matrix[T, T] W; array[R] int g; }}
 parameters {{ vector[3] a; matrix[R, T] z; vector[T] b; {} }}
 model {{ {} }}"""
 NESTS = {
@@ -36,6 +36,7 @@ NESTS = {
           for (t in 1:T) { mean += Y[R + 1 - r, t] * b[t] * weight; spread += Y[R + 1 - r, t] * c[t]; }
           g[r] ~ normal(mean, exp(spread / T)); }""",
     ),
+    "a table that lies by rows": ("", "Y[1] ~ normal(a[1] + W' * b / T, 1);"),
     "a product and a norm": (
         "",
         "for (r in 1:R) { real eta = Y[r] * b; if (g[r] > 2) eta *= a[1]; target += -eta^2 / dot_self(z[r]); }",
@@ -47,7 +48,7 @@ NESTS = {
 def test_spread_inner_loops_give_the_same_gradient(monkeypatch, name):
     monkeypatch.setattr(scans, "MOST_LANES", 4)
     rng = np.random.default_rng(0)
-    data = {"R": 3, "T": 34, "Y": rng.normal(size=(3, 34)), "g": [5, 1, 3]}
+    data = {"R": 3, "T": 34, "Y": rng.normal(size=(3, 34)), "W": rng.normal(size=(34, 34)), "g": [5, 1, 3]}
     case = Case(PROGRAM.format(*NESTS[name]), data)
     theta = rng.uniform(-0.8, 0.8, case.dim)
     expected, plain = assert_gradient_is_right(case, theta), case.plan(for_device=True)

@@ -40,9 +40,9 @@ class Preparation(Exports):
         self.indexes.add(array.buffer.name)
         return array
 
-    def one_group(self, rows: Expr) -> Grouping:
-        length = self.once(_chunk_length(rows))
-        chunks = self.once(ceil_div(rows, _chunk_length(rows)))
+    def one_group(self, rows: Expr, shortest: Expr | int = _SHORTEST_CHUNK) -> Grouping:
+        length = self.once(_chunk_length(rows, shortest))
+        chunks = self.once(ceil_div(rows, _chunk_length(rows, shortest)))
         return Grouping(
             chunks,
             lambda group: group * chunks,
@@ -93,8 +93,8 @@ class Preparation(Exports):
         return Grouping(chunks, _reader(first, groups + 1), _reader(edges, chunks + 1), _reader(order, rows))
 
 
-def _chunk_length(rows: Expr) -> Expr:
-    return maximum(ceil_div(maximum(rows, ZERO), _MOST_CHUNKS_IN_A_GROUP), _SHORTEST_CHUNK)
+def _chunk_length(rows: Expr, shortest: Expr | int = _SHORTEST_CHUNK) -> Expr:
+    return maximum(ceil_div(maximum(rows, ZERO), _MOST_CHUNKS_IN_A_GROUP), shortest)
 
 
 def _reader(array: Array, length: Expr) -> Callable[[Expr], Expr]:

@@ -16,8 +16,9 @@ from stannite.compiler.passes.prune import prune
 from stannite.compiler.scans.splitting import split_recurrences
 from stannite.compiler.staging.chunks import Element, ceil_div, safe_index, sums_of
 from stannite.compiler.staging.frame import SharedData, Tasks
+from stannite.compiler.staging.products import lies_by_rows, products_in
 from stannite.compiler.staging.scans import MOST_LANES, scan_by_one_group, scan_of
-from stannite.ir.buffer import Buffer, Load, load
+from stannite.ir.buffer import Buffer, load
 from stannite.ir.builder import Array, Builder
 from stannite.ir.expr import (
     INT,
@@ -43,7 +44,6 @@ _MOST_SLICES: Final = 256
 _WORTH_A_TABLE: Final = 8  # additions
 _WORTH_A_LAUNCH: Final = 64
 _SUMS_FOR_A_TASK: Final = 4  # of a product: only many reads at once use the memory's whole bandwidth
-_MOST_STEPS_FOR_A_TERM: Final = 3
 
 
 def is_spreadable(stmt: Stmt, shared: SharedData) -> bool:
@@ -107,8 +107,14 @@ def spread_inner_loops(
     together: dict[Stmt, int] = {}
     for stmt in body:
         if isinstance(stmt, For) and stmt in cuts and stmt not in scans:
-            together[stmt] = _rows_for_a_task(loop, stmt, shared) if large_tables else 1
-            sliced[stmt], folds = _in_slices(builder, loop, stmt, ceil_div(loop.count, together[stmt]), once)
+            products = products_in(loop, stmt, shared)
+            together[stmt] = max(_SUMS_FOR_A_TASK // products, 1) if products and large_tables else 1
+            most = minimum(
+                wrap(_ENOUGH_TASKS) // maximum(ceil_div(loop.count, together[stmt]), 1), _MOST_SLICES
+            )
+            terms = (each for inner in stmt.body for each in inner.exprs)
+            by_rows = bool(products) and lies_by_rows(terms, loop.index, stmt.index, shared)
+            sliced[stmt], folds = _in_slices(builder, loop, stmt, most, once, by_rows=by_rows)
             body = _replaced(body, stmt, folds)
     for _, run in groupby(body, key=lambda stmt: stmt if stmt in cuts else None):
         parts.append(tuple(run))
@@ -162,20 +168,6 @@ def _replaced(body: Block, inner: For, folds: Block) -> Block:
     return (*(stmt for stmt in body[:at] if stmt not in starts), inner, *starts, *folds, *body[at + 1 :])
 
 
-def _rows_for_a_task(outer: For, inner: For, shared: SharedData) -> int:
-    """More than one if the inner loop only multiplies a row of the data, and adds that up for the row."""
-    sums = [stmt for stmt in inner.body if isinstance(stmt, Accumulate) and not stmt.buffer.shape]
-    moving = [x for x in nodes(each for stmt in inner.body for each in stmt.exprs) if inner.index in x.free]
-    is_product = (
-        all(isinstance(stmt, Let) or stmt in sums for stmt in inner.body)
-        and inner.effects.writes.isdisjoint(outer.effects.writes)
-        and any(isinstance(x, Load) and shared.holds(x.buffer) and outer.index in x.free for x in moving)
-        and sum(x.op.cost for x in moving if isinstance(x, Apply) and x.kind is REAL)
-        <= _MOST_STEPS_FOR_A_TERM * len(sums)
-    )
-    return max(_SUMS_FOR_A_TASK // len(sums), 1) if sums and is_product else 1
-
-
 def _several_rows(loop: For, rows: int) -> For:
     """Its inner loops take that many iterations at once, far apart so that reads still coalesce.
 
@@ -200,16 +192,21 @@ def _several_rows(loop: For, rows: int) -> For:
 
 
 def _in_slices(
-    tables: Builder, outer: For, inner: For, tasks: Expr, once: Callable[[Expr], Expr]
+    tables: Builder, outer: For, inner: For, most: Expr, once: Callable[[Expr], Expr], *, by_rows: bool
 ) -> tuple[For, Block]:
-    """A parallel loop over the slices, and the code that adds up their sums. Slices interleave, so reads coalesce."""
+    """A parallel loop over the slices, and the code that adds up their sums. Slices interleave, so reads coalesce.
+
+    Neighbouring work-items take neighbouring partial sums. Those are of one row, if its table lies `by_rows`.
+    """
     of_all = sums_of(outer).fixed
     sums: list[Element] = [each for each in sums_of(inner).fixed if each not in of_all]
     if not sums:
         return inner, ()
-    most = minimum(wrap(_ENOUGH_TASKS) // maximum(tasks, 1), _MOST_SLICES)
     slices = once(maximum(minimum(inner.count, most), 1))
-    partials = [tables.array((outer.count, slices), buffer.kind, "partial").buffer for buffer, _ in sums]
+    order = -1 if by_rows else 1
+    partials = [
+        tables.array((outer.count, slices)[::order], buffer.kind, "partial").buffer for buffer, _ in sums
+    ]
     builder = Builder()
     with builder.loop(slices, parallel=True) as piece:
         cells = {each: builder.cell(convert(0, each[0].kind), "sum") for each in sums}
@@ -228,12 +225,12 @@ def _in_slices(
         with builder.loop(ceil_div(inner.count - piece, slices)) as step:
             builder.append(Let(inner.index, piece + step * slices), *flat_map(inner.body, redirect))
         for partial, cell in zip(partials, cells.values(), strict=True):
-            Array(builder, partial)[outer.index, piece] = cell.get()
+            Array(builder, partial)[(outer.index, piece)[::order]] = cell.get()
     (loop,) = builder.finish()
     totals = [builder.cell(convert(0, buffer.kind), "sum") for buffer, _ in sums]
     with builder.loop(slices) as piece:
         for partial, total in zip(partials, totals, strict=True):
-            total.add(load(partial, (outer.index, piece)))
+            total.add(load(partial, (outer.index, piece)[::order]))
     for (buffer, index), total in zip(sums, totals, strict=True):
         Array(builder, buffer).add_at(safe_index(buffer, index), total.get())
     assert isinstance(loop, For)

@@ -23,6 +23,7 @@ from stannite.compiler.staging.frame import SharedData
 from stannite.compiler.staging.grouping import Grouping, Preparation, in_order
 from stannite.compiler.staging.irregular import can_number, number_terms
 from stannite.compiler.staging.patterns import Entry, Pattern, counts_of, patterns_of
+from stannite.compiler.staging.products import lies_by_rows
 from stannite.compiler.staging.sorting import reordered, row_axes
 from stannite.compiler.staging.spills import CHEAP, Spills
 from stannite.ir.buffer import Buffer, load, product, unflatten
@@ -50,6 +51,9 @@ from stannite.library.values import each
 _SUMS_FOR_EACH_TASK: Final = 8
 _COST_OF_SPILLING: Final = 70
 _MOST_UNROLLED_SUMS: Final = 256
+# Of a second pass without teams.
+_ENOUGH_TASKS: Final = 1 << 16
+_SHORTEST_RUN: Final = 16
 
 
 class Segmented(NamedTuple):
@@ -76,8 +80,14 @@ def segment(
     def add_up(pattern: Pattern, grouping: Grouping, batch: Sequence[Entry], terms: list[Expr]) -> None:
         # Neighbouring columns share a task, and so one read of each row's spilled values.
         together = _SUMS_FOR_EACH_TASK // len(terms) if pattern.columns and large_tables else 1
-        partials, tasks = _sum_chunks(builder, pattern, grouping, terms, together)
-        items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
+        if large_tables and _reads_along_rows(pattern, terms, shared):
+            together = max(together // 2, 1)
+            blocks, rows = ceil_div(pattern.columns[0].count, together), _row_count(pattern)
+            grouping = preparation.one_group(rows, maximum(rows * blocks // _ENOUGH_TASKS, _SHORTEST_RUN))
+            partials, _ = _sum_chunks(builder, pattern, grouping, terms, together, teams=False)
+        else:
+            partials, tasks = _sum_chunks(builder, pattern, grouping, terms, together, teams=True)
+            items[tasks] = _row_count(pattern) // maximum(grouping.chunks, 1)
         for part in _apart(batch):
             fold = _fold(pattern, grouping, part, partials)
             if pattern.key and (teams := _for_teams(fold)):
@@ -190,23 +200,32 @@ def _group(pattern: Pattern, preparation: Preparation, within: Callable[[Expr], 
     )
 
 
+def _reads_along_rows(pattern: Pattern, terms: list[Expr], shared: SharedData) -> bool:
+    """A team would then read across the grain of a table."""
+    is_plain = not pattern.key and len(pattern.rows) == len(pattern.columns) == 1
+    return is_plain and lies_by_rows(terms, pattern.rows[0].index, pattern.columns[0].index, shared)
+
+
 def _sum_chunks(
-    builder: Builder, pattern: Pattern, grouping: Grouping, terms: list[Expr], together: int
+    builder: Builder, pattern: Pattern, grouping: Grouping, terms: list[Expr], together: int, *, teams: bool
 ) -> tuple[Buffer, Expr]:
+    """A team's work-items take neighbouring rows. Without `teams`, tasks take neighbouring columns."""
     columns = product(maximum(count, 0) for count in counts_of(pattern.columns))
     blocks = ceil_div(columns, together)
     partials = builder.array((blocks * together, len(terms), grouping.chunks), REAL, "partial")
     tasks = blocks * grouping.chunks
     with builder.loop(tasks, parallel=True) as task:
         chunk, first_column = task // blocks, task % blocks * together
-        if pattern.columns and not pattern.key:  # a wide table's last columns are still in the cache
+        if not teams:  # a wide table's last rows are still in the cache
+            chunk, first_column = grouping.chunks - 1 - task // blocks, task % blocks
+        elif pattern.columns and not pattern.key:  # and so are its last columns, if it lies by columns
             chunk, first_column = task % grouping.chunks, (blocks - 1 - task // grouping.chunks) * together
         sums = [
-            (first_column + step, number, builder.cell(0.0, "sum"))
+            (first_column + step * (1 if teams else blocks), number, builder.cell(0.0, "sum"))
             for step in range(together)
             for number in range(len(terms))
         ]
-        with builder.loop(grouping.start(chunk + 1) - grouping.start(chunk), shared=True) as item:
+        with builder.loop(grouping.start(chunk + 1) - grouping.start(chunk), shared=teams) as item:
             row = _at(pattern.rows, grouping.row(grouping.start(chunk) + item))
             for column, number, total in sums:
                 total.add(substitute(terms[number], row | _at(pattern.columns, minimum(column, columns - 1))))

@@ -14,17 +14,18 @@ from stannite.compiler.passes.dependence import changing_in
 from stannite.compiler.passes.exports import Exports
 from stannite.compiler.staging.chunks import ceil_div
 from stannite.compiler.staging.frame import SharedData
+from stannite.compiler.staging.products import follows, lies_by_rows, products_in
 from stannite.ir.buffer import Buffer, Load, load
 from stannite.ir.expr import (
     INT,
     MUL,
     TRUE,
+    ZERO,
     Expr,
     Index,
     Var,
     is_op,
     known,
-    linear_form,
     maximum,
     minimum,
     nodes,
@@ -37,6 +38,7 @@ from stannite.library.values import each
 COPY_WIDE_TABLES: Final = "copy_wide_tables"
 # The rest of a row then has no lanes, which this many columns make up for.
 FEWEST_COLUMNS: Final = 64
+_COLUMNS_FOR_A_STEP_IN_ORDER: Final = 8  # of an inner loop that cannot have lanes
 _ROWS_TOGETHER: Final = 8
 _LARGEST_COPIED_ROW: Final = 200  # nodes
 
@@ -44,7 +46,7 @@ _LARGEST_COPIED_ROW: Final = 200  # nodes
 class Form(NamedTuple):
     loop: For
     chosen: Expr = TRUE  # whether this is the form that runs
-    elements: Expr | None = None  # if it reads copies by rows, about how many an iteration takes
+    elements: Expr | None = None  # if it reads tables by rows, about how many an iteration takes
 
 
 class WideTables:
@@ -53,39 +55,49 @@ class WideTables:
         self.copies: dict[tuple[Buffer, int, Expr], Buffer] = {}
 
     def forms(self, loop: For) -> list[Form]:
-        axes = self._column_axes(loop)
-        if not axes:
+        inner = _long_loops(loop)
+        axes = self._column_axes(loop, inner)
+        if axes is None or not (axes or any(self._is_product_by_rows(loop, each) for each in inner)):
             return [Form(loop)]
-        widths = dict.fromkeys(inner.count for inner in _long_loops(loop))
-        width = reduce(maximum, widths)
-        wide = width >= FEWEST_COLUMNS
+        width = reduce(maximum, dict.fromkeys(each.count for each in inner if each.parallel))
+        if not axes:
+            return [_by_rows(loop, width, TRUE)]
+        in_order = sum((each.count for each in inner if not each.parallel), ZERO)
+        wide = width >= FEWEST_COLUMNS + _COLUMNS_FOR_A_STEP_IN_ORDER * in_order
         copies: dict[Expr, Expr] = {
             one: load(self._copy(one.buffer, axis, wide), _to_front(one.args, axis))
             for one, axis in axes.items()
         }
-        (by_rows,) = clone([loop.with_blocks([Rewriter(copies).block(loop.body)])])
-        assert isinstance(by_rows, For)
-        several = _several_rows(by_rows)
-        elements = maximum(width, 1) * (1 if several is by_rows else _ROWS_TOGETHER)
-        return [Form(loop, ~wide), Form(several, wide, elements)]
+        (copied,) = clone([loop.with_blocks([Rewriter(copies).block(loop.body)])])
+        assert isinstance(copied, For)
+        return [Form(loop, ~wide), _by_rows(copied, width, wide)]
 
-    def _column_axes(self, loop: For) -> dict[Load, int]:
-        """The axis along which an inner loop reads each table; nothing if lanes along those loops would do badly."""
+    def _is_product_by_rows(self, loop: For, inner: For) -> bool:
+        terms = (expr for stmt in inner.body for expr in stmt.exprs)
+        is_product = inner.parallel and products_in(loop, inner, self.shared) > 0
+        return is_product and lies_by_rows(terms, loop.index, inner.index, self.shared)
+
+    def _column_axes(self, loop: For, inner_loops: list[For]) -> dict[Load, int] | None:
+        """The axis along which an inner loop reads each table across its grain; None if lanes there would do badly."""
         if any(isinstance(stmt, Repeat) for stmt in walk(loop.body)):
-            return {}
+            return None
         local, axes = defined_in(loop.body), {}
-        for inner in _long_loops(loop):
-            if not (inner.parallel and self.shared.fixes(inner.count)):
-                return {}
+        for inner in inner_loops:
+            if not self.shared.fixes(inner.count):
+                return None
             of_the_row = changing_in(loop) - changing_in(inner)
             for one in _elements(inner):
-                if one.buffer in local or _follows(one.buffer.position(one.args), inner.index):
+                if one.buffer in local or (
+                    inner.parallel and follows(one.buffer.position(one.args), inner.index)
+                ):
                     continue
+                if not inner.parallel:
+                    return None
                 if all(of_the_row.isdisjoint(digit.free) for digit in one.args):
                     continue
-                along = [axis for axis, digit in enumerate(one.args) if _follows(digit, inner.index)]
+                along = [axis for axis, digit in enumerate(one.args) if follows(digit, inner.index)]
                 if not (along and self.shared.holds(one.buffer) and self.shared.fixes(*one.buffer.shape)):
-                    return {}
+                    return None
                 axes[one] = along[0]
         return axes
 
@@ -101,6 +113,11 @@ class WideTables:
         return self.copies[table, axis, wide]
 
 
+def _by_rows(loop: For, width: Expr, chosen: Expr) -> Form:
+    several = _several_rows(loop)
+    return Form(several, chosen, maximum(width, 1) * (1 if several is loop else _ROWS_TOGETHER))
+
+
 def _several_rows(loop: For) -> For:
     """Each inner loop takes several rows at once: one stream of reads uses only part of a core's bandwidth.
 
@@ -108,7 +125,11 @@ def _several_rows(loop: For) -> For:
     """
     effects, inner = loop.effects, _long_loops(loop)
     size = len(nodes(expr for stmt in walk(loop.body) for expr in stmt.exprs))
-    if size > _LARGEST_COPIED_ROW or effects.writes & effects.uses or not set(inner) <= set(loop.body):
+    if (
+        size > _LARGEST_COPIED_ROW
+        or effects.writes & effects.uses
+        or not all(each.parallel and each in loop.body for each in inner)
+    ):
         return loop
     index = Var("i", INT, ceil_div(maximum(loop.count, 0), _ROWS_TOGETHER))
     columns = defined_in(inner)
@@ -161,10 +182,6 @@ def _elements(loop: For) -> list[Load]:
     written = [load(stmt.buffer, stmt.index) for stmt in stmts if isinstance(stmt, Write)]
     found = nodes([*written, *(expr for stmt in stmts for expr in stmt.exprs)])
     return [one for one in found if isinstance(one, Load) and loop.index in one.free]
-
-
-def _follows(position: Expr, index: Var) -> bool:
-    return linear_form(position)[0].get(index) == 1
 
 
 def _to_front(digits: Index, axis: int) -> Index:
