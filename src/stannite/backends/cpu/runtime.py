@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any, Final
 
@@ -189,11 +189,10 @@ class Chain:
 
     @contextmanager
     def _with_threads(self, blas_threads: int) -> Iterator[None]:
-        with ExitStack() as stack:
-            if self.workspace.helpers:
-                stack.enter_context(self.workspace.helped(self.program.address_of("work")))
-            if self.program.manifest["blas"]:
-                stack.enter_context(blas_limited_to(blas_threads))
+        def setting() -> AbstractContextManager[None]:
+            return blas_limited_to(blas_threads) if self.program.manifest["blas"] else nullcontext()
+
+        with setting(), self.workspace.helped(self.program.address_of("work"), setting):
             yield
 
     def call(

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any, Final
 
@@ -137,18 +137,21 @@ class Workspace:
                 workspace._supply(region, needed + needed // 2 if needed > _LARGE // 8 else 2 * needed)
 
     @contextmanager
-    def helped(self, work: int) -> Iterator[None]:
-        """Keep the workers inside the native function at `work`, ready for this thread's tasks."""
+    def helped(self, work: int, setting: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+        """Keep the workers inside the native function at `work`, each in a `setting`, ready for this thread's tasks."""
         if not self.executor:
             yield
             return
         pool = aligned_zeros(max(Pool) + 1, np.int64)
         self.words[Context.POOL] = address_of(pool)
+
+        def serve(helper: Workspace) -> None:
+            with setting():
+                _Work(work)(address_of(pool), helper.address)
+
         workers = []
         try:
-            workers = [
-                self.executor.submit(_Work(work), address_of(pool), each.address) for each in self.helpers
-            ]
+            workers = [self.executor.submit(serve, each) for each in self.helpers]
             yield
         finally:
             pool[Pool.QUIT] = 1
