@@ -231,7 +231,7 @@ class Model:
             from stannite.results import warn_after_run
             from stannite.runs.driver import Driver
             from stannite.runs.options import Resources, SampleOptions
-            from stannite.runs.starts import initial_radius, read_metric
+            from stannite.runs.starts import initial_radius, radius_for_chains, read_metric
 
         metric_kind, first_metric = read_metric(metric, inv_metric)
         settings = Settings(
@@ -250,7 +250,7 @@ class Model:
             inv_metric=first_metric,
             share_adaptation=share_adaptation,
             superchains=superchains,
-            init_radius=initial_radius(inits),
+            init_radius=initial_radius(inits, radius_for_chains(self._program)),
             parallel_chains=parallel_chains,
             progress=bool(progress and show_progress and refresh != 0),
         )

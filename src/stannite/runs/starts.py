@@ -13,6 +13,7 @@ from stannite.data import Values, as_mapping, read_variable
 from stannite.inference import Metric, Settings
 from stannite.inference.initialization import chain_generator
 from stannite.language import tree
+from stannite.language.walk import descendants
 from stannite.results import Fit, Mode
 from stannite.results.fit import random_draws
 from stannite.runs.leaves import parameters_among
@@ -25,6 +26,8 @@ from stannite.support.errors import DataError, SamplingError, warn
 
 _DAMPINGS: Final = [4.0**-power for power in range(16)]
 _HARMLESS_FALL: Final = 100.0  # of the log density
+_ODE_SOLVERS: Final = ("ode_", "integrate_ode")  # how their names start
+_RADIUS_WITH_AN_ODE: Final = 0.5
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,15 @@ def guessed_starts(guess: Guess, model: BoundModel, settings: Settings) -> list[
     return chosen
 
 
-def initial_radius(inits: Inits) -> float:
-    return inits if isinstance(inits, Real) else Settings.init_radius
+def initial_radius(inits: Inits, default: float = Settings.init_radius) -> float:
+    return inits if isinstance(inits, Real) else default
+
+
+def radius_for_chains(program: tree.Program) -> float:
+    """At the edge of the usual box an ODE may be so stiff that each of warm-up's first gradients takes seconds."""
+    found = descendants((program.functions, program.transformed_parameters, program.model))
+    has_ode = any(isinstance(node, tree.Call) and node.name.startswith(_ODE_SOLVERS) for node in found)
+    return _RADIUS_WITH_AN_ODE if has_ode else Settings.init_radius
 
 
 def inits_by_chain(
