@@ -30,7 +30,7 @@ _LATENT_VALUES = 200
 _GRACE = 30  # seconds for a fit to return what it has at its limit
 _COLUMNS = {
     "seconds": "{:.1f}", "ess": "{:,.0f}", "ess_a_second": "{:.1f}", "gradients_each": "{:,.0f}",
-    "rhat": "{:.3f}", "divergent": "{}", "device": "{}", "note": "{}",
+    "rhat": "{:.3f}", "divergent": "{}", "summary_seconds": "{:.1f}", "device": "{}", "note": "{}",
 }  # fmt: skip
 
 
@@ -58,12 +58,15 @@ def _stannite(arguments, options):
     fit = st.brm(
         **arguments, device=options.device, seed=options.seed, time_limit=options.limit, progress=False
     )
-    seconds, draws = time.perf_counter() - start, fit.draws()
+    seconds = time.perf_counter() - start
+    fit.summary()
+    summary_seconds, draws = time.perf_counter() - start - seconds, fit.draws()
     names = [name for name in draws if not name.startswith((".", "lp", "z", "L_"))]
     values = draws[names].to_numpy().T.reshape(len(names), draws[".chain"].nunique(), -1)
     quality = _quality(dict(zip(names, values, strict=True)), seconds, fit.info.gradient_evaluations)
     return quality | {
         "divergent": int(np.sum(fit.sampler_diagnostics()["divergent"])),
+        "summary_seconds": summary_seconds,
         "device": fit.info.device,
     }
 
@@ -111,9 +114,10 @@ def _one_fit(side, name, options):
 
 def _table(options):
     print(
-        "| Case | | Seconds | Smallest ESS | ESS a second | Gradients for each | R-hat | Divergent | Device | |"
+        "| Case | | Seconds | Smallest ESS | ESS a second | Gradients for each | R-hat | Divergent | Summary, s "
+        "| Device | |"
     )
-    print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | --- | --- |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: | --- | --- |")
     ours = []
     common = ["--device", options.device, "--seed", options.seed, "--limit", options.limit]
     for name in options.names or CASES:

@@ -1,4 +1,4 @@
-"""Some of the cases in NumPyro, with brms's priors, non-centered effects and four vectorized chains."""
+"""Some of the cases in NumPyro, with brms's priors, non-centered effects and four chains."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
 
 jax.config.update("jax_enable_x64", True)
+numpyro.set_host_device_count(4)
 
 
 def _location_and_scale(response):
@@ -130,7 +131,7 @@ def fit(name, rows, seed):
     """Draws by variable as `(chains, draws, ...)`, the divergences, and the gradients of warm-up and sampling."""
     sampler = MCMC(
         NUTS(MODELS[name](rows)), num_warmup=1000, num_samples=1000, num_chains=4,
-        chain_method="vectorized", progress_bar=False,
+        chain_method="parallel" if jax.default_backend() == "cpu" else "vectorized", progress_bar=False,
     )  # fmt: skip
     # One run keeps the warm-up too, so that its steps are counted and the loop is compiled once.
     sampler._set_collection_params(lower=0)
