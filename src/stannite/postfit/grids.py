@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # No mean or draw reads these.
 _OF_THE_LIKELIHOOD: Final = ("weights", "cens", "rcens")
-MAKE_LEVELS: Final = ("factor", "as.factor", "ordered", "as.ordered", "mo", "C", "as.character")
+MAKE_LEVELS: Final = ("factor", "as.factor", "ordered", "as.ordered", "mo", "C", "as.character", "addNA")
 
 
 class Addition(NamedTuple):

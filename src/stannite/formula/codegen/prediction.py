@@ -377,7 +377,8 @@ def _level_indexes(
 
 def _unit_indexes(drawn: Sequence[Drawn], data: Sequence[Datum]) -> dict[str, tuple[str, tuple[str, ...]]]:
     """Not where other data have an element for each latent value too."""
-    found, is_by_row = {}, {one.name: one.by_row for one in data}
+    found: dict[str, tuple[str, tuple[str, ...]]] = {}
+    is_by_row = {one.name: one.by_row for one in data}
     for count, *indexes in dict.fromkeys(one.indexed_by for one in drawn if one.indexed_by):
         sized = {one.name for one in data if count in names_in([one.stan_type])}
         if sized <= set(indexes) and all(map(is_by_row.get, indexes)):

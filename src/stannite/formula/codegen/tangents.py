@@ -1,7 +1,7 @@
 """How the inputs of a prediction move with one column. The compiler's forward mode carries that to the result."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stannite.formula.components import Datum, Drawn
 from stannite.formula.syntax.derivatives import Direction, derivative
 from stannite.formula.syntax.evaluation import Evaluator
-from stannite.formula.syntax.expressions import Expr, Name
+from stannite.formula.syntax.expressions import Expr, Name, RCall
 from stannite.formula.syntax.r_functions import Value
 from stannite.formula.syntax.rows import Rows
 from stannite.support.arrays import Floats
@@ -112,8 +112,11 @@ class _Replacing(Evaluator):
     def factor(self, expr: Expr) -> Factor:
         return self._inner.factor(expr)
 
-    def given(self, name: Name) -> Column:
-        return self._inner.given(name)
+    def learned(self, call: RCall, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
+        return self._inner.learned(call, learn)
+
+    def given(self, name: Name, *, with_gaps: bool = False) -> Column:
+        return self._inner.given(name, with_gaps=with_gaps)
 
     def value(self, expr: Expr) -> Value:
         return self._inner.value(expr)

@@ -8,11 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stannite.formula.syntax.evaluation import Evaluator, Learner
-from stannite.formula.syntax.expressions import Expr, column_names, show
+from stannite.formula.syntax.expressions import (
+    Expr,
+    checked_for_gaps,
+    column_names,
+    required_names,
+    show,
+    walk,
+)
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.parsing import ParsedResponse
 from stannite.support.codec import Schema, record
-from stannite.support.errors import DataError
+from stannite.support.errors import DataError, FormulaError
 from stannite.tables.columns import Column, RawColumn, as_pandas, take
 from stannite.tables.dates import zone_of
 from stannite.tables.factors import (
@@ -144,8 +151,11 @@ def read_training_table(
     reads = [response.reads for response in responses]
     optional = column_names(expr for one in reads for expr in one.optional)
     subsets = column_names(response.left.subset for response in responses if response.left.subset)
-    needs = [column_names([*one.values, *one.labels]) for one in reads]
-    mentions = {name: span for names in (*needs, optional, subsets) for name, span in names.items()}
+    exprs = [[*one.values, *one.labels] for one in reads]
+    needs = [_needed(each, optional) for each in exprs]
+    mentions = {
+        name: span for names in (*map(column_names, exprs), optional, subsets) for name, span in names.items()
+    }
     raw = source.read(mentions)
     for name, (values, missing) in raw.items():
         if isinstance(values, Factor) and name in inherited:
@@ -157,7 +167,7 @@ def read_training_table(
     wanted: dict[str, Mask | bool] = {name: name in subsets for name in raw}
     for response, names in zip(responses, needs, strict=True):
         chosen = _raw_subset(response.left.subset, raw)
-        wanted |= {name: wanted[name] | chosen for name in names if name not in optional}
+        wanted |= {name: wanted[name] | chosen for name in names}
     excused = {name: _excused(column, wanted[name]) for name, column in raw.items()}
     table = read_training_rows(replace(source, fetch=excused.__getitem__), mentions, declared)
     all_levels = {}
@@ -175,6 +185,18 @@ def read_training_table(
     if index is not None:
         index = index.copy(deep=True) if table.kept_rows is None else index[table.kept_rows]
     return TrainingTable(table, all_levels, tuple(declared), index)
+
+
+def _needed(exprs: Sequence[Expr], optional: Collection[str]) -> list[str]:
+    names = [name for name in required_names(exprs) if name not in optional]
+    for checked in filter(None, (checked_for_gaps(node) for expr in exprs for node in walk(expr))):
+        if (name := checked.name) in names:
+            raise FormulaError(
+                f"The rows that lack `{name}` would be dropped, since the formula also needs its value.",
+                checked.span,
+                f"Give them one there, as in `ifelse(is.na({name}), 0, {name})`.",
+            )
+    return names
 
 
 def _raw_subset(subset: Expr | None, raw: Mapping[str, RawColumn]) -> Mask | bool:

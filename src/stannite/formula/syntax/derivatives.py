@@ -8,6 +8,9 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from stannite.formula.syntax import matrix_functions
+from stannite.formula.syntax.calendar_functions import difftime_arguments
+from stannite.formula.syntax.definitions import DEFINITIONS, expanded
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import (
     Binary,
@@ -21,7 +24,6 @@ from stannite.formula.syntax.expressions import (
     column_names,
     show,
 )
-from stannite.formula.syntax.polynomials import PolynomialBasis
 from stannite.formula.syntax.r_functions import SUMMARIES, special_function
 from stannite.formula.syntax.regression_splines import spline_basis
 from stannite.formula.syntax.rows import Rows
@@ -187,31 +189,50 @@ def _parallel_extreme(by: _Differentiator, call: RCall) -> Any:
 
 
 def _scale(by: _Differentiator, call: RCall) -> Any:
+    if columns := matrix_functions.by_column(call):
+        return by.of(columns)
     by.evaluator.value(call)
     return by.of(_x(call)) / by.evaluator.training.constants[show(call)][1]
 
 
 def _poly(by: _Differentiator, call: RCall) -> Any:
-    points, values = by.evaluator.column(_x(call)), np.asarray(by.evaluator.value(call))
-    if learned := by.evaluator.training.constants.get(show(call)):
-        rates = PolynomialBasis.from_flat(learned).derivative(points)
-    else:
-        powers = np.arange(1, values.size // len(points) + 1)
-        rates = powers * points[:, None] ** (powers - 1)
-    return by.through(_x(call), rates.reshape(values.shape))
+    found = matrix_functions.polynomials(by.evaluator, call, with_rates=True)
+    rates = (by.through(*pair) for pair in zip(found.variables, found.rates, strict=True))
+    return product_rule(found.products, found.values, enumerate(rates))
+
+
+def _cbind(by: _Differentiator, call: RCall) -> Any:
+    count = by.evaluator.table.row_count
+    rates = [np.broadcast_to(by.of(one), count) for _, one in matrix_functions.bound_columns(call)]
+    return np.column_stack(rates) if rates[1:] else rates[0]
+
+
+def _difftime(by: _Differentiator, call: RCall) -> Any:
+    later, earlier, days = difftime_arguments(call)
+    return (by.of(later) - by.of(earlier)) / days
 
 
 _RULES: Final[dict[str, Callable[[_Differentiator, RCall], Any]]] = {
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
-    **dict.fromkeys((*_STEPS, *SUMMARIES, "quantile", "weighted.mean", "ave"), lambda by, call: 0.0),
+    **dict.fromkeys(
+        (*_STEPS, *SUMMARIES, "quantile", "weighted.mean", "ave", "length", "nlevels", "diff", "is.na"),
+        lambda by, call: 0.0,
+    ),
     **dict.fromkeys(
         ("I", "c", "as.vector", "drop", "as.numeric", "as.double", "as.Date"),
         lambda by, call: by.of(_x(call)),
     ),
     **dict.fromkeys(("pmin", "pmax"), _parallel_extreme),
-    "log": _log,
+    **dict.fromkeys(("log", "logb"), _log),
     "ifelse": _ifelse,
     "scale": _scale,
-    "poly": _poly,
+    **dict.fromkeys(("poly", "polym"), _poly),
+    "cbind": _cbind,
+    **dict.fromkeys(
+        ("rowSums", "rowMeans"),
+        lambda by, call: matrix_functions.across_columns(call, by.of(matrix_functions.matrix_of(call))),
+    ),
+    "difftime": _difftime,
+    **dict.fromkeys(DEFINITIONS, lambda by, call: by.of(expanded(call))),
     **dict.fromkeys(("bs", "ns"), lambda by, call: by.through(_x(call), spline_basis(by.evaluator, call, 1))),
 }

@@ -7,6 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.formula.syntax.constant_functions import as_constants
 from stannite.formula.syntax.expressions import (
     CONSTANTS,
     Binary,
@@ -152,7 +153,8 @@ class Evaluator:
             value = as_factor(np.broadcast_to(one_column(value, expr), self.table.row_count))
         return value.without_unused_levels()
 
-    def given(self, name: Name) -> Column:
+    def given(self, name: Name, *, with_gaps: bool = False) -> Column:
+        """In new rows a missing value is an error, unless the column is first asked for `with_gaps`."""
         return self.table.columns[name.name]
 
     def ranked(self, expr: Expr) -> Factor | None:
@@ -189,16 +191,13 @@ class Evaluator:
             case Parentheses():
                 return self.value(expr.inner)
             case Unary(operator="-" | "+"):
-                return np.asarray(_ARITHMETIC[expr.operator](0.0, self.numbers(expr.operand)))
+                return self._arithmetic(Number(0.0, expr.span), [(expr.operator, expr.operand)])
             case Unary(operator="!"):
                 return np.asarray(np.logical_not(self.numbers(expr.operand)))
             case Sum():
-                total = self.numbers(expr.first)
-                for sign, operand in expr.rest:
-                    total = _ARITHMETIC[sign](total, self.numbers(operand))
-                return np.asarray(total)
+                return self._arithmetic(expr.first, expr.rest)
             case Binary(operator=operator) if operator in _ARITHMETIC:
-                return np.asarray(_ARITHMETIC[operator](self.numbers(expr.left), self.numbers(expr.right)))
+                return self._arithmetic(expr.left, [(operator, expr.right)])
             case Binary(operator=operator) if operator in _COMPARISONS:
                 return self._compare(expr)
             case Binary(operator="%in%"):
@@ -211,6 +210,27 @@ class Evaluator:
             case RCall():
                 return value_of_call(self, expr)
         raise FormulaError(f"`{show(expr)}` cannot be computed from the data.", expr.span)
+
+    def _arithmetic(self, first: Expr, rest: Sequence[tuple[str, Expr]]) -> Value:
+        """On columns, or on several constants as in `0:4 / 4`. R would repeat those down the rows of a column."""
+        lengths, has_rows = set[int](), False
+
+        def numbers(operand: Expr) -> Floats:
+            nonlocal has_rows
+            if isinstance(value := self.value(operand), tuple) and not isinstance(operand, Text):
+                lengths.add(len(value))
+                values = self.constants_in(operand)
+            else:
+                has_rows |= (values := as_numbers(value, operand)).ndim > 0
+            if len(lengths - {1}) + has_rows > 1:
+                message = f"Expected a number, or as many as the other side has, not `{show(operand)}`."
+                raise FormulaError(message, operand.span)
+            return values
+
+        total = numbers(first)
+        for operator, operand in rest:
+            total = _ARITHMETIC[operator](total, numbers(operand))
+        return as_constants(total) if lengths and not has_rows else np.asarray(total)
 
     def _named(self, name: Name) -> Value:
         if name.name in CONSTANTS:

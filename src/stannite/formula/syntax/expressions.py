@@ -88,7 +88,12 @@ _SWITCHES: Final = (
     "drop",
     "simple",
     "labels",
+    "decreasing",
+    "abbreviate",
+    "fixed",
+    "ignore.case",
 )
+_NEVER_COLUMNS: Final = ("contr", "FUN", "exclude")
 
 _BINARY_POWER: Final = {
     "~": 1,
@@ -103,7 +108,7 @@ _BINARY_POWER: Final = {
 }
 _UNARY_POWER: Final = {"~": 1, "!": 4, "+": 10, "-": 10}
 _TOKEN: Final = r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
-    | (?P<name>(?:(?:base|stats|splines)::)?(?:[^\W\d]|\.){rest_of_name}|`[^`]+`)
+    | (?P<name>(?:(?:base|stats|splines|dplyr)::)?(?:[^\W\d]|\.){rest_of_name}|`[^`]+`)
     | (?P<text>"[^"\\]*"|'[^'\\]*')
     | (?P<symbol>%in%|%%|%/%|\*\*|\|\||&&|[=!<>]=|[-+*/^:~|&!<>=(),])
     | (?P<space>\s+)
@@ -141,6 +146,8 @@ def _tokens(source: Source, dialect: Dialect) -> Iterator[_Token]:
             raise FormulaError("This quote is not closed, is empty, or holds a backslash.", span)
         if kind == "stray":
             hint = "Put a column name with unusual characters in backticks, as in `price in $`."
+            if text == "[":
+                hint += ' For the mean of some rows, write `weighted.mean(x, group == "a")`.'
             raise FormulaError(f"The character {text!r} has no meaning in a {source.name}.", span, hint)
         if kind != "space":
             yield _Token(kind, dialect.synonyms.get(text, text), span)
@@ -219,14 +226,13 @@ class _Parser:
                 value = self.expression(0, depth + 1)
                 if keyword in _SWITCHES and value.span.text in _SHORT_FLAGS:
                     value = Name(_SHORT_FLAGS[value.span.text], value.span)
-                named.append((keyword, value))
+                named.append((keyword, _quoted(value) if keyword in _NEVER_COLUMNS else value))
             else:
                 positional.append(self.expression(0, depth + 1))
         span = _between(function.span, self._expect(")").span)
         package, colons, name = function.text.rpartition("::")
         if name == "C":  # its contrasts are named as a function or a matrix is, and are no column
             positional[1:2] = map(_quoted, positional[1:2])
-            named = [(key, _quoted(value) if key == "contr" else value) for key, value in named]
         return RCall(name, tuple(positional), tuple(named), span, package + colons)
 
     def _expect(self, symbol: str, wanted: str | None = None) -> _Token:
@@ -283,20 +289,48 @@ def summands(expr: Expr) -> list[Expr]:
     return [expr]
 
 
-def walk(expr: Expr) -> Iterator[Expr]:
-    yield expr
-    children: Iterable[Expr] = ()
+def _children(expr: Expr) -> tuple[Expr, ...]:
     match expr:
         case Unary(operand=child) | Parentheses(inner=child):
-            children = (child,)
+            return (child,)
         case Binary():
-            children = (expr.left, expr.right)
+            return (expr.left, expr.right)
         case Sum():
-            children = (expr.first, *(operand for _, operand in expr.rest))
+            return (expr.first, *(operand for _, operand in expr.rest))
         case RCall():
-            children = (*expr.positional, *(value for _, value in expr.named))
-    for child in children:
+            return (*expr.positional, *(value for _, value in expr.named))
+    return ()
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for child in _children(expr):
         yield from walk(child)
+
+
+def checked_for_gaps(expr: Expr) -> Name | None:
+    """The column whose missing values a call gives a meaning."""
+    match expr:
+        case RCall(function="is.na" | "addNA", positional=(Name() as name,)):
+            return name
+        case RCall(
+            function="ifelse" | "if_else",
+            positional=(RCall(function="is.na") as test, *_)
+            | (Unary(operator="!", operand=RCall(function="is.na") as test), *_),
+        ):
+            return checked_for_gaps(test)
+    return None
+
+
+def required_names(exprs: Iterable[Expr]) -> dict[str, Span]:
+    """The columns in which the expressions cannot take a missing value."""
+    names: dict[str, Span] = {}
+    for expr in exprs:
+        own = column_names([expr]) if isinstance(expr, Name) else required_names(_children(expr))
+        if checked := checked_for_gaps(expr):
+            own.pop(checked.name, None)
+        names |= own
+    return names
 
 
 def column_names(exprs: Iterable[Expr]) -> dict[str, Span]:

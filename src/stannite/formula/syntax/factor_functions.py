@@ -1,18 +1,29 @@
 """The functions of a formula that give a factor."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.syntax.expressions import Expr, RCall, Text, bind_arguments, flag_value, show
+from stannite.formula.syntax.expressions import (
+    CONSTANTS,
+    Expr,
+    Name,
+    RCall,
+    Text,
+    bind_arguments,
+    flag_value,
+    show,
+)
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, FormulaError
 from stannite.support.wording import quoted
-from stannite.tables.factors import Declaration, Factor, Levels, as_ordered, ordered_by_value
+from stannite.tables.factors import MISSING, Declaration, Factor, Levels, as_ordered, ordered_by_value
 
 if TYPE_CHECKING:
     from stannite.formula.syntax.evaluation import Evaluator
@@ -43,9 +54,10 @@ def factor(evaluator: "Evaluator", call: RCall) -> Factor:
         found = as_ordered(found, show(arguments["x"]))
     if "labels" in listed and len(listed["labels"]) != len(listed["levels"]):
         raise FormulaError(f"`labels` needs one label for each of {quoted(listed['levels'])}.", call.span)
-    if any(len(set(labels)) < len(labels) for labels in listed.values()):
+    if "levels" in listed and len(set(listed["levels"])) < len(listed["levels"]):
         raise FormulaError("The levels of a factor must be distinct.", call.span)
-    labels = listed.get("labels", found.levels)
+    found = found.relabelled(listed.get("labels", found.levels))
+    labels = found.levels
     return Factor(found.codes, labels, ordered, None, Declaration(labels, bool(listed) or found.has_order))
 
 
@@ -158,14 +170,63 @@ def joined(evaluator: "Evaluator", call: RCall) -> Factor:
 
 def rewritten(evaluator: "Evaluator", call: RCall) -> Factor:
     """Text with each label changed."""
-    arguments = bind_arguments(call, ("x", "start", "stop") if call.function == "substr" else ("x",))
-    text = evaluator.text(arguments["x"])
-    if call.function == "substr":
-        start, stop = (evaluator.count(arguments[end], 1, _LONGEST_LABEL) for end in ("start", "stop"))
-        labels = [label[start - 1 : stop] for label in text.levels]
+    change: Callable[[str], str]
+    if call.function in ("sub", "gsub"):
+        arguments = bind_arguments(call, ("pattern", "replacement", "x"), ("ignore.case", "fixed"))
+        pattern, new = pattern_of(evaluator, call, arguments), quoted_text(arguments["replacement"])
+        change = partial(pattern.sub, new, count=int(call.function == "sub"))
+    elif call.function in ("substr", "substring"):
+        ends = ("start", "stop") if call.function == "substr" else ("first", "last")
+        arguments = bind_arguments(call, ("x", ends[0]), ends[1:])
+        start, stop = (
+            evaluator.count(arguments[end], 1, _LONGEST_LABEL) if end in arguments else _LONGEST_LABEL
+            for end in ends
+        )
+        change = itemgetter(slice(start - 1, stop))
     else:
-        labels = list(map(REWRITINGS[call.function], text.levels))
-    return Factor(text.codes, ()).relabelled(labels).sorted()
+        arguments, change = bind_arguments(call, ("x",)), REWRITINGS[call.function]
+    text = evaluator.text(arguments["x"])
+    return Factor(text.codes, ()).relabelled(list(map(change, text.levels))).sorted()
+
+
+def quoted_text(expr: Expr) -> str:
+    if not isinstance(expr, Text):
+        raise FormulaError(f"Expected text in quotes, not `{show(expr)}`.", expr.span)
+    return expr.value
+
+
+def pattern_of(evaluator: "Evaluator", call: RCall, arguments: Mapping[str, Expr]) -> re.Pattern[str]:
+    """R's and Python's patterns differ beyond plain words, alternatives and anchors."""
+    text = quoted_text(arguments["pattern"])
+    if "fixed" in arguments and evaluator.constant(arguments["fixed"]):
+        return re.compile(re.escape(text))
+    if not re.fullmatch(r"[\w ,;:/|^$.-]*", text):
+        message = f"`{call.function}` takes a pattern of words, with `|`, `^`, `$` and `.` at most."
+        raise FormulaError(message, arguments["pattern"].span, "For plain text, add `fixed = TRUE`.")
+    is_loose = "ignore.case" in arguments and evaluator.constant(arguments["ignore.case"])
+    return re.compile(text, re.IGNORECASE if is_loose else re.NOFLAG)
+
+
+def gaps(evaluator: "Evaluator", call: RCall) -> NDArray[np.bool_]:
+    """`is.na`."""
+    if (
+        call.named
+        or len(call.positional) != 1
+        or not isinstance(name := call.positional[0], Name)
+        or name.name in CONSTANTS
+    ):
+        raise FormulaError(f"`{call.function}` takes the name of a column.", call.span)
+    column = evaluator.given(name, with_gaps=True)
+    return np.asarray(column.codes == MISSING if isinstance(column, Factor) else np.isnan(column))
+
+
+def with_missing_level(evaluator: "Evaluator", call: RCall) -> Factor:
+    """`addNA`."""
+    is_missing, text = gaps(evaluator, call), evaluator.text(call.positional[0])
+    found = Factor(np.where(is_missing, len(text.levels), text.codes).astype(np.int32), ()).relabelled(
+        [*text.levels, "NA"]
+    )
+    return replace(found, ordered=text.ordered, declaration=Declaration(found.levels, text.has_order))
 
 
 def group_means(evaluator: "Evaluator", call: RCall, values: Expr, groups: Expr) -> tuple[Factor, Floats]:

@@ -3,15 +3,17 @@
 import datetime as dt
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stannite.formula.syntax import factor_functions
+from stannite.formula.syntax import calendar_functions, constant_functions, factor_functions, matrix_functions
+from stannite.formula.syntax.definitions import DEFINITIONS, expanded
 from stannite.formula.syntax.expressions import Expr, RCall, Text, bind_arguments, flag_value, show
-from stannite.formula.syntax.polynomials import PolynomialBasis
 from stannite.formula.syntax.regression_splines import spline_basis
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError, FormulaError
@@ -31,6 +33,23 @@ if TYPE_CHECKING:
 _LONGEST_SEQUENCE: Final = 100_000
 _TRUTH: Final = dict.fromkeys(("TRUE", "True", "true", "T"), 1.0)
 _FALSEHOOD: Final = dict.fromkeys(("FALSE", "False", "false", "F"), 0.0)
+_OF_THE_ORDER: Final = (
+    "cumsum",
+    "cumprod",
+    "cummax",
+    "cummin",
+    "lag",
+    "lead",
+    "seq_along",
+    "seq_len",
+    "order",
+    "duplicated",
+)
+_ADVICE: Final = {
+    "replace": "Write `ifelse(x < 0, 0, x)`. ",
+    "outer": "Write `poly(x, 2, raw = TRUE)` or `cbind(...)`. ",
+    "ecdf": "Write `rank(x) / length(x)`. ",
+}
 CONTRAST_ARGUMENTS: Final = ("object",), ("contr", "how.many", "base")
 # An array has no axis (a constant), one (a column) or two (a basis). A tuple is the labels of `c(...)`.
 Value = NDArray[Any] | Factor | tuple[str, ...]
@@ -137,12 +156,16 @@ def value_of_call(evaluator: "Evaluator", call: RCall) -> Value:
         return _FUNCTIONS[call.function](evaluator, call)
     if call.function in ELEMENTWISE:
         return np.asarray(ELEMENTWISE[call.function](evaluator.numbers(_only_argument(call))))
+    if call.function in DEFINITIONS:
+        return evaluator.value(expanded(call))
+    if call.function in _OF_THE_ORDER:
+        raise constant_functions.depends_on_order(call)
     if call.function == "Surv":
         hint = "Write `time | cens(1 - event) ~ ...`, with a family such as weibull or cox."
         raise FormulaError("Survival times are not written with `Surv`.", call.span, hint)
     # As patsy and NumPy spell them.
     meant = re.sub(r"^(np|numpy|math)\.", "", call.function)
-    advice = did_you_mean(meant, [*_FUNCTIONS, *ELEMENTWISE])
+    advice = _ADVICE.get(meant) or did_you_mean(meant, [*_FUNCTIONS, *ELEMENTWISE, *DEFINITIONS])
     raise FormulaError(
         f"The function `{call.function}` is not supported.",
         call.span,
@@ -236,6 +259,8 @@ def _ifelse(evaluator: "Evaluator", call: RCall) -> Value:
 
 
 def _scale(evaluator: "Evaluator", call: RCall) -> Value:
+    if columns := matrix_functions.by_column(call):
+        return evaluator.value(columns)
     arguments = bind_arguments(call, ("x",), ("center", "scale"))
     values = evaluator.column(arguments["x"])
 
@@ -256,38 +281,24 @@ def _scale(evaluator: "Evaluator", call: RCall) -> Value:
     return (values - center) / spread
 
 
-def _poly(evaluator: "Evaluator", call: RCall) -> Value:
-    if len(call.positional) > 2:
-        raise FormulaError("`poly` of several variables is not supported.", call.span)
-    arguments = bind_arguments(call, ("x",), ("degree", "raw", "simple"))
-    points = evaluator.numeric_variable(arguments["x"])
-    degree = evaluator.constant(arguments["degree"]) if "degree" in arguments else 1.0
-    if not (degree.is_integer() and 1 <= degree <= 100):
-        raise FormulaError("The degree of `poly` must be a whole number from 1 to 100.", call.span)
-
-    def learn() -> tuple[float, ...]:
-        if degree >= len(np.unique(points)):
-            message = (
-                f"The degree must be less than the number of distinct values of `{show(arguments['x'])}`."
-            )
-            raise DataError(message, call.span)
-        return PolynomialBasis.learn(points, int(degree)).flat()
-
-    if "raw" in arguments and evaluator.constant(arguments["raw"]):
-        basis = points[:, None] ** np.arange(1, degree + 1)
-    else:
-        basis = PolynomialBasis.from_flat(evaluator.learned(call, learn)).apply(points)
-    return basis[:, 0] if degree == 1 else basis
-
-
 def _summary(evaluator: "Evaluator", call: RCall) -> Value:
-    """Rows with a missing value have been dropped by now, whatever `na.rm` says."""
-    arguments = bind_arguments(
-        call, ("x",), ("probs", "na.rm") if call.function == "quantile" else ("na.rm",)
-    )
+    """Only a column that is checked for missing values still has any."""
+    is_pooled = call.function in ("min", "max", "sum", "range")
+    first = replace(call, positional=call.positional[:1]) if is_pooled else call
+    second = {"quantile": ("probs",), "mean": ("trim",)}.get(call.function, ())
+    arguments = bind_arguments(first, ("x",), (*second, "na.rm"))
+    if call.function in ("var", "mad") and call.positional[1:]:
+        raise FormulaError(f"`{call.function}` takes one column.", call.span)
 
     def learn() -> tuple[float, ...]:
-        values = evaluator.numbers(arguments["x"])
+        operands = [arguments["x"], *call.positional[1:] * is_pooled]
+        values = np.concatenate([np.ravel(_any_numbers(evaluator, one)) for one in operands])
+        if "na.rm" in arguments and evaluator.constant(arguments["na.rm"]):
+            values = values[~np.isnan(values)]
+        if "trim" in arguments:
+            share = min(max(evaluator.constant(arguments["trim"]), 0), 0.5)
+            dropped = min(int(len(values) * share), (len(values) - 1) // 2)
+            values = np.sort(values)[dropped : len(values) - dropped]
         if call.function != "quantile":
             return tuple(np.ravel(SUMMARIES[call.function](values)).tolist())
         chances = evaluator.constants_in(arguments["probs"]) if "probs" in arguments else np.linspace(0, 1, 5)
@@ -297,6 +308,20 @@ def _summary(evaluator: "Evaluator", call: RCall) -> Value:
 
     found = evaluator.learned(call, learn)
     return np.asarray(found[0]) if len(found) == 1 else tuple(map(repr, found))
+
+
+def _any_numbers(evaluator: "Evaluator", expr: Expr) -> Floats:
+    value = evaluator.value(expr)
+    return evaluator.constants_in(expr) if isinstance(value, tuple) else as_numbers(value, expr)
+
+
+def _rank(evaluator: "Evaluator", call: RCall) -> Value:
+    """Among the training values, with ties at their mean. Any other value is halfway between its neighbours."""
+    values = evaluator.numeric_variable(_only_argument(call))
+    known = np.array(evaluator.learned(call, lambda: tuple(np.sort(values).tolist())))
+    return (
+        np.asarray(np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right") + 1) / 2
+    )
 
 
 def _sequence(evaluator: "Evaluator", call: RCall) -> Value:
@@ -325,9 +350,12 @@ def _numbers_of(evaluator: "Evaluator", call: RCall, *names: str) -> list[Floats
 
 def _average(evaluator: "Evaluator", call: RCall) -> Value:
     values, *groups = _all_arguments(call)
-    if len(groups) != 1:
-        raise FormulaError("`ave` takes a number and one factor, such as `interaction(a, b)`.", call.span)
-    found, means = factor_functions.group_means(evaluator, call, values, groups[0])
+    together = (
+        groups[0]
+        if len(groups) == 1
+        else RCall("interaction", tuple(groups or [Text("", call.span)]), (), call.span)
+    )
+    found, means = factor_functions.group_means(evaluator, call, values, together)
     return np.asarray(means[found.codes])
 
 
@@ -359,16 +387,25 @@ def _character_count(evaluator: "Evaluator", call: RCall) -> Value:
 
 
 def _matches(evaluator: "Evaluator", call: RCall) -> Value:
-    """R's and Python's patterns differ beyond plain words, alternatives and anchors."""
-    arguments = bind_arguments(call, ("pattern", "x"))
-    if not (
-        isinstance(pattern := arguments["pattern"], Text) and re.fullmatch(r"[\w ,;:/|^$.-]*", pattern.value)
-    ):
-        raise FormulaError(
-            "`grepl` takes a pattern of words, with `|`, `^`, `$` and `.` at most.", pattern.span
-        )
+    test: Callable[[str], object]
+    if call.function == "grepl":
+        arguments = bind_arguments(call, ("pattern", "x"), ("ignore.case", "fixed"))
+        test = factor_functions.pattern_of(evaluator, call, arguments).search
+    else:
+        end, method = ("prefix", "startswith") if call.function == "startsWith" else ("suffix", "endswith")
+        arguments = bind_arguments(call, ("x", end))
+        test = methodcaller(method, factor_functions.quoted_text(arguments[end]))
     text = evaluator.text(arguments["x"])
-    return np.array([bool(re.search(pattern.value, label)) for label in text.levels])[text.codes]
+    return np.array([bool(test(label)) for label in text.levels])[text.codes]
+
+
+def _match(evaluator: "Evaluator", call: RCall) -> Value:
+    arguments = bind_arguments(call, ("x", "table"))
+    place_of = {
+        label: place for place, label in reversed(list(enumerate(evaluator.labels(arguments["table"]), 1)))
+    }
+    text = evaluator.text(arguments["x"])
+    return _read(text, [place_of.get(label, np.nan) for label in text.levels], call)
 
 
 def special_function(name: str, values: Floats) -> Any:
@@ -389,21 +426,37 @@ _FUNCTIONS: Final[dict[str, Callable[["Evaluator", RCall], Value]]] = {
     "C": lambda evaluator, call: evaluator.factor(bind_arguments(call, *CONTRAST_ARGUMENTS)["object"]),
     "cut": factor_functions.cut,
     **dict.fromkeys(("interaction", "paste", "paste0"), factor_functions.joined),
-    **dict.fromkeys((*factor_functions.REWRITINGS, "substr"), factor_functions.rewritten),
+    **dict.fromkeys(
+        (*factor_functions.REWRITINGS, "substr", "substring", "sub", "gsub"), factor_functions.rewritten
+    ),
     "reorder": factor_functions.reorder,
     "ave": _average,
     "weighted.mean": _weighted_mean,
     "signif": _signif,
     "findInterval": _find_interval,
     "nchar": _character_count,
-    "grepl": _matches,
+    **dict.fromkeys(("grepl", "startsWith", "endsWith"), _matches),
+    "match": _match,
+    "rank": _rank,
+    "is.na": factor_functions.gaps,
+    "addNA": factor_functions.with_missing_level,
+    "cbind": matrix_functions.cbind,
+    **dict.fromkeys(("rowSums", "rowMeans"), matrix_functions.of_rows),
+    **dict.fromkeys(("months", "weekdays", "quarters"), calendar_functions.period),
+    **dict.fromkeys(("format", "strftime"), calendar_functions.formatted),
+    "difftime": calendar_functions.difftime,
+    **dict.fromkeys(("levels", "unique"), constant_functions.distinct),
+    **dict.fromkeys(("length", "nlevels"), constant_functions.size),
+    "rev": constant_functions.reversed_,
+    "sort": constant_functions.sorted_,
+    "diff": constant_functions.differences,
     "atan2": lambda evaluator, call: np.arctan2(*_numbers_of(evaluator, call, "y", "x")),
     "c": _concatenate,
-    "log": _log,
+    **dict.fromkeys(("log", "logb"), _log),
     "round": _round,
     "ifelse": _ifelse,
     "scale": _scale,
-    "poly": _poly,
+    **dict.fromkeys(("poly", "polym"), matrix_functions.poly),
     "relevel": factor_functions.relevel,
     **dict.fromkeys(("pmin", "pmax"), _parallel_extreme),
     **dict.fromkeys(("as.numeric", "as.double", "as.integer"), as_numeric),

@@ -10,7 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stannite.formula.syntax.evaluation import Evaluator, Learner
-from stannite.formula.syntax.expressions import CONSTANTS, Expr, Name, RCall, column_names, show
+from stannite.formula.syntax.expressions import (
+    CONSTANTS,
+    Expr,
+    Name,
+    RCall,
+    column_names,
+    required_names,
+    show,
+)
 from stannite.formula.syntax.r_functions import Value
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError
@@ -148,7 +156,7 @@ class _OnSubset(Learner):
     def learned(self, call: RCall, learn: Callable[[], tuple[float, ...]]) -> tuple[float, ...]:
         if show(call) not in self.constants:
             names, complete = column_names([call]), np.ones(self._whole.row_count, dtype=bool)
-            for column in (self._whole.columns[name] for name in names):
+            for column in (self._whole.columns[name] for name in required_names([call])):
                 complete &= column.codes != MISSING if isinstance(column, Factor) else ~np.isnan(column)
             learner = Learner(_table_where(self._whole, complete, names), {})
             learner.value(call)
@@ -190,15 +198,28 @@ class _OnDemand(Evaluator):
             self.training.value(call)
         return self.training.constants[show(call)]
 
-    def given(self, name: Name) -> Column:
+    def given(self, name: Name, *, with_gaps: bool = False) -> Column:
         if name.name not in self._given:
-            column = read_new_column(self._source, self.table.row_count, name.name, name.span)
             fitted = self.training.table.columns.get(name.name)
+            column = (
+                self._with_gaps(name, fitted)
+                if with_gaps
+                else read_new_column(self._source, self.table.row_count, name.name, name.span)
+            )
             is_id = isinstance(fitted, Factor) and fitted.numbers is not None and not fitted.is_time
             if isinstance(column, Factor) or not is_id:
                 column = as_fitted(name.name, column, fitted, name.span)
             self._given[name.name] = column
         return self._given[name.name]
+
+    def _with_gaps(self, name: Name, fitted: Column | None) -> Column:
+        """A column with no value at all may have any type."""
+        values, missing = self._source.read({name.name: name.span})[name.name]
+        if missing.all() and isinstance(fitted, Factor):
+            return replace(fitted, codes=np.full(len(missing), MISSING, np.int32))
+        if missing.all() or (missing.any() and not isinstance(values, Factor)):
+            return _with_nan(values, missing)
+        return read_new_column(self._source, self.table.row_count, name.name, None)
 
     def value(self, expr: Expr) -> Value:
         if isinstance(expr, Name) and expr.name not in CONSTANTS and expr.name not in self.table.columns:

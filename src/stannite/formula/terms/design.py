@@ -14,6 +14,7 @@ from stannite.formula.stan.text import distinct_names
 from stannite.formula.syntax.algebra import Term, Terms, is_reserved_intercept
 from stannite.formula.syntax.evaluation import Evaluator
 from stannite.formula.syntax.expressions import Expr, Name, parse, show
+from stannite.formula.syntax.matrix_functions import column_suffixes
 from stannite.formula.syntax.polynomials import polynomial_contrasts
 from stannite.formula.syntax.rows import Rows
 from stannite.formula.terms.contrasts import ContrastedLevels, polynomial_suffixes, with_contrasts
@@ -69,7 +70,7 @@ class CodedVariable:
             case Levels(labels=labels):
                 return labels[1:]
             case width:
-                return [""] if width == 1 else [str(column + 1) for column in range(width)]
+                return column_suffixes(self.expr, width)
 
 
 @dataclass(frozen=True)
