@@ -57,7 +57,7 @@ def compile_plan(
 def _tables(stage: Stage, plan: Plan) -> list[str]:
     """The shared buffers that chains in lockstep would read just once."""
     read = {each.root.name for each in stage.loop.effects.uses if isinstance(each, Buffer)}
-    return sorted(read - {each.name for each in plan.state}) if stage.heavy else []
+    return sorted(read - {each.name for each in plan.state}) if stage.in_rounds else []
 
 
 def machine_code(text: str, processor: Processor | None = None) -> bytes:

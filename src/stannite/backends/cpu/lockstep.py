@@ -1,7 +1,7 @@
-"""Runs a CPU's chains in lockstep, so that they share one read of data that are too large for the cache.
+"""Runs a CPU's chains in lockstep, so that they share one read of a wide table that is too large for the cache.
 
-A thread takes a task for all chains in turn, while its rows are still in the cache. The code is that of a single
-chain, so the draws are the same either way.
+A thread takes a few rows for all chains in turn, while they are still in its cache. The code is that of a single
+chain, so the draws are the same either way. Other models would lose more by waiting than they gain.
 """
 
 import ctypes
@@ -16,7 +16,7 @@ from stannite.backends.cpu.workspace import Workspace, address_of
 from stannite.backends.engine import HALTED
 
 CACHED_BYTES: Final = (
-    1 << 23
+    1 << 24
 )  # chains read this much data from a cache, and so gain nothing by waiting for each other
 _TASKS_FOR_A_THREAD: Final = 2  # with fewer, threads would be idle unless they took the chains apart
 

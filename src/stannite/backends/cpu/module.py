@@ -90,6 +90,7 @@ class Module:
         if stage.in_rounds:
             (rounds,), number = body, Var("round", INT)
             assert isinstance(rounds, For)
+            task.prefetches = False  # it reads few rows at a time, and mostly from the cache
             body = (
                 Let(loop.index, number // rounds.count),
                 Let(rounds.index, number % rounds.count),

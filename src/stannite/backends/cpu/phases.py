@@ -17,7 +17,7 @@ def allows_lockstep(plan: Plan) -> bool:
         return any(isinstance(stmt, Push | Pop) for stmt in walk(stage.loop.body))
 
     return (
-        any(stage.heavy for stage in plan.stages)
+        any(stage.in_rounds for stage in plan.stages)
         and sum(map(uses_tape, plan.stages)) <= 1
         and not any(map(may_report, walk(stage.loop for stage in plan.stages)))
     )

@@ -38,6 +38,7 @@ class SimdWriter(ScalarWriter):
         super().__init__(module)
         self.lanes = module.lanes
         self.inline = inline  # whether special functions are worth their code at each use
+        self.prefetches = True
         self.mask = ""  # empty outside a vector loop
         self.in_last_vector = (
             False  # which is never whole, so that a path for whole vectors would be dead code
@@ -193,7 +194,7 @@ class SimdWriter(ScalarWriter):
 
         if position.spread in _ADJACENT and buffer not in self.lane_local:
             address = self._lowest(buffer, position)
-            if buffer.readonly and self.inline:
+            if buffer.readonly and self.inline and self.prefetches:
                 # A wide table has more columns than the processor can follow by itself.
                 ahead = text.value(f"getelementptr i8, ptr {address}, i64 {_BYTES_AHEAD}")
                 text.call(
