@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Final
 
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import REAL, Apply, Expr, known, minimum, nodes
+from stannite.ir.expr import REAL, Apply, Expr, Var, known, minimum, nodes
 from stannite.ir.kernel import CHAIN, CHAINS, InChain
 from stannite.ir.program import Plan, Stage
 from stannite.ir.rewrite import Rewriter, flat_map
@@ -68,13 +68,24 @@ class ChainBlock:
         def merged(block: Block) -> Iterator[Stmt]:
             for stmt in block:
                 if isinstance(stmt, For):
-                    yield replace(stmt, body=tuple(merged(stmt.body)))
+                    yield replace(stmt, body=self._reads_first(tuple(merged(stmt.body))))
                 elif isinstance(stmt, Let) and stmt.var.kind is not REAL:
                     yield stmt
                 else:
                     yield from (new for copy in copies for new in copy.stmt(stmt))
 
         return replace(loop, body=tuple(merged(loop.body)))
+
+    def _reads_first(self, block: Block) -> Block:
+        """A work-item then waits for them all at once. No integer here depends on a real."""
+        integers = [stmt for stmt in block if isinstance(stmt, Let) and stmt.var.kind is not REAL]
+        rest = [stmt for stmt in block if stmt not in integers]
+        found = [x for x in nodes(expr for stmt in rest for expr in stmt.exprs) if isinstance(x, Load)]
+        reads = [x for x in found if x.kind is REAL and x.buffer.readonly and x.buffer not in self.originals]
+        reads += [x for x in found if x.buffer in self.originals]
+        names = {each: Var(each.buffer.name, REAL) for each in reads}
+        lets = (Let(name, each) for each, name in names.items())
+        return (*integers, *lets, *Rewriter(names).block(rest))  # type: ignore[arg-type]
 
     def in_chains(self, block: Block) -> Block:
         def resolve(stmt: Stmt) -> Iterator[Stmt]:

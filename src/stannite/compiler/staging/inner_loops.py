@@ -40,6 +40,7 @@ from stannite.ir.speculate import is_safe_anywhere, speculate
 from stannite.ir.stmt import Accumulate, Alloc, Block, For, Let, Stmt, Store, effects_of, walk
 
 _ENOUGH_TASKS: Final = 1 << 17
+_ENOUGH_PRODUCTS: Final = 1 << 16  # tasks: with their many sums, a large device holds no more at once
 _MOST_SLICES: Final = 256
 _WORTH_A_TABLE: Final = 8  # additions
 _WORTH_A_LAUNCH: Final = 64
@@ -108,10 +109,10 @@ def spread_inner_loops(
     for stmt in body:
         if isinstance(stmt, For) and stmt in cuts and stmt not in scans:
             products = products_in(loop, stmt, shared)
-            together[stmt] = max(_SUMS_FOR_A_TASK // products, 1) if products and large_tables else 1
-            most = minimum(
-                wrap(_ENOUGH_TASKS) // maximum(ceil_div(loop.count, together[stmt]), 1), _MOST_SLICES
-            )
+            streams = products and large_tables
+            together[stmt] = max(_SUMS_FOR_A_TASK // products, 1) if streams else 1
+            tasks = wrap(_ENOUGH_PRODUCTS if streams else _ENOUGH_TASKS)
+            most = minimum(tasks // maximum(ceil_div(loop.count, together[stmt]), 1), _MOST_SLICES)
             terms = (each for inner in stmt.body for each in inner.exprs)
             by_rows = bool(products) and lies_by_rows(terms, loop.index, stmt.index, shared)
             sliced[stmt], folds = _in_slices(builder, loop, stmt, most, once, by_rows=by_rows)
