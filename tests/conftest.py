@@ -9,7 +9,6 @@ import stannite as st
 
 # Most of the tests' time would go to PoCL's optimizer. backends/test_small_devices.py runs with it.
 os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
-os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 # An idle thread of OpenBLAS would spin on the core of another test.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 # Many tests start Python afresh, which without bytecode compiles SciPy, pandas and stannite each time.

@@ -74,14 +74,24 @@ SETS = {
     "light": LIGHT_MODELS,
     "scans": {"scans": MODELS["scans"]},
     "no scans": WITHOUT_SCANS,
+    "idle work-items": {
+        "wide": (
+            """data { int N; int P; matrix[N, P] X; vector[N] y; } parameters { vector[P] b, c; }
+            model { y ~ student_t(4, X * b, exp(X * c)); }""",
+            lambda _: {
+                "N": 203,
+                "P": 1001,
+                "X": np.sin(np.arange(203 * 1001)).reshape(203, -1) / 50,
+                "y": np.cos(np.arange(203)),
+            },
+        )
+    },
 }
 
 
 def representative_set(precision, *prefix, models="all", **environment):
     command = [*prefix, sys.executable, __file__, precision, models]
-    usual = {
-        name: value for name, value in os.environ.items() if not name.startswith(("POCL_EXTRA", "POCL_WORK"))
-    }
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("POCL_EXTRA")}
     done = subprocess.run(command, env=usual | environment, capture_output=True, text=True)
     complaints = [each for each in done.stderr.splitlines() if not each.startswith("MESA: warning")]
     assert (done.returncode, complaints) == (0, []), done.stderr

@@ -147,3 +147,7 @@ def test_no_doubles_little_local_memory_and_no_races():
         AssertionError, match=r"DeviceMemoryError: A kernel needs .* of local memory.* has 2,048"
     ):
         run("scans", 2048)
+
+
+def test_idle_work_items_add_nothing_with_the_driver_as_users_have_it(opencl_device):
+    assert "double" in representative_set("double", models="idle work-items")

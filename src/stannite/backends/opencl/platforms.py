@@ -19,6 +19,7 @@ _NVIDIA_LIBRARY: Final = "libnvidia-opencl.so.1"
 NVIDIA_PLATFORM: Final = "NVIDIA CUDA"
 _MORE_DRIVERS: Final = "OCL_ICD_FILENAMES"  # libraries, to load beside those that `.icd` files name
 _ONLY_DRIVERS: Final = "OCL_ICD_VENDORS"
+_POCL_METHOD: Final = "POCL_WORK_GROUP_METHOD"
 
 _starting = threading.Lock()
 
@@ -39,6 +40,8 @@ def _is_nvidias(platform: Any) -> bool:
 @cache
 def _start_loader() -> bool:
     """Whether it was told of NVIDIA's library. It reads its settings once, and passes over a missing library."""
+    # When PoCL 3.1 vectorizes across work-items, idle ones can add to a team's sum. It reads this at its first launch.
+    _export({_POCL_METHOD: os.environ.get(_POCL_METHOD, "loops")})
     if sys.platform != "linux":
         return False
     chosen = os.environ.get(_MORE_DRIVERS) or None  # an empty list makes ocl-icd 2.3.5 corrupt its heap
