@@ -12,7 +12,7 @@ import stannite as st
 from stannite.api.pilot import Pilot, parameter_places
 from stannite.api.plain_starts import converted
 from stannite.formula import build
-from stannite.formula.reparameterization import structure
+from stannite.formula.reparameterization import long_rows, structure
 from stannite.inference import Settings
 from stannite.inference.initialization import initial_points
 from stannite.runs.starts import inits_by_chain
@@ -198,3 +198,10 @@ def test_a_users_names_do_not_clash_with_the_locals_of_a_term():
     ).reparameterized()
     assert changed.structure.large[1].has_one_information
     assert names <= {each.name for each in st.Model(code=changed.stancode)._program.data}
+
+
+def test_products_of_long_rows_take_every_part():
+    rng = np.random.default_rng(0)
+    left, right, weights = rng.normal(size=(70, 9000)), rng.normal(size=(3, 9000)), rng.normal(size=(2, 70))
+    np.testing.assert_allclose(long_rows.dots(left, right), left @ right.T, atol=1e-10)
+    np.testing.assert_allclose(long_rows.mixed(weights, left), weights @ left, atol=1e-12)

@@ -253,7 +253,11 @@ class Pilot:
 
         def times(directions: Floats) -> Floats:
             steps = _STEP / np.abs(directions / units).max(axis=1, keepdims=True, initial=1 / _WIDEST_UNIT)
-            products: Floats = (gradient - evaluate(point + steps * directions).gradient) / steps
+            points = steps * directions
+            points += point
+            products = evaluate(points).gradient
+            products -= gradient
+            products /= -steps
             return products
 
         return times

@@ -10,6 +10,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from stannite.formula.reparameterization.long_rows import dots, mixed
 from stannite.formula.reparameterization.matrices import (
     JITTER,
     decorrelating,
@@ -164,19 +165,24 @@ class Tuning:
                 )
         return response
 
+    def _part(self, rows: Floats, term: Term) -> Floats:
+        """A view of the term's elements in each row, as `(rows, width, levels)`."""
+        first, latent = self._at[term][0, 0], term.latent
+        return rows[:, first : first + latent.size].reshape(len(rows), latent.width, latent.levels)
+
     def _solved(self, rows: Floats, terms: Sequence[Term]) -> Floats:
         """The rows over the precision of some large terms, exactly if those form a tree."""
         rows, solution = rows.copy(), np.zeros_like(rows)
         links = [(term, parent) for term in terms for parent in term.parents if parent in terms]
         for term, parent in reversed(links):
-            pulled = np.einsum("djk,jkl->djl", rows[:, self._at[term]], self._slopes[term, parent])
-            np.add.at(rows.T, self._at[parent][term.parents[parent]], np.moveaxis(pulled, 0, 2))
+            pulled = _times_levels(self._slopes[term, parent].swapaxes(1, 2), self._part(rows, term))
+            np.add.at(self._part(rows, parent).T, term.parents[parent], pulled.T)
         for term in terms:
-            part = np.linalg.inv(self._precision[term]) @ np.moveaxis(rows[:, self._at[term]], 0, 2)
+            part = self._part(solution, term)
+            part += _times_levels(np.linalg.inv(self._precision[term]), self._part(rows, term))
             for parent in (parent for child, parent in links if child is term):
-                outer = solution[:, self._at[parent][term.parents[parent]]]
-                part += self._slopes[term, parent] @ np.moveaxis(outer, 0, 2)
-            solution[:, self._at[term]] = np.moveaxis(part, 2, 0)
+                outer = self._part(solution, parent).take(term.parents[parent], axis=2)
+                part += _times_levels(self._slopes[term, parent], outer)
         return solution
 
     def _relaxed(self, directions: Floats, free: Sequence[Term]) -> tuple[Floats, Floats]:
@@ -187,19 +193,23 @@ class Tuning:
         products = self._times(directions)
         earlier: list[tuple[Floats, Floats]] = []
         for _ in range(_MOST_SOLVER_STEPS if free and len(directions) else 0):
-            whitening = whitening_of(directions @ products.T)
-            steps = self._solved(residuals := whitening @ products, free)
-            gains, mixes = np.linalg.eigh(symmetric(steps @ residuals.T))
+            residuals = mixed(whitening_of(dots(directions, products)), products)
+            steps = self._solved(residuals, free)
+            gains, mixes = np.linalg.eigh(symmetric(dots(steps, residuals)))
             if not (gains >= _NEGLIGIBLE_GAIN).any():
                 break
-            steps = mixes[:, gains >= _NEGLIGIBLE_GAIN].T @ steps
+            steps = mixed(mixes[:, gains >= _NEGLIGIBLE_GAIN].T, steps)
             for old_steps, old_products in earlier:
-                steps -= (steps @ old_products.T) @ old_steps
+                steps -= mixed(dots(steps, old_products), old_steps)
             step_products = self._times(steps)
-            whitening = whitening_of(steps @ step_products.T)
-            earlier.append((steps := whitening @ steps, step_products := whitening @ step_products))
-            lengths = products @ steps.T
-            directions, products = directions - lengths @ steps, products - lengths @ step_products
+            whitening = whitening_of(dots(steps, step_products))
+            steps, step_products = mixed(whitening, steps), mixed(whitening, step_products)
+            earlier.append((steps, step_products))
+            lengths = dots(products, steps)
+            directions, products = (
+                directions - mixed(lengths, steps),
+                products - mixed(lengths, step_products),
+            )
         return directions, products
 
     def _eliminate_shared(self, precision: Floats) -> tuple[Floats, Floats, Floats]:
@@ -355,6 +365,13 @@ def raw_scale(
     """The parameter that gives an sd this value."""
     soft = np.arcsinh(value / unit) / rate
     return np.asarray(soft + np.log(-np.expm1(-soft)) - center)
+
+
+def _times_levels(matrices: Floats, table: Floats) -> Floats:
+    """Each level's matrix, or one for all, times that level's part of `(rows, width, levels)`."""
+    if len(matrices) == 1:
+        return matrices[0] @ table
+    return np.asarray(np.einsum("klj,dlj->dkj", np.ascontiguousarray(np.moveaxis(matrices, 0, 2)), table))
 
 
 def _squeezed(values: Floats, term: Term) -> Floats:
