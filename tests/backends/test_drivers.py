@@ -154,7 +154,9 @@ def test_under_auto_the_cpu_takes_what_fails_to_build(opencl_device, monkeypatch
     pretending.pretend(monkeypatch, opencl_device, pretending.DATA_CENTER)
     monkeypatch.setattr(selection, "_BUILD_SECONDS", 0)
     monkeypatch.setattr(
-        selection.DeviceSelector, "for_quantities", lambda _, survey, fitting: selection.Choice(fitting())
+        selection.DeviceSelector,
+        "for_quantities",
+        lambda _, survey, fitting, **__: selection.Choice(fitting()),
     )
     sources = []
 

@@ -129,6 +129,16 @@ def test_quantities_run_on_the_card_that_has_the_gradient(monkeypatch, opencl_de
     np.testing.assert_allclose(target.constrain([0.5])["z"], np.tanh(0.5 * rows(100)["x"]))
 
 
+def test_transformed_parameters_go_to_a_card_only_if_they_repay_its_build(monkeypatch, opencl_device):
+    pretend(monkeypatch, opencl_device, DATA_CENTER)
+    model = st.Model(
+        code="""data { int N; vector[N] x; } parameters { real b; }
+        transformed parameters { vector[N] z = tanh(b * x); } model { b ~ std_normal(); }"""
+    )
+    for count, place in ((100, "cpu"), (3_000_000, opencl_device)):
+        assert model.bind(rows(count), device="gpu")._bound.compile_quantities()[0].device.id == place
+
+
 def test_quantities_are_explained_for_as_many_draws_as_they_were_placed(monkeypatch, opencl_device):
     """Launches this slow pay for many draws together, but not for four."""
     pretend(monkeypatch, opencl_device, DATA_CENTER._replace(launch=1e-3))

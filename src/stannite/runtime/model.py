@@ -4,6 +4,7 @@ The model takes the first of the selector's choices that fits on its device and 
 the next whenever that proves wrong. It says when it does.
 """
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
@@ -292,8 +293,14 @@ class BoundModel:
     def compile_quantities(self) -> tuple[Choice, Loaded]:
         """The same for each draw's transformed parameters and generated quantities."""
         if self._quantities is None:
+            transformed, generated = (
+                sum(math.prod(each.shape) for each in self.columns if each.field.declaration in block)
+                for block in (self.program.transformed_parameters, self.program.generated_quantities)
+            )
             choice = self.selector.for_quantities(
-                lambda: self.survey(Job.CONSTRAIN), lambda: self.compile().device
+                lambda: self.survey(Job.CONSTRAIN),
+                lambda: self.compile().device,
+                mostly_transforms=transformed > generated,
             )
             try:
                 self._quantities = choice, self._load_on(choice, Job.CONSTRAIN)

@@ -28,6 +28,7 @@ from stannite.version import VERSION
 # Seconds on the CPU below which no device is even looked for.
 _QUICKEST_LEAPFROG_STEP: Final = 15e-6  # a few launches take this long
 _QUICKEST_DRAW: Final = 200e-6  # over a fit's draws, building kernels takes this long
+_QUICKEST_TRANSFORM: Final = 750e-6  # the same for transformed parameters, whose kernels are long
 _QUICKEST_SINGLE_OPERATION: Final = 0.5  # and so for an operation that runs once
 DRAWS_IN_A_LAUNCH: Final = 64
 # To start a driver and build the kernels. It counts even if they are cached, so that a seed decides the draws.
@@ -231,7 +232,9 @@ class DeviceSelector:
         speeds = speeds_of(device)
         return speeds.single_flops > _SLOW_DOUBLES * speeds.double_flops
 
-    def for_quantities(self, survey: Callable[[], Surveyed], fitting: Callable[[], Device]) -> Choice:
+    def for_quantities(
+        self, survey: Callable[[], Surveyed], fitting: Callable[[], Device], *, mostly_transforms: bool
+    ) -> Choice:
         """For each draw's transformed parameters and generated quantities, which are always doubles.
 
         `fitting` gives the gradient's device, which settles what "gpu" means.
@@ -242,15 +245,16 @@ class DeviceSelector:
             )
         if self.request == CPU:
             return self.cpu
-        surveyed = survey()
+        surveyed, together = survey(), self.usage._replace(chains=DRAWS_IN_A_LAUNCH)
+        seconds = surveyed.cpu_seconds(CpuCosts(USUAL_CPU, together)) / together.chains
+        if mostly_transforms and seconds <= _QUICKEST_TRANSFORM:
+            return self.cpu
         if self._devices:
             # Anything less than a pass over the data takes no longer than its transfer.
             if not surveyed.passes_over_data:
                 return self.cpu
             device = fitting() if len(self._devices) > 1 else self._devices[0]
             return Choice(device) if device.has_double else self.cpu
-        together = self.usage._replace(chains=DRAWS_IN_A_LAUNCH)
-        seconds = surveyed.cpu_seconds(CpuCosts(USUAL_CPU, together)) / together.chains
         found = [each for each in self._candidates(seconds, _QUICKEST_DRAW) if each.has_double]
         placements = {each: self.place(surveyed, each, Precision.DOUBLE, together.chains) for each in found}
         paying = (each for each in found if placements[each].saves(0))

@@ -19,7 +19,7 @@ from stannite.ir.stmt import effects_of
 _MOST_IN_A_NAME: Final = 12
 _MOST_SIZES: Final = 24
 # A kernel with more divisions and special functions calls them, which about halves the time to build it.
-_MOST_INLINE: Final = 128
+_MOST_INLINE: Final = {True: 128, False: 64}  # by whether it passes over the data
 _SMALL: Final = 64  # times the number of a launch's work-items, it fits 32 bits
 
 _SHIFTS: Final = {SHIFT_LEFT: "<<", SHIFT_RIGHT: ">>"}
@@ -118,7 +118,7 @@ class _KernelWriter(Writer):
     def description(self) -> dict[str, Any]:
         code, _ = s.schedule(self.kernel.body, k.COORDINATES)
         computed = [each.op for each in s.instructions(code) if isinstance(each, s.Compute)]
-        self.outlines = sum(map(is_long_inline, computed)) > _MOST_INLINE
+        self.outlines = sum(map(is_long_inline, computed)) > _MOST_INLINE[self.kernel.heavy]
         self.block(code)
         written = {each.root.name for each in effects_of(self.kernel.body).writes}
         return {

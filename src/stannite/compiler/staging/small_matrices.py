@@ -73,15 +73,22 @@ def _factor(builder: Builder, value: Matrix, result: Array) -> None:
 
 
 def _solve(builder: Builder, triangle: Matrix, right: Callable[[Expr, Expr], Expr], result: Array) -> None:
+    """The steps read only local memory and divide by nothing, since each must wait for the one before."""
     size, columns = result.buffer.shape
-    work = builder.array((columns, size), name="work")
+    work, multipliers = (
+        builder.array((columns, size), name="work"),
+        builder.array(triangle.shape, name="multipliers"),
+    )
     with builder.loop(columns * size, shared=True) as at:
         j, i = unflatten(at, work.buffer.shape)
         work[j, i] = right(i, j)
+    with builder.loop(size * size, shared=True) as at:
+        i, k = unflatten(at, triangle.shape)
+        multipliers[i, k] = _element(triangle, i, k) / _element(triangle, k, k)
     with builder.loop(size - 1) as step, builder.loop(columns * (size - 1 - step), shared=True) as at:
         j, left = at % columns, at // columns
         k, i = (size - 1 - step, left) if triangle.transposed else (step, step + 1 + left)
-        work[j, i] = work[j, i] - _element(triangle, i, k) * (work[j, k] / _element(triangle, k, k))
+        work[j, i] = work[j, i] - multipliers[i, k] * work[j, k]
     with builder.loop(columns * size, shared=True) as at:
         j, i = unflatten(at, work.buffer.shape)
         result[i, j] = work[j, i] / _element(triangle, i, i)
