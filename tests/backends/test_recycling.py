@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stannite.backends.opencl.recycling import Recycler
+from stannite.support.recycling import Recycler
 
 
 def test_memory_comes_back_with_its_last_view():

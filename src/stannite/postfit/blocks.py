@@ -24,6 +24,7 @@ from stannite.runtime.selection import DeviceRequest
 from stannite.support.arrays import Floats
 from stannite.support.cores import usable_cores
 from stannite.support.errors import DataError
+from stannite.support.recycling import Recycler
 
 Parameters = Mapping[str, DrawnValues]
 Draws = slice | NDArray[np.intp]
@@ -53,7 +54,8 @@ class Blocks(ABC):
         self._block_rows = max(1, _BLOCK_VALUES // (draw_count * len(self.labels or [None])))
 
     @abstractmethod
-    def of_rows(self, rows: slice) -> Floats: ...
+    def of_rows(self, rows: slice, memory: Recycler | None = None) -> Floats:
+        """`(draws, rows)`, with a last axis for any labels. A caller of one block after another lends `memory`."""
 
     def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
         """For each draw, the weighted sum in each of `count` groups."""
@@ -78,19 +80,15 @@ class Blocks(ABC):
             :, row - start
         ].copy()
 
-    def __iter__(self) -> Iterator[tuple[slice, Floats]]:
-        """Rows and their values `(draws, rows)`, with a last axis for any labels."""
-        for rows in _slices(self.row_count, self._block_rows):
-            yield rows, self.of_rows(rows)
-
     def by_piece(self, function: Callable[[slice, Floats], Floats]) -> Floats:
         """A function of each piece, joined along the rows."""
         return np.concatenate(list(of_pieces(function, self)))
 
     def array(self) -> Floats:
         result = np.empty((self.draw_count, self.row_count, *self._last_axis))
-        for rows, values in self:
-            result[:, rows] = values
+        memory = Recycler(1, room=1)
+        for rows in _slices(self.row_count, self._block_rows):
+            result[:, rows] = self.of_rows(rows, memory)
         return result
 
 
@@ -118,8 +116,8 @@ class ProgramBlocks(Blocks):
         parameters = {name: over_draws(function, values, count) for name, values in self._parameters.items()}
         return ProgramBlocks(self.prediction, parameters, count, self._device, self._seed)
 
-    def of_rows(self, rows: slice) -> Floats:
-        values, rejected = self._attempt(rows, slice(None))
+    def of_rows(self, rows: slice, memory: Recycler | None = None) -> Floats:
+        values, rejected = self._attempt(rows, slice(None), memory=memory)
         if len(rejected) == self.draw_count and rows.stop - rows.start == self.row_count:
             # A program that rejects everything is an error, and a few draws find that out sooner than all.
             probe = rejected[:: -(-len(rejected) // _DRAWS_IN_A_PROBE)]
@@ -144,15 +142,17 @@ class ProgramBlocks(Blocks):
                 values[rejected, part] = self._in_parts(fewer, draws[rejected])
         return values
 
-    def _attempt(self, rows: slice, draws: Draws, alone: bool = False) -> tuple[Floats, NDArray[np.intp]]:
+    def _attempt(
+        self, rows: slice, draws: Draws, alone: bool = False, memory: Recycler | None = None
+    ) -> tuple[Floats, NDArray[np.intp]]:
         """With `alone`, rows that cannot be split at least leave out the outcomes of the others."""
         if self.prediction.splits_rows:
-            return self._run(self._program, *self._inputs(rows), slice(None), rows.start, draws)
+            return self._run(self._program, *self._inputs(rows), slice(None), rows.start, draws, memory)
         data, parameters = self._inputs(slice(None))
         if alone and (code := self.prediction.stancode_for_some):
             data |= {"first_row": rows.start + 1, "last_row": rows.stop}
             return self._run(self._parsed(code), data, parameters, rows, rows.start, draws)
-        return self._run(self._program, data, parameters, rows, 0, draws)
+        return self._run(self._program, data, parameters, rows, 0, draws, memory)
 
     def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
         """Equal rows are computed once. The rows' own values leave the device only if some are not finite."""
@@ -219,6 +219,7 @@ class ProgramBlocks(Blocks):
         kept: slice,
         first_row: int,
         draws: Draws,
+        memory: Recycler | None = None,
     ) -> tuple[Floats, NDArray[np.intp]]:
         """The values of the rows that are `kept`, and the places among `draws` of those that were rejected."""
         target = BoundModel(program, data, DeviceRequest(requested_id(self._device, None)))
@@ -232,7 +233,7 @@ class ProgramBlocks(Blocks):
         effects = points if self._is_random and not self.prediction.shares_noise else ()
         seed = fingerprint(self._seed, self.prediction.fingerprint, first_row, effects)
         keys = np.random.default_rng(seed).integers(2**63, size=len(points))
-        table, rejected = transforms.attempt(target, points, keys, places)
+        table, rejected = transforms.attempt(target, points, keys, places, memory)
         if rejected and self.failure is None:
             first = min(rejected)
             reason = transforms.with_values(target, rejected[first], points[first], keys[first])
@@ -260,8 +261,8 @@ class PooledBlocks(Blocks):
         super().__init__(parts[0][1].prediction, sum(len(places) for places, _ in parts))
         self._parts = parts
 
-    def of_rows(self, rows: slice) -> Floats:
-        return self._joined(rows.stop - rows.start, lambda part: part.of_rows(rows))
+    def of_rows(self, rows: slice, memory: Recycler | None = None) -> Floats:
+        return self._joined(rows.stop - rows.start, lambda part: part.of_rows(rows, memory))
 
     def sums(self, groups: NDArray[np.intp], count: int, weights: Floats) -> Floats:
         return self._joined(count, lambda part: part.sums(groups, count, weights))
@@ -282,8 +283,8 @@ class CombinedBlocks(Blocks):
         super().__init__(parts[0].prediction, parts[0].draw_count)
         self._function, self._parts = function, parts
 
-    def of_rows(self, rows: slice) -> Floats:
-        return self._function(*(part.of_rows(rows) for part in self._parts))
+    def of_rows(self, rows: slice, memory: Recycler | None = None) -> Floats:
+        return self._function(*(part.of_rows(rows, memory) for part in self._parts))
 
     def by_piece(self, function: Callable[[slice, Floats], Floats]) -> Floats:
         each = of_pieces(lambda rows, *values: function(rows, self._function(*values)), *self._parts)
@@ -295,11 +296,11 @@ def of_pieces(function: Callable[..., Floats], *sources: Blocks) -> Iterator[Flo
 
     A thread for each core works on the pieces of one block while the device computes the next.
     """
-    first = sources[0]
+    first, memory = sources[0], Recycler(2 * len(sources), room=1)
     length = max(1, _PIECE_VALUES // (first.draw_count * len(first.labels or [None])))
 
     def started(rows: slice) -> Iterator[Floats]:
-        blocks = [source.of_rows(rows) for source in sources]
+        blocks = [source.of_rows(rows, memory) for source in sources]
         parts = list(_slices(rows.stop - rows.start, length))
         places = [slice(rows.start + part.start, rows.start + part.stop) for part in parts]
         return pool.map(function, places, *([values[:, part] for part in parts] for values in blocks))

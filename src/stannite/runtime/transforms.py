@@ -21,6 +21,7 @@ from stannite.data import read_variable
 from stannite.language import types
 from stannite.support.arrays import Floats
 from stannite.support.errors import DataError
+from stannite.support.recycling import Recycler
 
 if TYPE_CHECKING:
     from stannite.runtime.model import BoundModel
@@ -127,10 +128,15 @@ def constrained_table(
 
 
 def attempt(
-    model: "BoundModel", points: Floats, keys: NDArray[np.int64], places: Sequence[slice]
+    model: "BoundModel",
+    points: Floats,
+    keys: NDArray[np.int64],
+    places: Sequence[slice],
+    memory: Recycler | None = None,
 ) -> tuple[Floats, dict[int, Message]]:
     """Like `constrained_table` for `(draws, dim)`, with why some draws are rejected. Their values are arbitrary."""
-    table = np.empty((len(points), sum(place.stop - place.start for place in places)))
+    shape = len(points), sum(place.stop - place.start for place in places)
+    table = memory.empty(math.prod(shape), np.float64).reshape(shape) if memory else np.empty(shape)
     inputs = {POSITION: points, interface.RANDOM: keys[:, np.newaxis]}
     return table, model.run_batch(Job.CONSTRAIN, Batch(inputs, interface.VALUES, places, table)).rejected
 

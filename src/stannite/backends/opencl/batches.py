@@ -1,6 +1,7 @@
 """Runs the draws of a batch as the chains of a device, as many to a launch as memory allows."""
 
 import threading
+from itertools import pairwise
 from typing import Final
 
 import numpy as np
@@ -35,14 +36,21 @@ class DeviceBatches:
 
 def _run(machine: DeviceMachine, batch: Batch) -> Outcome:
     outcome, together = Outcome(), machine.chains
+    places = [range(machine.lengths[batch.source])[place] for place in batch.places]
+    is_one_run = bool(places) and all(one.stop == other.start for one, other in pairwise(places))
     for start in range(0, len(batch.results), together):
         results = batch.results[start : start + together]
         for name, values in batch.inputs.items():
             machine.write_all(name, values[start : start + together])
         reasons = machine.run()[: len(results)]
         outcome.rejected |= {start + at: reason for at, reason in enumerate(reasons) if reason}
-        buffer = machine.read_all(batch.source)[: len(results)]
-        np.concatenate([buffer[:, :0], *(buffer[:, place] for place in batch.places)], axis=1, out=results)
+        if is_one_run:
+            machine.read_into(batch.source, places[0].start, results)
+        else:
+            buffer = machine.read_all(batch.source)[: len(results)]
+            np.concatenate(
+                [buffer[:, :0], *(buffer[:, place] for place in batch.places)], axis=1, out=results
+            )
         for at, output in enumerate(machine.outputs if machine.hosts else ()):
             outcome.printed += output.printed if at < len(results) else ()
             output.printed.clear()

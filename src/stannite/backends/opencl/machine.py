@@ -22,11 +22,11 @@ from stannite.backends.opencl.arguments import Arguments
 from stannite.backends.opencl.driver import LARGEST_SPAN, clear
 from stannite.backends.opencl.enqueue import Launch, launcher
 from stannite.backends.opencl.reals import Real
-from stannite.backends.opencl.recycling import Recycler
 from stannite.backends.sites import Message
 from stannite.backends.speeds import quickest
 from stannite.ir.stmt import Routine
 from stannite.support.errors import DataError
+from stannite.support.recycling import Recycler
 
 if TYPE_CHECKING:
     from stannite.backends.opencl.runtime import DeviceProgram
@@ -66,20 +66,23 @@ class DeviceState:
     def _running(self) -> Any:
         return driver.driver_errors(self.model.device, "running the kernels")
 
-    def _transfer(self, name: str, chain: int, rows: NDArray[Any], *, to_device: bool) -> None:
-        """Of the first elements of a buffer, with a row for each chain from that one on."""
+    def _transfer(
+        self, name: str, chain: int, rows: NDArray[Any], *, to_device: bool, first: int = 0
+    ) -> None:
+        """Of a buffer's elements from the `first`, with a row for each chain from that one on."""
         if not rows.size:
             return
         place, width = self.places[name], rows[0].nbytes
         arena, stride = self.arenas[place.arena], self.strides[place.arena]
+        start = place.offset + first * rows.itemsize
         offset = "dst_offset" if to_device else "src_offset"
         copies: list[tuple[NDArray[Any], dict[str, Any]]]
         if len(rows) > 1 and self._copies_rectangles and stride <= LARGEST_SPAN:
-            origins = {"buffer_origin": (place.offset, chain), "host_origin": (0, 0)}
+            origins = {"buffer_origin": (start, chain), "host_origin": (0, 0)}
             pitches = {"buffer_pitches": (stride,), "host_pitches": (width,)}
             copies = [(rows, {"region": (width, len(rows)), **origins, **pitches})]
         else:
-            copies = [(row, {offset: at * stride + place.offset}) for at, row in enumerate(rows, chain)]
+            copies = [(row, {offset: at * stride + start}) for at, row in enumerate(rows, chain)]
         with self._running():
             if to_device:
                 self.writing += [
@@ -156,6 +159,14 @@ class DeviceState:
 
     def read_all(self, name: str) -> NDArray[Any]:
         return self._unpacked(name, self._held(name, 0, self.chains, None))
+
+    def read_into(self, name: str, first: int, rows: NDArray[Any]) -> None:
+        """Fills a row for each of the first chains, with no copy in between if the device holds them alike."""
+        is_alike = rows.dtype == self.types[name] and rows.flags.c_contiguous
+        held = rows if is_alike else np.empty(rows.shape, self.types[name])
+        self._transfer(name, 0, held, to_device=False, first=first)
+        if not is_alike:
+            rows[...] = self._unpacked(name, held)
 
 
 class DeviceMachine(DeviceState):

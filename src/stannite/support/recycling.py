@@ -1,4 +1,4 @@
-"""Host memory for large reads. The first touch of a fresh page takes longer than the transfer that fills it."""
+"""Memory for one large result after another. The first touch of a fresh page takes longer than filling it."""
 
 import threading
 import weakref
@@ -12,7 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 class Recycler:
     """An array's memory comes back when the last view of it is dropped."""
 
-    def __init__(self, most_kept: int) -> None:
+    def __init__(self, most_kept: int, room: int = 2) -> None:
+        """It takes `room` times what is asked for. Later arrays may be longer, and untouched pages cost nothing."""
+        self._room = room
         self._free: deque[NDArray[np.uint8]] = deque(maxlen=most_kept)
         self._lock = threading.Lock()
 
@@ -21,9 +23,7 @@ class Recycler:
         with self._lock:
             memory = self._free.popleft() if self._free else np.empty(0, np.uint8)
         if len(memory) < size:
-            memory = np.empty(
-                2 * size, np.uint8
-            )  # later reads may be longer, and untouched pages cost nothing
+            memory = np.empty(self._room * size, np.uint8)
         array = np.frombuffer(memory.data, dtype, length)
         weakref.finalize(array, self._free.append, memory).atexit = False
         return array
