@@ -2,6 +2,9 @@
 
 import ctypes
 import shutil
+import sys
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from backends.representative import MODELS, representative_set
 
 import stannite as st
 from stannite.backends import launches
-from stannite.backends.opencl import driver
+from stannite.backends.opencl import driver, guard, parallel_builds, runtime
 from stannite.backends.opencl.arguments import Arguments
 
 MODEL, make_data = MODELS["groups"]
@@ -39,9 +42,35 @@ def test_kernels_that_are_built_apart_give_the_same(monkeypatch, opencl_device):
     limit(monkeypatch, "builds_in_parallel", False)
     whole = gradient(model.bind(data, device=opencl_device))
     limit(monkeypatch, "builds_in_parallel", True)
+    runtime._programs.cache_clear()
     target = model.bind(data, device=opencl_device)
     assert len(set(target._bound.gradient.usual.programs.values())) > 1
     assert list(gradient(target)) == list(whole)
+
+
+@pytest.mark.parametrize("helper_works", [True, False])
+def test_another_process_takes_some_builds_and_may_fail(monkeypatch, opencl_device, helper_works):
+    names, claimed, here = ["first_and_longest", "second", "third"], parallel_builds._claimed, []
+
+    def after_the_helper(folder):
+        end = time.monotonic() + 60
+        while helper_works and len([*folder.glob("*.claimed")]) < 2 and time.monotonic() < end:
+            time.sleep(0.01)
+        for source in claimed(folder):
+            here.append(source)
+            yield source
+
+    monkeypatch.setattr(parallel_builds, "_claimed", after_the_helper)
+    monkeypatch.setattr(parallel_builds, "_LINES_FOR_A_HELPER", 1)
+    monkeypatch.setattr(parallel_builds, "wait", lambda *_: SimpleNamespace(done=()))
+    monkeypatch.setattr(parallel_builds, "usable_cores", lambda: 2)
+    monkeypatch.setattr(guard, "_is_known_good", lambda *_: True)
+    if not helper_works:
+        monkeypatch.setattr(parallel_builds, "module_command", lambda _: [sys.executable, "-c", "exit(1)"])
+    sources = [f"kernel void {name}(int n) {{}}\n" for name in names[::-1]]
+    built = parallel_builds.build_together(opencl_device, sources)
+    assert [each.kernel_names for each in built] == names[::-1]
+    assert len(here) == (0 if helper_works else 2)
 
 
 def test_what_does_not_fit_is_refused_before_sampling(monkeypatch, opencl_device):

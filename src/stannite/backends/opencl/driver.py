@@ -8,8 +8,7 @@ import sqlite3
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -20,7 +19,6 @@ import pyopencl as cl
 
 from stannite.backends.opencl.guard import guarded
 from stannite.backends.opencl.platforms import NVIDIA_PLATFORM, platforms
-from stannite.support.cores import usable_cores
 from stannite.support.errors import DeviceError, DeviceMemoryError
 from stannite.support.wording import argument
 
@@ -92,7 +90,7 @@ class Found(NamedTuple):
 
     @property
     def builds_in_parallel(self) -> bool:
-        """NVIDIA's driver overlaps the phases of several builds, and adds only 0.05 s for each."""
+        """NVIDIA's driver adds only 0.05 s for each build, and its cache serves all processes."""
         return bool(self.handle.platform.name == NVIDIA_PLATFORM)
 
     @property
@@ -132,13 +130,14 @@ def build(context: Any, source: str) -> Any:
         return build_here(context, source)
 
 
-def build_together(context: Any, sources: Sequence[str]) -> list[Any]:
-    """On a thread each."""
+@contextmanager
+def building(context: Any, sources: Sequence[str]) -> Iterator[Callable[[str], Any]]:
+    """Gives a function that builds one of those sources, which several threads may call at once."""
     with ExitStack() as stack:
         for source in sources:
             stack.enter_context(_guarded(context, source))
-        with _sheltered(), _quietly(), ThreadPoolExecutor(usable_cores(), "stannite-build") as pool:
-            return list(pool.map(partial(_built, context), sources))
+        with _sheltered(), _quietly():
+            yield partial(_built, context)
 
 
 def _guarded(context: Any, source: str) -> AbstractContextManager[None]:

@@ -24,6 +24,7 @@ from stannite.backends.opencl.data import DeviceData
 from stannite.backends.opencl.enqueue import ENQUEUE
 from stannite.backends.opencl.kernels import emit_kernels
 from stannite.backends.opencl.machine import DeviceMachine
+from stannite.backends.opencl.parallel_builds import build_together
 from stannite.backends.opencl.reals import Real
 from stannite.backends.sites import SiteTable
 from stannite.ir.kernel import KernelPlan
@@ -77,10 +78,11 @@ def _source(common: str, *kernels: str) -> str:
 @lru_cache(_BUILDS_KEPT)
 def _programs(device: driver.Found, common: str, *kernels: str) -> list[Any]:
     """For each kernel. A pilot binds one program several times, and a driver's own cache takes long to answer."""
-    context = driver.context_of(device.id)
+    if not kernels:
+        return []
     if device.builds_in_parallel:
-        return driver.build_together(context, [_source(common, each) for each in kernels])
-    return [driver.build(context, _source(common, *kernels))] * len(kernels) if kernels else []
+        return build_together(device.id, [_source(common, each) for each in kernels])
+    return [driver.build(driver.context_of(device.id), _source(common, *kernels))] * len(kernels)
 
 
 class Built(NamedTuple):

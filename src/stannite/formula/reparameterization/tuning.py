@@ -367,10 +367,10 @@ def raw_scale(
     return np.asarray(soft + np.log(-np.expm1(-soft)) - center)
 
 
-def _times_levels(matrices: Floats, table: Floats) -> Floats:
+def _times_levels(matrices: NDArray[Any], table: Floats) -> Floats:
     """Each level's matrix, or one for all, times that level's part of `(rows, width, levels)`."""
     if len(matrices) == 1:
-        return matrices[0] @ table
+        return np.asarray(matrices[0] @ table)
     return np.asarray(np.einsum("klj,dlj->dkj", np.ascontiguousarray(np.moveaxis(matrices, 0, 2)), table))
 
 
