@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain as chain_of
@@ -146,6 +147,9 @@ class DeviceState:
 
         def fetch() -> NDArray[Any]:
             rows = self._recycler.empty(count, held)
+            rows.view(np.uint8)[:: mmap.PAGESIZE] = (
+                0  # launches would wait while the driver touched fresh pages
+            )
             with self._running():
                 status = cl.enqueue_copy(queue, rows, copy, wait_for=[copied]).command_execution_status
                 driver.require_success(self.model.device, "running the kernels", status)
