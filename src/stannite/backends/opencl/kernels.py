@@ -18,6 +18,7 @@ from stannite.ir.stmt import effects_of
 
 _MOST_IN_A_NAME: Final = 12
 _MOST_SIZES: Final = 24
+_MANY_READS: Final = 4
 # A kernel with more divisions and special functions calls them, which about halves the time to build it.
 _MOST_INLINE: Final = {True: 128, False: 64}  # by whether it passes over the data
 _SMALL: Final = 64  # times the number of a launch's work-items, it fits 32 bits
@@ -45,10 +46,12 @@ p[0] = total;
 # NVIDIA's compiler spends registers on unrolling loops with barriers. The same pragma makes rusticl abort.
 _ROLLED: Final = """#ifdef __NV_CL_C_VERSION
 #define ROLLED _Pragma("unroll 1")
-#define UNROLLED _Pragma("unroll 4")
+#define UNROLLED_2 _Pragma("unroll 2")
+#define UNROLLED_4 _Pragma("unroll 4")
 #else
 #define ROLLED
-#define UNROLLED
+#define UNROLLED_2
+#define UNROLLED_4
 #endif"""
 _TEAM_SUM: Final = """{{
 const int width = 1 << (int){log_width}, lane = item & (width - 1);
@@ -172,7 +175,9 @@ class _KernelWriter(Writer):
             case s.Repeat() | s.Loop() if not self.exit:
                 self.lines.append("ROLLED")
             case s.Loop(stride=()) if len(self.kernel.blocked) == len(self.kernel.stages):
-                self.lines.append("UNROLLED")  # only many reads at once use the memory's whole bandwidth
+                # Only many reads at once use the memory's whole bandwidth, but each takes registers.
+                reads = sum(isinstance(x, s.Read) and x.buffer.readonly for x in instruction.body)
+                self.lines.append(f"UNROLLED_{2 if reads >= _MANY_READS else 4}")
         if not isinstance(instruction, s.InKernel):
             return super().instruction(instruction)
         names, body = [*map(self.name, instruction.operands)], instruction.body

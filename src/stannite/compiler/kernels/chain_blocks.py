@@ -3,12 +3,12 @@
 Each element is then read once for the block. Each chain's arithmetic is the same as without blocks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Final
 
 from stannite.ir.buffer import Buffer, Load, load
-from stannite.ir.expr import REAL, Apply, Expr, Var, known, minimum, nodes
+from stannite.ir.expr import INT, REAL, Apply, Expr, Index, Var, known, minimum, nodes
 from stannite.ir.kernel import CHAIN, CHAINS, InChain
 from stannite.ir.program import Plan, Stage
 from stannite.ir.rewrite import Rewriter, flat_map
@@ -88,6 +88,16 @@ class ChainBlock:
         return (*integers, *lets, *Rewriter(names).block(rest))  # type: ignore[arg-type]
 
     def in_chains(self, block: Block) -> Block:
+        def pinned(index: Index) -> Generator[Stmt, None, Index]:
+            """Nothing moves out of a chain's region, so a loop would repeat its divisions there."""
+            digits = tuple(Var("digit", INT) if digit.args else digit for digit in index)
+            yield from (
+                Let(new, old)
+                for new, old in zip(digits, index, strict=True)
+                if isinstance(new, Var) and new is not old
+            )
+            return digits
+
         def resolve(stmt: Stmt) -> Iterator[Stmt]:
             if not isinstance(stmt, Let | Write):
                 yield stmt
@@ -95,13 +105,13 @@ class ChainBlock:
             cells = {}
             for node in nodes(stmt.exprs):
                 if isinstance(node, Load) and node.buffer in self.originals:
-                    buffer, chain = self.originals[node.buffer]
+                    (buffer, chain), index = self.originals[node.buffer], (yield from pinned(node.args))
                     cells[node] = load(cell := Buffer(buffer.name, REAL))
-                    yield from (Alloc(cell), InChain((Store(cell, (), load(buffer, node.args)),), chain))
+                    yield from (Alloc(cell), InChain((Store(cell, (), load(buffer, index)),), chain))
             (new,) = Rewriter(cells).stmt(stmt)  # type: ignore[arg-type]
             if isinstance(new, Store) and new.buffer in self.originals:
-                buffer, chain = self.originals[new.buffer]
-                new = InChain((replace(new, buffer=buffer),), chain)
+                (buffer, chain), index = self.originals[new.buffer], (yield from pinned(new.index))
+                new = InChain((Store(buffer, index, new.value),), chain)
             yield new
 
         return flat_map(block, resolve)
