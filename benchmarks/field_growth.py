@@ -52,7 +52,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     cores = "all cores, µs | throughput over one core's |" * (options.device == "cpu")
     print("| program | step, µs | with ten times the data | ratio | MB | with ten times | ratio |", cores)
-    for name, row in fields.measure([(growth, name) for name in options.names], options).items():
+    for name, row in fields.results_of([(growth, name) for name in options.names], options):
         if "fault" in row:
             print(f"| `{name}` | {row['fault']} |")
             continue
@@ -61,4 +61,5 @@ if __name__ == "__main__":
             f"| `{name}` | {short * 1e6:,.0f} | {long * 1e6:,.0f} | {long / short:.1f} "
             f"| {small:,.1f} | {large:,.1f} | {large / small:.1f} |",
             row.get("cores", ""),
+            flush=True,
         )

@@ -64,15 +64,20 @@ def work(side, name, options, compiled, timing_now, results):
             results.put((name, {"fault": repr(error)}))
 
 
-def measure(jobs, options):
-    """Each job is a function and a program's name."""
+def results_of(jobs, options):
+    """Each job is a function and a program's name. Yields each name and result as it comes."""
     context = multiprocessing.get_context("spawn")
     shared = context.Barrier(len(jobs)), context.Lock(), context.Queue()
     for job in jobs:
         context.Process(target=work, args=(*job, options, *shared)).start()
-    rows = {name: {} for _, name in jobs}
     for _ in jobs:
-        name, row = shared[-1].get()
+        yield shared[-1].get()
+
+
+def measure(names, options):
+    jobs = [(side, name) for name in names for side in (ours, peer) if side is ours or name != "kalman"]
+    rows = {name: {} for name in names}
+    for name, row in results_of(jobs, options):
         rows[name] |= row
     return rows
 
@@ -91,9 +96,7 @@ if __name__ == "__main__":
     )
     ratios = []
     for start in range(0, len(options.names), options.together):
-        names = options.names[start : start + options.together]
-        jobs = [(side, name) for name in names for side in (ours, peer) if side is ours or name != "kalman"]
-        for name, row in measure(jobs, options).items():
+        for name, row in measure(options.names[start : start + options.together], options).items():
             if "fault" in row:
                 print(f"| {name} | {row['fault']} |")
             if "profile" not in row:
