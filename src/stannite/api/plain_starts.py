@@ -85,7 +85,8 @@ def _solved(given: Leaves, structure: Structure, model: BoundModel, random: Floa
             if not (value > 0).all():
                 raise DataError(f"A parameter's value is not valid: `{name}` must be positive.")
             numbers = (
-                model.arrays[interface.DATA.format(named(stem, part))] for stem in ("unit", "rate", "center")
+                model.arrays[interface.DATA.format(named(stem, part))]
+                for stem in ("unit", "rate", "center", "gain")
             )
             point[own] = raw_scale(value, *numbers)
     raws = [named("raw", part) for part in structure.parts if part.variable in given]

@@ -99,13 +99,17 @@ class Text:
     def _scale(self, scale: Parameter) -> list[str]:
         """An sd is linear in its parameter where the data can hardly tell it from 0, and exponential far from there."""
         vector, ones = f"vector[{scale.size_text}]", np.ones(scale.size)
-        unit, rate = (self._datum(named(stem, scale), vector, ones) for stem in ("unit", "rate"))
-        raw = f"{self._datum(named('center', scale), vector, 0 * ones)} + {self._raw(scale, vector)}"
+        unit, rate, gain = (
+            self._datum(named(stem, scale), vector, ones) for stem in ("unit", "rate", "gain")
+        )
+        raw = (
+            f"{self._datum(named('center', scale), vector, 0 * ones)} + {gain} .* {self._raw(scale, vector)}"
+        )
         value = f"{unit} .* sinh({(angle := f'{rate} .* log1p_exp({raw})')})"
         is_real = scale.stan_type.startswith("real")
         return [
             f"real {scale.variable} = ({value})[1];" if is_real else f"{vector} {scale.variable} = {value};",
-            f"{_JACOBIAN} += sum(log({unit} .* {rate} .* cosh({angle})) + log_inv_logit({raw}));",
+            f"{_JACOBIAN} += sum(log({unit} .* {rate} .* {gain} .* cosh({angle})) + log_inv_logit({raw}));",
         ]
 
     def _shift(self, shift: Parameter) -> list[str]:

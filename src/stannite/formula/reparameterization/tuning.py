@@ -37,6 +37,8 @@ _LEAST_PRIOR_SHARE: Final = 1e-9
 _FAR_FROM_ZERO: Final = 1e-9
 _RATE_OF_LOG: Final = 0.35
 _MOST_RANK: Final = 256
+# An sd bends towards 0 within one over this many of its posterior sds. A gentler bend makes a long, slow tail.
+_SHARPNESS: Final = 3.0
 
 
 class Tuning:
@@ -354,17 +356,23 @@ class Tuning:
         sums, squares = np.where(is_informed, [sums, squares], 1)
         units = value * np.where(is_informed, np.sqrt(sums / squares), _FAR_FROM_ZERO)
         rates = np.where(is_informed, squares**0.25 / np.sqrt(sums), _RATE_OF_LOG)
-        numbers = {"unit": units, "rate": rates, "center": raw_scale(value, units, rates)}
+        gains = np.where(is_informed, _SHARPNESS, 1.0)
+        rates /= gains
+        numbers = {"unit": units, "rate": rates, "gain": gains, "center": raw_scale(value, units, rates)}
         self.data |= {named(stem, scale): each for stem, each in numbers.items()}
         self.mode[self._scale_places[scale]] = 0
 
 
 def raw_scale(
-    value: Floats, unit: Floats | float = 1, rate: Floats | float = 1, center: Floats | float = 0
+    value: Floats,
+    unit: Floats | float = 1,
+    rate: Floats | float = 1,
+    center: Floats | float = 0,
+    gain: Floats | float = 1,
 ) -> Floats:
     """The parameter that gives an sd this value."""
     soft = np.arcsinh(value / unit) / rate
-    return np.asarray(soft + np.log(-np.expm1(-soft)) - center)
+    return np.asarray((soft + np.log(-np.expm1(-soft)) - center) / gain)
 
 
 def _times_levels(matrices: NDArray[Any], table: Floats) -> Floats:
