@@ -195,28 +195,45 @@ class GroupSummary:
 
 
 def reported_variables(outputs: Sequence[Output], stan_draws: Arrays) -> tuple[Arrays, dict[str, Labels]]:
-    """Both sides are `(chains, draws, *dims)`. Only effects that several terms share are copied."""
+    """Both sides are `(chains, draws, *dims)`."""
     pieces = defaultdict(list)
     labels: dict[str, Labels] = {}
     for output in outputs:
         draws = stan_draws[output.variable]
         if output.is_whole:
             pieces[output.variable].append(draws)
-        flat = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))
+        dims = draws.shape[2:] or (1,)
+        # A matrix lies by columns, so to flatten it would copy it.
+        whole = draws.reshape(*draws.shape[:2], *dims)
         for name, position in _scalars(output):
-            pieces[name].append(flat[..., position])
+            pieces[name].append(whole[..., *np.unravel_index(position, dims)])
         for array in output.arrays:
-            pieces[array.name].append(flat[..., array.positions])
+            pieces[array.name].append(whole[..., *np.unravel_index(array.positions, dims)])
             if array.labels:
                 labels[array.name] = array.labels
         for table, columns in _tables(output):
-            pieces[table.name].append(_by_level(flat, table)[..., columns])
+            pieces[table.name].append(draws.reshape(*draws.shape[:2], len(table.levels), -1)[..., columns])
             _, earlier_coefficients = labels.get(table.name, ((), ()))
             labels[table.name] = (table.levels, earlier_coefficients + table.coefficients)
-    joined = {
-        name: parts[0] if len(parts) == 1 else np.concatenate(parts, -1) for name, parts in pieces.items()
-    }
-    return joined, labels
+    return {name: _side_by_side(parts) for name, parts in pieces.items()}, labels
+
+
+def _side_by_side(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The effects of consecutive terms mostly follow each other in the draws, and then need no copy."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    widths = [part.shape[-1] for part in parts]
+    strides = (*first.strides[:-1], first.shape[-2] * first.strides[-2])
+    follow = (
+        part.base is first.base
+        and part.ctypes.data == first.ctypes.data + start * strides[-1]
+        and part.strides[: None if width > 1 else -1] == strides[: None if width > 1 else -1]
+        for part, start, width in zip(parts, itertools.accumulate([0, *widths]), widths, strict=False)
+    )
+    if first.base is None or not all(follow):
+        return np.concatenate(parts, -1)
+    return np.lib.stride_tricks.as_strided(first, (*first.shape[:-1], sum(widths)), strides, subok=True)
 
 
 def stan_variables(outputs: Sequence[Output], dims: Dims, reported: Arrays) -> Arrays:
@@ -241,7 +258,9 @@ def stan_variables(outputs: Sequence[Output], dims: Dims, reported: Arrays) -> A
         for table, columns in _tables(output):
             start = columns_used[table.name]
             columns_used[table.name] += len(table.coefficients)
-            _by_level(flat, table)[..., columns] = reported[table.name][..., start : columns_used[table.name]]
+            flat.reshape(draw_count, len(table.levels), -1)[..., columns] = reported[table.name][
+                ..., start : columns_used[table.name]
+            ]
     return restored
 
 
@@ -254,7 +273,3 @@ def _tables(output: Output) -> Iterator[tuple[EffectTable, slice]]:
     for table in output.tables:
         yield table, slice(start, start + len(table.coefficients))
         start += len(table.coefficients)
-
-
-def _by_level(flat: NDArray[Any], table: EffectTable) -> NDArray[Any]:
-    return flat.reshape(*flat.shape[:-1], len(table.levels), -1)
