@@ -38,6 +38,7 @@ from stannite.results.spreads import order_statistics
 from stannite.results.storage import arviz_groups, write_fit
 from stannite.support.arguments import one_of, probability, whole_number
 from stannite.support.errors import DataError
+from stannite.support.recycling import keep_freed_memory
 from stannite.support.spellings import with_argument_hints
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ class Fit:
         if "lp" in self._sampler:
             self._variables[LOG_DENSITY] = Variable(LOG_DENSITY, self._sampler["lp"])
         self._statistics = Statistics(self.info.superchains)
+        keep_freed_memory()
 
     @with_argument_hints
     def summary(

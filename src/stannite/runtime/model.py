@@ -41,6 +41,7 @@ from stannite.runtime.transforms import Column, Leaves
 from stannite.support.arrays import Floats
 from stannite.support.blas_threads import blas_limited_to
 from stannite.support.errors import DeviceError, DeviceMemoryError, StartError, warn
+from stannite.support.recycling import keep_freed_memory
 from stannite.support.wording import argument
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class BoundModel:
         self._quantities: tuple[Choice, Loaded] | None = None
         self._on_cpu: dict[Job, Loaded] = {}
         self._batches: dict[Job, Callable[[Batch], Outcome]] = {}
+        keep_freed_memory()
         data = read_data(program, values)
         constants = specialization_constants(program, data.integers)
         self._constants, self._without = constants, without

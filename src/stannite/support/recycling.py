@@ -27,3 +27,11 @@ class Recycler:
         array = np.frombuffer(memory.data, dtype, length)
         weakref.finalize(array, self._free.append, memory).atexit = False
         return array
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc keep the pages of mid-sized temporary arrays, which it would return and fault in again each time.
+
+    Its thresholds rise to the size of the largest mapped block that was freed, up to 32 MiB. See mallopt(3).
+    """
+    np.empty(31 << 20, np.uint8)
