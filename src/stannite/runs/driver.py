@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, Final
@@ -113,7 +114,11 @@ class Driver:
             settings = spec.settings
             if found and not options.has_seed:
                 settings = replace(settings, seed=found.spec.settings.seed)
-            spec, old = replace(spec, settings=settings), found.spec if found and found.records else None
+            old = found.spec if found and found.records else None
+            if old and not isinstance(inits, Real) and old.settings.init_radius == Settings.init_radius:
+                # Another release may have had the usual box for this model.
+                settings = replace(settings, init_radius=Settings.init_radius)
+            spec = replace(spec, settings=settings)
             per_start = settings.chains // settings.starts
             if self._folder and found and old and origin and (stored := found.attachment):
                 refuse(self._folder, origin.changes_since(stored))

@@ -15,9 +15,8 @@ from stannite.backends.cpu.runtime import Chain, CpuEngine, CpuProgram
 from stannite.backends.cpu.workspace import Workspace, address_of
 from stannite.backends.engine import HALTED
 
-CACHED_BYTES: Final = (
-    1 << 24
-)  # chains read this much data from a cache, and so gain nothing by waiting for each other
+# Chains read this much data from a cache, and so gain nothing by waiting for each other.
+CACHED_BYTES: Final = 1 << 24
 _TASKS_FOR_A_THREAD: Final = 2  # with fewer, threads would be idle unless they took the chains apart
 
 _RunPhases = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

@@ -147,9 +147,8 @@ class DeviceState:
 
         def fetch() -> NDArray[Any]:
             rows = self._recycler.empty(count, held)
-            rows.view(np.uint8)[:: mmap.PAGESIZE] = (
-                0  # launches would wait while the driver touched fresh pages
-            )
+            # Launches would wait while the driver touched fresh pages.
+            rows.view(np.uint8)[:: mmap.PAGESIZE] = 0
             with self._running():
                 status = cl.enqueue_copy(queue, rows, copy, wait_for=[copied]).command_execution_status
                 driver.require_success(self.model.device, "running the kernels", status)
