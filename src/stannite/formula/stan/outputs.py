@@ -202,13 +202,10 @@ def reported_variables(outputs: Sequence[Output], stan_draws: Arrays) -> tuple[A
         draws = stan_draws[output.variable]
         if output.is_whole:
             pieces[output.variable].append(draws)
-        dims = draws.shape[2:] or (1,)
-        # A matrix lies by columns, so to flatten it would copy it.
-        whole = draws.reshape(*draws.shape[:2], *dims)
         for name, position in _scalars(output):
-            pieces[name].append(whole[..., *np.unravel_index(position, dims)])
+            pieces[name].append(_elements(draws, position))
         for array in output.arrays:
-            pieces[array.name].append(whole[..., *np.unravel_index(array.positions, dims)])
+            pieces[array.name].append(_elements(draws, array.positions))
             if array.labels:
                 labels[array.name] = array.labels
         for table, columns in _tables(output):
@@ -216,6 +213,13 @@ def reported_variables(outputs: Sequence[Output], stan_draws: Arrays) -> tuple[A
             _, earlier_coefficients = labels.get(table.name, ((), ()))
             labels[table.name] = (table.levels, earlier_coefficients + table.coefficients)
     return {name: _side_by_side(parts) for name, parts in pieces.items()}, labels
+
+
+def _elements(draws: NDArray[Any], positions: int | NDArray[np.intp]) -> NDArray[Any]:
+    """A matrix lies by columns, so to flatten it would copy it."""
+    dims = draws.shape[2:] or (1,)
+    index: tuple[Any, ...] = (..., *np.unravel_index(positions, dims))
+    return np.asanyarray(draws.reshape(*draws.shape[:2], *dims)[index])
 
 
 def _side_by_side(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
