@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections import deque
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Recycler:
         return array
 
 
+@cache
 def keep_freed_memory() -> None:
     """Makes glibc keep the pages of mid-sized temporary arrays, which it would return and fault in again each time.
 
