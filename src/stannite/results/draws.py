@@ -22,7 +22,7 @@ from stannite.support.wording import did_you_mean
 LOG_DENSITY: Final = "lp__"
 
 # Small enough to stay in the processor's cache while it is transposed.
-_BLOCK_VALUES: Final = 2**18
+_BLOCK_VALUES: Final = 2**19
 # Each draw of a large model is on a page of its own, and the processor remembers few of those.
 _GATHERED_DRAWS: Final = 256
 

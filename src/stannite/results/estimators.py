@@ -32,7 +32,7 @@ class Estimators:
     @cached_property
     def sd(self) -> Floats:
         deviations = _rows(self._deviations)
-        return np.sqrt(np.vecdot(deviations, deviations) / max(deviations.shape[1] - 1, 1))
+        return np.sqrt(_sums_of_squares(deviations) / max(deviations.shape[1] - 1, 1))
 
     def quantile(self, probability: float) -> Floats:
         return self._ranking.quantile(probability)
@@ -78,7 +78,7 @@ class Estimators:
     def _rhat(self, halves: Floats) -> Floats:
         length, means = halves.shape[2], halves.mean(axis=2)
         deviations = _rows(halves - means[..., None])
-        within = np.vecdot(deviations, deviations) / (halves.shape[1] * (length - 1))
+        within = _sums_of_squares(deviations) / (halves.shape[1] * (length - 1))
         if not self._superchains:
             return np.sqrt(means.var(axis=1, ddof=1) / within + (length - 1) / length)
         # Margossian and others (2024): it nears 1 with more chains, as with longer ones.
@@ -124,6 +124,11 @@ class _Ranking:
         # They fall and then rise, and a stable sort just merges the two runs.
         order = _flat(np.argsort(distances, axis=1, kind="stable"))
         return _normal_scores(distances.take(order), self._places.take(order))
+
+
+def _sums_of_squares(rows: Floats) -> Floats:
+    """With so few rows, `vecdot` would hold the interpreter."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def _rows(draws: Floats) -> Floats:
@@ -187,8 +192,11 @@ def _autocovariances(deviations: Floats, lags: int) -> Floats:
     """The mean over chains, at each of the first lags."""
     _, chains, length = deviations.shape
     if lags < length:
-        sums = [np.vecdot(deviations[..., lag:], deviations[..., : length - lag]) for lag in range(lags)]
-        return np.sum(sums, axis=2).T / (chains * length)
+        # One call for all lags keeps a chain in the cache, and is large enough for NumPy to free the interpreter.
+        padded = np.zeros((len(deviations), chains, length + lags - 1))
+        padded[..., :length] = deviations
+        later = np.lib.stride_tricks.sliding_window_view(padded, length, axis=2)
+        return np.asarray(np.vecdot(deviations[:, :, np.newaxis], later).sum(axis=1) / (chains * length))
     size = 1 << (2 * length - 1).bit_length()
     spectra = np.fft.rfft(deviations, size)
     power = np.sum(spectra.real**2 + spectra.imag**2, axis=1)
