@@ -34,7 +34,7 @@ _COLUMNS = {
 }  # fmt: skip
 
 
-def _quality(scalars, seconds, gradients):
+def _quality(scalars, seconds, gradients, draws):
     """`scalars` has draws as `(chains, draws)`, by names that have brackets if they are latent."""
     from arviz_stats.base import array_stats
 
@@ -49,21 +49,24 @@ def _quality(scalars, seconds, gradients):
         "ess_a_second": ess.min() / seconds,
         "gradients_each": gradients / ess.min(),
         "rhat": array_stats.rhat(values, chain_axis=1, draw_axis=2).max(),
-        "note": names[ess.argmin()] + f", stopped at {values[0].size:,} draws" * (values[0].size < 4000),
+        "note": names[ess.argmin()] + f", stopped at {values[0].size:,} draws" * (values[0].size < 4 * draws),
     }
 
 
 def _stannite(arguments, options):
     start = time.perf_counter()
     fit = st.brm(
-        **arguments, device=options.device, seed=options.seed, time_limit=options.limit, progress=False
-    )
+        **arguments, iter=2 * options.draws, device=options.device, seed=options.seed, time_limit=options.limit,
+        progress=False,
+    )  # fmt: skip
     seconds = time.perf_counter() - start
     fit.summary()
     summary_seconds, draws = time.perf_counter() - start - seconds, fit.draws()
     names = [name for name in draws if not name.startswith((".", "lp", "z", "L_"))]
     values = draws[names].to_numpy().T.reshape(len(names), draws[".chain"].nunique(), -1)
-    quality = _quality(dict(zip(names, values, strict=True)), seconds, fit.info.gradient_evaluations)
+    quality = _quality(
+        dict(zip(names, values, strict=True)), seconds, fit.info.gradient_evaluations, options.draws
+    )
     return quality | {
         "divergent": int(np.sum(fit.sampler_diagnostics()["divergent"])),
         "summary_seconds": summary_seconds,
@@ -77,7 +80,7 @@ def _numpyro(name, rows, options):
     from large import numpyro_models
 
     start = time.perf_counter()
-    draws, divergent, gradients = numpyro_models.fit(name, rows, options.seed)
+    draws, divergent, gradients = numpyro_models.fit(name, rows, options.seed, options.draws)
     seconds = time.perf_counter() - start
     scalars = {
         f"{variable}[{at}]" if variable.startswith("r_") else f"{variable}.{at}": values
@@ -85,7 +88,7 @@ def _numpyro(name, rows, options):
         for at, values in enumerate(np.moveaxis(each.reshape(*each.shape[:2], -1), 2, 0))
     }
     device = numpyro_models.jax.devices()[0].device_kind
-    return _quality(scalars, seconds, gradients) | {"divergent": divergent, "device": device}
+    return _quality(scalars, seconds, gradients, options.draws) | {"divergent": divergent, "device": device}
 
 
 def _one_fit(side, name, options):
@@ -119,7 +122,16 @@ def _table(options):
     )
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: | --- | --- |")
     ours = []
-    common = ["--device", options.device, "--seed", options.seed, "--limit", options.limit]
+    common = [
+        "--device",
+        options.device,
+        "--seed",
+        options.seed,
+        "--limit",
+        options.limit,
+        "--draws",
+        options.draws,
+    ]
     for name in options.names or CASES:
         for side in (side for side in options.sides if name in APPLIES[side]):
             try:
@@ -144,6 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="auto")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--limit", type=float, default=300, help="seconds for one fit")
+    parser.add_argument("--draws", type=int, default=1000, help="for each chain, after as long a warm-up")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.names) - set(CASES):

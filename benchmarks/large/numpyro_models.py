@@ -127,15 +127,15 @@ def firms(rows):
 MODELS = {model.__name__: model for model in (lecturers, films, schools, survey, firms)}
 
 
-def fit(name, rows, seed):
+def fit(name, rows, seed, draws):
     """Draws by variable as `(chains, draws, ...)`, the divergences, and the gradients of warm-up and sampling."""
     sampler = MCMC(
-        NUTS(MODELS[name](rows)), num_warmup=1000, num_samples=1000, num_chains=4,
+        NUTS(MODELS[name](rows)), num_warmup=draws, num_samples=draws, num_chains=4,
         chain_method="parallel" if jax.default_backend() == "cpu" else "vectorized", progress_bar=False,
     )  # fmt: skip
     # One run keeps the warm-up too, so that its steps are counted and the loop is compiled once.
     sampler._set_collection_params(lower=0)
     sampler.run(jax.random.PRNGKey(seed), extra_fields=["num_steps"])
-    draws, statistics = jax.device_get((sampler.get_samples(True), sampler.get_extra_fields(True)))
-    kept = {name: each[:, -1000:] for name, each in draws.items() if not name.startswith(("z_", "L_"))}
-    return kept, int(statistics["diverging"][:, -1000:].sum()), int(statistics["num_steps"].sum())
+    values, statistics = jax.device_get((sampler.get_samples(True), sampler.get_extra_fields(True)))
+    kept = {name: each[:, -draws:] for name, each in values.items() if not name.startswith(("z_", "L_"))}
+    return kept, int(statistics["diverging"][:, -draws:].sum()), int(statistics["num_steps"].sum())
