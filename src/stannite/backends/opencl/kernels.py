@@ -14,13 +14,13 @@ from stannite.ir import kernel as k
 from stannite.ir.buffer import Buffer
 from stannite.ir.expr import BOOL, INT, REAL, SHIFT_LEFT, SHIFT_RIGHT, Const, Var
 from stannite.ir.program import Stage
-from stannite.ir.stmt import effects_of
+from stannite.ir.stmt import Repeat, effects_of, walk
 
 _MOST_IN_A_NAME: Final = 12
 _MOST_SIZES: Final = 24
 _MANY_READS: Final = 4
 # A kernel with more divisions and special functions calls them, which about halves the time to build it.
-_MOST_INLINE: Final = {True: 128, False: 64}  # by whether it passes over the data
+_MOST_INLINE: Final = {True: 128, False: 64}  # by whether it passes over the data or has a solver
 _SMALL: Final = 64  # times the number of a launch's work-items, it fits 32 bits
 
 _SHIFTS: Final = {SHIFT_LEFT: "<<", SHIFT_RIGHT: ">>"}
@@ -121,7 +121,9 @@ class _KernelWriter(Writer):
     def description(self) -> dict[str, Any]:
         code, _ = s.schedule(self.kernel.body, k.COORDINATES)
         computed = [each.op for each in s.instructions(code) if isinstance(each, s.Compute)]
-        self.outlines = sum(map(is_long_inline, computed)) > _MOST_INLINE[self.kernel.heavy]
+        tasks = [each for each in walk(self.kernel.body) if isinstance(each, k.Try)]
+        runs_long = self.kernel.heavy or any(isinstance(each, Repeat) for each in walk(tasks))
+        self.outlines = sum(map(is_long_inline, computed)) > _MOST_INLINE[runs_long]
         self.block(code)
         written = {each.root.name for each in effects_of(self.kernel.body).writes}
         return {
