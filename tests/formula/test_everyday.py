@@ -48,7 +48,7 @@ def test_a_b_spline_without_knots_is_bernsteins_basis():
 
 
 @pytest.mark.parametrize(
-    "term", ["ns(x, 3)", "bs(x, 5)", "pnorm(x)", "qnorm(x / 12)", "lgamma(x)", "factorial(x)"]
+    "term", ["ns(x, 3)", "bs(x, 5)", "pnorm(x)", "qnorm(x / 12)", "lgamma(x)", "digamma(x)", "factorial(x)"]
 )
 def test_slopes_are_those_of_the_values(term):
     expr, points = parse(Source("formula", term)), np.array([1.1, 4.2, 9])

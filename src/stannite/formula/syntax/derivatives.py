@@ -69,6 +69,7 @@ _ELEMENTWISE: Final[dict[str, Callable[[Floats], Any]]] = {
     "gamma": lambda x: special_function("gamma", x) * special_function("digamma", x),
     "factorial": lambda x: special_function("gamma", x + 1) * special_function("digamma", x + 1),
     "lgamma": lambda x: special_function("digamma", x),
+    "digamma": lambda x: special_function("polygamma", 1, x),
 }
 
 

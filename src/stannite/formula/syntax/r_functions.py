@@ -66,6 +66,7 @@ ELEMENTWISE: Final[dict[str, Callable[[Floats], Any]]] = {
     "gamma": lambda x: special_function("gamma", x),
     "factorial": lambda x: special_function("gamma", x + 1),
     "lgamma": lambda x: special_function("gammaln", x),
+    "digamma": lambda x: special_function("digamma", x),
 }
 SUMMARIES: Final[dict[str, Callable[[Floats], Any]]] = {
     "mean": np.mean,
@@ -408,10 +409,10 @@ def _match(evaluator: "Evaluator", call: RCall) -> Value:
     return _read(text, [place_of.get(label, np.nan) for label in text.levels], call)
 
 
-def special_function(name: str, values: Floats) -> Any:
+def special_function(name: str, *arguments: Floats | int) -> Any:
     from scipy import special
 
-    return getattr(special, name)(values)
+    return getattr(special, name)(*arguments)
 
 
 _FUNCTIONS: Final[dict[str, Callable[["Evaluator", RCall], Value]]] = {
