@@ -276,6 +276,17 @@ class PooledBlocks(Blocks):
         return values
 
 
+class ConstantBlocks(Blocks):
+    """Values that are the same in every draw, for the rows and draws of some others."""
+
+    def __init__(self, values: Floats, like: Blocks) -> None:
+        super().__init__(like.prediction, like.draw_count)
+        self._values = values
+
+    def of_rows(self, rows: slice, memory: Recycler | None = None) -> Floats:
+        return np.broadcast_to(self._values[rows], (self.draw_count, *self._values[rows].shape))
+
+
 class CombinedBlocks(Blocks):
     """A function of the values of some others, which have the same rows and draws."""
 

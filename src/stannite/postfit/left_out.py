@@ -16,10 +16,13 @@ from stannite.postfit.memory import remembered
 from stannite.postfit.pointwise import Places, observed_rows, pointwise
 from stannite.postfit.requests import (
     Options,
+    chosen_draws,
+    is_censored,
     numeric_responses,
     one_of,
     predicting,
     random_numbers,
+    uncensoring,
     whole_number,
 )
 from stannite.postfit.summaries import PROBS, Summary
@@ -37,6 +40,7 @@ Weighted = Callable[[Places, Floats, Floats], Floats]
 
 _BOOTSTRAP_DRAWS: Final = 4000
 _DRAWS_FOR_THE_PENALTY: Final = 32
+_IMPUTATIONS: Final = 40
 _MOST_ROWS_FOR_ARVIZ: Final = 2000  # it holds bootstrap draws × rows
 
 
@@ -151,25 +155,38 @@ def loo_R2(
 
     shares, rng = {}, random_numbers(fit, options.get("seed"))
     for response in numeric_responses(fit, "loo_R2", options.get("resp")):
-        means = weighted_by_row(fit, "loo_R2", "epred", None, {**options, "resp": response.name}, _mean)[:, 0]
-        if (censoring := fit._model.censoring(None, response.name)) is not None and censoring.any():
-            warn(f"`loo_R2` takes the censored values of `{response.name}` as if they were exact.")
+        chosen = {**options, "resp": response.name}
+        means = weighted_by_row(fit, "loo_R2", "epred", None, chosen, _mean)[:, 0]
         if len(rows := observed_rows(fit, None, response.name)) < 2:
             raise DataError("`loo_R2` needs at least two rows with a response.")
-        observed = fit._model.response(resp=response.name)[rows].astype(np.float64)
+        versions = _versions_of_response(fit, chosen)
+        count = _BOOTSTRAP_DRAWS // len(versions)
         name = "R2" + response.name * (len(fit._model.responses) > 1)
-        shares[name] = _explained(observed - observed.mean(), means[rows] - observed.mean(), rng)
+        each = [_explained(observed[rows], means[rows], count, rng) for observed in versions]
+        shares[name] = np.resize(np.concatenate(each), _BOOTSTRAP_DRAWS)
     draws = pd.DataFrame(shares)
     return Summary(probs, robust).of_frame(draws) if summary else draws
 
 
-def _explained(observed: Floats, predicted: Floats, rng: np.random.Generator) -> Floats:
+def _versions_of_response(fit: "FormulaFit", options: Mapping[str, Any]) -> Floats:
+    """`(versions, rows)`: the observed one, or under censoring those of a few draws."""
+    if not is_censored(fit, None, options["resp"]):
+        return fit._model.response(resp=options["resp"])[np.newaxis].astype(np.float64)
+    ids = chosen_draws(fit, options)
+    ids = np.arange(fit._draw_count) if ids is None else ids
+    few = {**options, "ndraws": None, "draw_ids": ids[:: -(-len(ids) // _IMPUTATIONS)]}
+    with uncensoring(fit, "loo_R2", None, few) as blocks:
+        return blocks.array()
+
+
+def _explained(observed: Floats, predicted: Floats, count: int, rng: np.random.Generator) -> Floats:
+    observed, predicted = observed - observed.mean(), predicted - observed.mean()
     if len(observed) <= _MOST_ROWS_FOR_ARVIZ:
         from arviz_stats.base import array_stats
 
-        return array_stats.loo_r2(observed, predicted, _BOOTSTRAP_DRAWS, random_state=rng)
+        return array_stats.loo_r2(observed, predicted, count, random_state=rng)
     both = np.column_stack([predicted - observed, observed])
-    means = importance.bootstrap_means(np.column_stack([both, both**2]), _BOOTSTRAP_DRAWS, rng)
+    means = importance.bootstrap_means(np.column_stack([both, both**2]), count, rng)
     residual, total = (means[:, 2:] - means[:, :2] ** 2).T
     return np.clip(1 - residual / total, -1, 1)
 

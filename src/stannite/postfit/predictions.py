@@ -1,25 +1,29 @@
 """Draws and summaries for each row. These are methods of a formula's fit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stannite.formula.components import PredictionKind
 from stannite.postfit.averages import Groups
-from stannite.postfit.blocks import Blocks, of_pieces
+from stannite.postfit.blocks import Blocks, CombinedBlocks, ConstantBlocks, of_pieces
 from stannite.postfit.requests import (
     Options,
     is_categorical,
+    is_censored,
     numeric_responses,
     one_of,
     predicting,
     responses_of,
+    uncensoring,
 )
 from stannite.postfit.summaries import PROBS, Summary
 from stannite.support.arrays import Floats
-from stannite.support.errors import DataError, warn
+from stannite.support.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +37,7 @@ METHODS: Final[dict[str, PredictionKind]] = {
     "predict": "predict",
     "fitted": "epred",
 }
+_RESIDUALS: Final = ("ordinary", "pearson")
 
 
 def posterior_epred(
@@ -217,19 +222,20 @@ def residuals(
     **options: Unpack[Options],
 ) -> Any:
     """The observed response less its predictions by `method`. `type="pearson"` divides by the predictive sd."""
-    observed, scales = _observed(fit, "residuals", newdata, options), 1.0
-    if one_of("type", type, ("ordinary", "pearson")) == "pearson":
-        scales = predict(fit, newdata, probs=(), **options).to_numpy()[:, 1::2].reshape(observed.shape)
-    spread = np.broadcast_to(scales, observed.shape)
-    with predicting(fit, "residuals", METHODS[one_of("method", method, METHODS)], newdata, options) as blocks:
+    numeric_responses(fit, "residuals", options.get("resp"))
+    kind, is_scaled = (
+        METHODS[one_of("method", method, METHODS)],
+        one_of("type", type, _RESIDUALS) == "pearson",
+    )
+    with _observed_and_predicted(fit, "residuals", kind, newdata, options) as both:
+        blocks = CombinedBlocks(np.subtract, both)
+        if is_scaled:
+            scales = predict(fit, newdata, probs=(), **options).to_numpy()[:, 1::2]
+            spread = ConstantBlocks(scales if blocks.labels else scales[:, 0], blocks)
+            blocks = CombinedBlocks(lambda y, predicted, sd: (y - predicted) / sd, [*both, spread])
         if not summary:
-            return (observed - blocks.array()) / spread
-        return _summarized(
-            blocks,
-            _index(fit, blocks, newdata, options),
-            Summary(probs, robust),
-            lambda rows, values: (observed[rows] - values) / spread[rows],
-        )
+            return blocks.array()
+        return _summarized(blocks, _index(fit, blocks, newdata, options), Summary(probs, robust))
 
 
 def bayes_R2(
@@ -247,14 +253,14 @@ def bayes_R2(
     responses, shares = numeric_responses(fit, "bayes_R2", options.get("resp")), {}
     for response in responses:
         chosen = {**options, "resp": response.name}
-        if (observed := _observed(fit, "bayes_R2", newdata, chosen)).ndim > 1:
+        if (observed := fit._model.response(newdata, response.name)).ndim > 1:
             raise DataError(f"`bayes_R2` has no meaning for the categories of the {response.family} family.")
         known = ~np.isnan(observed)
         if known.sum() < 2:
             raise DataError("`bayes_R2` needs at least two rows with a response.")
-        with predicting(fit, "bayes_R2", "epred", newdata, chosen) as blocks:
+        with _observed_and_predicted(fit, "bayes_R2", "epred", newdata, chosen) as both:
             sums, squares = np.asarray(
-                sum(of_pieces(partial(_moments, observed, observed[known].mean()), blocks))
+                sum(of_pieces(partial(_moments, known, observed[known].mean()), *both))
             )
         explained, residual = np.maximum(squares - sums**2 / known.sum(), 0)
         shares["R2" + response.name * (len(fit._model.responses) > 1)] = explained / (explained + residual)
@@ -262,31 +268,32 @@ def bayes_R2(
     return Summary(probs, robust).of_frame(draws) if summary else draws
 
 
-def _moments(observed: Floats, center: float, rows: slice, values: Floats) -> Floats:
+def _moments(
+    known: NDArray[np.bool_], center: float, rows: slice, observed: Floats, expected: Floats
+) -> Floats:
     """In each draw, the sums and then the sums of squares: of the centered expected values, and of the residuals."""
-    known = ~np.isnan(observed[rows])
-    values = values if known.all() else values[:, known]
-    both = values - center, observed[rows][known] - values
+    kept = slice(None) if known[rows].all() else known[rows]
+    both = (expected - center)[:, kept], (observed - expected)[:, kept]
     return np.array(
         [[each.sum(axis=1) for each in both], [np.einsum("dn,dn->d", each, each) for each in both]]
     )
 
 
-def _observed(fit: "FormulaFit", call: str, newdata: object, options: Mapping[str, Any]) -> Floats:
-    for response in numeric_responses(fit, call, options.get("resp")):
-        if (censoring := fit._model.censoring(newdata, response.name)) is not None and censoring.any():
-            warn(f"`{call}` takes the censored values of `{response.name}` as if they were exact.")
-    return fit._model.response(newdata, options.get("resp")).astype(np.float64)
+@contextmanager
+def _observed_and_predicted(
+    fit: "FormulaFit", call: str, kind: PredictionKind, newdata: object, options: Mapping[str, Any]
+) -> Iterator[tuple[Blocks, Blocks]]:
+    observed = fit._model.response(newdata, resp := options.get("resp")).astype(np.float64)
+    with predicting(fit, call, kind, newdata, options) as predicted:
+        if is_censored(fit, newdata, resp):
+            with uncensoring(fit, call, newdata, options) as drawn:
+                yield drawn, predicted
+        else:
+            yield ConstantBlocks(observed, predicted), predicted
 
 
-def _summarized(
-    blocks: Blocks,
-    index: "pd.Index[Any]",
-    summary: Summary,
-    change: Callable[[slice, Floats], Floats] = lambda _, values: values,
-) -> "pd.DataFrame":
-    table = blocks.by_piece(lambda rows, values: summary.of(change(rows, values)))
-    return summary.frame(table, index, blocks.labels)
+def _summarized(blocks: Blocks, index: "pd.Index[Any]", summary: Summary) -> "pd.DataFrame":
+    return summary.frame(blocks.by_piece(lambda _, values: summary.of(values)), index, blocks.labels)
 
 
 def _index(fit: "FormulaFit", blocks: Blocks, newdata: object, options: Mapping[str, Any]) -> "pd.Index[Any]":

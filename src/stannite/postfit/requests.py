@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypedDict
@@ -62,6 +62,7 @@ _OF_THE_PROGRAM: Final = {field.name for field in fields(Request)} - {
     "slope",
     "curve",
     "by_category",
+    "uncensored",
     "compared",
 }
 _VARIABLES_IN_A_FINGERPRINT: Final = 8
@@ -89,7 +90,7 @@ def predicting(
         [*_OF_THE_RUN, *sorted(_OF_THE_PROGRAM - ({"transform"} if kind != "linpred" else set()))],
     )
     chosen = {name: value for name, value in options.items() if name in _OF_THE_PROGRAM}
-    seed, draws = _seed_for_noise(fit, options.get("seed")), _chosen_draws(fit, options)
+    seed, draws = _seed_for_noise(fit, options.get("seed")), chosen_draws(fit, options)
     device, labels = device_for(fit, options.get("device")), _row_labels(fit, newdata)
 
     def blocks_of(model: FormulaModel, rows: object, draws: NDArray[np.intp] | None) -> ProgramBlocks:
@@ -106,11 +107,26 @@ def predicting(
     else:
         blocks = blocks_of(fit._model, newdata, draws)
     yield blocks
-    # A likelihood is rightly zero for some rows, and missing for others.
-    if blocks.failure or (kind != "log_lik" and blocks.is_spoilt.any()):
+    # A likelihood is rightly zero for some rows, and it or the response is missing for others.
+    may_lack = kind == "log_lik" or internal.get("uncensored")
+    if blocks.failure or (blocks.is_spoilt.any() and not may_lack):
         reason = f" {blocks.failure.message}" if blocks.failure else ""
         rows = _rows_in_words(np.flatnonzero(blocks.is_spoilt) + first_row + 1)
         warn(f"Some draws of `{call}` are NaN or infinite, in {rows}.{reason}")
+
+
+def is_censored(fit: "FormulaFit", newdata: object, resp: object) -> bool:
+    each = (fit._model.censoring(newdata, one.name) for one in responses_of(fit, resp))
+    return any(codes is not None and codes.any() for codes in each)
+
+
+def uncensoring(
+    fit: "FormulaFit", call: str, newdata: object, options: Mapping[str, Any]
+) -> AbstractContextManager[Blocks]:
+    """The response in each draw. The whole model tells where the censored values of the fitted rows lie."""
+    unused = ("dpar", "nlpar", *(("re_formula", "incl_autocor") if newdata is None else ()))
+    kept = {name: value for name, value in options.items() if name not in unused}
+    return predicting(fit, call, "predict", newdata, kept, uncensored=True)
 
 
 def _blocks(
@@ -151,7 +167,7 @@ def _rows_in_words(numbers: NDArray[np.intp]) -> str:
     return f"row{'s' * (len(numbers) > 1)} {first} (counting from 1)" + f" and {others:,} more" * (others > 0)
 
 
-def _chosen_draws(fit: "FormulaFit", options: Mapping[str, Any]) -> NDArray[np.intp] | None:
+def chosen_draws(fit: "FormulaFit", options: Mapping[str, Any]) -> NDArray[np.intp] | None:
     """None for all."""
     count, ids, total = options.get("ndraws"), options.get("draw_ids"), fit._draw_count
     if ids is None and count is None:

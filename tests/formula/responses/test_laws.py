@@ -7,8 +7,9 @@ from formula.responses.at_a_point import bound
 from formula.responses.oracles import ORACLES, com_poisson_log_chances
 from scipy import stats
 
+from stannite.formula.families import laws
 from stannite.formula.families.catalogue import FAMILIES
-from stannite.formula.families.laws import SHARED_FUNCTIONS, Truncated
+from stannite.formula.families.laws import SHARED_FUNCTIONS, Mixed, Truncated
 from stannite.formula.families.links import LINKS, Value
 from stannite.formula.families.records import Layout
 from stannite.formula.stan.fragments import called_functions
@@ -82,6 +83,33 @@ def test_density_tails_mean_and_draws(name):
         assert low <= found[key].min() and found[key].max() <= high
         assert_draws_follow(found[key], [middle], [oracle.mass_and_mean(low, middle)[0] / mass])
         assert found[key].mean() == pytest.approx(mean, abs=4 * found[key].std() / np.sqrt(DRAWS))
+
+
+@pytest.mark.parametrize("name", [name for name in ORACLES if "cens" in FAMILIES[name].additions])
+def test_censored_values_are_drawn_from_their_tail(name, monkeypatch):
+    oracle, law = ORACLES[name], law_at(name, ORACLES[name].parameters)
+    assert_tails_are_drawn(law, sorted(oracle.points)[1], oracle.law.cdf, monkeypatch)
+
+
+def test_censored_values_of_a_truncated_mixture_keep_to_the_bounds(monkeypatch):
+    means, shares = (0, 3), np.array([0.3, 0.7])
+    parts = [Truncated(law_at("gaussian", {"mu": mu, "sigma": 1}), "(-2.0)", "4.0") for mu in means]
+
+    def cdf(y):
+        return shares @ [stats.truncnorm(-2 - mu, 4 - mu, mu).cdf(y) for mu in means]
+
+    assert_tails_are_drawn(Mixed(parts, [Value(str(share)) for share in shares]), 1.5, cdf, monkeypatch)
+
+
+def assert_tails_are_drawn(law, y, cdf, monkeypatch):
+    """By inversion, as those of an unlikely range are."""
+    monkeypatch.setattr(laws, "_PLAIN_ATTEMPTS", 0)
+    ranges = {"below": (None, "y[1]"), "above": ("y[1]", None)}
+    found = run(law, {"y": [y]}, {}, {key: law.draw_between("x", *ends, "i") for key, ends in ranges.items()})
+    assert found["below"].max() <= y < found["above"].min()
+    for key, start, mass in ("below", 0, cdf(y)), ("above", cdf(y), 1 - cdf(y)):
+        points = np.quantile(found[key], [0.01, 0.3, 0.7, 0.99], method="lower")
+        assert_draws_follow(found[key], points, (cdf(points) - start) / mass)
 
 
 @pytest.mark.parametrize(("low", "high"), [(60, 61), (60, np.inf), (-np.inf, -60), (-np.inf, np.inf)])

@@ -458,6 +458,8 @@ def _for_response(response: Response, request: Request, result: str) -> Predicte
         return on_variables(text := likelihood.curve(request.curve, result), text.on_link_scale)
     if request.by_category:
         return on_variables(text := likelihood.drawn_categories(result), text.on_link_scale)
+    if request.uncensored:
+        return on_variables(text := likelihood.uncensored(result), text.on_link_scale)
     if request.dpar is None and request.nlpar is None:
         text = likelihood.predicted(request.kind, result)
         return on_variables(text, likelihood.plans if before_link else text.on_link_scale)

@@ -48,6 +48,7 @@ class Request:
     no term but `smooth`, if that is given. `log_lik` is summed over the responses in `resp`, by default all.
     `held` gives addition terms, such as `trials`, one value for all rows, whatever their columns hold.
     A `curve` takes the place of the mean. With `by_category`, a drawn category is a 1 in the column of its own.
+    With `uncensored`, only censored responses are drawn, each within its range, and the others are as observed.
     If `newdata` is one side of a comparison, `compared` has the table as it was, and then all the sides.
     """
 
@@ -69,6 +70,7 @@ class Request:
     slope: Slope | None = None
     curve: Curve | None = None
     by_category: bool = False
+    uncensored: bool = False
     compared: Sequence[object] = ()
 
 

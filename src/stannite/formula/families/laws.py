@@ -99,6 +99,14 @@ class Law(ABC):
         """The lower end of an interval that includes `y`."""
         return f"({y} - 1)" if self.discrete else y
 
+    def draw_between(self, into: str, low: str | None, high: str | None, counter: str) -> list[str]:
+        """Plain draws are quick where the interval is likely, and inversion is sure where it is not."""
+        inside = " && ".join([f"{into} > {low}"] * bool(low) + [f"{into} <= {high}"] * bool(high))
+        return [
+            *block(f"for ({counter} in 1:{_PLAIN_ATTEMPTS})", [*self.draw(into), f"if ({inside}) break;"]),
+            *block(f"if (!({inside}))", self.draw_by_inversion(into, low, high)),
+        ]
+
     def draw_by_inversion(self, into: str, low: str | None, high: str | None) -> list[str]:
         """Steps that double until they pass the quantile, then bisection."""
         if self.discrete:
@@ -152,6 +160,9 @@ class Truncated(_Wrapping):
     highest: str | None
     log_within: str | None = None
 
+    def __post_init__(self) -> None:
+        vars(self).update(discrete=self.base.discrete, floor=self.base.floor)
+
     @property
     def _ends(self) -> tuple[str | None, str | None]:
         return self.lowest and self.base.just_below(self.lowest), self.highest
@@ -173,16 +184,10 @@ class Truncated(_Wrapping):
         return self.base.mean_between(*self._ends)
 
     def draw(self, into: str) -> list[str]:
-        return _draw_between(self.base, into, *self._ends, counter="attempt")
+        return self.draw_between(into, None, None, "attempt")
 
-
-def _draw_between(law: Law, into: str, low: str | None, high: str | None, counter: str) -> list[str]:
-    """Plain draws are quick where the interval is likely, and inversion is sure where it is not."""
-    inside = " && ".join([f"{into} > {low}"] * bool(low) + [f"{into} <= {high}"] * bool(high))
-    return [
-        *block(f"for ({counter} in 1:{_PLAIN_ATTEMPTS})", [*law.draw(into), f"if ({inside}) break;"]),
-        *block(f"if (!({inside}))", law.draw_by_inversion(into, low, high)),
-    ]
+    def draw_between(self, into: str, low: str | None, high: str | None, counter: str) -> list[str]:
+        return self.base.draw_between(into, low or self._ends[0], high or self.highest, counter)
 
 
 @dataclass(frozen=True)
@@ -211,7 +216,7 @@ class WithoutZero(_Wrapping):
         return self.base.mean_between(*self._beyond_zero(low, high))
 
     def draw(self, into: str) -> list[str]:
-        return _draw_between(self.base, into, "0", None, counter="retry")
+        return self.base.draw_between(into, "0", None, "retry")
 
 
 @dataclass(frozen=True)
@@ -258,6 +263,9 @@ class Mixed(Law):
 
     parts: Sequence[Law]
     shares: Sequence[Value]
+
+    def __post_init__(self) -> None:
+        vars(self).update(discrete=self.parts[0].discrete, floor=min(part.floor for part in self.parts))
 
     @property
     def functions(self) -> str:

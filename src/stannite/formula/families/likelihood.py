@@ -20,7 +20,14 @@ from stannite.formula.families.links import Value
 from stannite.formula.families.missing import Unknowns, normal_given_measurement
 from stannite.formula.families.mixing import SHARE_INTERCEPT_PRIOR, Shares, ordering
 from stannite.formula.families.outcomes import outcome_of
-from stannite.formula.families.parts import Part, draw_statements, log_chance, mean_statements, unless_missing
+from stannite.formula.families.parts import (
+    Part,
+    draw_statements,
+    log_chance,
+    mean_statements,
+    uncensoring,
+    unless_missing,
+)
 from stannite.formula.families.records import (
     Family,
     Joint,
@@ -335,6 +342,20 @@ class Likelihood(Component):
             lambda law: self._each_row("predict", ["real category;", *law.draw("category"), *marking]),
             self.outcome.categories,
         )
+
+    def uncensored(self, result: str) -> Predicted:
+        """The observed response, laid out as a drawn one is, with a draw in place of each censored value."""
+        row, y = f"{result}[n]", f"{self.outcome.name}[n]"
+        if self.family.layout is Layout.COLUMNS:
+            columns = self.outcome.categories
+            copying = block(f"for (k in 1:{len(columns)})", [f"{row}[k] = {y}[k];"])
+            return Predicted(block(f"for (n in 1:{self.scope.rows})", copying), tuple(columns))
+
+        def write(law: Law) -> list[str]:
+            lines = uncensoring(law, y, self._row_data.values("predict"), row)
+            return self._each_row("predict", unless_missing(y, row, lines) if self.unknowns else lines)
+
+        return self._text("predict", write)
 
     def curve(self, curve: Curve, result: str) -> Predicted:
         """A column for each of its times."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from stannite.formula.components import Drawn, Purpose
 from stannite.formula.families.baseline import Baseline
@@ -135,13 +136,8 @@ def log_chance(
     if isinstance(law, Truncated):
         before.append(f"real log_within = {law.log_normalizer};")
         law = replace(law, log_within="log_within")
-    chances: dict[str, Callable[[], str]] = {
-        "none": lambda: law.log_density(y),
-        "right": lambda: law.log_mass(y, None),
-        "left": lambda: law.log_mass(None, y),
-    }
-    if "rcens" in values:
-        chances["interval"] = lambda: law.log_mass(y, str(values["rcens"]))
+    chances: dict[str, Callable[[], str]] = {"none": lambda: law.log_density(y)}
+    chances |= {kind: partial(law.log_mass, *ends) for kind, ends in _censored_ranges(y, values).items()}
     lines: list[str] = []
     for kind, chance in chances.items():
         if CENSORING[kind] in kinds or is_open:
@@ -154,6 +150,19 @@ def log_chance(
             heading = f"{'} else ' * bool(lines)}if ({values['cens']} == {CENSORING[kind]}) {{"
             lines += [heading + f"  // {kind}-censored" * (kind != "none"), f"  {text}"]
     return [*before, *lines, "}"]
+
+
+def _censored_ranges(y: str, values: Values) -> dict[str, tuple[str | None, str | None]]:
+    intervals = {"interval": (y, str(values["rcens"]))} if "rcens" in values else {}
+    return {"right": (y, None), "left": (None, y), **intervals} if "cens" in values else {}
+
+
+def uncensoring(law: Law, y: str, values: Values, into: str) -> list[str]:
+    """The response, or where that is censored a draw from its range."""
+    lines = [f"{into} = {y};"]
+    for kind, ends in _censored_ranges(y, values).items():
+        lines += block(f"if ({values['cens']} == {CENSORING[kind]})", law.draw_between(into, *ends, "redraw"))
+    return lines
 
 
 def unless_missing(y: str, into: str, lines: list[str]) -> list[str]:
