@@ -33,6 +33,7 @@ def test_memory_does_not_grow_with_a_streamed_run(tmp_path, monkeypatch):
     generated quantities { vector[1000] v = rep_vector(x, 1000); array[1000] int k = rep_array(x > 0, 1000); }"""
     monkeypatch.setattr(groups, "_PIECE_REALS", 2**16)
     monkeypatch.setattr(stores, "_PIECE_REALS", 2**16)
+    monkeypatch.setenv("STANNITE_CORES", "1")  # the blocks of several threads peak together only by chance
     sample({}, code)
     peaks = []
     for length in (200, 2000):
